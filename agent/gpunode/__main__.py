@@ -1,0 +1,3 @@
+from gpunode.cli.main import main
+
+main()

@@ -1,0 +1,18 @@
+from dataclasses import replace
+from typing import Any
+
+from gpunode.base.latest import Latest
+from gpunode.model import Problem, Status
+
+
+class Board(Latest[Status]):
+    """Where each part posts how it is doing, for `status`, metrics and the journal alike."""
+
+    def post(self, **fields: Any) -> None:
+        self.set(replace(self.value, **fields))
+
+    def report(self, part: str, *problems: Problem | None) -> None:
+        """Replace all that `part` reported before."""
+        current = tuple(problem for problem in problems if problem)
+        if current != self.value.problems_by_part.get(part, ()):
+            self.post(problems_by_part={**self.value.problems_by_part, part: current})

@@ -1,0 +1,47 @@
+"""The one root that every host path hangs off."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+RUNTIME_DIRECTORY = "/run/gpunode"
+
+
+@dataclass(frozen=True)
+class Root:
+    directory: Path = Path("/")
+
+    @property
+    def is_real(self) -> bool:
+        return self.directory == Path("/")
+
+    def path(self, host_path: str) -> Path:
+        return self.directory / host_path.lstrip("/")
+
+    def exists(self, host_path: str) -> bool:
+        return os.access(self.path(host_path), os.F_OK)
+
+    def read(self, host_path: str) -> str | None:
+        """A small kernel file's text. None if it cannot be had, which costs only that value."""
+        try:
+            return self.path(host_path).read_text(errors="replace").strip()
+        except OSError:
+            return None
+
+    def names(self, host_path: str) -> list[str] | None:
+        try:
+            return sorted(os.listdir(self.path(host_path)))  # noqa: PTH208 (no Path per entry)
+        except OSError:
+            return None
+
+    def device_number(self, host_path: str) -> int | None:
+        """The number of the character device at this path, if there is one."""
+        try:
+            status = self.path(host_path).stat()
+        except OSError:
+            return None
+        return status.st_rdev if stat.S_ISCHR(status.st_mode) else None
+
+    def make_device(self, host_path: str, number: int) -> None:
+        os.mknod(self.path(host_path), stat.S_IFCHR | 0o600, number)

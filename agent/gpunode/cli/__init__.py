@@ -1,0 +1,1 @@
+"""The gpunode command: parse, call, print."""

@@ -1,0 +1,64 @@
+"""`gpunode config`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.cli import exits
+from gpunode.cli.options import FILE, dry_run_option, json_option
+from gpunode.config.settings import DEFAULT_FILE, SCHEMA_FILE
+from gpunode.daemon.client import ask_agent
+
+
+@click.group()
+def config() -> None:
+    """Check or reload the configuration."""
+
+
+@config.command()
+@click.argument("file", type=FILE, required=False)
+@json_option
+@click.pass_obj
+def check(root: Root, file: Path | None, as_json: bool) -> int:
+    """Name each mistake in FILE, or in /etc/gpunode/config.yaml."""
+    from gpunode.cli.machine import load_checked_config
+
+    try:
+        settings = load_checked_config(root, file)
+    except GpunodeError as error:
+        if as_json:
+            click.echo(json.dumps({"valid": False, "errors": str(error).splitlines()}, indent=2))
+        else:
+            click.echo(error, err=True)
+        return exits.FAULT
+
+    path = file or root.path(DEFAULT_FILE)
+    if as_json:
+        click.echo(json.dumps({"valid": True, "errors": [], "config": asdict(settings)}, indent=2))
+    else:
+        click.echo(f"{path}: {'valid' if path.exists() else 'absent, so the defaults apply'}")
+    return exits.FINE
+
+
+@config.command()
+@dry_run_option
+@click.pass_obj
+def reload(root: Root, dry_run: bool) -> int:
+    """Have the agent read its file again. A bad one changes nothing."""
+    outcome = ask_agent(root, "preview-reload" if dry_run else "reload")
+    changed = ", ".join(outcome["changed"]) or "nothing"
+    click.echo(f"{'would change' if dry_run else 'changed'}: {changed}")
+    if outcome["restart_needed"]:
+        click.echo("`simulate` takes effect only with `systemctl restart gpunode`.", err=True)
+        return exits.WARNING
+    return exits.FINE
+
+
+@config.command()
+def schema() -> None:
+    """Print the configuration's JSON Schema."""
+    click.echo(SCHEMA_FILE.read_text(), nl=False)

@@ -1,0 +1,99 @@
+"""The real agent, as its own process, on a simulated host with the stand-in kubelet."""
+
+import asyncio
+import contextlib
+import json
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import click
+import httpx
+
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.base.tasks import first_of
+from gpunode.cli.status_view import print_status
+from gpunode.daemon.client import ask_agent
+from gpunode.hardware.child import python_command
+from gpunode.sim.kubelet import StandInKubelet
+from gpunode.sim.profile import find_profile, load_profile
+
+DEADLINE = 60
+METRICS_SHOWN = ("gpunode_simulated", "gpunode_gpus_healthy", "DCGM_FI_DEV_GPU_TEMP")
+
+
+async def run_demo(profile: str) -> None:
+    load_profile(find_profile(profile))
+    # Not under TMPDIR, which may be too long for a socket's path.
+    with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
+        root = Root(Path(directory))
+        _step(f"Starting the agent on a simulated host ({profile}), with a stand-in kubelet")
+        async with StandInKubelet(root) as kubelet, _agent(root, profile) as agent:
+            resource = await _await_devices(kubelet, agent, root)
+            count = len(kubelet.allocatable(resource))
+            click.echo(f"kubelet sees {resource}: {count}")
+            await _show_admission(kubelet, resource, min(count, 2))
+            await asyncio.to_thread(_show_agent, root)
+
+
+@contextlib.asynccontextmanager
+async def _agent(root: Root, profile: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    config = root.path("/config.yaml")
+    settings = {
+        "simulate": profile,
+        "metrics": {"listen": "127.0.0.1:0"},
+        "node": {"enabled": False},
+    }
+    config.write_text(json.dumps(settings))
+    arguments = ["--root", str(root.directory), "run", "--config", str(config)]
+    with root.path("/agent.log").open("wb") as log:
+        command = python_command("gpunode.cli.main", *arguments)
+        agent = await asyncio.create_subprocess_exec(*command, stderr=log)
+    try:
+        yield agent
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            agent.terminate()
+        await agent.wait()
+
+
+async def _await_devices(
+    kubelet: StandInKubelet, agent: asyncio.subprocess.Process, root: Root
+) -> str:
+    listed = kubelet.devices.until(lambda devices: any(devices.values()))
+    await first_of(listed, agent.wait(), Clock().sleep(DEADLINE))
+    for resource in kubelet.devices.value:
+        return resource
+    raise GpunodeError(f"the agent advertised nothing. Its log:\n{root.read('/agent.log')}")
+
+
+async def _show_admission(kubelet: StandInKubelet, resource: str, count: int) -> None:
+    _step(f"Admitting a pod that asks for {resource}: {count}")
+    reply = await Clock().within(DEADLINE, kubelet.admit(resource, count))
+    click.echo(" ".join(device.container_path for device in reply.devices))
+    for name, value in reply.envs.items():
+        click.echo(f"{name}={value}")
+
+
+def _show_agent(root: Root) -> None:
+    _step("gpunode status")
+    status = ask_agent(root, "status")
+    print_status(status)
+
+    _step("gpunode labels")
+    for key, value in ask_agent(root, "labels").items():
+        click.echo(f"{key}={value}")
+
+    url = f"http://{status['metrics']['address']}/metrics"
+    lines = httpx.get(url, trust_env=False, timeout=DEADLINE).text.splitlines()
+    series = [line for line in lines if not line.startswith("#")]
+    _step(f"Some of the {len(series)} series at {url}")
+    for name in METRICS_SHOWN:
+        for line in [line for line in series if line.startswith(name)][:1]:
+            click.echo(line)
+
+
+def _step(title: str) -> None:
+    click.secho(f"\n== {title}", bold=True)

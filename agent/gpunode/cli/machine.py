@@ -1,0 +1,34 @@
+"""Puts the real host together, or a simulated one if the configuration asks for it."""
+
+from pathlib import Path
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.config.settings import DEFAULT_FILE, Config, load_config
+from gpunode.daemon.machine import Machine
+from gpunode.hardware.nvidia.vendor import Nvidia
+
+
+def load_checked_config(root: Root, chosen: Path | None) -> Config:
+    """The configuration, if the agent could start with it: a profile that it names must load."""
+    config = load_config(root, chosen)
+    if config.simulate:
+        from gpunode.sim.profile import find_profile, load_profile
+
+        try:
+            load_profile(find_profile(config.simulate))
+        except GpunodeError as error:
+            raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: simulate: {error}") from None
+    return config
+
+
+def open_machine(root: Root, config: Config) -> Machine:
+    if not config.simulate:
+        return Machine(root, (Nvidia(root),))
+
+    from gpunode.sim.host import SimulatedHost
+    from gpunode.sim.profile import find_profile, load_profile
+
+    host = SimulatedHost(root.directory)
+    host.install(load_profile(find_profile(config.simulate)))
+    return host.machine

@@ -1,0 +1,54 @@
+"""The entry point. Commands import what they need when they run, so that each starts quickly."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from gpunode import __version__
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.root import Root
+from gpunode.cli import config, exits, queries, service, simulation
+from gpunode.daemon.client import AgentUnreachableError
+
+
+@click.group(
+    commands=[
+        service.run,
+        service.prepare,
+        queries.status,
+        queries.labels,
+        config.config,
+        simulation.demo,
+        simulation.capture,
+        simulation.simulate,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 fine, 1 warning, 2 fault, 3 could not check, 64 wrong usage.",
+)
+@click.version_option(__version__, message="gpunode %(version)s")
+@click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default="/",
+    envvar="GPUNODE_ROOT",
+    help="Look for every host path under this directory.",
+)
+@click.pass_context
+def gpunode(context: click.Context, root: Path) -> None:
+    """Serve this host's GPUs to Kubernetes: device plugin, node labels and metrics."""
+    context.obj = Root(root)
+
+
+def main(*arguments: str) -> None:
+    try:
+        code = gpunode(arguments or None, prog_name="gpunode", standalone_mode=False)
+    except click.UsageError as error:
+        error.show()
+        code = exits.WRONG_USAGE
+    except click.Abort:
+        code = exits.INTERRUPTED
+    except (GpunodeError, OSError) as error:
+        click.echo(f"gpunode: {describe(error)}", err=True)
+        code = exits.COULD_NOT_CHECK if isinstance(error, AgentUnreachableError) else exits.FAULT
+    sys.exit(code)

@@ -1,0 +1,59 @@
+"""The commands that the systemd units run."""
+
+import signal
+from functools import partial
+from pathlib import Path
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.cli.options import config_option, dry_run_option
+
+
+@click.command()
+@config_option
+@click.pass_obj
+def run(root: Root, config_file: Path | None) -> None:
+    """Run the agent in the foreground."""
+    # A reload that comes before the agent listens for it must not end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    import asyncio
+
+    from gpunode.base.clock import Clock
+    from gpunode.cli.machine import load_checked_config, open_machine
+    from gpunode.daemon.agent import Agent
+    from gpunode.daemon.instance import sole_instance
+    from gpunode.daemon.logs import set_log_level, start_logging
+    from gpunode.daemon.systemd import Notifier
+
+    start_logging()
+    notifier = Notifier()
+    load = partial(load_checked_config, root, config_file)
+    try:
+        config = load()
+        set_log_level(config.log_level)
+        with sole_instance(root):
+            agent = Agent(open_machine(root, config), config, load, notifier, Clock())
+            asyncio.run(agent.run_until_signalled())
+    except GpunodeError as error:
+        notifier.send(f"STATUS={error}")
+        raise
+
+
+@click.command()
+@config_option
+@dry_run_option
+@click.pass_obj
+def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
+    """Load GPU modules and create device nodes and their links."""
+    from gpunode.cli.machine import load_checked_config, open_machine
+
+    is_unchanged = True
+    for vendor in open_machine(root, load_checked_config(root, config_file)).vendors:
+        for change in vendor.prepare(dry_run):
+            click.echo(f"{'would' if dry_run else 'done:'} {change}")
+            is_unchanged = False
+    if is_unchanged:
+        click.echo("nothing to do")

@@ -1,0 +1,81 @@
+"""The control socket. Anyone on the host may read through it; only root may change anything."""
+
+import asyncio
+import json
+import os
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError
+from gpunode.base.servers import Connections
+
+MAX_CONNECTIONS = 32
+MAX_REQUEST_BYTES = 4096
+REQUEST_DEADLINE = 10
+CHECK_INTERVAL = 2
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[[], Awaitable[object]]
+    is_read_only: bool = False
+
+
+class ControlServer:
+    def __init__(self, path: Path, commands: Mapping[str, Command], clock: Clock) -> None:
+        self._path = path
+        self._commands = commands
+        self._clock = clock
+        # Counted apart, so that other users cannot crowd root out.
+        self._connections = {
+            is_trusted: Connections(self._answer, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
+            for is_trusted in (True, False)
+        }
+
+    async def run(self) -> None:
+        while True:
+            self._path.unlink(missing_ok=True)
+            server = await asyncio.start_unix_server(
+                self._accept, self._path, limit=MAX_REQUEST_BYTES
+            )
+            try:
+                self._path.chmod(0o666)
+                while self._path.exists():
+                    await self._clock.sleep(CHECK_INTERVAL)
+            finally:
+                server.close()
+                self._path.unlink(missing_ok=True)
+
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await self._connections[_is_trusted(writer)].accept(reader, writer)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            command = await self._read_command(reader)
+            if not command.is_read_only and not _is_trusted(writer):
+                raise GpunodeError("only root may change the agent: use sudo")
+            reply = {"result": await command.run()}
+        except GpunodeError as error:
+            reply = {"error": str(error)}
+        writer.write(json.dumps(reply).encode() + b"\n")
+
+    async def _read_command(self, reader: asyncio.StreamReader) -> Command:
+        try:
+            return self._commands[json.loads(await reader.readline())["command"]]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            known = ", ".join(self._commands)
+            raise GpunodeError(f"not a request that this agent knows; it has {known}") from None
+
+
+def _is_trusted(writer: asyncio.StreamWriter) -> bool:
+    """Root, or whoever runs the agent: in the demo that is an ordinary user."""
+    layout = struct.Struct("iII")
+    connection = writer.get_extra_info("socket")
+    _pid, uid, _gid = layout.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+    )
+    return uid in (0, os.getuid())

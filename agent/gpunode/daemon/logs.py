@@ -1,0 +1,52 @@
+"""Logging: to the journal with fields where there is one, otherwise to standard error."""
+
+import contextlib
+import logging
+import os
+import sys
+from functools import partial
+
+from gpunode.base.board import Board
+from gpunode.model import Problem, Severity, Status
+
+log = logging.getLogger(__name__)
+
+
+def start_logging() -> None:
+    handler: logging.Handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    if _stderr_is_journal():
+        with contextlib.suppress(ImportError):
+            from systemd.journal import JournalHandler
+
+            handler = JournalHandler(SYSLOG_IDENTIFIER="gpunode")
+    # Libraries stay at warnings whatever our own level: at debug they log request headers.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+
+
+def set_log_level(level: str) -> None:
+    logging.getLogger("gpunode").setLevel(level.upper())
+
+
+async def log_problems(board: Board) -> None:
+    """Each problem once when it appears and once when it ends, however often it is retried."""
+    known: tuple[Problem, ...] = ()
+    while True:
+        current = (await board.until(partial(_has_other_problems, known))).problems
+        for problem_id in {each.id for each in known} - {each.id for each in current}:
+            log.info("resolved: %s", problem_id, extra={"GPUNODE_PROBLEM": problem_id})
+        for problem in current:
+            if problem not in known:
+                level = logging.ERROR if problem.severity is Severity.FAULT else logging.WARNING
+                fields = {"GPUNODE_PROBLEM": problem.id}
+                log.log(level, "%s. %s", problem.seen, problem.fix, extra=fields)
+        known = current
+
+
+def _has_other_problems(known: tuple[Problem, ...], status: Status) -> bool:
+    return status.problems != known
+
+
+def _stderr_is_journal() -> bool:
+    stream = os.fstat(sys.stderr.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

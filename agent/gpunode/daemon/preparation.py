@@ -1,0 +1,54 @@
+"""Gets device nodes made for a driver that arrives while the agent runs."""
+
+import asyncio
+import subprocess
+
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.tasks import first_of, in_thread
+from gpunode.hardware.vendor import Vendor
+from gpunode.model import Problem, Severity
+
+PREPARE_UNIT = "gpunode-prepare.service"
+PATIENCE = 3
+FIRST_RETRY = 2
+MAX_RETRY = 60
+
+
+class Preparation:
+    """One attempt at a time, ever more rarely, and never holding up the watch for long."""
+
+    def __init__(self, vendor: Vendor, clock: Clock, is_confined: bool) -> None:
+        self._vendor = vendor
+        self._clock = clock
+        self._is_confined = is_confined
+        self._attempt: asyncio.Task[None] | None = None
+        self._problem: Problem | None = None
+        self._retry = FIRST_RETRY
+        self._next_attempt_at = clock.now()
+
+    async def request(self) -> Problem | None:
+        overdue = self._clock.now() - self._next_attempt_at
+        if overdue >= 0 and (self._attempt is None or self._attempt.done()):
+            is_same_trouble = self._attempt is not None and overdue < MAX_RETRY
+            self._retry = min(2 * self._retry, MAX_RETRY) if is_same_trouble else FIRST_RETRY
+            self._next_attempt_at = self._clock.now() + self._retry
+            self._attempt = asyncio.create_task(self._try())
+            await first_of(asyncio.wait([self._attempt]), self._clock.sleep(PATIENCE))
+        return self._problem
+
+    async def _try(self) -> None:
+        try:
+            await in_thread(self._prepare)
+        except (GpunodeError, OSError) as error:
+            seen = f"preparing the devices failed: {describe(error)}"
+            fix = "Run `gpunode prepare` as root to see each step."
+            self._problem = Problem("devices.prepare_failed", Severity.WARNING, seen, fix)
+        else:
+            self._problem = None
+
+    def _prepare(self) -> None:
+        if not self._is_confined:
+            list(self._vendor.prepare(dry_run=False))
+        elif subprocess.run(["systemctl", "start", PREPARE_UNIT], capture_output=True).returncode:
+            raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`")

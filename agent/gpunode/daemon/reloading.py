@@ -1,0 +1,66 @@
+"""The configuration in force, which only ever gives way to another good one."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from gpunode.base.board import Board
+from gpunode.base.errors import GpunodeError
+from gpunode.base.latest import Latest
+from gpunode.base.tasks import in_thread
+from gpunode.config.settings import Config
+from gpunode.daemon.logs import set_log_level
+from gpunode.model import Problem, Severity
+
+log = logging.getLogger(__name__)
+
+
+class Reloader:
+    def __init__(self, config: Config, load: Callable[[], Config], board: Board) -> None:
+        self.configs = Latest(config)
+        self._load = load
+        self._board = board
+        self._simulating = config.simulate
+        self._one_at_a_time = asyncio.Lock()
+
+    async def preview(self) -> dict[str, Any]:
+        return self._compare(await in_thread(self._load))
+
+    async def reload(self) -> dict[str, Any]:
+        async with self._one_at_a_time:
+            try:
+                config = await in_thread(self._load)
+            except GpunodeError as error:
+                self._board.report("config", _rejected(error))
+                raise GpunodeError(
+                    f"{error}\nThe last good configuration stays in force."
+                ) from None
+            outcome = self._compare(config)
+            self.configs.set(config)
+        set_log_level(config.log_level)
+        log.info("reloaded; changed: %s", ", ".join(outcome["changed"]) or "nothing")
+        self._board.report("config", _RESTART_NEEDED if outcome["restart_needed"] else None)
+        return outcome
+
+    def _compare(self, config: Config) -> dict[str, Any]:
+        before = asdict(self.configs.value)
+        return {
+            "changed": [key for key, value in asdict(config).items() if value != before[key]],
+            "restart_needed": config.simulate != self._simulating,
+        }
+
+
+_RESTART_NEEDED = Problem(
+    "config.restart_needed",
+    Severity.WARNING,
+    "`simulate` has changed, which a reload cannot apply",
+    "Run `systemctl restart gpunode`.",
+)
+
+
+def _rejected(error: GpunodeError) -> Problem:
+    seen = f"the last good configuration stays in force: {str(error).splitlines()[0]}"
+    fix = "Correct the file and reload: the agent will not start with it as it is."
+    return Problem("config.rejected", Severity.WARNING, seen, fix)

@@ -1,0 +1,1 @@
+"""Sources that observe GPUs, one for each vendor."""

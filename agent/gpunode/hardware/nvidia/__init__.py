@@ -1,0 +1,1 @@
+"""Everything that gpunode knows about NVIDIA."""

@@ -1,0 +1,117 @@
+"""Pure functions from what NVML and the kernel said to an inventory."""
+
+from dataclasses import dataclass, replace
+
+from gpunode.hardware import pci
+from gpunode.hardware.nvidia import kernel, problems, report
+from gpunode.hardware.nvidia.metrics import samples
+from gpunode.hardware.nvidia.report import GpuReport, Identity, Report
+from gpunode.model import Driver, DriverState, Gpu, Inventory, PciDevice, Problem, Readings
+
+EMPTY = Inventory("nvidia", "nvidia.com/gpu", visible_devices_variable="NVIDIA_VISIBLE_DEVICES")
+DRIVER_ABSENT = (report.DRIVER_NOT_LOADED, report.LIBRARY_NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class KernelView:
+    """What /sys, /proc and /dev show. `pci_gpus` is None when there is no sysfs to ask."""
+
+    pci_gpus: tuple[PciDevice, ...] | None
+    module_loaded: bool
+    module_version: str | None
+    present_nodes: frozenset[str]
+    missing_nodes: frozenset[str]
+
+    @property
+    def host_gpus(self) -> list[PciDevice]:
+        return [gpu for gpu in self.pci_gpus or () if not pci.is_passed_through(gpu)]
+
+
+def without_gpus(view: KernelView, state: DriverState, problem: Problem) -> Inventory:
+    pci_devices = view.pci_gpus or ()
+    return replace(EMPTY, driver=Driver(state), pci_devices=pci_devices, problems=(problem,))
+
+
+def build_inventory(view: KernelView, nvml: Report) -> Inventory:
+    if not nvml.gpus:
+        return without_gpus(view, *_why_no_gpus(view, nvml.failure))
+    found = [
+        problems.gpu_failed(gpu.index, None, gpu.failure)
+        for gpu in nvml.gpus
+        if gpu.failure and not gpu.identity
+    ]
+    if unlisted := unlisted_gpus(view, nvml):
+        found.append(problems.gpus_unlisted(unlisted))
+    return replace(
+        EMPTY,
+        driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
+        pci_devices=view.pci_gpus or (),
+        gpus=tuple(_gpu(view, nvml, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
+        shared_device_nodes=tuple(n for n in kernel.SHARED_NODES if n in view.present_nodes),
+        problems=tuple(found),
+    )
+
+
+def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
+    """GPUs on the bus that NVML leaves out, as when an adapter failed to initialise."""
+    if len(view.host_gpus) <= len(nvml.gpus):
+        return []
+    listed = {gpu.identity.pci_address for gpu in nvml.gpus if gpu.identity}
+    return [gpu for gpu in view.host_gpus if gpu.address not in listed]
+
+
+def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[DriverState, Problem]:
+    if view.pci_gpus is not None and not view.host_gpus:
+        return DriverState.NO_HARDWARE, problems.no_hardware(len(view.pci_gpus))
+    if failure is None:
+        return DriverState.FAILED, problems.nvml_failed("it lists no GPU")
+    if failure.code in DRIVER_ABSENT and not view.module_loaded:
+        return DriverState.WAITING, problems.module_missing(view.host_gpus)
+    if failure.code == report.LIBRARY_NOT_FOUND:
+        return DriverState.WAITING, problems.library_missing()
+    if failure.code == report.LIB_RM_VERSION_MISMATCH:
+        return DriverState.FAILED, problems.version_mismatch(view.module_version)
+    if kernel.CONTROL_NODE in view.missing_nodes:
+        return DriverState.WAITING, problems.nodes_missing(view.missing_nodes)
+    return DriverState.FAILED, problems.nvml_failed(failure.message)
+
+
+def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> Gpu:
+    telemetry = gpu.telemetry
+    milliwatts = telemetry.power_milliwatts
+    numa_nodes = {device.address: device.numa_node for device in view.pci_gpus or ()}
+    own_nodes = [] if identity.minor is None else [kernel.gpu_node(identity.minor)]
+    return Gpu(
+        id=identity.uuid,
+        index=gpu.index,
+        pci_address=identity.pci_address,
+        product=identity.name,
+        serial=identity.serial,
+        memory_bytes=telemetry.memory_total_bytes,
+        numa_node=numa_nodes.get(identity.pci_address or ""),
+        device_nodes=tuple(node for node in own_nodes if node in view.present_nodes),
+        readings=Readings(
+            temperature_celsius=telemetry.temperature_celsius,
+            power_watts=None if milliwatts is None else milliwatts / 1000,
+            utilization_percent=telemetry.gpu_utilization_percent,
+            memory_used_bytes=telemetry.memory_used_bytes,
+        ),
+        samples=samples(gpu.index, identity, telemetry, nvml.driver_version),
+        fault=_fault(view, gpu, identity, own_nodes),
+    )
+
+
+def _fault(
+    view: KernelView, gpu: GpuReport, identity: Identity, own_nodes: list[str]
+) -> Problem | None:
+    if gpu.failure:
+        return problems.gpu_failed(gpu.index, identity.pci_address, gpu.failure)
+    if view.module_loaded and not own_nodes:
+        return problems.node_unknown(gpu.index)
+    if missing := view.missing_nodes & {*kernel.ESSENTIAL_NODES, *own_nodes}:
+        return problems.nodes_missing(missing)
+    return None
+
+
+def _cuda_version(number: int | None) -> str | None:
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None

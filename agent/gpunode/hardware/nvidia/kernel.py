@@ -1,0 +1,97 @@
+"""What NVIDIA's kernel modules show in /proc and /sys, and the device nodes that they need."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpunode.base.root import Root
+from gpunode.host import devices, modules
+
+PCI_VENDOR = 0x10DE
+MODULE = "nvidia"
+UVM_MODULE = "nvidia-uvm"
+PROC = "/proc/driver/nvidia"
+
+CONTROL_NODE = "/dev/nvidiactl"
+UVM_NODE = "/dev/nvidia-uvm"
+UVM_TOOLS_NODE = "/dev/nvidia-uvm-tools"
+MODESET_NODE = "/dev/nvidia-modeset"
+SHARED_NODES = (CONTROL_NODE, UVM_NODE, UVM_TOOLS_NODE, MODESET_NODE)
+# Without UVM, nvidia-smi works in a container and CUDA does not.
+ESSENTIAL_NODES = (CONTROL_NODE, UVM_NODE)
+
+
+@dataclass(frozen=True)
+class GpuInformation:
+    uuid: str | None
+    minor: int | None
+
+
+def is_loaded(root: Root) -> bool:
+    return modules.is_loaded(root, MODULE) or root.exists(f"{PROC}/version")
+
+
+def module_version(root: Root) -> str | None:
+    return root.read(f"/sys/module/{MODULE}/version")
+
+
+def gpu_node(minor: int) -> str:
+    return f"/dev/nvidia{minor}"
+
+
+def gpu_information(root: Root, address: str) -> GpuInformation:
+    """Takes the driver's locks, so it can hang: never call it in the agent's own process."""
+    fields = _fields(root, f"{PROC}/gpus/{address}/information")
+    uuid, minor = fields.get("GPU UUID", ""), fields.get("Device Minor", "")
+    # Until a GPU is initialised, its UUID is shown as question marks.
+    is_known = uuid.startswith("GPU-") and "?" not in uuid
+    return GpuInformation(uuid if is_known else None, int(minor) if minor.isdecimal() else None)
+
+
+def existing_nodes(root: Root) -> dict[str, int]:
+    """Every NVIDIA node in /dev with its number, those of switches and MIG included."""
+    paths = [f"/dev/{name}" for name in root.names("/dev") or [] if name.startswith("nvidia")]
+    paths += [f"{path}/{entry}" for path in paths for entry in root.names(path) or []]
+    return {path: number for path in paths if (number := root.device_number(path)) is not None}
+
+
+def wanted_nodes(root: Root, minors: Iterable[int]) -> dict[str, int | None]:
+    """Each node that the loaded driver should have, with its number where the kernel tells it."""
+    majors = devices.character_majors(root)
+    # Drivers before 550 register one "frontend" for all of their nodes.
+    major = majors.get("nvidia", majors.get("nvidia-frontend"))
+    uvm_major = majors.get("nvidia-uvm")
+    nodes = {CONTROL_NODE: (major, 255), UVM_NODE: (uvm_major, 0), UVM_TOOLS_NODE: (uvm_major, 1)}
+    if modules.is_loaded(root, "nvidia-modeset"):
+        nodes[MODESET_NODE] = (major, 254)
+    nodes |= {gpu_node(minor): (major, minor) for minor in minors}
+    return {
+        path: None if node_major is None else os.makedev(node_major, minor)
+        for path, (node_major, minor) in nodes.items()
+    }
+
+
+def missing_nodes(root: Root, minors: Iterable[int]) -> frozenset[str]:
+    """Nodes that are absent or stale. With no module in sight there is nothing to go by."""
+    wanted = wanted_nodes(root, minors) if is_loaded(root) else {}
+    return frozenset(
+        path for path, number in wanted.items() if not devices.is_in_place(root, path, number)
+    )
+
+
+def node_access(root: Root) -> devices.Access | None:
+    """The owner and mode that the module's options ask for. None if the site makes the nodes."""
+    fields = _fields(root, f"{PROC}/params")
+    options = {name: int(value) for name, value in fields.items() if value.isdecimal()}
+    if options.get("ModifyDeviceFiles") == 0:
+        return None
+    return devices.Access(
+        mode=options.get("DeviceFileMode", 0o666),
+        uid=options.get("DeviceFileUID", 0),
+        gid=options.get("DeviceFileGID", 0),
+    )
+
+
+def _fields(root: Root, path: str) -> dict[str, str]:
+    rows = (line.partition(":") for line in (root.read(path) or "").splitlines())
+    return {name.strip(): value.strip() for name, _, value in rows}

@@ -1,0 +1,85 @@
+"""What can be wrong with an NVIDIA host, in the operator's terms."""
+
+from collections.abc import Iterable, Sequence
+
+from gpunode.hardware.nvidia import report
+from gpunode.model import PciDevice, Problem, Severity
+
+SEE_KERNEL_LOG = "Look for NVRM lines in `journalctl -k`"
+PICKED_UP = "gpunode picks it up by itself."
+
+
+def starting(deadline: float) -> Problem:
+    seen = f"NVML is initialising, which may take up to {deadline:g} s"
+    fix = "Wait. Running nvidia-persistenced makes it quick."
+    return Problem("driver.starting", Severity.WARNING, seen, fix)
+
+
+def no_hardware(passed_through: int) -> Problem:
+    if passed_through:
+        seen = f"every NVIDIA GPU ({passed_through}) is set aside for virtual machines"
+    else:
+        seen = "no NVIDIA GPU is on the PCI bus"
+    fix = "If this host should serve GPUs, look for them with `lspci -k -d 10de:`."
+    return Problem("hardware.absent", Severity.WARNING, seen, fix)
+
+
+def module_missing(gpus: Sequence[PciDevice]) -> Problem:
+    found = f"the PCI bus has {_count(gpus)}" if gpus else "the PCI bus cannot be read"
+    seen = f"{found}, and the nvidia module is not loaded"
+    fix = f"Install the driver, then run `systemctl start gpunode-prepare`; {PICKED_UP}"
+    if any(gpu.driver == "nouveau" for gpu in gpus):
+        seen += ": nouveau holds the hardware"
+        fix = "Install NVIDIA's driver, blacklist nouveau, run `update-initramfs -u` and reboot."
+    return Problem("driver.module_missing", Severity.FAULT, seen, fix)
+
+
+def library_missing() -> Problem:
+    seen = "the nvidia module is loaded, but the loader cannot find libnvidia-ml.so.1"
+    fix = f"Install libnvidia-ml1 (Debian) or nvidia-utils-N-server (Ubuntu); {PICKED_UP}"
+    return Problem("driver.library_missing", Severity.FAULT, seen, fix)
+
+
+def version_mismatch(module_version: str | None) -> Problem:
+    seen = f"libnvidia-ml.so.1 does not match the loaded module ({module_version or 'unknown'})"
+    fix = "The driver was upgraded under the running module: drain the node and reboot."
+    return Problem("driver.mismatch", Severity.FAULT, seen, fix)
+
+
+def nvml_failed(cause: str) -> Problem:
+    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying."
+    return Problem("driver.failed", Severity.FAULT, f"NVML failed: {cause}", fix)
+
+
+def nvml_hung(cause: str) -> Problem:
+    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying, but a wedged driver usually needs a reboot."
+    return Problem("driver.hung", Severity.FAULT, f"NVML hangs: {cause}", fix)
+
+
+def gpu_failed(index: int, address: str | None, failure: report.Failure) -> Problem:
+    place = f" at {address}" if address else ""
+    seen = f"NVML cannot read GPU {index}{place}: {failure.message}"
+    action = "reset the GPU" if failure.code == report.RESET_REQUIRED else "reboot"
+    fix = f"{SEE_KERNEL_LOG}; if it stays, drain the node and {action}."
+    return Problem("gpu.unreadable", Severity.FAULT, seen, fix)
+
+
+def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
+    places = ", ".join(f"{gpu.address} (driver: {gpu.driver or 'none'})" for gpu in gpus)
+    seen = f"NVML does not list {_count(gpus)} on the PCI bus: {places}"
+    return Problem("gpu.unlisted", Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
+
+
+def nodes_missing(paths: Iterable[str]) -> Problem:
+    seen = f"device nodes are missing or stale: {', '.join(sorted(paths))}"
+    fix = "gpunode has asked for them. If they do not appear, run `gpunode prepare` to see why."
+    return Problem("devices.missing", Severity.FAULT, seen, fix)
+
+
+def node_unknown(index: int) -> Problem:
+    seen = f"neither NVML nor /proc says which device node belongs to GPU {index}"
+    return Problem("devices.unknown", Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
+
+
+def _count(gpus: Sequence[PciDevice]) -> str:
+    return f"{len(gpus)} NVIDIA GPU{'' if len(gpus) == 1 else 's'}"

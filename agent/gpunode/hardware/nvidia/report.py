@@ -1,0 +1,70 @@
+"""What the NVML worker tells the agent, in NVML's own units. None: the driver does not say."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# nvmlReturn_t values that the agent tells apart. It does not import pynvml itself.
+DRIVER_NOT_LOADED = 9
+LIBRARY_NOT_FOUND = 12
+RESET_REQUIRED = 16
+LIB_RM_VERSION_MISMATCH = 18
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    uuid: str
+    pci_address: str | None = None
+    name: str | None = None
+    serial: str | None = None
+    minor: int | None = None
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    memory_total_bytes: int | None = None
+    memory_used_bytes: int | None = None
+    memory_reserved_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    temperature_celsius: int | None = None
+    power_milliwatts: int | None = None
+    gpu_utilization_percent: int | None = None
+    memory_utilization_percent: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    index: int
+    identity: Identity | None = None
+    telemetry: Telemetry = Telemetry()
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    driver_version: str | None = None
+    cuda_version: int | None = None
+    gpus: tuple[GpuReport, ...] = ()
+    failure: Failure | None = None
+
+
+def parse_report(data: dict[str, Any]) -> Report:
+    """The inverse of `dataclasses.asdict`."""
+    gpus = tuple(
+        GpuReport(
+            gpu["index"],
+            gpu["identity"] and Identity(**gpu["identity"]),
+            Telemetry(**gpu["telemetry"]),
+            gpu["failure"] and Failure(**gpu["failure"]),
+        )
+        for gpu in data["gpus"]
+    )
+    failure = data["failure"] and Failure(**data["failure"])
+    return Report(data["driver_version"], data["cuda_version"], gpus, failure)

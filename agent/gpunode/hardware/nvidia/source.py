@@ -1,0 +1,116 @@
+"""Keeps an NVML worker alive and turns its reports into inventories."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
+
+from gpunode.base.root import Root
+from gpunode.base.tasks import cancel, first_of
+from gpunode.hardware import pci
+from gpunode.hardware.child import Child, ChildError, ChildHungError
+from gpunode.hardware.nvidia import kernel, problems
+from gpunode.hardware.nvidia.inventory import (
+    DRIVER_ABSENT,
+    KernelView,
+    build_inventory,
+    unlisted_gpus,
+    without_gpus,
+)
+from gpunode.hardware.nvidia.report import Report, parse_report
+from gpunode.hardware.vendor import Services
+from gpunode.model import DriverState, Inventory
+
+# The first call attaches every GPU, which is slow on a big host without persistence mode.
+FIRST_DEADLINE = 120
+DEADLINE = 15
+SLOW_START = 10
+RETRY_INTERVAL = 2
+
+
+async def ask_worker(worker: Child, deadline: float) -> Report:
+    return parse_report(await worker.ask("report", deadline))
+
+
+class Source:
+    def __init__(self, root: Root, worker_command: Sequence[str], services: Services) -> None:
+        self._root = root
+        self._services = services
+        self._clock = services.clock
+        self._worker = Child(worker_command, services.clock)
+        self._minors: list[int] = []
+        self._is_short_of_gpus = False
+        # The kernel's side of things when the worker first answered. None until it has.
+        self._session_view: KernelView | None = None
+
+    async def observe(self) -> AsyncGenerator[Inventory, None]:
+        try:
+            while True:
+                polling = asyncio.create_task(self._poll())
+                try:
+                    await first_of(asyncio.wait([polling]), self._clock.sleep(SLOW_START))
+                    if not polling.done() and self._session_view is None:
+                        slow = problems.starting(FIRST_DEADLINE)
+                        yield without_gpus(self._view(), DriverState.STARTING, slow)
+                    inventory = await polling
+                finally:
+                    await cancel(polling)
+                yield inventory
+                interval = self._services.poll_interval()
+                is_serving = inventory.healthy_count > 0
+                await self._clock.sleep(interval if is_serving else min(interval, RETRY_INTERVAL))
+        finally:
+            await self._worker.stop()
+
+    async def _poll(self) -> Inventory:
+        preparation_problem = None
+        # NVML cannot see a GPU that has no device node, so one too few may mean just that.
+        if self._is_short_of_gpus or kernel.missing_nodes(self._root, self._minors):
+            preparation_problem = await self._services.request_preparation()
+        inventory = await self._read()
+        if preparation_problem:
+            return replace(inventory, problems=(*inventory.problems, preparation_problem))
+        return inventory
+
+    async def _read(self) -> Inventory:
+        try:
+            nvml = await ask_worker(
+                self._worker, DEADLINE if self._session_view else FIRST_DEADLINE
+            )
+        except ChildError as error:
+            self._session_view = None
+            self._is_short_of_gpus = False
+            hung = isinstance(error, ChildHungError)
+            problem = problems.nvml_hung(str(error)) if hung else problems.nvml_failed(str(error))
+            return without_gpus(self._view(), DriverState.FAILED, problem)
+
+        identities = [gpu.identity for gpu in nvml.gpus if gpu.identity]
+        self._minors = [each.minor for each in identities if each.minor is not None]
+        view = self._view()
+        self._is_short_of_gpus = view.module_loaded and 0 < len(identities) < len(view.host_gpus)
+        if self._needs_new_worker(view, nvml):
+            self._session_view = None
+            await self._worker.stop()
+        elif nvml.gpus:
+            self._session_view = self._session_view or view
+        return build_inventory(view, nvml)
+
+    def _needs_new_worker(self, view: KernelView, nvml: Report) -> bool:
+        """A process never loads a newer library, and NVML looks for GPUs only once."""
+        if nvml.failure and nvml.failure.code in DRIVER_ABSENT and not view.module_loaded:
+            # While plainly waiting for a driver, asking the same process again is far cheaper.
+            return self._session_view is not None
+        if all(gpu.failure for gpu in nvml.gpus):
+            return True
+        is_outdated = self._session_view not in (None, view)
+        return is_outdated and bool(unlisted_gpus(view, nvml))
+
+    def _view(self) -> KernelView:
+        root = self._root
+        missing = kernel.missing_nodes(root, self._minors)
+        return KernelView(
+            pci_gpus=pci.find_gpus(root, kernel.PCI_VENDOR),
+            module_loaded=kernel.is_loaded(root),
+            module_version=kernel.module_version(root),
+            present_nodes=frozenset(kernel.existing_nodes(root)) - missing,
+            missing_nodes=missing,
+        )

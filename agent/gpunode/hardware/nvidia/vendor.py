@@ -1,0 +1,31 @@
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+
+from gpunode.base.root import Root
+from gpunode.hardware.child import python_command
+from gpunode.hardware.nvidia.inventory import EMPTY
+from gpunode.hardware.nvidia.labels import labels
+from gpunode.hardware.nvidia.prepare import prepare
+from gpunode.hardware.nvidia.source import Source
+from gpunode.hardware.vendor import Services
+from gpunode.model import Inventory
+
+
+class Nvidia:
+    def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
+        self.root = root
+        self.worker_command = worker_command or python_command(
+            "gpunode.hardware.nvidia.nvml", str(root.directory)
+        )
+
+    @property
+    def unobserved(self) -> Inventory:
+        return EMPTY
+
+    def observe(self, services: Services) -> AsyncGenerator[Inventory, None]:
+        return Source(self.root, self.worker_command, services).observe()
+
+    def labels(self, inventory: Inventory) -> Mapping[str, str]:
+        return labels(inventory)
+
+    def prepare(self, dry_run: bool) -> Iterator[str]:
+        return prepare(self.root, dry_run)

@@ -1,0 +1,64 @@
+"""GPUs on the PCI bus, as sysfs shows them before any driver is there."""
+
+import contextlib
+from collections.abc import Iterable
+
+from gpunode.base.root import Root
+from gpunode.model import PciDevice
+
+DEVICES = "/sys/bus/pci/devices"
+DISPLAY_CONTROLLER = 0x03
+PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
+
+
+def find_gpus(root: Root, vendor_id: int) -> tuple[PciDevice, ...] | None:
+    """The vendor's GPUs, without their audio functions or switches. None if there is no sysfs."""
+    addresses = root.names(DEVICES)
+    if addresses is None:
+        return None
+    devices = (_read_gpu(root, address, vendor_id) for address in addresses)
+    return tuple(device for device in devices if device)
+
+
+def is_passed_through(device: PciDevice) -> bool:
+    """Set aside for a virtual machine, which is deliberate and no fault."""
+    return device.driver in PASSTHROUGH_DRIVERS
+
+
+def feature_labels(devices: Iterable[PciDevice]) -> dict[str, str]:
+    """node-feature-discovery's labels, by class and vendor and by vendor alone."""
+    labels = {}
+    for device in devices:
+        vendor = f"{device.vendor_id:04x}"
+        for name in (f"{device.class_code >> 8:04x}_{vendor}", vendor):
+            labels[f"feature.node.kubernetes.io/pci-{name}.present"] = "true"
+            if device.sriov_capable:
+                labels[f"feature.node.kubernetes.io/pci-{name}.sriov.capable"] = "true"
+    return labels
+
+
+def _read_gpu(root: Root, address: str, vendor_id: int) -> PciDevice | None:
+    def number(attribute: str) -> int | None:
+        try:
+            return int(root.read(f"{DEVICES}/{address}/{attribute}") or "", 0)
+        except ValueError:
+            return None
+
+    if number("vendor") != vendor_id:
+        return None
+    class_code = number("class")
+    if class_code is None or class_code >> 16 != DISPLAY_CONTROLLER:
+        return None
+    driver = None
+    with contextlib.suppress(OSError):
+        driver = root.path(f"{DEVICES}/{address}/driver").readlink().name
+    numa_node = number("numa_node")
+    return PciDevice(
+        address=address,
+        vendor_id=vendor_id,
+        device_id=number("device"),
+        class_code=class_code,
+        numa_node=None if numa_node == -1 else numa_node,
+        driver=driver,
+        sriov_capable=bool(number("sriov_totalvfs")),
+    )

@@ -1,0 +1,1 @@
+"""The operating system around the GPUs: modules, device nodes and limits."""

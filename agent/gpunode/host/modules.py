@@ -1,0 +1,29 @@
+"""Kernel modules."""
+
+import subprocess
+
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.root import Root
+
+MODPROBE = "/sbin/modprobe"
+LOAD_TIMEOUT = 100
+
+
+def is_loaded(root: Root, module: str) -> bool:
+    return root.exists(f"/sys/module/{module.replace('-', '_')}")
+
+
+def load(root: Root, module: str) -> None:
+    try:
+        done = subprocess.run(
+            [root.path(MODPROBE), module],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=LOAD_TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GpunodeError(f"cannot load {module}: {describe(error)}") from None
+    if done.returncode:
+        raise GpunodeError(f"cannot load {module}: {' '.join(done.stderr.split())}")

@@ -1,0 +1,1 @@
+"""The labels on this host's Kubernetes Node."""

@@ -1,0 +1,187 @@
+"""Converges on one state for one resource: kubelet holds an open ListAndWatch."""
+
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from grpclib import GRPCError
+from grpclib.client import Channel
+from grpclib.exceptions import ProtocolError, StreamTerminatedError
+from grpclib.server import Server
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.errors import describe
+from gpunode.base.latest import Latest
+from gpunode.base.tasks import first_of
+from gpunode.model import Problem, Severity, Snapshot
+from gpunode.plugin import replies
+from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.plugin.api.deviceplugin_grpc import RegistrationStub
+from gpunode.plugin.service import DevicePlugin
+
+log = logging.getLogger(__name__)
+
+KUBELET_SOCKET = "kubelet.sock"
+POLL_INTERVAL = 0.5
+# Kubelet creates its socket a moment before it listens, and no event marks the listening.
+FIRST_RETRY = 0.01
+# Older kubelets drop a new connection if they notice the end of the old one after it is made.
+SETTLE_TIME = 0.1
+# Kubelet dials back within Register, and allows itself 10 s for that.
+REGISTER_DEADLINE = 12
+MIN_STREAM_DEADLINE = 1
+MAX_STREAM_DEADLINE = 16
+HANG_UP_DEADLINE = 0.5
+
+FileIdentity = tuple[int, int] | None
+
+
+def socket_name(resource: str) -> str:
+    return f"gpunode-{resource.replace('/', '_')}.sock"
+
+
+def identity(path: Path) -> FileIdentity:
+    """Tells a socket from its successor, which often gets the same inode number."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+class Endpoint:
+    def __init__(
+        self,
+        resource: str,
+        directory: Path,
+        changes: Latest[int],
+        snapshots: Latest[Snapshot],
+        board: Board,
+        clock: Clock,
+    ) -> None:
+        self._resource = resource
+        self._kubelet = directory / KUBELET_SOCKET
+        self._socket = directory / socket_name(resource)
+        self._changes = changes
+        self._snapshots = snapshots
+        self._board = board
+        self._clock = clock
+        self._stream_deadline = MIN_STREAM_DEADLINE
+
+    async def run(self) -> None:
+        try:
+            while True:
+                kubelet = await self._wait_for_kubelet()
+                pause = SETTLE_TIME
+                try:
+                    await self._serve(kubelet)
+                except (OSError, GRPCError, ProtocolError, StreamTerminatedError) as error:
+                    self._report(self._registration_failed(error))
+                    pause = POLL_INTERVAL
+                await first_of(self._clock.sleep(pause), self._replaced({self._kubelet: kubelet}))
+        finally:
+            self._report(None)
+
+    async def _wait_for_kubelet(self) -> FileIdentity:
+        retry = FIRST_RETRY
+        while True:
+            kubelet = identity(self._kubelet)
+            try:
+                _knock(self._kubelet)
+            except OSError as error:
+                self._report(self._kubelet_absent(error))
+            else:
+                return kubelet
+            await first_of(self._clock.sleep(retry), self._replaced({self._kubelet: kubelet}))
+            is_new = identity(self._kubelet) != kubelet
+            retry = FIRST_RETRY if is_new else min(2 * retry, POLL_INTERVAL)
+
+    async def _serve(self, kubelet: FileIdentity) -> None:
+        """Return when the registration has lapsed in any way."""
+        async with self._listening() as service:
+            sockets = {self._kubelet: kubelet, self._socket: identity(self._socket)}
+            await first_of(self._hold_stream(service), self._replaced(sockets))
+
+    @contextlib.asynccontextmanager
+    async def _listening(self) -> AsyncIterator[DevicePlugin]:
+        service = DevicePlugin(self._resource, self._snapshots)
+        server = Server([service])
+        self._socket.unlink(missing_ok=True)
+        await server.start(path=str(self._socket))
+        try:
+            self._socket.chmod(0o600)
+            yield service
+        finally:
+            service.hang_up()
+            with contextlib.suppress(OSError):
+                self._socket.unlink()
+            try:
+                if service.stream_opened.is_set():
+                    closed = service.stream_closed.wait()
+                    await first_of(closed, self._clock.sleep(HANG_UP_DEADLINE))
+            finally:
+                server.close()
+
+    async def _hold_stream(self, service: DevicePlugin) -> None:
+        await self._clock.within(REGISTER_DEADLINE, self._register())
+        try:
+            await self._clock.within(self._stream_deadline, service.stream_opened.wait())
+        except TimeoutError:
+            # A kubelet that is merely slow must not be cut off at the same point every time.
+            self._stream_deadline = min(2 * self._stream_deadline, MAX_STREAM_DEADLINE)
+            raise TimeoutError("kubelet accepted it, but did not ask for the devices") from None
+        self._stream_deadline = MIN_STREAM_DEADLINE
+
+        log.info(
+            "kubelet is watching %s", self._resource, extra={"GPUNODE_RESOURCE": self._resource}
+        )
+        self._report(None, connected=True)
+        try:
+            await service.stream_closed.wait()
+        finally:
+            self._report(self._reconnecting())
+
+    async def _register(self) -> None:
+        request = api.RegisterRequest(
+            version="v1beta1",
+            endpoint=self._socket.name,
+            resource_name=self._resource,
+            options=replies.OPTIONS,
+        )
+        async with Channel(path=str(self._kubelet)) as channel:
+            await RegistrationStub(channel).Register(request)
+
+    async def _replaced(self, files: dict[Path, FileIdentity]) -> None:
+        while all(identity(path) == known for path, known in files.items()):
+            change = self._changes.changed_from(self._changes.value)
+            await first_of(change, self._clock.sleep(POLL_INTERVAL))
+
+    def _report(self, problem: Problem | None, connected: bool = False) -> None:
+        others = self._board.value.connected_resources - {self._resource}
+        self._board.post(connected_resources=others | {self._resource} if connected else others)
+        self._board.report(f"plugin {self._resource}", problem)
+
+    def _kubelet_absent(self, error: OSError) -> Problem:
+        seen = f"{self._resource} waits for kubelet at {self._kubelet}: {describe(error)}"
+        fix = "Start kubelet, or join the node to a cluster; gpunode registers by itself."
+        return Problem("kubelet.absent", Severity.WARNING, seen, fix)
+
+    def _reconnecting(self) -> Problem:
+        seen = f"kubelet is no longer watching {self._resource}"
+        return Problem("kubelet.reconnecting", Severity.WARNING, seen, "gpunode registers again.")
+
+    def _registration_failed(self, error: Exception) -> Problem:
+        cause = error.message if isinstance(error, GRPCError) else describe(error)
+        seen = f"registering {self._resource} failed: {cause}"
+        fix = "Read kubelet's log. gpunode keeps trying."
+        return Problem("kubelet.registration_failed", Severity.FAULT, seen, fix)
+
+
+def _knock(path: Path) -> None:
+    """Raise unless something listens. A stopped kubelet leaves its socket behind."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        probe.connect(str(path))

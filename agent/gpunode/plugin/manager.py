@@ -1,0 +1,41 @@
+"""Keeps one endpoint running for each resource in the snapshot."""
+
+import asyncio
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
+from gpunode.base.root import Root
+from gpunode.base.tasks import cancel, first_of
+from gpunode.host.inotify import DirectoryWatch
+from gpunode.model import Snapshot
+from gpunode.plugin.endpoint import Endpoint
+
+# Fixed in kubelet: --root-dir does not move it. Kubelet creates it and we never do, because
+# some distributions put a link at /var/lib/kubelet, but only if nothing is there yet.
+PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins"
+WATCH_RENEWAL_INTERVAL = 1
+
+
+async def serve_plugins(
+    root: Root, snapshots: Latest[Snapshot], board: Board, clock: Clock
+) -> None:
+    directory = root.path(PLUGIN_DIRECTORY)
+    watch = DirectoryWatch(directory)
+    endpoints: dict[str, asyncio.Task[None]] = {}
+    try:
+        while True:
+            board.report("inotify", watch.renew())
+            snapshot = snapshots.value
+            for resource in snapshot.resources.keys() - endpoints.keys():
+                endpoint = Endpoint(resource, directory, watch.changes, snapshots, board, clock)
+                endpoints[resource] = asyncio.create_task(endpoint.run())
+            for resource in endpoints.keys() - snapshot.resources.keys():
+                await cancel(endpoints.pop(resource))
+            await first_of(snapshots.changed_from(snapshot), clock.sleep(WATCH_RENEWAL_INTERVAL))
+            for task in endpoints.values():
+                if task.done():
+                    task.result()  # Only a bug ends one: pass it on to the supervisor.
+    finally:
+        await cancel(*endpoints.values())
+        watch.close()

@@ -1,0 +1,93 @@
+"""The DevicePlugin service for one resource. Every answer comes from the snapshot."""
+
+import asyncio
+import logging
+
+from grpclib import GRPCError
+from grpclib.server import Stream
+
+from gpunode.base.latest import Latest
+from gpunode.base.tasks import first_of
+from gpunode.model import Inventory, Snapshot
+from gpunode.plugin import replies
+from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.plugin.api.deviceplugin_grpc import DevicePluginBase
+from gpunode.plugin.placement import prefer
+
+log = logging.getLogger(__name__)
+
+
+class DevicePlugin(DevicePluginBase):
+    """Lives for one registration, and the first stream opened on it is kubelet's."""
+
+    def __init__(self, resource: str, snapshots: Latest[Snapshot]) -> None:
+        self.stream_opened = asyncio.Event()
+        self.stream_closed = asyncio.Event()
+        self._resource = resource
+        self._snapshots = snapshots
+        self._hanging_up = asyncio.Event()
+
+    def hang_up(self) -> None:
+        """End the streams properly. grpclib tells the peer nothing when it cancels one."""
+        self._hanging_up.set()
+
+    async def GetDevicePluginOptions(
+        self, stream: Stream[api.Empty, api.DevicePluginOptions]
+    ) -> None:
+        await stream.recv_message()
+        await stream.send_message(replies.OPTIONS)
+
+    async def ListAndWatch(self, stream: Stream[api.Empty, api.ListAndWatchResponse]) -> None:
+        is_kubelets = not self.stream_opened.is_set()
+        self.stream_opened.set()
+        try:
+            await stream.recv_message()
+            await first_of(self._send_lists(stream), self._hanging_up.wait())
+            await stream.send_trailing_metadata()
+        finally:
+            if is_kubelets:
+                self.stream_closed.set()
+
+    async def GetPreferredAllocation(
+        self, stream: Stream[api.PreferredAllocationRequest, api.PreferredAllocationResponse]
+    ) -> None:
+        request = await stream.recv_message() or api.PreferredAllocationRequest()
+        reply = api.PreferredAllocationResponse()
+        for each in request.container_requests:
+            available, required = each.available_device_ids, each.must_include_device_ids
+            ids = prefer(self._inventory().gpus, available, required, each.allocation_size)
+            reply.container_responses.add(device_ids=ids)
+        await stream.send_message(reply)
+
+    async def Allocate(self, stream: Stream[api.AllocateRequest, api.AllocateResponse]) -> None:
+        request = await stream.recv_message() or api.AllocateRequest()
+        wanted = [each.device_ids for each in request.container_requests]
+        fields = {"GPUNODE_RESOURCE": self._resource}
+        try:
+            allocations = [replies.allocation(self._inventory(), ids) for ids in wanted]
+        except GRPCError as error:
+            log.warning("refused an allocation: %s", error.message, extra=fields)
+            raise
+        await stream.send_message(api.AllocateResponse(container_responses=allocations))
+        for ids in wanted:
+            log.info("allocated %s", ", ".join(ids) or "nothing", extra=fields)
+
+    async def PreStartContainer(
+        self, stream: Stream[api.PreStartContainerRequest, api.PreStartContainerResponse]
+    ) -> None:
+        await stream.recv_message()
+        await stream.send_message(api.PreStartContainerResponse())
+
+    async def _send_lists(self, stream: Stream[api.Empty, api.ListAndWatchResponse]) -> None:
+        sent = None
+        while True:
+            snapshot = self._snapshots.value
+            devices = replies.device_list(self._inventory().gpus)
+            if devices != sent:
+                await stream.send_message(devices)
+                sent = devices
+            await self._snapshots.changed_from(snapshot)
+
+    def _inventory(self) -> Inventory:
+        served = self._snapshots.value.resources.get(self._resource)
+        return served or Inventory(vendor="", resource=self._resource)

@@ -1,0 +1,67 @@
+"""Records a host as a profile. It only reads."""
+
+import uuid
+from dataclasses import replace
+
+from gpunode import __version__
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError
+from gpunode.hardware import pci
+from gpunode.hardware.child import Child, ChildError
+from gpunode.hardware.nvidia.kernel import PCI_VENDOR
+from gpunode.hardware.nvidia.report import GpuReport, Report
+from gpunode.hardware.nvidia.source import FIRST_DEADLINE, ask_worker
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.model import PciDevice
+from gpunode.sim.profile import Profile, SimulatedGpu
+from gpunode.sim.tree import SimulatedRoot
+
+CONTROLLER_3D = 0x030200
+
+
+async def capture(nvidia: Nvidia, clock: Clock) -> Profile:
+    report = await _read(nvidia, clock)
+    devices = {each.address: each for each in pci.find_gpus(nvidia.root, PCI_VENDOR) or ()}
+    source = "a simulation" if isinstance(nvidia.root, SimulatedRoot) else "a host"
+    return Profile(
+        origin=f"captured from {source} by gpunode {__version__}",
+        driver_version=report.driver_version,
+        cuda_version=report.cuda_version,
+        gpus=tuple(_record(gpu, devices) for gpu in report.gpus),
+    )
+
+
+def anonymised(profile: Profile) -> Profile:
+    """Without the values that identify a board."""
+    gpus = []
+    for index, gpu in enumerate(profile.gpus):
+        serial = gpu.identity.serial and f"{index:013}"
+        identity = replace(gpu.identity, uuid=f"GPU-{uuid.uuid4()}", serial=serial)
+        gpus.append(replace(gpu, identity=identity))
+    return replace(profile, gpus=tuple(gpus))
+
+
+async def _read(nvidia: Nvidia, clock: Clock) -> Report:
+    worker = Child(nvidia.worker_command, clock)
+    try:
+        report = await ask_worker(worker, FIRST_DEADLINE)
+    except ChildError as error:
+        raise GpunodeError(f"nothing to capture: NVML failed: {error}") from None
+    finally:
+        await worker.stop()
+    if not report.gpus:
+        cause = report.failure.message if report.failure else "no GPU"
+        raise GpunodeError(f"nothing to capture: NVML says: {cause}\nDoes `nvidia-smi` work here?")
+    return report
+
+
+def _record(gpu: GpuReport, devices: dict[str, PciDevice]) -> SimulatedGpu:
+    if gpu.failure or not gpu.identity:
+        cause = gpu.failure.message if gpu.failure else "no identity"
+        raise GpunodeError(f"GPU {gpu.index} cannot be captured: {cause}")
+    # A sandbox may hide these two, and a simulated GPU cannot do without them.
+    address = gpu.identity.pci_address or f"0000:{gpu.index + 1:02x}:00.0"
+    minor = gpu.index if gpu.identity.minor is None else gpu.identity.minor
+    device = devices.get(address) or PciDevice(address, PCI_VENDOR, None, CONTROLLER_3D)
+    identity = replace(gpu.identity, pci_address=address, minor=minor)
+    return SimulatedGpu(replace(device, driver=None), identity, gpu.telemetry)

@@ -1,0 +1,85 @@
+"""A stand-in for kubelet's device manager: it takes registrations and admits pods."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from grpclib import GRPCError
+from grpclib.client import Channel
+from grpclib.exceptions import StreamTerminatedError
+from grpclib.server import Server, Stream
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.latest import Latest
+from gpunode.base.root import Root
+from gpunode.base.tasks import cancel
+from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.plugin.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
+from gpunode.plugin.endpoint import KUBELET_SOCKET
+from gpunode.plugin.manager import PLUGIN_DIRECTORY
+
+
+class StandInKubelet(RegistrationBase):
+    def __init__(self, root: Root) -> None:
+        # For each resource that is being watched, its latest list.
+        self.devices = Latest[Mapping[str, list[api.Device]]]({})
+        self._directory = root.path(PLUGIN_DIRECTORY)
+        self._plugins: dict[str, DevicePluginStub] = {}
+        self._watches: dict[str, asyncio.Task[None]] = {}
+        self._allocated: set[str] = set()
+
+    async def __aenter__(self) -> "StandInKubelet":
+        self._directory.mkdir(parents=True, exist_ok=True)
+        for stale in self._directory.glob("*.sock"):
+            stale.unlink(missing_ok=True)
+        self._server = Server([self])
+        await self._server.start(path=str(self._directory / KUBELET_SOCKET))
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        self._server.close()
+        await cancel(*self._watches.values())
+
+    def allocatable(self, resource: str) -> list[str]:
+        devices = self.devices.value.get(resource, [])
+        return [device.id for device in devices if device.health == "Healthy"]
+
+    async def admit(self, resource: str, count: int) -> api.ContainerAllocateResponse:
+        """Admit a pod with one container, as kubelet does: a preference, then the allocation."""
+        free = [each for each in self.allocatable(resource) if each not in self._allocated]
+        if len(free) < count:
+            raise GpunodeError(f"{resource}: the pod wants {count}, and {len(free)} are free")
+        plugin = self._plugins[resource]
+        question = api.PreferredAllocationRequest()
+        question.container_requests.add(available_device_ids=free, allocation_size=count)
+        preferred = (
+            (await plugin.GetPreferredAllocation(question)).container_responses[0].device_ids
+        )
+        chosen = sorted(free, key=lambda device_id: device_id not in preferred)[:count]
+
+        request = api.AllocateRequest()
+        request.container_requests.add(device_ids=chosen)
+        reply = await plugin.Allocate(request)
+        self._allocated.update(chosen)
+        return reply.container_responses[0]
+
+    async def Register(self, stream: Stream[api.RegisterRequest, api.Empty]) -> None:
+        request = await stream.recv_message() or api.RegisterRequest()
+        if earlier := self._watches.get(request.resource_name):
+            await cancel(earlier)
+        self._watches[request.resource_name] = asyncio.create_task(self._watch(request))
+        await stream.send_message(api.Empty())
+
+    async def _watch(self, request: api.RegisterRequest) -> None:
+        resource = request.resource_name
+        try:
+            with contextlib.suppress(OSError, GRPCError, StreamTerminatedError):
+                async with Channel(path=str(self._directory / request.endpoint)) as channel:
+                    plugin = self._plugins[resource] = DevicePluginStub(channel)
+                    await plugin.GetDevicePluginOptions(api.Empty())
+                    async with plugin.ListAndWatch.open() as stream:
+                        await stream.send_message(api.Empty(), end=True)
+                        async for reply in stream:
+                            self.devices.set({**self.devices.value, resource: list(reply.devices)})
+        finally:
+            self.devices.set({**self.devices.value, resource: []})

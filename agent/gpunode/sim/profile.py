@@ -1,0 +1,95 @@
+"""A simulated host as data: what sysfs and NVML would say. profile.schema.json is its format."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpunode.base.yamlfile import FileError
+from gpunode.config.document import load_document
+from gpunode.hardware.nvidia.kernel import PCI_VENDOR
+from gpunode.hardware.nvidia.report import Identity, Telemetry
+from gpunode.model import PciDevice
+
+FORMAT = 1
+BUILT_IN = Path(__file__).with_name("profiles")
+SCHEMA_FILE = Path(__file__).with_name("profile.schema.json")
+
+
+@dataclass(frozen=True)
+class SimulatedGpu:
+    pci: PciDevice
+    identity: Identity
+    telemetry: Telemetry
+
+
+@dataclass(frozen=True)
+class Profile:
+    origin: str
+    driver_version: str | None
+    cuda_version: int | None
+    gpus: tuple[SimulatedGpu, ...]
+
+
+def find_profile(name: str) -> Path:
+    """The file for a built-in profile's name, or for an absolute path."""
+    if name.startswith("/"):
+        return Path(name)
+    known = {path.stem: path for path in sorted(BUILT_IN.glob("*.yaml"))}
+    if name not in known:
+        raise FileError(f"no profile is named {name!r}; there are {', '.join(known)}")
+    return known[name]
+
+
+def load_profile(path: Path) -> Profile:
+    document = load_document(path, json.loads(SCHEMA_FILE.read_text()))
+    nvidia = document["nvidia"]
+    for key in ("uuid", "pci_address", "minor"):
+        values = [gpu[key] for gpu in nvidia["gpus"]]
+        if repeated := [value for value in values if values.count(value) > 1]:
+            raise FileError(f"{path}: two GPUs have the {key} {repeated[0]}")
+    gpus = tuple(map(_parse_gpu, nvidia["gpus"]))
+    return Profile(
+        document["origin"], nvidia.get("driver_version"), nvidia.get("cuda_version"), gpus
+    )
+
+
+def dump_profile(profile: Profile) -> str:
+    nvidia = {
+        "driver_version": profile.driver_version,
+        "cuda_version": profile.cuda_version,
+        "gpus": [_dump_gpu(gpu) for gpu in profile.gpus],
+    }
+    document = {"format": FORMAT, "origin": profile.origin, "nvidia": _known(nvidia)}
+    return yaml.safe_dump(document, sort_keys=False, explicit_start=True)
+
+
+def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
+    def pick(kind: type) -> dict[str, Any]:
+        return {field.name: values.get(field.name) for field in fields(kind)}
+
+    pci = PciDevice(
+        address=values["pci_address"],
+        vendor_id=PCI_VENDOR,
+        device_id=int(values["pci_device_id"], 16) if "pci_device_id" in values else None,
+        class_code=int(values.get("pci_class", "0x030200"), 16),
+        numa_node=values.get("numa_node"),
+        sriov_capable=values.get("sriov_capable", False),
+    )
+    return SimulatedGpu(pci, Identity(**pick(Identity)), Telemetry(**pick(Telemetry)))
+
+
+def _dump_gpu(gpu: SimulatedGpu) -> dict[str, Any]:
+    pci = {
+        "pci_device_id": None if gpu.pci.device_id is None else f"{gpu.pci.device_id:#06x}",
+        "pci_class": f"{gpu.pci.class_code:#08x}",
+        "numa_node": gpu.pci.numa_node,
+        "sriov_capable": gpu.pci.sriov_capable,
+    }
+    return _known(asdict(gpu.identity) | pci | asdict(gpu.telemetry))
+
+
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

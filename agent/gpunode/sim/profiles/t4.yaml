@@ -1,0 +1,23 @@
+---
+format: 1
+origin: made up, to resemble a virtual machine with one busy T4 and no NUMA information
+nvidia:
+  driver_version: "550.163.01"
+  cuda_version: 12040
+  gpus:
+    - uuid: GPU-2217bead-dbc4-46cb-8e81-973e0becd7b0
+      pci_address: "0000:00:1e.0"
+      name: Tesla T4
+      minor: 0
+      pci_device_id: "0x1eb8"
+      pci_class: "0x030200"
+      memory_total_bytes: 16106127360
+      memory_reserved_bytes: 465567744
+      memory_used_bytes: 4294967296
+      memory_free_bytes: 11345592320
+      temperature_celsius: 58
+      power_milliwatts: 61250
+      gpu_utilization_percent: 83
+      memory_utilization_percent: 41
+      sm_clock_mhz: 1590
+      memory_clock_mhz: 5000

@@ -1,0 +1,91 @@
+"""The parts of /sys and /proc that GPUs and their driver would put there."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpunode.base.root import RUNTIME_DIRECTORY, Root
+from gpunode.sim.profile import Profile
+
+STATE_DIRECTORY = f"{RUNTIME_DIRECTORY}/simulation"
+GRAFTS = ("/sys/bus/pci", "/sys/module/nvidia", "/proc/driver/nvidia", "/proc/devices")
+# From the range that Linux keeps for experiments, so that a node can never lead to a real GPU.
+MAJOR, UVM_MAJOR = 120, 121
+
+
+@dataclass(frozen=True)
+class SimulatedRoot(Root):
+    """The host as it is, but for the GPUs' share of /sys and /proc."""
+
+    def path(self, host_path: str) -> Path:
+        is_grafted = host_path.startswith(GRAFTS)
+        return super().path(f"{STATE_DIRECTORY}/tree{host_path}" if is_grafted else host_path)
+
+    # mknod needs privileges. Under a scratch root, a file that holds the number stands in.
+
+    def make_device(self, host_path: str, number: int) -> None:
+        if self.is_real:
+            super().make_device(host_path, number)
+        else:
+            self.path(host_path).write_text(str(number))
+
+    def device_number(self, host_path: str) -> int | None:
+        if self.is_real:
+            return super().device_number(host_path)
+        number = self.read(host_path) or ""
+        return int(number) if number.isdecimal() else None
+
+
+def write_tree(root: Root, profile: Profile, module_loaded: bool) -> None:
+    """Switch to the new tree in one step, so that a running agent never sees half of one."""
+    state = root.path(STATE_DIRECTORY)
+    files = _hardware_files(profile) | (_driver_files(profile) if module_loaded else {})
+    tree = state / f"tree-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
+    with tempfile.TemporaryDirectory(dir=state) as scratch:
+        if not tree.exists():
+            _populate(Path(scratch, "tree"), files)
+            Path(scratch, "tree").rename(tree)
+        Path(scratch, "link").symlink_to(tree.name)
+        Path(scratch, "link").replace(state / "tree")
+
+
+def _populate(directory: Path, files: dict[str, str | Path]) -> None:
+    (directory / "sys/bus/pci/devices").mkdir(parents=True)
+    for name, content in files.items():
+        path = directory / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.symlink_to(content)
+        else:
+            path.write_text(f"{content}\n")
+
+
+def _hardware_files(profile: Profile) -> dict[str, str | Path]:
+    files: dict[str, str | Path] = {"proc/devices": "Character devices:\n  1 mem"}
+    for pci in (gpu.pci for gpu in profile.gpus):
+        device = f"sys/bus/pci/devices/{pci.address}"
+        files[f"{device}/vendor"] = f"{pci.vendor_id:#06x}"
+        files[f"{device}/class"] = f"{pci.class_code:#08x}"
+        files[f"{device}/numa_node"] = str(-1 if pci.numa_node is None else pci.numa_node)
+        if pci.device_id is not None:
+            files[f"{device}/device"] = f"{pci.device_id:#06x}"
+        if pci.sriov_capable:
+            files[f"{device}/sriov_totalvfs"] = "32"
+    return files
+
+
+def _driver_files(profile: Profile) -> dict[str, str | Path]:
+    version = profile.driver_version or ""
+    files: dict[str, str | Path] = {
+        "proc/devices": f"Character devices:\n  1 mem\n{MAJOR} nvidia\n{UVM_MAJOR} nvidia-uvm",
+        "proc/driver/nvidia/version": f"NVRM version: simulated {version}",
+        "sys/module/nvidia/version": version,
+        "sys/module/nvidia_uvm/version": version,
+    }
+    for gpu in profile.gpus:
+        files[f"sys/bus/pci/devices/{gpu.pci.address}/driver"] = Path("../../drivers/nvidia")
+        files[f"proc/driver/nvidia/gpus/{gpu.pci.address}/information"] = (
+            f"GPU UUID: \t {gpu.identity.uuid}\nDevice Minor: \t {gpu.identity.minor}"
+        )
+    return files

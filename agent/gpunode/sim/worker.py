@@ -1,0 +1,21 @@
+"""The real NVML worker, with the simulator where the dynamic loader would be."""
+
+from pathlib import Path
+
+import pynvml
+
+from gpunode.hardware.nvidia.nvml import serve
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.libnvml import Library
+
+
+def main(root_directory: str) -> None:
+    host = SimulatedHost(Path(root_directory))
+
+    def load_library(name: str) -> Library:
+        if not host.faults.library_installed:
+            raise OSError(f"{name}: cannot open shared object file")
+        return Library(host)
+
+    pynvml.CDLL = load_library
+    serve(host.root)
