@@ -67,7 +67,20 @@ def _read_text(path: Path) -> str:
         # Saved in a legacy code page, which in practice only touches comments.
         text = data.decode("cp1252", errors="replace")
     # Text pasted from a web page is often indented with no-break spaces.
-    return text.replace("\N{NO-BREAK SPACE}", " ")
+    return _without_harmless_tabs(text.replace("\N{NO-BREAK SPACE}", " "))
+
+
+def _without_harmless_tabs(text: str) -> str:
+    """PyYAML refuses nearly every tab, though only those that indent YAML are ambiguous."""
+    is_json = text.lstrip().startswith("{")
+    lines = []
+    for line in text.splitlines(keepends=True):
+        content = line.lstrip(" \t")
+        indent = line[: len(line) - len(content)]
+        if is_json or content.isspace() or content[:1] in ("", "#"):
+            indent = " " * len(indent)
+        lines.append(indent + content.replace("\t", " "))
+    return "".join(lines)
 
 
 def _check_limits(path: Path, text: str) -> None:

@@ -5,8 +5,10 @@ is wanted, and `name: 0123` or `name: no` stays the text that was typed.
 """
 
 import difflib
+import functools
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +88,7 @@ class _Reader:
     def _read_scalar(self, node: yaml.ScalarNode, schema: Schema, key: str) -> Any:
         value = _convert(node.value.strip(), schema)
         try:
-            return fastjsonschema.validate(dict(schema), value)
+            return _validator(json.dumps(schema))(value)
         except fastjsonschema.JsonSchemaValueException as error:
             self._refuse(node, key, f"{_shorten(node.value)!r} {_expectation(error, schema)}")
             return None
@@ -108,6 +110,12 @@ class _Reader:
 
     def _refuse(self, node: yaml.Node, key: str, reason: str) -> None:
         self.mistakes.append((line_of(node), f"{_shorten(key)}: {reason}" if key else reason))
+
+
+@functools.cache
+def _validator(schema_json: str) -> Callable[[Any], Any]:
+    validator: Callable[[Any], Any] = fastjsonschema.compile(json.loads(schema_json))
+    return validator
 
 
 def _convert(text: str, schema: Schema) -> Any:

@@ -21,7 +21,7 @@ def start_logging() -> None:
 
             handler = JournalHandler(SYSLOG_IDENTIFIER="gpunode")
     # Libraries stay at warnings whatever our own level: at debug they log request headers.
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[handler])
 
 
 def set_log_level(level: str) -> None:
@@ -33,7 +33,9 @@ async def log_problems(board: Board) -> None:
     known: tuple[Problem, ...] = ()
     while True:
         current = (await board.until(partial(_has_other_problems, known))).problems
-        for problem_id in {each.id for each in known} - {each.id for each in current}:
+        # One that only gave way to another of its area, such as `kubelet.`, is not resolved.
+        troubled = tuple(f"{each.id.partition('.')[0]}." for each in current)
+        for problem_id in {each.id for each in known if not each.id.startswith(troubled)}:
             log.info("resolved: %s", problem_id, extra={"GPUNODE_PROBLEM": problem_id})
         for problem in current:
             if problem not in known:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from grpclib import GRPCError
 from grpclib.client import Channel
-from grpclib.exceptions import ProtocolError, StreamTerminatedError
 from grpclib.server import Server
 
 from gpunode.base.board import Board
@@ -78,7 +77,7 @@ class Endpoint:
                 pause = SETTLE_TIME
                 try:
                     await self._serve(kubelet)
-                except (OSError, GRPCError, ProtocolError, StreamTerminatedError) as error:
+                except OSError as error:
                     self._report(self._registration_failed(error))
                     pause = POLL_INTERVAL
                 await first_of(self._clock.sleep(pause), self._replaced({self._kubelet: kubelet}))
@@ -151,8 +150,14 @@ class Endpoint:
             resource_name=self._resource,
             options=replies.OPTIONS,
         )
-        async with Channel(path=str(self._kubelet)) as channel:
-            await RegistrationStub(channel).Register(request)
+        try:
+            async with Channel(path=str(self._kubelet)) as channel:
+                await RegistrationStub(channel).Register(request)
+        except GRPCError as error:
+            raise ConnectionError(f"kubelet answered: {error.message}") from error
+        except Exception as error:
+            # When the peer dies mid-call grpclib raises all sorts, down to an AttributeError.
+            raise ConnectionError(f"the call broke off: {describe(error)}") from error
 
     async def _replaced(self, files: dict[Path, FileIdentity]) -> None:
         while all(identity(path) == known for path, known in files.items()):
@@ -173,9 +178,8 @@ class Endpoint:
         seen = f"kubelet is no longer watching {self._resource}"
         return Problem("kubelet.reconnecting", Severity.WARNING, seen, "gpunode registers again.")
 
-    def _registration_failed(self, error: Exception) -> Problem:
-        cause = error.message if isinstance(error, GRPCError) else describe(error)
-        seen = f"registering {self._resource} failed: {cause}"
+    def _registration_failed(self, error: OSError) -> Problem:
+        seen = f"registering {self._resource} failed: {describe(error)}"
         fix = "Read kubelet's log. gpunode keeps trying."
         return Problem("kubelet.registration_failed", Severity.FAULT, seen, fix)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Mapping
 
 from grpclib import GRPCError
@@ -20,25 +21,28 @@ from gpunode.plugin.manager import PLUGIN_DIRECTORY
 
 
 class StandInKubelet(RegistrationBase):
-    def __init__(self, root: Root) -> None:
+    def __init__(self, root: Root, bound: socket.socket | None = None) -> None:
+        """`bound` is kubelet's socket, if it exists already and is not listening yet."""
         # For each resource that is being watched, its latest list.
         self.devices = Latest[Mapping[str, list[api.Device]]]({})
         self._directory = root.path(PLUGIN_DIRECTORY)
+        self._bound = bound
         self._plugins: dict[str, DevicePluginStub] = {}
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._allocated: set[str] = set()
 
     async def __aenter__(self) -> "StandInKubelet":
-        self._directory.mkdir(parents=True, exist_ok=True)
-        for stale in self._directory.glob("*.sock"):
-            stale.unlink(missing_ok=True)
         self._server = Server([self])
-        await self._server.start(path=str(self._directory / KUBELET_SOCKET))
+        await self._server.start(sock=self._bound or self._bind())
         return self
 
     async def __aexit__(self, *_error: object) -> None:
         self._server.close()
         await cancel(*self._watches.values())
+
+    def drop_streams(self) -> None:
+        for watch in self._watches.values():
+            watch.cancel()
 
     def allocatable(self, resource: str) -> list[str]:
         devices = self.devices.value.get(resource, [])
@@ -69,6 +73,14 @@ class StandInKubelet(RegistrationBase):
             await cancel(earlier)
         self._watches[request.resource_name] = asyncio.create_task(self._watch(request))
         await stream.send_message(api.Empty())
+
+    def _bind(self) -> socket.socket:
+        self._directory.mkdir(parents=True, exist_ok=True)
+        for stale in self._directory.glob("*.sock"):
+            stale.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(self._directory / KUBELET_SOCKET))
+        return listener
 
     async def _watch(self, request: api.RegisterRequest) -> None:
         resource = request.resource_name

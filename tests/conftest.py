@@ -1,0 +1,51 @@
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from helpers.agent import Agent
+from helpers.clock import ManualClock
+from helpers.kubelet import Kubelet
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def root():
+    """A scratch host. pytest's own directories are too long for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def agent(root):
+    agent = Agent(root)
+    yield agent
+    agent.stop()
+    print(agent.log)
+    assert "Traceback" not in agent.log
+
+
+@pytest.fixture
+def kubelet(root):
+    kubelet = Kubelet(root)
+    yield kubelet
+    kubelet.stop()
+
+
+@pytest.fixture
+def recorded():
+    """Reads what NVIDIA's own programs answered."""
+    if "GPUNODE_SAMPLES" not in os.environ:
+        pytest.skip("GPUNODE_SAMPLES is not set")
+    replies = Path(os.environ["GPUNODE_SAMPLES"], "nvidia-replies")
+    return lambda name: json.loads((replies / f"{name}.json").read_text())

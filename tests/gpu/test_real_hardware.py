@@ -1,0 +1,88 @@
+"""Our inventory and readings against nvidia-smi's, on a real GPU. Nothing is changed."""
+
+import asyncio
+import csv
+import shutil
+
+import pytest
+
+from gpunode.base.clock import Clock
+from gpunode.base.root import Root
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.hardware.vendor import Services
+from gpunode.model import DriverState
+from gpunode.sim.capture import capture
+from gpunode.sim.profile import dump_profile, load_profile
+from lab.support import run
+
+pytestmark = pytest.mark.gpu
+
+IDENTITY = ["index", "uuid", "name", "pci.bus_id", "driver_version", "memory.total"]
+# nvidia-smi's field, our series, and how far a value may move between two looks.
+READINGS = [
+    ("temperature.gpu", "GPU_TEMP", 3),
+    ("power.draw", "POWER_USAGE", 30),
+    ("utilization.gpu", "GPU_UTIL", 25),
+    ("memory.used", "FB_USED", 256),
+    ("memory.free", "FB_FREE", 256),
+    ("clocks.mem", "MEM_CLOCK", 100),
+]
+
+
+def nvidia_smi():
+    fields = IDENTITY + [field for field, _, _ in READINGS]
+    query = [f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+    lines = run("nvidia-smi", *query).stdout.splitlines()
+    return list(csv.DictReader(lines, fields, skipinitialspace=True))
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_gpu():
+    if not shutil.which("nvidia-smi") or "GPU" not in run("nvidia-smi", "-L", check=False).stdout:
+        pytest.skip("no NVIDIA GPU here")
+
+
+async def observe():
+    """The first inventory, with no preparation: that would load modules and make nodes."""
+    source = Nvidia(Root()).observe(Services(Clock(), lambda: 1, lambda: asyncio.sleep(0)))
+    try:
+        while (inventory := await anext(source)).driver.state is DriverState.STARTING:
+            pass
+        return inventory
+    finally:
+        await source.aclose()
+
+
+async def test_the_inventory_agrees_with_nvidia_smi():
+    inventory = await observe()
+
+    assert [gpu.id for gpu in inventory.gpus] == [row["uuid"] for row in nvidia_smi()]
+    for gpu, row in zip(inventory.gpus, nvidia_smi(), strict=True):
+        assert (str(gpu.index), gpu.product) == (row["index"], row["name"])
+        assert row["pci.bus_id"].lower().endswith(gpu.pci_address)
+        assert gpu.memory_bytes >> 20 == pytest.approx(int(row["memory.total"]), abs=1)
+        assert inventory.driver.version == row["driver_version"]
+        assert gpu.fault is None
+        assert gpu.device_nodes
+
+
+async def test_the_readings_lie_between_two_of_nvidia_smis():
+    before, inventory, after = nvidia_smi(), await observe(), nvidia_smi()
+
+    assert inventory.gpus
+    for gpu, *rows in zip(inventory.gpus, before, after, strict=True):
+        ours = {sample.name.removeprefix("DCGM_FI_DEV_"): sample.value for sample in gpu.samples}
+        for field, name, slack in READINGS:
+            if rows[0][field].startswith("["):  # [N/A] or [Not Supported]
+                assert name not in ours
+            else:
+                low, high = sorted(float(row[field]) for row in rows)
+                assert low - slack <= ours[name] <= high + slack, name
+
+
+async def test_a_capture_is_a_profile_of_this_host(tmp_path):
+    (tmp_path / "host.yaml").write_text(dump_profile(await capture(Nvidia(Root()), Clock())))
+
+    profile = load_profile(tmp_path / "host.yaml")
+
+    assert [gpu.identity.uuid for gpu in profile.gpus] == [row["uuid"] for row in nvidia_smi()]

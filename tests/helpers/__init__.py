@@ -1,0 +1,1 @@
+"""Shared by several test directories."""

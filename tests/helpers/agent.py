@@ -1,0 +1,107 @@
+"""The real `gpunode` command, as a process, under a scratch root."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from gpunode.base.root import Root
+from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.sim.faults import Faults
+from gpunode.sim.host import SimulatedHost
+from lab.support import PROJECT, run, wait_for
+
+COMMAND = [sys.executable, "-m", "gpunode"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(PROJECT / "agent")}
+ENVIRONMENT.pop("NOTIFY_SOCKET", None)
+SETTINGS = {
+    "simulate": "h100x8",
+    "poll_interval_seconds": 0.1,
+    "metrics": {"listen": "127.0.0.1:0"},
+    "node": {"enabled": False},
+}
+
+
+class Agent:
+    def __init__(self, root):
+        self.root = root
+        self.config_file = root / "etc/gpunode/config.yaml"
+        self.process = None
+
+    def configure(self, **settings):
+        self.config_file.parent.mkdir(parents=True, exist_ok=True)
+        self.config_file.write_text(json.dumps(SETTINGS | settings, indent=2))
+
+    def start(self, wrapper=(), environment=None, **settings):
+        self.configure(**settings)
+        with (self.root / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, *COMMAND, "--root", self.root, "run"],
+                stderr=log,
+                env=ENVIRONMENT | (environment or {}),
+            )
+        self.wait_for("the first snapshot", lambda s: s["drivers"][0]["state"] != "starting")
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            try:
+                self.process.wait(30)
+            finally:
+                self.process.kill()
+
+    def cli(self, *arguments):
+        return run(*COMMAND, "--root", self.root, *arguments, env=ENVIRONMENT, check=False)
+
+    def status(self):
+        return ask_agent(Root(self.root), "status")
+
+    def wait_for(self, what, condition):
+        def probe():
+            assert self.process.poll() is None, self.log
+            try:
+                status = self.status()
+            except AgentUnreachableError:
+                return None
+            return status if condition(status) else None
+
+        return wait_for(what, probe)
+
+    def wait_for_problem(self, problem_id):
+        def find(status):
+            return next((each for each in status["problems"] if each["id"] == problem_id), None)
+
+        return find(self.wait_for(problem_id, find))
+
+    def wait_until_ok(self):
+        return self.wait_for("no problems", lambda status: status["state"] == "ok")
+
+    def inject(self, *calls, **faults):
+        SimulatedHost(self.root).inject(Faults(calls=calls, **faults))
+
+    def http(self, method="GET", path="/metrics"):
+        address = self.wait_for("the exporter", lambda s: s["metrics"]["address"])["metrics"][
+            "address"
+        ]
+        return httpx.request(method, f"http://{address}{path}", trust_env=False, timeout=30)
+
+    @property
+    def children(self):
+        pid = self.process.pid
+        stats = (text for path in Path("/proc").glob("[0-9]*/stat") if (text := _read(path)))
+        return [int(s.split()[0]) for s in stats if int(s.rpartition(")")[2].split()[1]) == pid]
+
+    @property
+    def log(self):
+        return _read(self.root / "log")
+
+
+def _read(path):
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

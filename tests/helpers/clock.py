@@ -1,0 +1,46 @@
+import asyncio
+
+from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
+
+
+class ManualClock(Clock):
+    """Time that passes only when the test says so."""
+
+    def __init__(self):
+        self._now = Latest(0)
+        self._sleeps = Latest(())
+
+    def now(self):
+        return self._now.value
+
+    async def sleep(self, seconds):
+        wake_at = self.now() + seconds
+        sleep = (seconds, object())
+        self._sleeps.set((*self._sleeps.value, sleep))
+        try:
+            await self._now.until(lambda now: now >= wake_at)
+        finally:
+            self._sleeps.set(tuple(each for each in self._sleeps.value if each is not sleep))
+
+    async def someone_sleeps(self, *durations):
+        """Wait until a sleep of one of these lengths has begun, and return its length."""
+
+        def matching(sleeps):
+            return [seconds for seconds, _ in sleeps if seconds in durations]
+
+        return matching(await soon(self._sleeps.until(matching)))[0]
+
+    async def advance(self, seconds):
+        self._now.set(self.now() + seconds)
+        await settle()
+
+
+async def settle():
+    """Let every task that can run do so."""
+    for _ in range(50):
+        await asyncio.sleep(0)
+
+
+async def soon(awaitable):
+    return await asyncio.wait_for(awaitable, 30)

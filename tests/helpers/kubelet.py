@@ -1,0 +1,125 @@
+"""Kubelet's side of the protocol in grpcio, so that a second gRPC implementation drives us."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import grpc
+
+from gpunode.plugin.api import deviceplugin_pb2 as api
+from lab.support import wait_for
+
+
+@dataclass
+class Session:
+    """One registration, and the stream that followed it."""
+
+    request: api.RegisterRequest
+    channel: grpc.Channel
+    options: api.DevicePluginOptions = None
+    stream: object = None
+    lists: list = field(default_factory=list)
+    ended: bool = False
+
+    def call(self, method, request, reply_type):
+        path = f"/v1beta1.DevicePlugin/{method}"
+        rpc = self.channel.unary_unary(path, type(request).SerializeToString, reply_type.FromString)
+        return rpc(request, timeout=30)
+
+    def allocate(self, *containers):
+        request = api.AllocateRequest(
+            container_requests=[{"device_ids": ids} for ids in containers]
+        )
+        return self.call("Allocate", request, api.AllocateResponse).container_responses
+
+    def prefer(self, available, size, required=()):
+        request = api.PreferredAllocationRequest()
+        request.container_requests.add(
+            available_device_ids=available, must_include_device_ids=required, allocation_size=size
+        )
+        reply = self.call("GetPreferredAllocation", request, api.PreferredAllocationResponse)
+        return list(reply.container_responses[0].device_ids)
+
+    @property
+    def healthy(self):
+        return [device.id for device in self.lists[-1] if device.health == "Healthy"]
+
+    def watch(self):
+        self.stream = self.channel.unary_stream(
+            "/v1beta1.DevicePlugin/ListAndWatch",
+            api.Empty.SerializeToString,
+            api.ListAndWatchResponse.FromString,
+        )(api.Empty())
+        threading.Thread(target=self._receive, daemon=True).start()
+
+    def _receive(self):
+        try:
+            for reply in self.stream:
+                self.lists.append(list(reply.devices))
+        except grpc.RpcError:
+            pass
+        self.ended = True
+
+
+class Kubelet:
+    def __init__(self, root):
+        self.directory = root / "var/lib/kubelet/device-plugins"
+        self.socket = self.directory / "kubelet.sock"
+        self.sessions = []
+        self.refusal = None
+        self.opens_streams = True
+        self._server = None
+
+    def start(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        for stale in self.directory.glob("*.sock"):
+            stale.unlink(missing_ok=True)
+        register = grpc.unary_unary_rpc_method_handler(
+            self._register, api.RegisterRequest.FromString, api.Empty.SerializeToString
+        )
+        service = grpc.method_handlers_generic_handler(
+            "v1beta1.Registration", {"Register": register}
+        )
+        self._server = grpc.server(ThreadPoolExecutor(2), [service])
+        self._server.add_insecure_port(f"unix:{self.socket}")
+        self._server.start()
+
+    def stop(self):
+        if self._server:
+            self._server.stop(0).wait(30)
+        self._server = None
+        for session in self.sessions:
+            session.channel.close()
+
+    def bind_only(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        bound = socket.socket(socket.AF_UNIX)
+        bound.bind(str(self.socket))
+        return bound
+
+    def connect(self, request):
+        options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+        channel = grpc.insecure_channel(f"unix:{self.directory / request.endpoint}", options)
+        return Session(request, channel)
+
+    def watching(self, after=None, timeout=30):
+        """The session with an open stream and a list, once there is one other than `after`."""
+
+        def current():
+            latest = self.sessions[-1] if self.sessions else after
+            return latest is not after and latest.lists and not latest.ended and latest
+
+        return wait_for("an open ListAndWatch", current, timeout, interval=0.005)
+
+    def _register(self, request, context):
+        if self.refusal:
+            context.abort(grpc.StatusCode.UNKNOWN, self.refusal)
+        session = self.connect(request)
+        session.options = session.call(
+            "GetDevicePluginOptions", api.Empty(), api.DevicePluginOptions
+        )
+        if self.opens_streams:
+            session.watch()
+        self.sessions.append(session)
+        return api.Empty()

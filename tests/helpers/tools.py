@@ -1,0 +1,10 @@
+import os
+import shutil
+
+import pytest
+
+
+def need(*programs):
+    """Skip without these programs, except in CI, where a skip would hide a missing install."""
+    if missing := [program for program in programs if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")

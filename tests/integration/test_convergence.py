@@ -1,0 +1,163 @@
+"""Whatever happens, kubelet holds an open ListAndWatch again within two seconds."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lab.support import run, wait_for
+
+PROMISE = 2
+
+
+def with_no(what):
+    """A user namespace has inotify limits of its own, so the machine's are left alone."""
+    wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c"]
+    wrapper += [f'echo 0 >/proc/sys/user/max_inotify_{what} && exec "$@"', "sh"]
+    if run(*wrapper, "true", check=False).returncode:
+        pytest.skip("needs user namespaces")
+    return wrapper
+
+
+@pytest.fixture(params=["inotify", "polling"])
+def running(request, agent):
+    return agent.start(wrapper=with_no("instances") if request.param == "polling" else ())
+
+
+@pytest.fixture
+def session(running, kubelet):
+    kubelet.start()
+    return kubelet.watching()
+
+
+def test_a_late_kubelet_and_its_directory_is_never_made_by_us(running, kubelet, root):
+    assert "No such file" in running.wait_for_problem("kubelet.absent")["seen"]
+    assert not (root / "var").exists()
+
+    (root / "elsewhere").mkdir()
+    (root / "var/lib").mkdir(parents=True)
+    (root / "var/lib/kubelet").symlink_to(root / "elsewhere")
+    kubelet.start()
+
+    assert len(kubelet.watching(timeout=PROMISE).healthy) == 8
+
+
+def test_a_kubelet_that_is_bound_but_not_listening(running, kubelet):
+    with kubelet.bind_only() as bound:
+        running.wait_for(
+            "a refusal", lambda status: "Connection refused" in str(status["problems"])
+        )
+
+        bound.listen()
+        bound.settimeout(PROMISE)
+
+        assert bound.accept()[0].close() is None
+
+
+def test_a_kubelet_that_never_answers_and_is_replaced(running, kubelet):
+    with kubelet.bind_only() as bound:
+        bound.listen()
+        wait_for("our socket", lambda: list(kubelet.directory.glob("gpunode-*.sock")))
+        kubelet.start()
+
+        assert kubelet.watching(timeout=PROMISE)
+
+
+def test_kubelet_restarted(session, kubelet):
+    kubelet.stop()
+    kubelet.start()
+    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+
+
+def test_our_socket_deleted(session, kubelet):
+    (kubelet.directory / session.request.endpoint).unlink()
+
+    assert kubelet.watching(session, PROMISE).allocate(session.healthy)
+    assert session.ended
+
+
+def test_the_stream_dropped(session, kubelet):
+    session.stream.cancel()
+    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+
+
+def test_the_directory_deleted_and_made_again(running, session, kubelet, root):
+    kubelet.stop()
+    shutil.rmtree(root / "var/lib/kubelet", ignore_errors=True)
+    running.wait_for_problem("kubelet.absent")
+    kubelet.start()
+    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+
+
+def test_a_refused_registration_is_shown_and_tried_again(agent, kubelet):
+    kubelet.refusal = "device plugin already connected"
+    kubelet.start()
+    assert kubelet.refusal in agent.start().wait_for_problem("kubelet.registration_failed")["seen"]
+
+    kubelet.refusal = None
+    assert kubelet.watching(timeout=PROMISE)
+
+
+def test_an_accepted_registration_with_no_stream_does_not_count(agent, kubelet):
+    kubelet.opens_streams = False
+    kubelet.start()
+    problem = agent.start().wait_for_problem("kubelet.registration_failed")
+    assert "did not ask for the devices" in problem["seen"]
+
+    kubelet.opens_streams = True
+    assert kubelet.watching()
+
+
+def test_another_clients_stream_neither_disturbs_nor_stands_in_for_kubelets(agent, kubelet):
+    kubelet.start()
+    agent.start()
+    session = kubelet.watching()
+    visitors = [kubelet.connect(session.request) for _ in range(2)]
+    for visitor in visitors:
+        visitor.watch()
+    wait_for("their lists", lambda: all(visitor.lists for visitor in visitors))
+
+    visitors[0].channel.close()
+    assert session.allocate(session.healthy)
+    assert agent.wait_until_ok()
+    assert kubelet.sessions == [session]
+
+    session.stream.cancel()
+    assert kubelet.watching(session, PROMISE)
+    visitors[1].channel.close()
+
+
+@pytest.mark.parametrize("what", ["instances", "watches"])
+def test_the_limit_that_ran_out_is_named(agent, kubelet, what):
+    kubelet.start()
+    problem = agent.start(wrapper=with_no(what)).wait_for_problem(f"limits.inotify_{what}")
+    assert f"fs.inotify.max_user_{what}" in problem["seen"]
+    assert kubelet.watching()
+
+
+def test_upsets_in_quick_succession_converge_and_leak_nothing(agent, kubelet):
+    def descriptors():
+        return len(list(Path(f"/proc/{agent.process.pid}/fd").iterdir()))
+
+    def restart():
+        kubelet.stop()
+        kubelet.start()
+
+    def delete_socket():
+        Path(kubelet.directory, session.request.endpoint).unlink(missing_ok=True)
+
+    kubelet.start()
+    agent.start()
+    session = kubelet.watching()
+    before = descriptors()
+    upsets = [restart, delete_socket, lambda: kubelet.sessions[-1].stream.cancel()]
+    chance = random.Random(1)
+    for _ in range(40):
+        for upset in chance.choices(upsets, k=chance.randint(1, 3)):
+            upset()
+        session = kubelet.watching(session)
+
+    agent.wait_until_ok()
+    kubelet.stop()
+    assert wait_for("the descriptors to be closed", lambda: descriptors() <= before)

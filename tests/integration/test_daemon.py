@@ -1,0 +1,174 @@
+"""The agent as a process: start, stop, reload, and its control socket."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+
+import pytest
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.daemon.client import ask_agent
+from gpunode.sim.faults import HANG, CallFault
+from helpers.libraries import build_minimal_nvml
+from lab.support import start_time, wait_for
+
+
+def test_the_ordinary_loader_and_a_bare_library_serve_with_no_proc_sys_or_dev(agent, kubelet, root):
+    kubelet.start()
+    library = build_minimal_nvml(root)
+    agent.start(environment={"LD_LIBRARY_PATH": str(library.parent)}, simulate=None)
+
+    session = kubelet.watching()
+
+    assert session.healthy == ["GPU-minimal-0", "GPU-minimal-1"]
+    assert session.allocate(["GPU-minimal-1"])[0].envs == {
+        "NVIDIA_VISIBLE_DEVICES": "GPU-minimal-1"
+    }
+    assert agent.cli("labels").stdout == "nvidia.com/gpu.count=2\n"
+    assert agent.wait_until_ok()["simulated"] is False
+    assert "gpunode_simulated 0" in agent.http().text
+
+
+def test_a_host_with_no_gpu_says_so_and_advertises_nothing(agent, kubelet, root):
+    (root / "sys/bus/pci/devices").mkdir(parents=True)
+    # Hides a real driver, should this machine have one.
+    (root / "libnvidia-ml.so.1").touch()
+    kubelet.start()
+
+    agent.start(environment={"LD_LIBRARY_PATH": str(root)}, simulate=None)
+
+    assert agent.status()["drivers"][0]["state"] == "no-hardware"
+    assert agent.cli("status").returncode == 1
+    assert kubelet.sessions == []
+
+
+def test_a_simulation_is_marked_everywhere(agent):
+    agent.start()
+    assert "(simulated GPUs)" in agent.cli("status").stdout
+    assert "gpunode/simulated=true" in agent.cli("labels").stdout.splitlines()
+    assert "gpunode_simulated 1" in agent.http().text
+
+
+def test_a_host_with_a_real_gpu_refuses_to_simulate(agent, root):
+    device = root / "sys/bus/pci/devices/0000:01:00.0"
+    device.mkdir(parents=True)
+    (device / "vendor").write_text("0x10de")
+    (device / "class").write_text("0x030200")
+    agent.configure()
+
+    done = agent.cli("run")
+
+    assert done.returncode == 2
+    assert "real GPU at 0000:01:00.0" in done.stderr
+
+
+def test_a_second_agent_is_refused_and_harms_nothing(agent):
+    done = agent.start().cli("run")
+    assert (done.returncode, "another agent" in done.stderr) == (2, True)
+    assert len(agent.status()["gpus"]) == 8
+
+
+def test_a_stop_ends_the_stream_and_leaves_no_socket_or_worker(agent, kubelet, root):
+    kubelet.start()
+    [worker] = agent.start().children
+    session = kubelet.watching()
+
+    agent.stop()
+
+    assert agent.process.returncode == 0
+    assert wait_for("the stream to end", lambda: session.ended)
+    assert [path.name for path in root.rglob("*.sock")] == ["kubelet.sock"]
+    assert start_time(worker) is None
+
+
+def test_a_killed_agent_takes_its_hung_worker_along_and_can_start_again(agent, kubelet):
+    kubelet.start()
+    [worker] = agent.start().children
+    session = kubelet.watching()
+    agent.inject(CallFault(HANG))
+    os.kill(worker, signal.SIGSTOP)
+
+    agent.process.kill()
+
+    wait_for("the worker to end", lambda: start_time(worker) is None)
+    agent.inject()
+    agent.start()
+    assert kubelet.watching(session).lists[0] == session.lists[0]
+
+
+def test_reload_applies_a_good_file_and_outlives_a_bad_one(agent, kubelet):
+    kubelet.start()
+    agent.start()
+    session = kubelet.watching()
+
+    agent.config_file.write_text("metrics:\n  enabeld: false\n")
+    refused = agent.cli("config", "reload")
+    assert refused.returncode == 2
+    assert "config.yaml:2: metrics.enabeld" in refused.stderr
+    assert agent.wait_for_problem("config.rejected")
+    assert agent.http().status_code == 200
+
+    agent.configure(metrics={"enabled": False})
+    assert agent.cli("config", "reload", "--dry-run").stdout == "would change: metrics\n"
+    assert agent.status()["metrics"]["address"]
+    agent.process.send_signal(signal.SIGHUP)
+    agent.wait_for("the port to close", lambda status: not status["metrics"]["address"])
+    assert agent.wait_until_ok()
+    assert kubelet.sessions == [session]
+
+
+def test_a_change_that_needs_a_restart_is_said_to(agent):
+    agent.start().configure(simulate="t4")
+    assert agent.cli("config", "reload").returncode == 1
+    assert agent.wait_for_problem("config.restart_needed")
+
+
+@contextlib.contextmanager
+def as_nobody():
+    os.seteuid(65534)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def connect(root):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(30)
+    connection.connect(str(root / "run/gpunode/control.sock"))
+    return connection
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
+def test_another_user_may_read_but_neither_change_nor_crowd_out_root(agent, root):
+    root.chmod(0o755)
+    agent.start().configure(metrics={"enabled": False})
+
+    with connect(root) as roots, contextlib.ExitStack() as idle:
+        with as_nobody():
+            for _ in range(80):
+                idle.enter_context(connect(root))
+            assert ask_agent(Root(root), "labels")["nvidia.com/gpu.count"] == "8"
+            for command in ("reload", "preview-reload"):
+                with pytest.raises(GpunodeError, match="only root"):
+                    ask_agent(Root(root), command)
+
+        roots.sendall(b'{"command": "status"}\n')
+        assert json.load(roots.makefile())["result"]["metrics"]["address"]
+
+
+def test_nonsense_on_the_control_socket_gets_an_error(agent, root):
+    agent.start()
+    for request in (b"\xff\n", b"[]\n", b'{"command": {}}\n', b"[" * 4000 + b"\n", b"x" * 5000):
+        with connect(root) as connection:
+            connection.sendall(request)
+            assert "not a request" in json.loads(connection.makefile().readline())["error"]
+
+
+def test_a_deleted_control_socket_comes_back(agent, root):
+    agent.start()
+    (root / "run/gpunode/control.sock").unlink()
+    assert agent.wait_for("an answer", lambda status: status["gpus"])

@@ -1,0 +1,167 @@
+"""Labels on a real API server, with a kubelet's identity under NodeRestriction."""
+
+import socket
+import uuid
+
+import pytest
+
+from gpunode.sim.faults import CallFault
+from helpers.tools import need
+from lab.cluster import Cluster, kubeconfig
+from lab.pki import Authority
+from lab.support import wait_for
+
+CREDENTIALS = "/var/lib/pki/kubelet-client-current.pem"
+NFD_LABEL = "feature.node.kubernetes.io/pci-10de.present"
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory):
+    need("micromamba")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        yield cluster, cluster.start()
+    finally:
+        cluster.stop()
+
+
+class Node:
+    def __init__(self, root, cluster, authority):
+        self.root, self.cluster, self.authority = root, cluster, authority
+        self.name = f"node-{uuid.uuid4().hex[:8]}"
+
+    def join(self, server=None, signer=None):
+        files = {
+            CREDENTIALS: (signer or self.authority).issue_node(self.name),
+            "/etc/kubernetes/kubelet.conf": kubeconfig(
+                server or self.cluster.url, self.authority.certificate, CREDENTIALS
+            ),
+        }
+        for name, text in files.items():
+            (self.root / name[1:]).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name[1:]).write_text(text)
+        return self
+
+    def register(self, labels=None):
+        self.cluster.request("POST", "nodes", {"metadata": {"name": self.name, "labels": labels}})
+        return self
+
+    @property
+    def metadata(self):
+        return self.cluster.get(f"nodes/{self.name}")["metadata"]
+
+    def wait_for_label(self, key, value):
+        wait_for(f"{key}={value}", lambda: self.metadata.get("labels", {}).get(key) == value)
+        return self.metadata["labels"]
+
+
+@pytest.fixture
+def node(root, control_plane):
+    return Node(root, *control_plane)
+
+
+def test_the_node_gets_what_the_labels_command_prints(agent, node):
+    node.join().register()
+
+    agent.start(node={})
+
+    printed = dict(line.split("=") for line in agent.cli("labels").stdout.splitlines())
+    assert node.wait_for_label("nvidia.com/gpu.count", "8") == printed
+    assert (
+        agent.wait_for("the report", lambda s: s["node"]["labels_published"])["node"]["name"]
+        == node.name
+    )
+
+
+def test_drift_is_repaired_and_nothing_is_written_at_rest(agent, node):
+    node.join().register()
+    agent.start(node={})
+    node.wait_for_label("nvidia.com/gpu.count", "8")
+    drift = {"metadata": {"labels": {"nvidia.com/gpu.count": "1"}}}
+    node.cluster.request("PATCH", f"nodes/{node.name}", drift)
+    node.wait_for_label("nvidia.com/gpu.count", "8")
+
+    def patches():
+        return node.cluster.count_requests("PATCH", "nodes")
+
+    counts = {
+        "status": {"allocatable": {"nvidia.com/gpu": "8"}, "capacity": {"nvidia.com/gpu": "8"}}
+    }
+    before = patches()
+    node.cluster.request("PATCH", f"nodes/{node.name}/status", counts)
+    agent.wait_for("another look", lambda status: status["resources"][0]["node_allocatable"] == 8)
+    assert patches() == before > 0
+
+
+def test_other_hardware_changes_our_labels_and_nobody_elses(agent, node):
+    node.join().register({"team": "vision", NFD_LABEL: "true"})
+    agent.start(node={})
+    assert any("sriov" in key for key in node.wait_for_label("nvidia.com/gpu.count", "8"))
+    agent.stop()
+
+    agent.start(node={}, simulate="t4")
+
+    labels = node.wait_for_label("nvidia.com/gpu.product", "Tesla-T4")
+    assert not any("sriov" in key for key in labels)
+    assert labels["team"] == "vision"
+    assert NFD_LABEL not in node.metadata["annotations"]["gpunode/labels"]
+
+
+def test_a_driver_failure_and_a_restart_during_it_remove_no_label(agent, node):
+    node.join().register()
+    agent.start(node={})
+    labels = node.wait_for_label("nvidia.com/gpu.count", "8")
+    agent.inject(CallFault("UNKNOWN"))
+    agent.wait_for_problem("driver.failed")
+    agent.stop()
+
+    agent.start(node={}).wait_for("a sync", lambda status: status["node"]["labels_published"])
+
+    assert node.metadata["labels"] == labels
+
+
+def test_each_step_of_joining_is_awaited_visibly_while_gpus_are_served(agent, kubelet, node):
+    kubelet.start()
+    agent.start(node={})
+    session = kubelet.watching()
+
+    def step(problem_id):
+        # Any new configuration ends the back-off, which would otherwise grow with each step.
+        agent.configure(node={}, poll_interval_seconds=0.1 + len(problem_id) / 1000)
+        agent.cli("config", "reload")
+        agent.wait_for_problem(problem_id)
+        assert session.allocate(session.healthy)
+
+    step("node.no_credentials")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        node.join(server=f"https://127.0.0.1:{closed.getsockname()[1]}")
+        step("node.api_unreachable")
+    node.join(signer=Authority())
+    step("node.refused")
+    node.join()
+    step("node.not_found")
+
+    node.register()
+    assert node.wait_for_label("nvidia.com/gpu.count", "8")
+
+
+def test_another_nodes_name_is_refused_in_the_servers_words(agent, node):
+    node.join().register()
+    problem = agent.start(node={"name": "someone-else"}).wait_for_problem("node.refused")
+    assert "403" in problem["seen"]
+    assert "someone-else" in problem["seen"]
+
+
+def test_an_api_server_that_never_answers_holds_nothing_up(agent, kubelet, node):
+    kubelet.start()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        node.join(server=f"https://127.0.0.1:{silent.getsockname()[1]}")
+        agent.start(node={})
+        with silent.accept()[0]:
+            session = kubelet.watching()
+            assert session.allocate(session.healthy)
+            agent.stop()
+
+    assert agent.process.returncode == 0

@@ -1,0 +1,201 @@
+"""The real worker and pynvml over the simulated library, on a clock moved by hand."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from gpunode.daemon.preparation import Preparation
+from gpunode.hardware.nvidia.source import DEADLINE, FIRST_DEADLINE, RETRY_INTERVAL, SLOW_START
+from gpunode.hardware.vendor import Services
+from gpunode.sim.faults import CRASH, HANG, CallFault, Faults
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.profile import find_profile, load_profile
+from helpers.clock import soon
+
+POLL_INTERVAL = 5
+
+
+class Watch:
+    def __init__(self, root, clock):
+        self.host = SimulatedHost(root)
+        self.host.install(load_profile(find_profile("h100x8")))
+        self.clock = clock
+        preparation = Preparation(self.host.nvidia, clock, is_confined=False)
+        self.source = self.host.nvidia.observe(
+            Services(clock, lambda: POLL_INTERVAL, preparation.request)
+        )
+        self.is_pausing = False
+
+    def inject(self, *calls, **faults):
+        self.host.inject(Faults(calls=calls, **faults))
+
+    async def begin_poll(self):
+        pending = asyncio.ensure_future(anext(self.source))
+        if self.is_pausing:
+            await self.clock.advance(await self.clock.someone_sleeps(POLL_INTERVAL, RETRY_INTERVAL))
+        self.is_pausing = True
+        return pending
+
+    async def poll(self):
+        return await soon(await self.begin_poll())
+
+
+@pytest.fixture
+async def watch(root, clock):
+    watch = Watch(root, clock)
+    yield watch
+    await watch.source.aclose()
+
+
+def faulty(inventory):
+    return [gpu.index for gpu in inventory.gpus if gpu.fault]
+
+
+async def test_every_value_arrives_through_pynvml(watch):
+    inventory = await watch.poll()
+
+    gpu = inventory.gpus[5]
+    assert (inventory.driver.version, inventory.driver.compute_api_version) == (
+        "550.163.01",
+        "12.4",
+    )
+    assert (gpu.product, gpu.serial) == ("NVIDIA H100 80GB HBM3", "0000000000105")
+    assert (gpu.pci_address, gpu.numa_node, gpu.device_nodes) == (
+        "0000:ab:00.0",
+        1,
+        ("/dev/nvidia7",),
+    )
+    assert (gpu.memory_bytes >> 20, gpu.readings.temperature_celsius) == (81559, 28)
+    assert (len(gpu.samples), inventory.healthy_count, inventory.problems) == (9, 8, ())
+
+
+@pytest.mark.parametrize("error", ["FUNCTION_NOT_FOUND", "NOT_SUPPORTED", "UNKNOWN"])
+async def test_a_call_that_fails_alone_costs_only_its_value(watch, error):
+    functions = ["nvmlDeviceGetName", "nvmlDeviceGetPowerUsage", "nvmlSystemGetCuda*"]
+    watch.inject(*(CallFault(error, function) for function in functions))
+
+    inventory = await watch.poll()
+
+    gpu = inventory.gpus[0]
+    assert gpu.product is gpu.readings.power_watts is inventory.driver.compute_api_version is None
+    assert (gpu.readings.temperature_celsius, inventory.healthy_count) == (31, 8)
+
+
+async def test_what_an_old_library_lacks_is_found_elsewhere(watch):
+    functions = [
+        "nvmlInitWithFlags",
+        "*MemoryInfo_v2",
+        "*UUID",
+        "*MinorNumber",
+        "*GetDriverVersion",
+    ]
+    watch.inject(*(CallFault("FUNCTION_NOT_FOUND", function) for function in functions))
+
+    inventory = await watch.poll()
+
+    gpu = inventory.gpus[0]
+    assert (gpu.id, gpu.device_nodes) == (
+        watch.host.profile.gpus[0].identity.uuid,
+        ("/dev/nvidia2",),
+    )
+    assert (gpu.memory_bytes >> 20, inventory.driver.version) == (81559, "550.163.01")
+
+
+@pytest.mark.parametrize("function", ["*", "nvmlDeviceGet[!H]*"])
+@pytest.mark.parametrize("error", ["GPU_IS_LOST", "UNKNOWN"])
+async def test_a_gpu_that_stops_answering_fails_alone_and_recovers(watch, error, function):
+    await watch.poll()
+
+    watch.inject(CallFault(error, function, gpu=3))
+    inventory = await watch.poll()
+    assert (faulty(inventory), inventory.healthy_count) == ([3], 7)
+    assert "0000:5d:00.0" in inventory.gpus[3].fault.seen
+
+    watch.inject()
+    assert faulty(await watch.poll()) == []
+
+
+async def test_a_gpu_unreadable_from_the_start_is_reported_and_tried_again(watch):
+    watch.inject(CallFault("UNKNOWN", gpu=0))
+    inventory = await watch.poll()
+    assert (inventory.healthy_count, inventory.problems[0].id) == (7, "gpu.unreadable")
+
+    watch.inject()
+    assert (await watch.poll()).healthy_count == 8
+
+
+async def test_a_gpu_added_to_the_bus_gets_its_node_and_a_new_nvml_session(watch):
+    whole = watch.host.profile
+    watch.host.install(replace(whole, gpus=whole.gpus[:7]))
+    await watch.poll()
+
+    watch.host.install(whole)
+
+    assert (await watch.poll()).problems[0].id == "gpu.unlisted"
+    assert (await watch.poll()).healthy_count == 8
+
+
+async def test_the_driver_is_awaited_visibly_and_picked_up_within_ten_seconds(watch, clock):
+    watch.inject(module_loaded=False, library_installed=False)
+    for _ in range(30):
+        assert (await watch.poll()).problems[0].id == "driver.module_missing"
+    watch.inject(library_installed=False)
+    assert (await watch.poll()).problems[0].id == "driver.library_missing"
+
+    watch.inject()
+    arrival = clock.now()
+
+    assert (await watch.poll()).healthy_count == 8
+    assert clock.now() - arrival < 10
+
+
+async def test_a_slow_first_start_is_shown_and_given_two_minutes(watch, clock):
+    watch.inject(CallFault(HANG, "nvmlInit*"))
+    notice = await watch.begin_poll()
+    await clock.someone_sleeps(FIRST_DEADLINE)
+    await clock.advance(SLOW_START)
+    assert (await soon(notice)).problems[0].id == "driver.starting"
+
+    await clock.advance(119 - SLOW_START)
+    watch.inject()
+
+    assert (await soon(anext(watch.source))).healthy_count == 8
+
+
+async def test_a_start_that_never_ends_is_a_fault_after_two_minutes(watch, clock):
+    watch.inject(CallFault(HANG, "nvmlInit*"))
+    notice = await watch.begin_poll()
+    await clock.someone_sleeps(FIRST_DEADLINE)
+    await clock.advance(SLOW_START)
+    await soon(notice)
+
+    await clock.advance(120 - SLOW_START)
+
+    assert (await soon(anext(watch.source))).problems[0].id == "driver.hung"
+
+
+async def test_a_hung_worker_is_a_fault_and_is_replaced(watch, clock):
+    await watch.poll()
+    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature"))
+    pending = await watch.begin_poll()
+    await clock.advance(await clock.someone_sleeps(DEADLINE))
+
+    inventory = await soon(pending)
+    assert (inventory.gpus, inventory.problems[0].id) == ((), "driver.hung")
+
+    watch.inject()
+    assert (await watch.poll()).healthy_count == 8
+
+
+@pytest.mark.parametrize(("effect", "words"), [(CRASH, "Killed"), ("UNKNOWN", "Unknown Error")])
+async def test_a_failed_worker_is_a_fault_and_is_replaced(watch, effect, words):
+    await watch.poll()
+
+    watch.inject(CallFault(effect))
+    inventory = await watch.poll()
+    assert (inventory.gpus, inventory.problems[0].id) == ((), "driver.failed")
+    assert words in inventory.problems[0].seen
+
+    watch.inject()
+    assert (await watch.poll()).healthy_count == 8

@@ -1,0 +1,1 @@
+"""The lab: a Debian VM with containerd and kubelet, and a control plane beside it on loopback."""

@@ -1,0 +1,108 @@
+"""What every part of the lab needs: places, commands, deadlines and processes."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpunode"
+
+
+class LabError(Exception):
+    pass
+
+
+def progress(message):
+    print(f"lab: {message}", file=sys.stderr, flush=True)
+
+
+def require(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    if missing:
+        raise LabError(f"not installed: {', '.join(missing)} (see docs/development.md)")
+
+
+def run(*command, timeout=120, check=True, **options):
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options
+    )
+    if check and done.returncode:
+        output = (done.stdout + done.stderr)[-6000:]
+        raise LabError(f"{' '.join(done.args)} exited with {done.returncode}:\n{output}")
+    return done
+
+
+def wait_for(what, probe, timeout=30, interval=0.02):
+    """Return the first true result of `probe`."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {timeout} s for {what}")
+        time.sleep(interval)
+    return result
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+def start_time(pid):
+    """When a live process started, which tells it from a later one with the same ID."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if state == "Z" else fields[18]
+
+
+class Daemons:
+    """Processes that outlive their starter, recorded in a directory so that it can end them."""
+
+    def __init__(self, directory):
+        self.directory = directory
+
+    def start(self, name, *command):
+        with (self.directory / f"{name}.log").open("ab") as log:
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        (self.directory / f"{name}.pid").write_text(f"{process.pid} {start_time(process.pid)}")
+
+    def check(self):
+        """Fail at once, with its log, if a process has died."""
+        for record in self.directory.glob("*.pid"):
+            if not self._live_pid(record):
+                log = record.with_suffix(".log").read_text(errors="replace")
+                raise LabError(f"{record.stem} has ended:\n{log[-3000:]}")
+
+    def stop(self, name):
+        record = self.directory / f"{name}.pid"
+        if pid := self._live_pid(record):
+            os.killpg(pid, signal.SIGKILL)
+            wait_for(f"{name} to end", lambda: not self._live_pid(record))
+        record.unlink()
+
+    def stop_all(self):
+        for record in self.directory.glob("*.pid"):
+            self.stop(record.stem)
+
+    @staticmethod
+    def _live_pid(record):
+        pid, started = record.read_text().split()
+        return int(pid) if start_time(pid) == started else None

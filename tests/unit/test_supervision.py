@@ -1,0 +1,134 @@
+"""The daemon's timing, on a clock moved by hand."""
+
+import asyncio
+import errno
+import threading
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gpunode.base.board import Board
+from gpunode.base.errors import GpunodeError
+from gpunode.base.latest import Latest
+from gpunode.base.tasks import cancel
+from gpunode.daemon import systemd
+from gpunode.daemon.preparation import PATIENCE, Preparation
+from gpunode.daemon.supervisor import supervise
+from gpunode.daemon.tracker import Tracker
+from gpunode.host.inotify import explain
+from gpunode.model import Driver, DriverState, Gpu, Inventory, Snapshot, Status
+from helpers.clock import settle, soon
+
+UNOBSERVED = Inventory("v", "v/gpu")
+
+
+class Notifications(list):
+    watchdog_seconds = 20
+
+    def send(self, *assignments):
+        self.extend(assignments)
+
+
+@pytest.fixture
+def board():
+    return Board(Status(Snapshot((UNOBSERVED,))))
+
+
+async def test_ready_comes_with_the_first_snapshot_even_one_with_no_driver(board, clock):
+    sent = Notifications()
+    task = asyncio.create_task(systemd.signal_readiness(sent, board, clock))
+    await settle()
+    assert sent == []
+
+    board.post(snapshot=Snapshot((replace(UNOBSERVED, driver=Driver(DriverState.WAITING)),)))
+    await soon(task)
+    assert sent == ["READY=1"]
+
+
+async def test_ready_comes_after_a_minute_at_the_latest(board, clock):
+    sent = Notifications()
+    task = asyncio.create_task(systemd.signal_readiness(sent, board, clock))
+    await settle()
+    await clock.advance(59)
+    assert sent == []
+
+    await clock.advance(1)
+    await soon(task)
+    assert sent == ["READY=1"]
+
+
+async def test_the_watchdog_is_fed_well_within_its_time(clock):
+    sent = Notifications()
+    task = asyncio.create_task(systemd.feed_watchdog(sent, clock))
+    await settle()
+    await clock.advance(5)
+    await cancel(task)
+    assert sent == ["WATCHDOG=1"] * 2
+
+
+async def test_a_source_that_crashes_loses_its_gpus_until_it_is_restarted(board, clock):
+    runs = []
+
+    async def observe(_services):
+        runs.append(clock.now())
+        yield replace(UNOBSERVED, driver=Driver(DriverState.READY), gpus=(Gpu("a", 0),))
+        if len(runs) == 1:
+            raise RuntimeError("a bug")
+        await asyncio.Event().wait()
+
+    vendor = SimpleNamespace(unobserved=UNOBSERVED, observe=observe, labels=lambda _: {})
+    tracker = Tracker(vendor, None, Latest(board.value.snapshot), board)
+    task = asyncio.create_task(supervise("source", tracker.run, board, clock))
+    await settle()
+    assert [gpu.healthy for gpu in board.value.snapshot.gpus] == [False]
+    assert [each.id for each in board.value.problems] == ["agent.unwatched", "agent.part_failed"]
+
+    await clock.advance(1)
+    await cancel(task)
+    assert [gpu.healthy for gpu in board.value.snapshot.gpus] == [True]
+    assert board.value.problems == ()
+
+
+async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(clock):
+    attempts = []
+
+    def prepare(dry_run):
+        attempts.append(clock.now())
+        raise GpunodeError("no such module")
+
+    preparation = Preparation(SimpleNamespace(prepare=prepare), clock, is_confined=False)
+    for _ in range(15):
+        assert "no such module" in (await soon(preparation.request())).seen
+        await clock.advance(1)
+    assert attempts == [0, 2, 6, 14]
+
+
+async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(clock):
+    release, attempts = threading.Event(), threading.Semaphore(0)
+
+    def prepare(dry_run):
+        attempts.release()
+        return [release.wait(30)]
+
+    preparation = Preparation(SimpleNamespace(prepare=prepare), clock, is_confined=False)
+    request = asyncio.create_task(preparation.request())
+    await clock.advance(await clock.someone_sleeps(PATIENCE))
+    await soon(request)
+    await clock.advance(1000)
+    await soon(preparation.request())
+    release.set()
+    assert attempts.acquire(timeout=30)
+    assert not attempts.acquire(blocking=False)
+
+
+@pytest.mark.parametrize(
+    ("number", "limit"),
+    [
+        (errno.EMFILE, "fs.inotify.max_user_instances"),
+        (errno.ENOSPC, "fs.inotify.max_user_watches"),
+        (errno.ENFILE, "fs.file-max"),
+    ],
+)
+def test_the_limit_that_ran_out_is_named(number, limit):
+    assert explain(OSError(number, "")).seen.startswith(limit)
