@@ -1,0 +1,67 @@
+PYTHON ?= python3
+SUITE ?= bookworm
+VENV ?= .venv
+DEV = $(VENV)/dev/bin
+# Molecule and ansible-lint look for their fellow programs on PATH.
+WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
+
+.PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto clean
+
+help: ## This list
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 13
+
+demo: $(VENV)/runtime/ready ## The agent on a simulated host: no root, GPU or cluster
+	@PYTHONPATH=agent $(VENV)/runtime/bin/python -m gpunode demo
+
+test: lint ## Linters, and every test that needs no VM
+	$(WITH_DEV) pytest
+
+lint: $(VENV)/dev/ready
+	$(DEV)/ruff check
+	$(DEV)/ruff format --check
+	$(DEV)/mypy
+	PYTHONPATH=agent $(DEV)/lint-imports --no-logo
+	$(WITH_DEV) ansible-lint </dev/null
+
+pytest: $(VENV)/test/ready ## The agent's tests alone, as in: make pytest PYTHON=python3.10 VENV=.venv/3.10
+	$(VENV)/test/bin/pytest -m 'not tooling'
+
+deb: $(VENV)/runtime/ready ## dist/gpunode_<version>_all.deb
+	packaging/build-deb.sh $(VENV)/runtime/bin/python
+
+collection: deb $(VENV)/deploy/ready ## The roles, playbooks and .deb as one Ansible collection
+	$(VENV)/deploy/bin/ansible-galaxy collection build --force --output-path dist
+
+ifneq ($(filter deploy,$(MAKECMDGOALS)),)
+ifeq ($(INVENTORY),)
+$(error Name your hosts: make deploy INVENTORY=inventory.yml (see inventory.example.yml))
+endif
+endif
+deploy: deb $(VENV)/deploy/ready ## Set up the hosts of INVENTORY=...; ARGS=... goes to Ansible
+	$(VENV)/deploy/bin/ansible-playbook --inventory "$(INVENTORY)" playbooks/site.yml $(ARGS)
+
+lab: deb $(VENV)/dev/ready ## Rehearse it all in a VM with a real kubelet; SUITE=bookworm or trixie
+	export $(WITH_DEV) SUITE=$(SUITE) MOLECULE_GLOB='tests/molecule/*/molecule.yml'; \
+	trap 'python -m lab down' EXIT; trap 'exit 130' INT TERM HUP; \
+	python -m lab image && molecule test --all
+
+lab-full: ## The lab on every suite, with the slow tests
+	LAB_TESTS='slow or not slow' $(MAKE) lab SUITE=bookworm
+	LAB_TESTS='slow or not slow' $(MAKE) lab SUITE=trixie
+
+lock: $(VENV)/dev/ready ## Rewrite requirements/*.txt; ARGS=--upgrade for newer releases
+	$(WITH_DEV) requirements/lock.sh $(ARGS)
+
+proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto file
+	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
+		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/plugin/api/*.proto
+
+clean: ## Delete what was built, but for the lab's cached images
+	rm -rf build dist .venv
+
+$(VENV)/%/ready: requirements/%.txt
+	@echo "Setting up $(@D) from $<"
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("gpunode needs Python 3.10 or newer")'
+	@$(PYTHON) -m venv --clear $(@D)
+	@$(@D)/bin/pip install --quiet --require-hashes --no-deps --requirement $<
+	@touch $@

@@ -1,0 +1,25 @@
+#!/bin/sh
+# Builds dist/gpunode_<version>_all.deb. The only downloads are the hash-pinned wheels.
+set -eu
+cd "$(dirname "$0")/.."
+python=${1:?usage: build-deb.sh PYTHON-WITH-PIP}
+
+if ! command -v dpkg-buildpackage >/dev/null || ! dpkg-checkbuilddeps packaging/debian/control; then
+    echo "To build the package: apt install build-essential debhelper dh-python" >&2
+    exit 1
+fi
+
+source=build/deb/gpunode
+rm -rf build/deb
+mkdir -p "$source" dist
+cp -r packaging/debian packaging/launcher packaging/gpunode.8 packaging/config.yaml "$source"
+tar -c -C agent --exclude=__pycache__ gpunode | tar -x -C "$source"
+"$python" -m pip download --quiet --dest "$source/wheels" \
+    --require-hashes --no-deps --requirement requirements/bundle.txt \
+    --only-binary :all: --platform any --implementation py --python-version 3.10
+
+(cd "$source" && PATH=/usr/sbin:/usr/bin:/sbin:/bin dpkg-buildpackage --build=binary --no-sign) \
+    >build/deb/build.log 2>&1 || { cat build/deb/build.log >&2; exit 1; }
+rm -f dist/gpunode_*.deb
+mv build/deb/gpunode_*.deb dist/
+ls dist/gpunode_*.deb

@@ -1,0 +1,11 @@
+---
+# Every key is optional, and the values shown are the defaults. See gpunode(8).
+# After a change: gpunode config check && systemctl reload gpunode
+
+# log_level: info
+# poll_interval_seconds: 5
+# metrics:
+#   enabled: true
+#   listen: ":9400"
+# node:
+#   enabled: true
