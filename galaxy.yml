@@ -1,0 +1,24 @@
+---
+namespace: gpunode
+name: gpunode
+version: 0.1.0
+description: Makes bare-metal Kubernetes hosts into GPU nodes, with no GPU pods of their own
+readme: README.md
+authors: [gpunode maintainers]
+license: [Apache-2.0]
+tags: [infrastructure, linux, gpu, kubernetes, nvidia]
+# dist/ is kept for the .deb, which the agent role then finds inside the collection.
+build_ignore:
+  - .*
+  - Makefile
+  - agent
+  - ansible.cfg
+  - build
+  - dist/*.tar.gz
+  - dist/*.whl
+  - inventory.yml
+  - packaging
+  - playbooks/roles
+  - pyproject.toml
+  - requirements
+  - tests

@@ -1,0 +1,4 @@
+---
+# Described in meta/argument_specs.yml.
+gpunode_agent_package: ""
+gpunode_agent_config: {}

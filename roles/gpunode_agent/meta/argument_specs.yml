@@ -1,0 +1,13 @@
+---
+argument_specs:
+  main:
+    short_description: Install, configure and start the agent
+    options:
+      gpunode_agent_package:
+        description: The gpunode_<version>_all.deb on the controller. When empty, the one in dist/.
+        type: str
+        default: ""
+      gpunode_agent_config:
+        description: The content of /etc/gpunode/config.yaml, which this role owns.
+        type: dict
+        default: {}

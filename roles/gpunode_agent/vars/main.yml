@@ -1,0 +1,7 @@
+---
+__gpunode_agent_config_file: /etc/gpunode/config.yaml
+__gpunode_agent_pattern: "{{ gpunode_agent_package or role_path | realpath ~ '/../../dist/gpunode_*_all.deb' }}"
+__gpunode_agent_packages: "{{ query('ansible.builtin.fileglob', __gpunode_agent_pattern) }}"
+__gpunode_agent_file_name: "{{ __gpunode_agent_packages[0] | basename }}"
+__gpunode_agent_version: "{{ __gpunode_agent_file_name.split('_')[1] }}"
+__gpunode_agent_is_installed: "{{ __gpunode_agent_dpkg.stdout.startswith('installed ') }}"

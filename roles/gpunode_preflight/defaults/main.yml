@@ -1,0 +1,3 @@
+---
+# Described in meta/argument_specs.yml.
+gpunode_preflight_allow_unsupported: false

@@ -1,0 +1,7 @@
+---
+galaxy_info:
+  author: gpunode maintainers
+  description: Check that kubelet, the Node and the metrics show the GPUs, changing nothing
+  license: Apache-2.0
+  min_ansible_version: "2.17"
+dependencies: []
