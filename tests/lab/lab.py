@@ -1,0 +1,88 @@
+"""The VM and the control plane, joined into a one-node cluster."""
+
+import json
+import shutil
+import time
+
+from lab.cluster import ADDRESS_IN_VM, Cluster, kubeconfig
+from lab.image import image
+from lab.support import PROJECT, progress, wait_for
+from lab.vm import SSH_OPTIONS, Vm
+
+NODE = "gpu-1"
+KUBELET_CREDENTIALS = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+
+
+class Lab:
+    directory = PROJECT / "build/lab"
+    inventory = directory / "inventory.json"
+
+    def __init__(self):
+        self.cluster = Cluster(self.directory / "cluster")
+        self.vm = Vm(self.directory / "vm")
+
+    def up(self, suite):
+        self.down()
+        try:
+            self._start(suite)
+        except BaseException:
+            self.down()
+            raise
+
+    def down(self):
+        """End every process and delete everything but the logs."""
+        self.vm.stop()
+        self.cluster.stop()
+        logs = self.directory.with_name("lab-logs")
+        for log in self.directory.glob("*/*.log"):
+            logs.mkdir(exist_ok=True)
+            log.replace(logs / log.name)
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _start(self, suite):
+        disk = image(suite)
+        started = time.monotonic()
+        progress("starting the control plane")
+        authority = self.cluster.start()
+        self.cluster.start_controllers()
+        progress(f"booting {suite}")
+        self.vm.boot(disk, self.cluster.port)
+        progress("joining the node")
+        self._join(authority)
+        self._write_inventory()
+        wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
+        progress(f"{NODE} is Ready after {time.monotonic() - started:.0f} s")
+
+    def _join(self, authority):
+        server = f"https://{ADDRESS_IN_VM}:6443"
+        config = kubeconfig(server, authority.certificate, KUBELET_CREDENTIALS)
+        self.vm.write(KUBELET_CREDENTIALS, authority.issue_node(NODE))
+        self.vm.write("/etc/kubernetes/kubelet.conf", config)
+        self.vm.shell(f"""
+            chmod 600 {KUBELET_CREDENTIALS} /etc/kubernetes/kubelet.conf
+            systemctl start containerd
+            ctr --namespace k8s.io images import /srv/pod-image.tar
+            systemctl start kubelet
+            apt-get update
+        """)
+
+    def _write_inventory(self):
+        login = self.vm.login
+        host = {
+            "ansible_host": login["address"],
+            "ansible_port": login["port"],
+            "ansible_user": login["user"],
+            "ansible_ssh_private_key_file": login["identity_file"],
+            "ansible_ssh_common_args": " ".join(SSH_OPTIONS),
+            "ansible_timeout": 120,
+            "gpunode_agent_config": {"simulate": "h100x8"},
+        }
+        self.inventory.write_text(json.dumps({"gpu_nodes": {"hosts": {NODE: host}}}))
+
+    def _node_is_ready(self):
+        self.cluster.daemons.check()
+        return any(
+            (condition["type"], condition["status"]) == ("Ready", "True")
+            for node in self.cluster.get("nodes")["items"]
+            for condition in node["status"].get("conditions", [])
+        )

@@ -1,0 +1,90 @@
+"""Things to do to the lab's node, and to ask of it."""
+
+import json
+import uuid
+
+from lab.image import POD_IMAGE
+from lab.lab import NODE, Lab
+from lab.support import LabError, wait_for
+
+RESOURCE = "nvidia.com/gpu"
+PODS = "namespaces/default/pods"
+PATIENCE = 300
+
+
+def eventually(what, probe):
+    return wait_for(what, probe, PATIENCE, interval=1)
+
+
+class Node:
+    def __init__(self):
+        lab = Lab()
+        self.vm, self.cluster = lab.vm, lab.cluster
+
+    @property
+    def labels(self):
+        return self.cluster.get(f"nodes/{NODE}")["metadata"]["labels"]
+
+    def wait_for_gpus(self, count):
+        def allocatable():
+            return self.cluster.get(f"nodes/{NODE}")["status"]["allocatable"].get(RESOURCE, "0")
+
+        eventually(f"{count} allocatable GPUs", lambda: allocatable() == str(count))
+
+    def status(self):
+        """The agent's status, or None while it does not answer."""
+        return json.loads(self.vm.shell("gpunode status --json", check=False).stdout or "null")
+
+    def wait_for_status(self, what, condition):
+        def probe():
+            status = self.status()
+            return status if status and condition(status) else None
+
+        return eventually(what, probe)
+
+    def wait_until_served(self, count=8):
+        """Until kubelet watches the agent, and the Node shows it."""
+
+        def is_served(status):
+            found = [(each["healthy"], each["kubelet_connected"]) for each in status["resources"]]
+            return found == [(count, True)]
+
+        self.wait_for_status("kubelet to watch the agent", is_served)
+        self.wait_for_gpus(count)
+
+    def unit(self, name, key):
+        return self.vm.output(f"systemctl show --value --property={key} {name}")
+
+    def start_pod(self, gpus):
+        container = {"name": "main", "image": POD_IMAGE, "imagePullPolicy": "Never"}
+        if gpus:
+            container["resources"] = {"limits": {RESOURCE: gpus}}
+        name = f"pod-{uuid.uuid4().hex[:8]}"
+        spec = {"containers": [container], "hostNetwork": True, "terminationGracePeriodSeconds": 0}
+        self.cluster.request("POST", PODS, {"metadata": {"name": name}, "spec": spec})
+        eventually(f"{name} to run", lambda: self.container_id(name))
+        return name
+
+    def container_id(self, pod):
+        status = self.cluster.get(f"{PODS}/{pod}")["status"]
+        if status["phase"] == "Failed":
+            raise LabError(f"{pod} failed: {status.get('message')}")
+        for container in status.get("containerStatuses", []):
+            if "running" in container["state"]:
+                return container["containerID"].removeprefix("containerd://")
+        return None
+
+    def in_pod(self, pod, command):
+        """Run a busybox command in the pod, and return all that it prints."""
+        execute = f"ctr --namespace k8s.io tasks exec --exec-id {uuid.uuid4().hex}"
+        done = self.vm.shell(
+            f"{execute} {self.container_id(pod)} /bin/busybox {command}", check=False
+        )
+        return done.stdout + done.stderr
+
+    def gpu_nodes_in(self, pod):
+        return {name for name in self.in_pod(pod, "ls /dev").split() if name.startswith("nvidia")}
+
+    def delete_pods(self):
+        self.cluster.request("DELETE", PODS)
+        eventually("the pods to go", lambda: not self.cluster.get(PODS)["items"])

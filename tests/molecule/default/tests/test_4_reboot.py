@@ -1,0 +1,22 @@
+def test_all_of_it_is_back_by_itself_after_a_reboot(node):
+    unlabel = {"metadata": {"labels": {"nvidia.com/gpu.count": None}}}
+    node.vm.shell("systemctl stop gpunode")
+    node.cluster.request("PATCH", "nodes/gpu-1", unlabel)
+    node.wait_for_gpus(0)
+
+    node.vm.reboot()
+
+    node.wait_until_served()
+    node.wait_for_status("the labels", lambda status: status["node"]["labels_published"])
+    assert node.labels["nvidia.com/gpu.count"] == "8"
+    assert len(node.gpu_nodes_in(node.start_pod(gpus=2))) == 5
+    assert "gpunode_gpus_healthy" in node.vm.output(
+        "busybox wget -q -O - http://gpu-1:9400/metrics"
+    )
+
+    agent_ready = int(node.unit("gpunode", "ActiveEnterTimestampMonotonic"))
+    assert 0 < agent_ready <= int(node.unit("kubelet", "InactiveExitTimestampMonotonic"))
+    assert node.unit("gpunode", "NRestarts") == "0"
+    assert node.vm.output("sysctl --values fs.inotify.max_user_instances") == "8192"
+    assert node.vm.output("sysctl --values fs.inotify.max_user_watches") == "524288"
+    assert {"br_netfilter", "ipmi_msghandler"} <= set(node.vm.output("ls /sys/module").split())

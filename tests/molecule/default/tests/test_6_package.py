@@ -1,0 +1,87 @@
+"""The package on real apt and dpkg. Each test starts where the one before it ended."""
+
+import pytest
+
+from helpers.libraries import build_minimal_nvml
+from lab.support import PROJECT, run
+
+CONFIG = "/etc/gpunode/config.yaml"
+EDITED = "# Edited by hand.\nsimulate: h100x8\n"
+[PACKAGE] = (PROJECT / "dist").glob("gpunode_*_all.deb")
+
+
+@pytest.fixture(autouse=True)
+def _kubelet_and_containerd_are_left_alone(node):
+    def fingerprint():
+        return node.vm.output("""
+            systemctl show --property=InvocationID kubelet containerd
+            find /etc/containerd -type f -exec sha256sum {} +
+        """)
+
+    before = fingerprint()
+    yield
+    assert fingerprint() == before
+
+
+def next_release(directory):
+    """The package with a higher version and another default file, which is what makes dpkg ask."""
+    tree = directory / "tree"
+    run("dpkg-deb", "--raw-extract", PACKAGE, tree)
+    run("sed", "-i", "s/^Version: .*/&+next/", tree / "DEBIAN/control")
+    run("sed", "-i", "$a # A new default.", tree / "usr/share/gpunode/config.yaml")
+    run("dpkg-deb", "-Zgzip", "--root-owner-group", "--build", tree, directory / "next.deb")
+    return (directory / "next.deb").read_bytes()
+
+
+def test_an_upgrade_keeps_the_edited_config_and_the_running_pod(node, tmp_path):
+    node.vm.write(CONFIG, EDITED)
+    node.vm.write("/tmp/next.deb", next_release(tmp_path))
+    pod = node.start_pod(gpus=2)
+    container, pid = node.container_id(pod), node.unit("gpunode", "MainPID")
+
+    # With no input, a question from dpkg would fail the upgrade.
+    node.vm.shell("apt-get install --yes /tmp/next.deb </dev/null")
+
+    assert node.vm.output("dpkg-query --show gpunode").endswith("+next")
+    assert node.vm.read(CONFIG) == EDITED
+    assert node.unit("gpunode", "MainPID") not in ("0", pid)
+    node.wait_until_served()
+    assert node.container_id(pod) == container
+    assert "No such device" in node.in_pod(pod, "cat /dev/nvidiactl")
+
+
+def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(node):
+    pod = node.start_pod(gpus=1)
+    container = node.container_id(pod)
+
+    node.vm.shell("apt-get remove --yes gpunode")
+
+    node.wait_for_gpus(0)
+    assert node.unit("gpunode", "ActiveState") == "inactive"
+    assert node.vm.read(CONFIG) == EDITED
+    assert node.container_id(pod) == container
+    assert "No such device" in node.in_pod(pod, "cat /dev/nvidiactl")
+
+
+def test_a_purge_leaves_nothing_of_the_package(node):
+    node.vm.shell("apt-get purge --yes gpunode python3-systemd python3-yaml")
+
+    left = node.vm.output("find /etc /run /usr /var/lib -name '*gpunode*' | sort").split()
+    of_the_kernel_role = ["/etc/modules-load.d/gpunode.conf", "/etc/sysctl.d/90-gpunode.conf"]
+    assert left == of_the_kernel_role
+
+
+def test_apt_install_alone_serves_the_gpus_of_the_installed_library(node, tmp_path):
+    node.vm.write("/usr/lib/libnvidia-ml.so.1", build_minimal_nvml(tmp_path).read_bytes())
+    node.vm.write(f"/tmp/{PACKAGE.name}", PACKAGE.read_bytes())
+
+    node.vm.shell(f"ldconfig; cd /tmp; apt install --yes ./{PACKAGE.name}")
+
+    node.wait_until_served(count=2)
+    node.wait_for_status("the labels", lambda status: status["node"]["labels_published"])
+    assert node.unit("gpunode", "UnitFileState") == "enabled"
+    assert node.labels["nvidia.com/gpu.count"] == "2"
+    assert "gpunode/simulated" not in node.labels
+    assert "GPU" in node.vm.output("gpunode status")
+    complete = "_GPUNODE_COMPLETE=bash_complete COMP_WORDS='gpunode st' COMP_CWORD=1 gpunode"
+    assert node.vm.output(complete) == "plain,status"
