@@ -59,6 +59,12 @@ def test_an_error_has_its_exit_code_and_no_traceback(agent, arguments, code, wor
     )
 
 
+def test_a_dry_run_of_prepare_writes_nothing_even_when_simulating(agent, root):
+    agent.configure()
+    assert agent.cli("prepare", "--dry-run").returncode == 0
+    assert [path.name for path in root.iterdir()] == ["etc"]
+
+
 def test_config_check(agent):
     assert "absent, so the defaults apply" in agent.cli("config", "check").stdout
 

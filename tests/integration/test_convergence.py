@@ -59,6 +59,7 @@ def test_a_kubelet_that_never_answers_and_is_replaced(running, kubelet):
     with kubelet.bind_only() as bound:
         bound.listen()
         wait_for("our socket", lambda: list(kubelet.directory.glob("gpunode-*.sock")))
+        assert running.status()["state"] != "ok"
         kubelet.start()
 
         assert kubelet.watching(timeout=PROMISE)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 
@@ -59,10 +60,9 @@ def test_a_host_with_a_real_gpu_refuses_to_simulate(agent, root):
     (device / "class").write_text("0x030200")
     agent.configure()
 
-    done = agent.cli("run")
-
-    assert done.returncode == 2
-    assert "real GPU at 0000:01:00.0" in done.stderr
+    for command in (["run"], ["config", "check"]):
+        done = agent.cli(*command)
+        assert (done.returncode, "real GPU at 0000:01:00.0" in done.stderr) == (2, True)
 
 
 def test_a_second_agent_is_refused_and_harms_nothing(agent):
@@ -168,7 +168,14 @@ def test_nonsense_on_the_control_socket_gets_an_error(agent, root):
             assert "not a request" in json.loads(connection.makefile().readline())["error"]
 
 
-def test_a_deleted_control_socket_comes_back(agent, root):
-    agent.start()
-    (root / "run/gpunode/control.sock").unlink()
+def test_the_control_socket_comes_back_with_its_directory(agent, root):
+    library = build_minimal_nvml(root)
+    agent.start(environment={"LD_LIBRARY_PATH": str(library.parent)}, simulate=None)
+    shutil.rmtree(root / "run/gpunode")
     assert agent.wait_for("an answer", lambda status: status["gpus"])
+
+
+def test_the_debug_level_shows_what_kubelet_is_told(agent, kubelet):
+    kubelet.start()
+    agent.start(log_level="debug")
+    assert wait_for("the message", lambda: "DEBUG sent kubelet" in agent.log)

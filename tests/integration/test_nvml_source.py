@@ -1,6 +1,8 @@
 """The real worker and pynvml over the simulated library, on a clock moved by hand."""
 
 import asyncio
+import os
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,7 @@ from gpunode.hardware.vendor import Services
 from gpunode.sim.faults import CRASH, HANG, CallFault, Faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.clock import soon
 
 POLL_INTERVAL = 5
@@ -21,7 +24,7 @@ class Watch:
         self.host = SimulatedHost(root)
         self.host.install(load_profile(find_profile("h100x8")))
         self.clock = clock
-        preparation = Preparation(self.host.nvidia, clock, is_confined=False)
+        preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
         self.source = self.host.nvidia.observe(
             Services(clock, lambda: POLL_INTERVAL, preparation.request)
         )
@@ -150,6 +153,38 @@ async def test_the_driver_is_awaited_visibly_and_picked_up_within_ten_seconds(wa
     assert clock.now() - arrival < 10
 
 
+async def test_a_driver_that_is_installed_late_is_loaded_within_ten_seconds(watch, clock, root):
+    """The library comes first, and modprobe fails until DKMS has built the module."""
+    watch.inject(module_loaded=False)
+    for _ in range(40):
+        inventory = await watch.poll()
+    assert [each.id for each in inventory.problems] == [
+        "driver.module_missing",
+        "devices.prepare_failed",
+    ]
+
+    modprobe = root / "sbin/modprobe"
+    index = root / f"lib/modules/{os.uname().release}/modules.dep"
+    for path in (modprobe, index):
+        path.parent.mkdir(parents=True)
+        path.touch(0o755)
+    load = shlex.join([*COMMAND, "--root", str(root), "simulate", "clear"])
+    modprobe.write_text(f"#!/bin/sh\nPYTHONPATH={shlex.quote(ENVIRONMENT['PYTHONPATH'])} {load}\n")
+    arrival = clock.now()
+
+    while not (await watch.poll()).healthy_count:
+        assert clock.now() - arrival < 10
+    assert (await watch.poll()).problems == ()
+
+
+async def test_a_deleted_node_or_link_is_made_again(watch, root):
+    await watch.poll()
+    for name in ("dev/nvidia-uvm", "dev/char/120:3"):
+        (root / name).unlink()
+        assert (await watch.poll()).healthy_count == 8
+        assert (root / name).exists()
+
+
 async def test_a_slow_first_start_is_shown_and_given_two_minutes(watch, clock):
     watch.inject(CallFault(HANG, "nvmlInit*"))
     notice = await watch.begin_poll()
@@ -184,8 +219,12 @@ async def test_a_hung_worker_is_a_fault_and_is_replaced(watch, clock):
     inventory = await soon(pending)
     assert (inventory.gpus, inventory.problems[0].id) == ((), "driver.hung")
 
+    # The replacement hangs too, which must not be taken for a slow but harmless start.
+    pending = await watch.begin_poll()
+    await clock.someone_sleeps(FIRST_DEADLINE)
+    await clock.advance(SLOW_START)
     watch.inject()
-    assert (await watch.poll()).healthy_count == 8
+    assert (await soon(pending)).healthy_count == 8
 
 
 @pytest.mark.parametrize(("effect", "words"), [(CRASH, "Killed"), ("UNKNOWN", "Unknown Error")])

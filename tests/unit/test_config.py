@@ -74,6 +74,7 @@ def test_an_empty_file_or_section_means_the_defaults(load, content):
         f"---\n{CLEAN}---\n",
         CLEAN.replace("2", '"2"').replace("false", "'False'"),
         CLEAN.replace("false", "no"),
+        CLEAN.replace("2", "0.2E+1"),
         json.dumps(asdict(MEANING), indent=2),
         json.dumps(asdict(MEANING), indent="\t"),
     ],
@@ -116,6 +117,11 @@ def test_text_stays_as_typed(load, name):
 def test_a_mistake_is_named_with_file_line_and_key(mistakes, content, message):
     [only] = mistakes(content)
     assert only.startswith(f"config.yaml:{message}")
+
+
+def test_jsons_escapes_give_the_character_that_they_stand_for(load):
+    path = "/etc/\N{ROCKET}.conf"
+    assert load(json.dumps({"node": {"kubeconfig": path}})).node.kubeconfig == path
 
 
 def test_every_mistake_is_named_at_once(mistakes):

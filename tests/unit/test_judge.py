@@ -31,5 +31,9 @@ def test_what_is_not_watched_is_not_advertised_and_the_version_is_kept():
     assert verdict.driver == Driver(DriverState.FAILED, "1.0")
 
 
+def test_gpus_are_not_called_missing_while_the_driver_starts_again():
+    assert judge(seeing(A), Inventory("v", "v/gpu")).gpus[0].fault.id == "gpu.unwatched"
+
+
 def test_the_memory_size_outlasts_a_failed_reading():
     assert judge(seeing(A), seeing(Gpu("a", 0, fault=BROKEN))).gpus[0].memory_bytes == 8

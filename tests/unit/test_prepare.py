@@ -61,6 +61,15 @@ def test_modules_nodes_and_links_are_made_once(host):
     assert changes(host) == []
 
 
+def test_a_bad_configuration_does_not_keep_the_devices_away(host, agent):
+    agent.configure(log_levle="debug")
+
+    done = agent.cli("prepare")
+
+    assert (done.returncode, "log_levle" in done.stderr) == (0, True)
+    assert "nvidia3" in nodes(host)
+
+
 def test_a_dry_run_changes_nothing(host):
     before = sorted(host.rglob("*"))
     assert changes(host, dry_run=True) == ["load the module nvidia", "load the module nvidia-uvm"]
@@ -90,7 +99,10 @@ def test_a_site_that_makes_its_own_nodes_gets_only_the_links(host):
     (host / "dev/nvidia-caps").mkdir(parents=True)
     os.mknod(host / "dev/nvidia-caps/nvidia-cap1", stat.S_IFCHR, os.makedev(123, 1))
 
-    assert "link /dev/char/123:1 to /dev/nvidia-caps/nvidia-cap1" in changes(host)
+    with pytest.raises(GpunodeError, match=r"/dev/nvidiactl: .*NVreg_ModifyDeviceFiles=0"):
+        changes(host)
+
+    assert (host / "dev/char/123:1").resolve() == host / "dev/nvidia-caps/nvidia-cap1"
     assert not (host / "dev/nvidiactl").exists()
 
 

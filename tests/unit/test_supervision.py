@@ -11,6 +11,7 @@ import pytest
 from gpunode.base.board import Board
 from gpunode.base.errors import GpunodeError
 from gpunode.base.latest import Latest
+from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
 from gpunode.daemon import systemd
 from gpunode.daemon.preparation import PATIENCE, Preparation
@@ -90,28 +91,32 @@ async def test_a_source_that_crashes_loses_its_gpus_until_it_is_restarted(board,
     assert board.value.problems == ()
 
 
-async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(clock):
+async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(root, clock):
     attempts = []
 
     def prepare(dry_run):
         attempts.append(clock.now())
         raise GpunodeError("no such module")
 
-    preparation = Preparation(SimpleNamespace(prepare=prepare), clock, is_confined=False)
+    preparation = Preparation(
+        SimpleNamespace(prepare=prepare), Root(root), clock, is_confined=False
+    )
     for _ in range(15):
         assert "no such module" in (await soon(preparation.request())).seen
         await clock.advance(1)
     assert attempts == [0, 2, 6, 14]
 
 
-async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(clock):
+async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(root, clock):
     release, attempts = threading.Event(), threading.Semaphore(0)
 
     def prepare(dry_run):
         attempts.release()
         return [release.wait(30)]
 
-    preparation = Preparation(SimpleNamespace(prepare=prepare), clock, is_confined=False)
+    preparation = Preparation(
+        SimpleNamespace(prepare=prepare), Root(root), clock, is_confined=False
+    )
     request = asyncio.create_task(preparation.request())
     await clock.advance(await clock.someone_sleeps(PATIENCE))
     await soon(request)

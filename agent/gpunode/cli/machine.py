@@ -10,19 +10,21 @@ from gpunode.hardware.nvidia.vendor import Nvidia
 
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
-    """The configuration, if the agent could start with it: a profile that it names must load."""
+    """The configuration, if the agent could start with it: a simulation must be possible."""
     config = load_config(root, chosen)
     if config.simulate:
+        from gpunode.sim.host import SimulatedHost
         from gpunode.sim.profile import find_profile, load_profile
 
         try:
+            SimulatedHost(root.directory).refuse_real_gpus()
             load_profile(find_profile(config.simulate))
         except GpunodeError as error:
             raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: simulate: {error}") from None
     return config
 
 
-def open_machine(root: Root, config: Config) -> Machine:
+def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     if not config.simulate:
         return Machine(root, (Nvidia(root),))
 
@@ -30,5 +32,6 @@ def open_machine(root: Root, config: Config) -> Machine:
     from gpunode.sim.profile import find_profile, load_profile
 
     host = SimulatedHost(root.directory)
-    host.install(load_profile(find_profile(config.simulate)))
+    if not dry_run:
+        host.install(load_profile(find_profile(config.simulate)))
     return host.machine

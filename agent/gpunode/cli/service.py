@@ -9,6 +9,7 @@ import click
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli.options import config_option, dry_run_option
+from gpunode.config.settings import Config
 
 
 @click.command()
@@ -50,8 +51,15 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     """Load GPU modules and create device nodes and their links."""
     from gpunode.cli.machine import load_checked_config, open_machine
 
+    try:
+        config = load_checked_config(root, config_file)
+    except GpunodeError as error:
+        # A running agent outlives a bad file, and still needs its devices.
+        click.echo(f"{error}\nGoing on with the defaults.", err=True)
+        config = Config()
+
     is_unchanged = True
-    for vendor in open_machine(root, load_checked_config(root, config_file)).vendors:
+    for vendor in open_machine(root, config, dry_run).vendors:
         for change in vendor.prepare(dry_run):
             click.echo(f"{'would' if dry_run else 'done:'} {change}")
             is_unchanged = False

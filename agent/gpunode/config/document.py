@@ -86,11 +86,13 @@ class _Reader:
         return merged | own
 
     def _read_scalar(self, node: yaml.ScalarNode, schema: Schema, key: str) -> Any:
-        value = _convert(node.value.strip(), schema)
+        # JSON escapes some characters as two halves, which PyYAML leaves apart.
+        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        value = _convert(text.strip(), schema)
         try:
             return _validator(json.dumps(schema))(value)
         except fastjsonschema.JsonSchemaValueException as error:
-            self._refuse(node, key, f"{_shorten(node.value)!r} {_expectation(error, schema)}")
+            self._refuse(node, key, f"{_shorten(text)!r} {_expectation(error, schema)}")
             return None
 
     def _hint(self, name: str, parent: str, schema: Schema) -> str:
@@ -125,7 +127,7 @@ def _convert(text: str, schema: Schema) -> Any:
     if schema["type"] in ("integer", "number"):
         if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
             return int(text)
-        if re.fullmatch(r"[-+]?[0-9]{0,20}\.[0-9]{1,20}", text):
+        if re.fullmatch(r"[-+]?[0-9]{0,20}\.?[0-9]{1,20}([eE][-+]?[0-9]{1,2})?", text):
             return float(text) if schema["type"] == "number" else text
     elif "enum" in schema:
         return text.lower()

@@ -103,10 +103,11 @@ class Agent:
         }
 
     def _tracker(self, vendor: Vendor) -> Tracker:
+        is_confined = CONFINED_VARIABLE in os.environ
         services = Services(
             self._clock,
             lambda: self._reloader.configs.value.poll_interval_seconds,
-            Preparation(vendor, self._clock, CONFINED_VARIABLE in os.environ).request,
+            Preparation(vendor, self._machine.root, self._clock, is_confined).request,
         )
         return Tracker(vendor, services, self._snapshots, self.board)
 

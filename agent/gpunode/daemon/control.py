@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
+from gpunode.base.files import make_public_directory
 from gpunode.base.servers import Connections
 
 MAX_CONNECTIONS = 32
@@ -38,6 +39,7 @@ class ControlServer:
 
     async def run(self) -> None:
         while True:
+            make_public_directory(self._path.parent)
             self._path.unlink(missing_ok=True)
             server = await asyncio.start_unix_server(
                 self._accept, self._path, limit=MAX_REQUEST_BYTES

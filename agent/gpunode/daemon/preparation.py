@@ -1,12 +1,14 @@
-"""Gets device nodes made for a driver that arrives while the agent runs."""
+"""Gets modules loaded and device nodes made for a driver that arrives while the agent runs."""
 
 import asyncio
 import subprocess
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.root import Root
 from gpunode.base.tasks import first_of, in_thread
 from gpunode.hardware.vendor import Vendor
+from gpunode.host import modules
 from gpunode.model import Problem, Severity
 
 PREPARE_UNIT = "gpunode-prepare.service"
@@ -16,22 +18,31 @@ MAX_RETRY = 60
 
 
 class Preparation:
-    """One attempt at a time, ever more rarely, and never holding up the watch for long."""
+    """One attempt at a time, never holding up the watch for long.
 
-    def __init__(self, vendor: Vendor, clock: Clock, is_confined: bool) -> None:
+    While nothing changes the attempts grow rare. A module that arrives is acted on at once.
+    """
+
+    def __init__(self, vendor: Vendor, root: Root, clock: Clock, is_confined: bool) -> None:
         self._vendor = vendor
+        self._root = root
         self._clock = clock
         self._is_confined = is_confined
         self._attempt: asyncio.Task[None] | None = None
         self._problem: Problem | None = None
+        self._modules: object = None
         self._retry = FIRST_RETRY
         self._next_attempt_at = clock.now()
 
     async def request(self) -> Problem | None:
+        if self._attempt and not self._attempt.done():
+            return self._problem
+        fingerprint = modules.fingerprint(self._root)
         overdue = self._clock.now() - self._next_attempt_at
-        if overdue >= 0 and (self._attempt is None or self._attempt.done()):
-            is_same_trouble = self._attempt is not None and overdue < MAX_RETRY
-            self._retry = min(2 * self._retry, MAX_RETRY) if is_same_trouble else FIRST_RETRY
+        is_new_trouble = fingerprint != self._modules or overdue > MAX_RETRY
+        if is_new_trouble or overdue >= 0:
+            self._modules = fingerprint
+            self._retry = FIRST_RETRY if is_new_trouble else min(2 * self._retry, MAX_RETRY)
             self._next_attempt_at = self._clock.now() + self._retry
             self._attempt = asyncio.create_task(self._try())
             await first_of(asyncio.wait([self._attempt]), self._clock.sleep(PATIENCE))

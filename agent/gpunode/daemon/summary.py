@@ -15,8 +15,8 @@ def headline(status: Status) -> str:
     if problems := status.problems:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         parts.append(problems[0].seen + more)
-    elif parts and status.connected_resources == status.snapshot.resources.keys():
-        parts.append("kubelet is watching")
+    elif parts:
+        parts.append("kubelet is watching" if _is_watched(status) else "registering with kubelet")
     line = "; ".join(parts) or "starting"
     return f"[simulated] {line}" if status.snapshot.simulated else line
 
@@ -25,11 +25,7 @@ def describe_status(status: Status) -> dict[str, Any]:
     snapshot, problems = status.snapshot, status.problems
     return {
         "version": __version__,
-        "state": problems[0].severity.value
-        if problems
-        else "ok"
-        if snapshot.complete
-        else "starting",
+        "state": _state(status),
         "summary": headline(status),
         "simulated": snapshot.simulated,
         "drivers": [_describe_driver(inventory) for inventory in snapshot.inventories],
@@ -52,6 +48,17 @@ def describe_status(status: Status) -> dict[str, Any]:
         "metrics": {"address": status.metrics_address},
         "problems": [asdict(problem) for problem in problems],
     }
+
+
+def _state(status: Status) -> str:
+    if problems := status.problems:
+        return problems[0].severity.value
+    return "ok" if _is_watched(status) else "starting"
+
+
+def _is_watched(status: Status) -> bool:
+    snapshot = status.snapshot
+    return snapshot.complete and status.connected_resources >= snapshot.resources.keys()
 
 
 def _describe_driver(inventory: Inventory) -> dict[str, Any]:

@@ -36,6 +36,9 @@ def blinded(previous: Inventory, problem: Problem) -> Inventory:
 
 
 def _why_unseen(gpu: Gpu, observed: Inventory) -> Problem:
+    if observed.driver.state is DriverState.STARTING:
+        seen = "the GPUs are withdrawn until the driver has started again"
+        return Problem("gpu.unwatched", Severity.FAULT, seen, "Wait: they return by themselves.")
     if observed.driver.state is not DriverState.READY:
         for problem in observed.problems:
             if problem.severity is Severity.FAULT:

@@ -50,6 +50,10 @@ def link_path(number: int) -> str:
     return f"/dev/char/{os.major(number)}:{os.minor(number)}"
 
 
+def has_link(root: Root, number: int) -> bool:
+    return is_in_place(root, link_path(number), number)
+
+
 def create_link(root: Root, path: str, number: int) -> None:
     link = root.path(link_path(number))
     make_public_directory(link.parent)

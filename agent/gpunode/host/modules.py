@@ -1,5 +1,6 @@
 """Kernel modules."""
 
+import os
 import subprocess
 
 from gpunode.base.errors import GpunodeError, describe
@@ -11,6 +12,12 @@ LOAD_TIMEOUT = 100
 
 def is_loaded(root: Root, module: str) -> bool:
     return root.exists(f"/sys/module/{module.replace('-', '_')}")
+
+
+def fingerprint(root: Root) -> object:
+    """Changes when a module is installed, or when one with devices is loaded or unloaded."""
+    index = root.path(f"/lib/modules/{os.uname().release}/modules.dep")
+    return root.read("/proc/devices"), index.stat().st_mtime_ns if index.exists() else None
 
 
 def load(root: Root, module: str) -> None:

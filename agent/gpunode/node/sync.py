@@ -1,5 +1,6 @@
 """One blocking round trip to the API server: read our Node, and patch it if it differs."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from gpunode.config.settings import NodeConfig
 from gpunode.model import Problem, Severity, Snapshot
 from gpunode.node.credentials import Credentials, load_credentials
 from gpunode.node.labels import label_patch
+
+log = logging.getLogger(__name__)
 
 REQUEST_TIMEOUT = 10
 
@@ -66,6 +69,7 @@ def _patch_labels(credentials: Credentials, name: str, snapshot: Snapshot) -> An
         node = client.get(url, extensions=extensions).raise_for_status().json()
         if patch := label_patch(node["metadata"], snapshot.labels, snapshot.conclusive):
             client.patch(url, json=patch, extensions=extensions).raise_for_status()
+            log.info("changed %d labels on Node %s", len(patch["metadata"]["labels"]), name)
     return node
 
 

@@ -57,6 +57,7 @@ class DevicePlugin(DevicePluginBase):
             available, required = each.available_device_ids, each.must_include_device_ids
             ids = prefer(self._inventory().gpus, available, required, each.allocation_size)
             reply.container_responses.add(device_ids=ids)
+            log.debug("preferred %s of %s", ids, available)
         await stream.send_message(reply)
 
     async def Allocate(self, stream: Stream[api.AllocateRequest, api.AllocateResponse]) -> None:
@@ -85,6 +86,7 @@ class DevicePlugin(DevicePluginBase):
             devices = replies.device_list(self._inventory().gpus)
             if devices != sent:
                 await stream.send_message(devices)
+                log.debug("sent kubelet %s", {each.id: each.health for each in devices.devices})
                 sent = devices
             await self._snapshots.changed_from(snapshot)
 

@@ -23,13 +23,16 @@ class SimulatedHost:
         self._profile_file = self.root.path(f"{STATE_DIRECTORY}/profile.yaml")
         self._faults_file = self.root.path(f"{STATE_DIRECTORY}/faults.json")
 
-    def install(self, profile: Profile) -> None:
-        """Fit the profile's GPUs. Faults stay until they are cleared or the host reboots."""
+    def refuse_real_gpus(self) -> None:
         if real := pci.find_gpus(Root(self.root.directory), PCI_VENDOR):
             raise GpunodeError(
-                f"this host has a real GPU at {real[0].address}, and simulated device nodes would "
-                "replace its own.\nRemove `simulate` from the configuration, or use `gpunode demo`."
+                f"this host has a real GPU at {real[0].address}, whose device nodes a simulation "
+                "would replace; use `gpunode demo` instead"
             )
+
+    def install(self, profile: Profile) -> None:
+        """Fit the profile's GPUs. Faults stay until they are cleared or the host reboots."""
+        self.refuse_real_gpus()
         make_public_directory(self._profile_file.parent)
         write_atomically(self._profile_file, dump_profile(profile))
         write_tree(self.root, profile, self.faults.module_loaded)

@@ -45,12 +45,6 @@
       environment:
         # On Ubuntu, apt would otherwise restart any service that uses an outdated library.
         NEEDRESTART_SUSPEND: "1"
-
-    - name: Check the first configuration, now that there is a program to do it
-      ansible.builtin.command:
-        argv: [gpunode, config, check]
-      changed_when: false
-      when: not __gpunode_agent_is_installed | bool
   always:
     - name: Remove the copy
       ansible.builtin.file:

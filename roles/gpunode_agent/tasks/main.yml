@@ -27,14 +27,27 @@
     dest: "{{ __gpunode_agent_config_file }}"
     mode: "0644"
     validate: gpunode config check %s
-  notify: Reload the agent
 
-- name: Have the agent running, now and at boot
-  ansible.builtin.systemd_service:
-    name: gpunode.service
-    enabled: true
-    state: started
+# No handlers: asking the agent each time also finishes a run that was cut short.
+- name: Bring the agent into line
   when: __gpunode_agent_is_installed | bool or not ansible_check_mode
+  block:
+    - name: Check the configuration, which on a fresh host was written unchecked
+      ansible.builtin.command:
+        argv: [gpunode, config, check]
+      changed_when: false
 
-- name: Apply the configuration before anything checks the agent
-  ansible.builtin.meta: flush_handlers
+    # Exit code 1: a change needs a restart. 3: the agent is not running.
+    - name: Reload the configuration
+      ansible.builtin.command:
+        argv: "{{ ['gpunode', 'config', 'reload'] + (['--dry-run'] if ansible_check_mode else []) }}"
+      register: __gpunode_agent_reload
+      changed_when: __gpunode_agent_reload.rc == 0 and 'nothing' not in __gpunode_agent_reload.stdout
+      failed_when: __gpunode_agent_reload.rc not in [0, 1, 3]
+      check_mode: false
+
+    - name: Have the agent running, restarting it only if the reload was not enough
+      ansible.builtin.systemd_service:
+        name: gpunode.service
+        enabled: true
+        state: "{{ 'started' if __gpunode_agent_reload.rc == 0 else 'restarted' }}"

@@ -12,7 +12,7 @@
       until: >-
         __gpunode_driver_query.stdout | length > 0
         and 'starting' not in __gpunode_driver_status.drivers | map(attribute='state')
-      retries: "{{ gpunode_driver_timeout | int // 5 }}"
+      retries: "{{ [gpunode_driver_timeout | int // 5, 1] | max }}"  # With 0, until is ignored.
       delay: 5
 
     - name: Require enough healthy GPUs

@@ -10,9 +10,9 @@
       changed_when: false
       failed_when: not __gpunode_verify_query.stdout
       until: >-
-        __gpunode_verify_resources | length > 0
+        __gpunode_verify_resources | sum(attribute='healthy') > 0
         and (__gpunode_verify_cluster_agrees | bool or not gpunode_verify_cluster | bool)
-      retries: "{{ gpunode_verify_timeout | int // 5 }}"
+      retries: "{{ [gpunode_verify_timeout | int // 5, 1] | max }}"  # With 0, until is ignored.
       delay: 5
       ignore_errors: true  # The next task says why, in the agent's words.
 

@@ -60,6 +60,15 @@ def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
     return [gpu for gpu in view.host_gpus if gpu.address not in listed]
 
 
+def preparation_may_help(view: KernelView, nvml: Report) -> bool:
+    if view.module_loaded:
+        # NVML cannot see a GPU that has no device node, so one too few may mean just that.
+        return 0 < sum(bool(gpu.identity) for gpu in nvml.gpus) < len(view.host_gpus)
+    # The library answered, so a driver has been installed, and nothing has loaded it yet.
+    is_installed = nvml.failure is not None and nvml.failure.code == report.DRIVER_NOT_LOADED
+    return is_installed and any(gpu.driver is None for gpu in view.host_gpus)
+
+
 def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[DriverState, Problem]:
     if view.pci_gpus is not None and not view.host_gpus:
         return DriverState.NO_HARDWARE, problems.no_hardware(len(view.pci_gpus))

@@ -79,6 +79,14 @@ def missing_nodes(root: Root, minors: Iterable[int]) -> frozenset[str]:
     )
 
 
+def is_prepared(root: Root, minors: Iterable[int]) -> bool:
+    """Whether a loaded driver has all of its nodes, and each node its link."""
+    if not is_loaded(root):
+        return True
+    is_linked = all(devices.has_link(root, number) for number in existing_nodes(root).values())
+    return is_linked and not missing_nodes(root, minors)
+
+
 def node_access(root: Root) -> devices.Access | None:
     """The owner and mode that the module's options ask for. None if the site makes the nodes."""
     fields = _fields(root, f"{PROC}/params")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.nvidia import kernel
@@ -24,11 +25,21 @@ def prepare(root: Root, dry_run: bool) -> Iterator[str]:
                 done.add(change)
                 yield change
 
+    if not dry_run and (missing := kernel.missing_nodes(root, _minors(root))):
+        cause = "/proc/devices does not give their numbers"
+        if kernel.node_access(root) is None:
+            cause = "the module's option NVreg_ModifyDeviceFiles=0 leaves that to you"
+        raise GpunodeError(f"did not create {', '.join(sorted(missing))}: {cause}")
 
-def _create_nodes(root: Root, dry_run: bool) -> Iterator[str]:
+
+def _minors(root: Root) -> list[int]:
     addresses = root.names(f"{kernel.PROC}/gpus") or []
     minors = (kernel.gpu_information(root, address).minor for address in addresses)
-    wanted = kernel.wanted_nodes(root, (minor for minor in minors if minor is not None))
+    return [minor for minor in minors if minor is not None]
+
+
+def _create_nodes(root: Root, dry_run: bool) -> Iterator[str]:
+    wanted = kernel.wanted_nodes(root, _minors(root))
     numbers = kernel.existing_nodes(root)
 
     if access := kernel.node_access(root):
@@ -40,7 +51,7 @@ def _create_nodes(root: Root, dry_run: bool) -> Iterator[str]:
                 yield f"create {path}"
 
     for path, number in numbers.items():
-        if not devices.is_in_place(root, devices.link_path(number), number):
+        if not devices.has_link(root, number):
             if not dry_run:
                 devices.create_link(root, path, number)
             yield f"link {devices.link_path(number)} to {path}"

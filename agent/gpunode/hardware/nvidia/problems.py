@@ -27,7 +27,7 @@ def no_hardware(passed_through: int) -> Problem:
 def module_missing(gpus: Sequence[PciDevice]) -> Problem:
     found = f"the PCI bus has {_count(gpus)}" if gpus else "the PCI bus cannot be read"
     seen = f"{found}, and the nvidia module is not loaded"
-    fix = f"Install the driver, then run `systemctl start gpunode-prepare`; {PICKED_UP}"
+    fix = f"Install the driver; {PICKED_UP} If it is installed, `gpunode prepare` says more."
     if any(gpu.driver == "nouveau" for gpu in gpus):
         seen += ": nouveau holds the hardware"
         fix = "Install NVIDIA's driver, blacklist nouveau, run `update-initramfs -u` and reboot."

@@ -13,6 +13,7 @@ from gpunode.hardware.nvidia.inventory import (
     DRIVER_ABSENT,
     KernelView,
     build_inventory,
+    preparation_may_help,
     unlisted_gpus,
     without_gpus,
 )
@@ -38,22 +39,25 @@ class Source:
         self._clock = services.clock
         self._worker = Child(worker_command, services.clock)
         self._minors: list[int] = []
-        self._is_short_of_gpus = False
+        self._may_need_preparation = False
         # The kernel's side of things when the worker first answered. None until it has.
         self._session_view: KernelView | None = None
 
     async def observe(self) -> AsyncGenerator[Inventory, None]:
+        has_failed = False
         try:
             while True:
                 polling = asyncio.create_task(self._poll())
                 try:
                     await first_of(asyncio.wait([polling]), self._clock.sleep(SLOW_START))
-                    if not polling.done() and self._session_view is None:
+                    # After a failure, a slow start is more of the same and must not hide it.
+                    if not polling.done() and self._session_view is None and not has_failed:
                         slow = problems.starting(FIRST_DEADLINE)
                         yield without_gpus(self._view(), DriverState.STARTING, slow)
                     inventory = await polling
                 finally:
                     await cancel(polling)
+                has_failed = inventory.driver.state is DriverState.FAILED
                 yield inventory
                 interval = self._services.poll_interval()
                 is_serving = inventory.healthy_count > 0
@@ -63,8 +67,7 @@ class Source:
 
     async def _poll(self) -> Inventory:
         preparation_problem = None
-        # NVML cannot see a GPU that has no device node, so one too few may mean just that.
-        if self._is_short_of_gpus or kernel.missing_nodes(self._root, self._minors):
+        if self._may_need_preparation or not kernel.is_prepared(self._root, self._minors):
             preparation_problem = await self._services.request_preparation()
         inventory = await self._read()
         if preparation_problem:
@@ -78,7 +81,7 @@ class Source:
             )
         except ChildError as error:
             self._session_view = None
-            self._is_short_of_gpus = False
+            self._may_need_preparation = False
             hung = isinstance(error, ChildHungError)
             problem = problems.nvml_hung(str(error)) if hung else problems.nvml_failed(str(error))
             return without_gpus(self._view(), DriverState.FAILED, problem)
@@ -86,7 +89,7 @@ class Source:
         identities = [gpu.identity for gpu in nvml.gpus if gpu.identity]
         self._minors = [each.minor for each in identities if each.minor is not None]
         view = self._view()
-        self._is_short_of_gpus = view.module_loaded and 0 < len(identities) < len(view.host_gpus)
+        self._may_need_preparation = preparation_may_help(view, nvml)
         if self._needs_new_worker(view, nvml):
             self._session_view = None
             await self._worker.stop()

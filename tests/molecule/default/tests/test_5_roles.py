@@ -1,36 +1,6 @@
 """The roles as an installed collection, and when they must refuse."""
 
-import json
-import os
-
 import pytest
-
-from lab.lab import Lab
-from lab.support import PROJECT, run
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """Runs the collection's site.yml from outside the checkout."""
-    place = tmp_path_factory.mktemp("collection")
-    environment = {key: value for key, value in os.environ.items() if "ANSIBLE" not in key}
-    environment |= {"ANSIBLE_COLLECTIONS_PATH": str(place), "ANSIBLE_PIPELINING": "true"}
-    run("ansible-galaxy", "collection", "build", PROJECT, cwd=place, env=environment)
-    run(
-        "ansible-galaxy",
-        "collection",
-        "install",
-        "--offline",
-        *place.glob("*.tar.gz"),
-        env=environment,
-    )
-
-    def play(*options, **variables):
-        command = ["ansible-playbook", "--inventory", Lab.inventory, "gpunode.gpunode.site"]
-        command += ["--extra-vars", json.dumps(variables), *options]
-        return run(*command, cwd=place, env=environment, timeout=1100, check=False)
-
-    return play
 
 
 def test_the_collection_applies_a_setting_without_a_restart_and_lowers_no_limit(node, site):
@@ -103,10 +73,24 @@ def test_a_missing_driver_fails_the_play_in_the_agents_words(node, site):
 def test_a_stopped_kubelet_fails_the_play_in_the_agents_words(node, site):
     node.vm.shell("systemctl stop kubelet")
     try:
-        played = site("--tags=verify", gpunode_verify_timeout=5)
+        played = site("--tags=verify", gpunode_verify_timeout=0)
     finally:
         node.vm.shell("systemctl start kubelet")
 
     assert played.returncode != 0
     assert "nvidia.com/gpu waits for kubelet" in played.stdout
+    node.wait_until_served()
+
+
+@pytest.mark.slow
+def test_a_node_whose_gpus_are_all_lost_does_not_verify(node, site):
+    node.vm.shell("gpunode simulate lost")
+    try:
+        node.wait_for_gpus(0)
+        played = site("--tags=verify", gpunode_verify_timeout=0)
+    finally:
+        node.vm.shell("gpunode simulate clear")
+
+    assert played.returncode != 0
+    assert "0 healthy here" in played.stdout
     node.wait_until_served()
