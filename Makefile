@@ -4,6 +4,8 @@ VENV ?= .venv
 DEV = $(VENV)/dev/bin
 # Molecule and ansible-lint look for their fellow programs on PATH.
 WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
+# ansible-core prints this at every start, about a key type that nothing here uses.
+export PYTHONWARNINGS = ignore:DSA is deprecated
 
 .PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto clean
 

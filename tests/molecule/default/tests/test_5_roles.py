@@ -31,12 +31,12 @@ def test_a_mistyped_setting_never_reaches_the_host(node, site):
 
 @pytest.mark.slow
 def test_an_unsupported_distribution_is_refused_before_any_change(node, site):
-    original = node.vm.read("/usr/lib/os-release")
-    node.vm.shell("sed -i 's/^VERSION_ID=.*/VERSION_ID=\"11\"/' /usr/lib/os-release")
+    files = "/usr/lib/os-release /etc/debian_version"
+    node.vm.shell(f"sed -E -i.real 's/\\<1[23]\\>/11/' {files}")
     try:
         played = site()
     finally:
-        node.vm.write("/usr/lib/os-release", original)
+        node.vm.shell(f"for file in {files}; do mv $file.real $file; done")
 
     assert "This host runs Debian 11" in played.stdout
     assert "changed=0" in played.stdout
