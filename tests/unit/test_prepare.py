@@ -1,6 +1,7 @@
 """The boot work, with real mknod under a scratch root and a script for modprobe."""
 
 import os
+import shutil
 import stat
 
 import pytest
@@ -111,6 +112,14 @@ def test_a_module_that_will_not_load_is_named_and_the_rest_is_done(host):
     with pytest.raises(GpunodeError, match="cannot load nvidia-uvm: FATAL: Module nvidia-uvm"):
         changes(host)
     assert nodes(host).keys() == {"nvidiactl", "nvidia3"}
+
+
+def test_without_sysfs_proc_shows_that_the_modules_are_loaded(host):
+    shutil.rmtree(host / "sys")
+    (host / "proc/driver/nvidia/version").touch()
+    (host / "proc/devices").write_text("120 nvidia\n121 nvidia-uvm\n")
+
+    assert {change.split()[0] for change in changes(host)} == {"create", "link"}
 
 
 def test_a_host_whose_gpus_are_all_passed_through_is_left_alone(host):

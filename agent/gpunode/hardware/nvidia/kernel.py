@@ -31,6 +31,10 @@ def is_loaded(root: Root) -> bool:
     return modules.is_loaded(root, MODULE) or root.exists(f"{PROC}/version")
 
 
+def is_uvm_loaded(root: Root) -> bool:
+    return modules.is_loaded(root, UVM_MODULE) or UVM_MODULE in devices.character_majors(root)
+
+
 def module_version(root: Root) -> str | None:
     return root.read(f"/sys/module/{MODULE}/version")
 

@@ -15,8 +15,9 @@ def prepare(root: Root, dry_run: bool) -> Iterator[str]:
         return
     # The GPUs' nodes are made before UVM is tried, so that NVML works even if UVM will not load.
     done: set[str] = set()
-    for module in (kernel.MODULE, kernel.UVM_MODULE):
-        if not modules.is_loaded(root, module):
+    steps = {kernel.MODULE: kernel.is_loaded, kernel.UVM_MODULE: kernel.is_uvm_loaded}
+    for module, is_loaded in steps.items():
+        if not is_loaded(root):
             if not dry_run:
                 modules.load(root, module)
             yield f"load the module {module}"

@@ -30,6 +30,11 @@ def test_our_socket_deleted(node):
     assert len(node.gpu_nodes_in(node.start_pod(gpus=1))) == 4
 
 
+def test_the_directory_deleted_and_made_again(node):
+    reset = f"systemctl stop kubelet; rm -r {PLUGINS}; systemctl start kubelet"
+    assert registers_again_after(node, reset) == 1
+
+
 def test_neither_unit_needs_the_other_and_a_late_link_is_followed(node):
     node.vm.shell(f"""
         systemctl stop kubelet
