@@ -31,8 +31,9 @@ verifier:
   name: testinfra
   options:
     verbose: true
-    timeout: 1200
-    durations: 10
+    timeout: "1200"
+    durations: "10"
     m: ${LAB_TESTS:-not slow}
 scenario:
-  test_sequence: [create, converge, idempotence, verify, destroy]
+  # The first destroy clears what Molecule remembers of a run that was cut short.
+  test_sequence: [destroy, create, converge, idempotence, verify, destroy]
