@@ -6,7 +6,9 @@ from enum import Enum
 
 
 class Severity(str, Enum):
+    NOTE = "note"
     WARNING = "warning"
+    UNCHECKED = "unchecked"
     FAULT = "fault"
 
 
@@ -18,6 +20,42 @@ class Problem:
     severity: Severity
     seen: str
     fix: str
+
+
+class Link(str, Enum):
+    """The chain from a card to a pod, in order, and whether it will hold over a reboot."""
+
+    PCI = "pci"
+    MODULE = "module"
+    LIBRARY = "library"
+    DEVICES = "devices"
+    FABRIC = "fabric"
+    LIMITS = "limits"
+    RUNTIME = "runtime"
+    AGENT = "agent"
+    KUBELET = "kubelet"
+    NODE = "node"
+    REBOOT = "reboot"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the doctor saw at one link, why it matters, and the command that fixes it."""
+
+    id: str
+    link: Link
+    severity: Severity
+    seen: str
+    why: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Fact:
+    """What a link looks like, broken or not. Alike hosts have equal facts."""
+
+    link: Link
+    text: str
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpunode.base.text import printable
+
 COLOURS = {"ok": "green", "starting": "yellow", "warning": "yellow", "fault": "red"}
 UNKNOWN = "-"
 
@@ -71,7 +73,7 @@ def _parts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _plain(text: str) -> Text:
     """Text from the host is never markup, and never a terminal's escape sequence."""
-    return Text("".join(char if char.isprintable() else "?" for char in text))
+    return Text(printable(text))
 
 
 def _number(value: float | None, unit: str = "") -> str:

@@ -1,0 +1,24 @@
+"""Wording that several parts share."""
+
+import re
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Text from a host is never a terminal's escape sequence."""
+    return "".join(char if char.isprintable() else "?" for char in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], at_most: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - at_most} more" if len(names) > at_most else ""
+    return ", ".join(names[:at_most]) + more
+
+
+def version_key(version: str) -> tuple[int, ...]:
+    """Orders versions by their numbers, so that 550.107 comes after 550.90."""
+    return tuple(int(number) for number in re.findall(r"[0-9]{1,18}", version))

@@ -1,0 +1,50 @@
+"""What the commands that change a host have in common."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.base.text import printable
+from gpunode.cli import exits
+from gpunode.host.changes import Changes
+from gpunode.host.originals import sole_writer
+
+
+def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_json: bool) -> int:
+    """Make the change, or plan it, and say what it was. Returns the exit code."""
+    if root.is_real and os.geteuid() and not dry_run:
+        raise GpunodeError("only root may change the host: use sudo")
+    with contextlib.nullcontext() if dry_run else sole_writer(root):
+        changes = change()
+    click.echo(_as_json(changes, dry_run) if as_json else _as_text(changes, dry_run))
+    return exits.WARNING if changes.warnings else exits.FINE
+
+
+def _as_json(changes: Changes, dry_run: bool) -> str:
+    report = {
+        "changed": changes.changed,
+        "dry_run": dry_run,
+        "files": [{"path": file.path, "diff": _lines(file.diff)} for file in changes.files],
+        "actions": changes.actions,
+        "notes": changes.notes,
+        "warnings": changes.warnings,
+        "reboot_needed": changes.reboot_needed,
+    }
+    return json.dumps(report, indent=2)
+
+
+def _as_text(changes: Changes, dry_run: bool) -> str:
+    lines = [file.diff for file in changes.files]
+    lines += [f"{'would' if dry_run else 'done:'} {action}" for action in changes.actions]
+    lines += [] if changes.changed else ["nothing to change"]
+    lines += changes.notes + [f"warning: {warning}" for warning in changes.warnings]
+    return _lines("\n".join(lines))
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs().split("\n")))

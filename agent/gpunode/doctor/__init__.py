@@ -1,0 +1,1 @@
+"""Walks the chain from PCI to the Node, and changes nothing."""

@@ -1,0 +1,36 @@
+"""Which of NVIDIA's two kernel modules, and which driver branches, can run a GPU."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from gpunode.model import PciDevice
+
+
+class Flavour(str, Enum):
+    OPEN = "open"
+    PROPRIETARY = "proprietary"
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    only_flavour: Flavour | None = None
+    last_branch: int | None = None
+
+
+# Each generation's first PCI device ID. NVIDIA hands them out in order.
+GENERATIONS = (
+    (0x2900, Generation("Blackwell or newer", Flavour.OPEN)),
+    (0x1E00, Generation("Turing to Hopper")),
+    (0x1340, Generation("Maxwell to Volta", Flavour.PROPRIETARY, 580)),
+    (0x0000, Generation("Kepler or older", Flavour.PROPRIETARY, 470)),
+)
+GRACE_HOPPER_IDS = (0x2342, 0x2348)
+
+
+def generation(gpu: PciDevice) -> Generation:
+    if gpu.device_id is None:
+        return Generation("unknown")
+    if gpu.device_id in GRACE_HOPPER_IDS:
+        return Generation("Grace Hopper", Flavour.OPEN)
+    return next(each for first_id, each in GENERATIONS if gpu.device_id >= first_id)

@@ -1,0 +1,97 @@
+"""Which kernel runs, and which one the next boot will start."""
+
+import itertools
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+
+from gpunode.base.root import Root
+from gpunode.base.text import version_key
+
+GRUB = "/boot/grub"
+
+
+@dataclass(frozen=True)
+class NextKernel:
+    release: str
+    # How we know, in a few words.
+    reason: str
+
+
+@dataclass
+class _Entry:
+    """An entry or a submenu of GRUB's menu, which goes by its title or its id."""
+
+    names: list[str]
+    release: str | None = None
+    children: list["_Entry"] = field(default_factory=list)
+
+
+def running_kernel(root: Root) -> str:
+    return root.read("/proc/sys/kernel/osrelease") or os.uname().release
+
+
+def next_kernel(root: Root) -> NextKernel | None:
+    """None where /boot shows no kernel, as on a host that boots from the network."""
+    if chosen := _grub_choice(root):
+        return chosen
+    names = root.names("/boot") or ()
+    releases = [name.removeprefix("vmlinuz-") for name in names if name.startswith("vmlinuz-")]
+    if not releases:
+        return None
+    return NextKernel(max(releases, key=version_key), "the newest in /boot")
+
+
+def _grub_choice(root: Root) -> NextKernel | None:
+    script = root.read(f"{GRUB}/grub.cfg") or ""
+    saved = dict(re.findall(r"^(\w+)=(.*)$", root.read(f"{GRUB}/grubenv") or "", re.M))
+    defaults = re.findall(r"""^\s*set default=["']?(.*?)["']?\s*$""", script, re.M)
+    default = next((each for each in reversed(defaults) if "next_entry" not in each), "0")
+    if saved.get("next_entry"):
+        choice, reason = saved["next_entry"], "chosen with grub-reboot"
+    else:
+        choice = saved.get("saved_entry", "0") if "saved_entry" in default else default
+        reason = "GRUB's default"
+    menu = _parse_menu(script)
+    # GRUB takes the first entry when the choice names none.
+    entry = _follow(menu, choice) or _follow(menu, "0")
+    return NextKernel(entry.release, reason) if entry and entry.release else None
+
+
+def _follow(menu: _Entry, choice: str) -> _Entry | None:
+    """Each step of a choice such as `1>2` is a position, a title or an id."""
+    for step in choice.split(">"):
+        matches = (
+            child
+            for position, child in enumerate(menu.children)
+            if step == str(position) or step in child.names
+        )
+        if (match := next(matches, None)) is None:
+            return None
+        menu = match
+    return _follow(menu, "0") or menu
+
+
+def _parse_menu(script: str) -> _Entry:
+    open_blocks = [_Entry([])]
+    for line in map(str.strip, script.splitlines()):
+        if line.endswith("{") and not line.startswith("#"):
+            block = _Entry(_names_of(line))
+            if line.startswith(("menuentry", "submenu")):
+                open_blocks[-1].children.append(block)
+            open_blocks.append(block)
+        elif line == "}" and len(open_blocks) > 1:
+            open_blocks.pop()
+        elif kernel := re.match(r"linux\w*\s+\S*vmlinuz-(\S+)", line):
+            open_blocks[-1].release = kernel[1].removesuffix(".efi.signed")
+    return open_blocks[0]
+
+
+def _names_of(heading: str) -> list[str]:
+    try:
+        words = shlex.split(heading)
+    except ValueError:
+        return []
+    pairs = itertools.pairwise(words)
+    return words[1:2] + [value for key, value in pairs if key in ("--id", "$menuentry_id_option")]

@@ -1,0 +1,43 @@
+"""Who runs on the host, and what they hold open. A process that ends meanwhile is left out."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpunode.base.root import Root
+
+
+@dataclass(frozen=True)
+class Process:
+    root: Root
+    pid: int
+
+    def read(self, name: str) -> str:
+        return self.root.read(f"/proc/{self.pid}/{name}") or ""
+
+    @property
+    def name(self) -> str:
+        return self.read("comm") or "?"
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.read("cmdline").rstrip("\0").split("\0")
+
+    @property
+    def real_uid(self) -> int | None:
+        uids = self.read("status").partition("\nUid:")[2].split()
+        return int(uids[0]) if uids else None
+
+    def open_files(self) -> dict[str, str]:
+        """What each descriptor leads to."""
+        directory = self.root.path(f"/proc/{self.pid}/fd")
+        targets = {}
+        for number in self.root.names(f"/proc/{self.pid}/fd") or ():
+            with contextlib.suppress(OSError):
+                targets[number] = os.readlink(f"{directory}/{number}")  # noqa: PTH115 (a million)
+        return targets
+
+
+def processes(root: Root) -> Iterator[Process]:
+    return (Process(root, int(name)) for name in root.names("/proc") or () if name.isdecimal())

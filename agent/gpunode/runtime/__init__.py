@@ -1,0 +1,1 @@
+"""The container runtime that kubelet uses: finding, checking and editing it."""
