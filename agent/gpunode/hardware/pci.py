@@ -7,17 +7,25 @@ from gpunode.base.root import Root
 from gpunode.model import PciDevice
 
 DEVICES = "/sys/bus/pci/devices"
-DISPLAY_CONTROLLER = 0x03
+# Display controllers, and processing accelerators such as AMD's MI300.
+GPU_CLASSES = ("03", "12")
 PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 
 def find_gpus(root: Root, vendor_id: int) -> tuple[PciDevice, ...] | None:
     """The vendor's GPUs, without their audio functions or switches. None if there is no sysfs."""
+    return find_devices(root, vendor_id, GPU_CLASSES)
+
+
+def find_devices(
+    root: Root, vendor_id: int, class_prefix: str | tuple[str, ...]
+) -> tuple[PciDevice, ...] | None:
+    """The vendor's devices whose class, in six hexadecimal digits, begins so."""
     addresses = root.names(DEVICES)
     if addresses is None:
         return None
-    devices = (_read_gpu(root, address, vendor_id) for address in addresses)
-    return tuple(device for device in devices if device)
+    devices = (_read_device(root, address, vendor_id) for address in addresses)
+    return tuple(d for d in devices if d and f"{d.class_code:06x}".startswith(class_prefix))
 
 
 def is_passed_through(device: PciDevice) -> bool:
@@ -37,7 +45,7 @@ def feature_labels(devices: Iterable[PciDevice]) -> dict[str, str]:
     return labels
 
 
-def _read_gpu(root: Root, address: str, vendor_id: int) -> PciDevice | None:
+def _read_device(root: Root, address: str, vendor_id: int) -> PciDevice | None:
     def number(attribute: str) -> int | None:
         try:
             return int(root.read(f"{DEVICES}/{address}/{attribute}") or "", 0)
@@ -47,7 +55,7 @@ def _read_gpu(root: Root, address: str, vendor_id: int) -> PciDevice | None:
     if number("vendor") != vendor_id:
         return None
     class_code = number("class")
-    if class_code is None or class_code >> 16 != DISPLAY_CONTROLLER:
+    if class_code is None:
         return None
     driver = None
     with contextlib.suppress(OSError):

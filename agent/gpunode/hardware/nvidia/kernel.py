@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpunode.base.root import Root
+from gpunode.hardware import pci
+from gpunode.hardware.nvidia.generations import Flavour
 from gpunode.host import devices, modules
+from gpunode.model import PciDevice
 
 PCI_VENDOR = 0x10DE
+SWITCH_CLASS = "0680"
 MODULE = "nvidia"
 UVM_MODULE = "nvidia-uvm"
 PROC = "/proc/driver/nvidia"
@@ -37,6 +41,19 @@ def is_uvm_loaded(root: Root) -> bool:
 
 def module_version(root: Root) -> str | None:
     return root.read(f"/sys/module/{MODULE}/version")
+
+
+def loaded_flavour(root: Root) -> Flavour | None:
+    banner = root.read(f"{PROC}/version")
+    if not banner:
+        return None
+    return Flavour.OPEN if "Open Kernel Module" in banner else Flavour.PROPRIETARY
+
+
+def find_switches(root: Root) -> tuple[PciDevice, ...]:
+    """The NVSwitches that are this host's to manage."""
+    switches = pci.find_devices(root, PCI_VENDOR, SWITCH_CLASS) or ()
+    return tuple(switch for switch in switches if not pci.is_passed_through(switch))
 
 
 def gpu_node(minor: int) -> str:
