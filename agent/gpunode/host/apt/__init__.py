@@ -1,0 +1,1 @@
+"""Debian packages, through the host's own apt and dpkg."""
