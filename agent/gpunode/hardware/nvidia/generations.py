@@ -16,21 +16,23 @@ class Generation:
     name: str
     only_flavour: Flavour | None = None
     last_branch: int | None = None
+    first_branch: int | None = None
 
 
 # Each generation's first PCI device ID. NVIDIA hands them out in order.
 GENERATIONS = (
-    (0x2900, Generation("Blackwell or newer", Flavour.OPEN)),
+    (0x2900, Generation("Blackwell or newer", Flavour.OPEN, first_branch=570)),
     (0x1E00, Generation("Turing to Hopper")),
     (0x1340, Generation("Maxwell to Volta", Flavour.PROPRIETARY, 580)),
     (0x0000, Generation("Kepler or older", Flavour.PROPRIETARY, 470)),
 )
-GRACE_HOPPER_IDS = (0x2342, 0x2348)
+# What the open module calls "self-hosted" Hopper.
+GRACE_HOPPER_IDS = range(0x2340, 0x2380)
 
 
 def generation(gpu: PciDevice) -> Generation:
     if gpu.device_id is None:
         return Generation("unknown")
     if gpu.device_id in GRACE_HOPPER_IDS:
-        return Generation("Grace Hopper", Flavour.OPEN)
+        return Generation("Grace Hopper", Flavour.OPEN, first_branch=535)
     return next(each for first_id, each in GENERATIONS if gpu.device_id >= first_id)
