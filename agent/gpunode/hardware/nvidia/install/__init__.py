@@ -1,0 +1,1 @@
+"""Installs NVIDIA's driver as one pinned set of Debian packages."""

@@ -1,0 +1,136 @@
+"""What Debian, Ubuntu and NVIDIA call the driver's packages."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpunode.base.errors import GpunodeError
+from gpunode.hardware.nvidia.generations import Flavour
+from gpunode.hardware.nvidia.install.request import Source
+from gpunode.host.apt.packages import upstream
+from gpunode.host.system import System
+
+TOOLKIT = (
+    "nvidia-container-toolkit",
+    "nvidia-container-toolkit-base",
+    "libnvidia-container-tools",
+    "libnvidia-container1",
+)
+# What Fabric Manager needs beside it from NVLink 5 on.
+SUBNET_MANAGER = ("nvlsm", "infiniband-diags")
+# From here on, NVIDIA's names for Ubuntu leave the branch out.
+FIRST_UNNAMED_BRANCH = 590
+
+_TOOLKIT = re.compile(r"(lib)?nvidia-(container|docker)")
+_DRIVER = re.compile(
+    r"(lib[\w-]*|firmware-|xserver-xorg-video-|linux-(modules|objects|signatures)-)?nvidia"
+    r"|cuda-drivers|libcuda(1|debugger)|libnv(cuvid|optix|sdm)|libxnvctrl|nvlink5"
+)
+_MODULE = re.compile(
+    r"nvidia-([\w-]*kernel(-open)?-dkms|dkms)|linux-modules-nvidia-\d{3}(-server)?(-open)?-\d"
+)
+_CUDA_LIBRARY = re.compile(r"libcuda1|libnvidia-(compute|tesla[\w-]*-cuda1)")
+_TOOL = re.compile(r"nvidia-(modprobe|persistenced|settings|xconfig)|libxnvctrl")
+
+
+class Need(Enum):
+    DRIVER_VERSION = auto()
+    # Some branches have the package, and others have its files in another.
+    WHERE_OFFERED = auto()
+    ANY_VERSION = auto()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One package of the set, under the first of its names that is offered."""
+
+    names: tuple[str, ...]
+    need: Need = Need.DRIVER_VERSION
+
+
+def driver_parts(system: System, source: Source, branch: int, flavour: Flavour) -> list[Part]:
+    """The kernel module first, then what computing needs. Nothing for a display."""
+    open_ = "-open" if flavour is Flavour.OPEN else ""
+    match system.id, source:
+        case "debian", Source.DISTRIBUTION:
+            module = (f"nvidia{open_}-kernel-dkms", f"nvidia{open_}-kernel-support")
+            libraries = ("libcuda1", "libnvidia-cfg1", "libnvidia-ml1", "libnvidia-nvvm4")
+            return named_parts(*module, *libraries, "nvidia-smi", "nvidia-persistenced")
+        case "debian", Source.NVIDIA:
+            return [
+                *named_parts(f"nvidia-kernel{open_}-dkms", "libcuda1", "nvidia-persistenced"),
+                Part(("nvidia-driver-cuda", "nvidia-smi")),
+            ]
+        case "ubuntu", Source.DISTRIBUTION:
+            return named_parts(
+                f"nvidia-dkms-{branch}-server{open_}",
+                f"nvidia-headless-{branch}-server{open_}",
+                f"nvidia-utils-{branch}-server",
+            )
+        case "ubuntu", Source.NVIDIA:
+            suffix = f"-{branch}" if branch < FIRST_UNNAMED_BRANCH else ""
+            return [
+                *named_parts(f"nvidia-dkms{suffix}{open_}", f"nvidia-headless{suffix}{open_}"),
+                Part((f"nvidia-utils{suffix}",), Need.WHERE_OFFERED),
+                Part(("nvidia-persistenced",), Need.WHERE_OFFERED),
+            ]
+    raise GpunodeError(
+        f"the driver's package names are known for Debian and Ubuntu, and this is {system.name}: "
+        "give each with --package"
+    )
+
+
+def named_parts(*names: str) -> list[Part]:
+    return [
+        Part((name,), Need.DRIVER_VERSION if is_versioned(name) else Need.ANY_VERSION)
+        for name in names
+    ]
+
+
+def fabric_manager_part(source: Source, branch: int) -> Part:
+    names = (f"nvidia-fabricmanager-{branch}", "nvidia-fabricmanager")
+    return Part(names[::-1] if source is Source.NVIDIA else names)
+
+
+def is_fabric_manager(name: str) -> bool:
+    return "fabricmanager" in name
+
+
+def is_toolkit(name: str) -> bool:
+    return bool(_TOOLKIT.match(name))
+
+
+def is_driver(name: str) -> bool:
+    return bool(_DRIVER.match(name)) and not is_toolkit(name)
+
+
+def is_versioned(name: str) -> bool:
+    """Whether a package must be at the driver's version. A few tools work with any."""
+    return is_driver(name) and not _TOOL.match(name) and not name.startswith("linux-")
+
+
+def may_be_held(name: str) -> bool:
+    """A prebuilt module must follow the kernel, and the InfiniBand tools their libraries."""
+    return not name.startswith(("linux-", "infiniband-"))
+
+
+def is_core(name: str) -> bool:
+    """The module's source and the CUDA library, of which a host can use one version only."""
+    return is_versioned(name) and bool(_MODULE.match(name) or _CUDA_LIBRARY.match(name))
+
+
+def is_dkms_module(name: str) -> bool:
+    return bool(_MODULE.match(name)) and "dkms" in name
+
+
+def module_flavour(name: str) -> Flavour | None:
+    """None for a package that holds no kernel module."""
+    if not _MODULE.match(name):
+        return None
+    return Flavour.OPEN if "-open" in name else Flavour.PROPRIETARY
+
+
+def driver_version(name: str, version: str) -> str | None:
+    """The driver that a package was made for. None if its version is of another kind."""
+    number = upstream(version)
+    return number if is_driver(name) and re.fullmatch(r"\d{3}(\.\d+)+", number) else None

@@ -1,0 +1,65 @@
+"""What the host's hardware asks of a driver."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.hardware import pci
+from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia.generations import Flavour, generation
+from gpunode.model import PciDevice
+
+FIRST_OPEN_BY_DEFAULT = 560
+# NVLink 5 switches are not on the PCI bus. They are managed through a marked ConnectX function.
+CONNECTX_VENDOR, NETWORK_CLASS, SWITCH_MANAGER_MARK = 0x15B3, "02", "SW_MNG"
+
+
+@dataclass(frozen=True)
+class Needs:
+    gpus: tuple[PciDevice, ...]
+    fabric_manager: bool = False
+    subnet_manager: bool = False
+
+    def choose_flavour(self, branch: int, installed: Collection[Flavour]) -> Flavour:
+        """What the GPUs demand, or else what the host has, or else NVIDIA's default."""
+        demanded = {flavour: gpu for gpu in self.gpus if (flavour := generation(gpu).only_flavour)}
+        if len(demanded) > 1:
+            each = (f"{_name(gpu)} needs the {kind.value} one" for kind, gpu in demanded.items())
+            raise GpunodeError(f"no kernel module runs all of these GPUs: {', and '.join(each)}")
+        for flavours in (demanded, installed):
+            if len(flavours) == 1:
+                return next(iter(flavours))
+        return Flavour.OPEN if branch >= FIRST_OPEN_BY_DEFAULT else Flavour.PROPRIETARY
+
+    def require_flavour(self, flavour: Flavour) -> None:
+        for gpu in self.gpus:
+            if (only := generation(gpu).only_flavour) and only is not flavour:
+                raise GpunodeError(
+                    f"the {flavour.value} kernel module cannot run {_name(gpu)}: "
+                    f"it needs the {only.value} one"
+                )
+
+    def require_branch(self, branch: int) -> None:
+        for gpu in self.gpus:
+            first, last = generation(gpu).first_branch, generation(gpu).last_branch
+            if first and branch < first:
+                raise GpunodeError(f"branch {branch} cannot run {_name(gpu)}: use {first} or newer")
+            if last and branch > last:
+                raise GpunodeError(f"branch {branch} cannot run {_name(gpu)}: use {last} or older")
+
+
+def read_needs(root: Root) -> Needs:
+    found = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
+    gpus = tuple(gpu for gpu in found if not pci.is_passed_through(gpu))
+    # Only where it can matter, since reading a network card's product data is slow.
+    is_recent = any(generation(gpu).only_flavour is Flavour.OPEN for gpu in gpus)
+    has_nvlink5 = is_recent and any(
+        SWITCH_MANAGER_MARK in (root.read(f"{pci.DEVICES}/{card.address}/vpd") or "")
+        for card in pci.find_devices(root, CONNECTX_VENDOR, NETWORK_CLASS) or ()
+    )
+    return Needs(gpus, has_nvlink5 or bool(kernel.find_switches(root)), has_nvlink5)
+
+
+def _name(gpu: PciDevice) -> str:
+    return f"the GPU at {gpu.address} ({generation(gpu).name})"

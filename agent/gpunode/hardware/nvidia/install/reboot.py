@@ -1,0 +1,22 @@
+"""Whether the installed driver is the one at work, judged from the host as it is now."""
+
+from gpunode.base.root import Root
+from gpunode.base.text import listed
+from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia.install.needs import Needs
+from gpunode.hardware.nvidia.install.plan import Plan
+from gpunode.host import boot
+
+
+def reasons_to_reboot(root: Root, needs: Needs, plan: Plan) -> list[str]:
+    reasons = []
+    if taken := [gpu.address for gpu in needs.gpus if gpu.driver == "nouveau"]:
+        reasons.append(f"nouveau holds {listed(taken)}")
+    version, flavour = kernel.module_version(root), kernel.loaded_flavour(root)
+    if version and version != plan.version:
+        reasons.append(f"the loaded module is {version}, not {plan.version}")
+    elif flavour and plan.flavour and flavour is not plan.flavour:
+        reasons.append(f"the loaded module is the {flavour.value} one")
+    if not plan.covers_running_kernel and not kernel.is_loaded(root):
+        reasons.append(f"there are no headers for the running kernel, {boot.running_kernel(root)}")
+    return reasons

@@ -1,0 +1,199 @@
+"""`gpunode driver install`, on the real apt and dpkg."""
+
+import shutil
+
+import pytest
+
+from helpers.apt_host import KERNEL, AptHost
+from lab.repository import (
+    NEW_DRIVER,
+    OLD_DRIVER,
+    PERSISTENCED,
+    Package,
+    debian_driver,
+    fabric_manager,
+    ubuntu_driver,
+)
+
+OLD, NEW = f"{OLD_DRIVER}-1", f"{NEW_DRIVER}-1"
+H100, B200, SWITCH = 0x2330, 0x2901, 0x22A3
+PINS = "etc/apt/preferences.d/00-gpunode-nvidia.pref"
+
+
+@pytest.fixture
+def host(root):
+    return AptHost(root)
+
+
+def at(version, host):
+    return {name for name, each in host.installed().items() if each == version}
+
+
+def test_a_fresh_host_gets_what_the_dry_run_said_in_one_transaction(host):
+    host.add_device("0000:01:00.0", H100)
+    host.add_device("0000:07:00.0", SWITCH, 0x068000)
+    host.write("etc/apt/apt.conf.d/hook", f'APT::Update::Post-Invoke {{"touch {host.root}/x";}};')
+    before = host.files()
+    planned = host.install("550", "--toolkit-version", "1.17", "--dry-run").report
+    assert host.files() == before
+
+    done = host.install("550", "--toolkit-version", "1.17").report
+    assert done == {**planned, "dry_run": False}
+    assert (done["changed"], done["reboot_needed"]) == (True, False)
+    assert host.read("var/log/apt/history.log").count("Start-Date") == 1
+    assert at(NEW, host) >= {"nvidia-kernel-dkms", "nvidia-fabricmanager-550", "nvidia-alternative"}
+    assert len(at("1.17.8-1", host)) == 4
+    assert host.installed()["nvidia-persistenced"] == PERSISTENCED
+    assert host.installed().keys() - host.held() == {"dkms", f"linux-headers-{KERNEL}"}
+    assert "blacklist nouveau" in host.read("etc/modprobe.d/gpunode-nouveau.conf")
+    assert host.read(f"boot/initrd.img-{KERNEL}") == f"-u -k {KERNEL}\n"
+    assert not (host.root / "var/lib/gpunode").exists()
+
+
+def test_a_second_run_changes_nothing_whatever_became_of_the_repository(host):
+    host.install("550")
+    before = host.files()
+    host.offer(*debian_driver("550.200.01"), fabric_manager(NEW_DRIVER))
+    assert not host.install("550").report["changed"]
+    host.repository.rename(host.root.parent / "away")
+    assert not host.install("550").report["changed"]
+    assert host.files() == before
+
+    (host.root.parent / "away").rename(host.repository)
+    more = host.install("550", "--fabric-manager", "yes").report["actions"]
+    assert more == [f"install nvidia-fabricmanager-550 {NEW}", "hold nvidia-fabricmanager-550"]
+
+
+def test_the_hold_and_the_pin_each_stop_an_upgrade(host):
+    host.install(OLD_DRIVER)
+    host.apt("apt-get", "update")
+    pins, members = host.read(PINS), host.held()
+    host.write(PINS, "")
+    assert "\nInst " not in host.apt("apt-get", "--simulate", "dist-upgrade")
+    host.apt("apt-mark", "unhold", *members)
+    assert "\nInst libcuda1" in host.apt("apt-get", "--simulate", "dist-upgrade")
+    host.write(PINS, pins)
+    assert "\nInst " not in host.apt("apt-get", "--simulate", "dist-upgrade")
+
+    assert host.install(OLD_DRIVER).report["actions"] == [f"hold {', '.join(sorted(members))}"]
+
+
+def test_the_whole_set_moves_up_and_down_despite_our_own_and_a_rival_pin(host):
+    host.install(OLD_DRIVER, "--fabric-manager", "yes")
+    members, held = at(OLD, host), host.held()
+    rival = f"Package: {' '.join(members)}\nPin: version {OLD}\nPin-Priority: 1000\n"
+    host.write("etc/apt/preferences.d/nvidia-driver-pin", rival)
+    for version in (NEW, OLD):
+        assert host.install(version).report["changed"]
+        assert (at(version, host), host.held()) == (members, held)
+
+
+def test_another_branch_takes_the_place_of_packages_named_after_the_old_one(host):
+    host.write("etc/os-release", "ID=ubuntu\n")
+    for version in ("550.163.01", "580.95.05"):
+        host.offer(*ubuntu_driver(version), fabric_manager(version))
+    host.install("550", "--fabric-manager", "yes")
+    assert host.install("580", "--fabric-manager", "yes").report["changed"]
+    assert host.held() == {
+        "libnvidia-compute-580-server",
+        "nvidia-dkms-580-server",
+        "nvidia-fabricmanager-580",
+        "nvidia-headless-580-server",
+        "nvidia-utils-580-server",
+    }
+    assert not [name for name in host.installed() if "550" in name]
+
+
+def test_a_change_of_flavour_removes_the_other_module_and_waits_for_a_reboot(host):
+    host.install("550")
+    host.write("sys/module/nvidia/version", NEW_DRIVER)
+    host.write("proc/driver/nvidia/version", f"NVRM version: NVIDIA Kernel Module {NEW_DRIVER}")
+    assert host.install("550", "--flavour", "open").report["reboot_needed"]
+    modules = {name for name in host.installed() if "-kernel-" in name}
+    assert modules == {"nvidia-open-kernel-dkms", "nvidia-open-kernel-support"}
+
+    host.write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Open Kernel Module")
+    automatic = host.install("550").report
+    assert (automatic["changed"], automatic["reboot_needed"]) == (False, False)
+
+
+def test_a_reboot_is_asked_for_until_it_has_happened(host):
+    host.add_device("0000:01:00.0", H100, driver="nouveau")
+    assert host.install("550").report["reboot_needed"]
+    again = host.install("550")
+    assert (again.code, again.report["changed"], again.report["reboot_needed"]) == (1, False, True)
+    assert again.report["warnings"] == ["A reboot is needed: nouveau holds 0000:01:00.0."]
+
+    host.add_device("0000:01:00.0", H100, driver="nvidia")
+    host.write("sys/module/nvidia/version", OLD_DRIVER)
+    assert f"is {OLD_DRIVER}, not {NEW_DRIVER}" in host.install("550").report["warnings"][0]
+    host.write("sys/module/nvidia/version", NEW_DRIVER)
+    assert host.install("550").code == 0
+
+
+def test_named_packages_replace_ours_and_their_dependencies_are_held(host):
+    host.write("etc/os-release", "ID=devuan\n")
+    assert "--package" in host.refusal("550")
+    named = ("--package", "nvidia-open-kernel-dkms", "--package", "libcuda1")
+    assert "not the one asked for" in host.refusal("550", *named, "--flavour", "proprietary")
+    assert host.install(OLD_DRIVER, *named).code == 0
+    assert "nvidia-smi" not in host.installed()
+    assert f"linux-headers-{KERNEL}" in host.installed()
+    assert host.held() == at(OLD, host) > {"libcuda1", "libnvidia-ptxjitcompiler1"}
+
+
+def test_nvlink_5_gets_its_managers_with_no_switch_on_the_bus(host):
+    host.add_device("0000:01:00.0", B200)
+    host.add_device("0000:05:00.0", 0x1021, 0x020700, vendor=0x15B3)
+    host.write("sys/bus/pci/devices/0000:05:00.0/vpd", "\x82\x00VA:SMDL=SW_MNG\x00")
+    names = ("nvidia-kernel-open-dkms", "libcuda1", "nvidia-driver-cuda", "nvidia-fabricmanager")
+    host.offer(*(Package(name, "580.95.05-1") for name in names))
+    host.offer(Package("nvlsm", "2025.06.6-1"), Package("infiniband-diags", "44.0-2"))
+    assert host.install("580", "--source", "nvidia").code == 0
+    assert host.held() == {*names, "nvlsm", "nvidia-persistenced"}
+    assert "infiniband-diags" in host.installed()
+
+
+def test_headers_cover_the_next_kernel_and_later_ones_without_bringing_a_kernel(host):
+    host.offer(Package("linux-image-amd64", "6.1.9-1"))
+    host.list_repository()
+    host.apt("apt-get", "install", "linux-image-amd64")
+    host.add_kernel("6.1.0-10-amd64")
+    assert "linux-headers-6.1.0-10-amd64" in host.refusal("550", added=False)
+
+    host.write("proc/sys/kernel/osrelease", "6.1.0-1-amd64")
+    host.offer(Package("linux-headers-6.1.0-10-amd64", "1"))
+    host.offer(*(Package("linux-headers-amd64", version) for version in ("6.1.9-1", "6.1.99-1")))
+    warnings = host.install("550", added=False).report["warnings"]
+    assert "no headers for the running kernel, 6.1.0-1-amd64" in warnings[0]
+    assert {name: each for name, each in host.installed().items() if "headers" in name} == {
+        "linux-headers-6.1.0-10-amd64": "1",
+        "linux-headers-amd64": "6.1.9-1",
+    }
+
+
+def test_a_failed_build_is_reported_and_finished_by_the_next_run(host):
+    module = debian_driver(NEW_DRIVER)[0]
+    module.scripts["postinst"] = (
+        '#!/bin/sh\necho "$DEBIAN_FRONTEND $NEEDRESTART_SUSPEND" >"$DPKG_ROOT/environment"\n'
+        '[ -e "$DPKG_ROOT/mended" ] || { echo "Error! Bad return status"; exit 1; }\n'
+    )
+    host.offer(module)
+    failed = host.install("550")
+    assert failed.code == 2
+    assert "Error! Bad return status" in failed.errors
+    assert "do not reboot" in failed.errors
+    assert host.read("environment") == "noninteractive 1\n"
+    assert not (host.root / "etc/modprobe.d").exists()
+
+    host.write("mended", "")
+    assert f"finish installing nvidia-kernel-dkms {NEW}" in host.install("550").report["actions"]
+    assert host.held() > at(NEW, host)
+
+
+def test_an_initramfs_that_could_not_be_rebuilt_is_tried_again(host):
+    working = shutil.copy(host.root / "usr/sbin/update-initramfs", host.root.parent)
+    host.write_program("update-initramfs", "echo No space left >&2; exit 1", "usr/sbin")
+    assert "was not rebuilt: No space left" in host.install("550").errors
+    shutil.copy(working, host.root / "usr/sbin")
+    assert host.install("550").report["actions"] == [f"rebuild the initramfs of {KERNEL}"]

@@ -1,0 +1,128 @@
+"""What `gpunode driver install` will not do. `refusal` checks that the host is untouched."""
+
+import pytest
+
+from gpunode.base.root import Root
+from gpunode.hardware.nvidia.vendor import Nvidia
+from helpers.apt_host import AptHost
+from lab.repository import NEW_DRIVER, OLD_DRIVER, Package, debian_driver, ubuntu_driver
+
+V100, B200, SWITCH = 0x1DB5, 0x2901, 0x22A3
+
+
+@pytest.fixture
+def host(root):
+    return AptHost(root)
+
+
+def test_a_version_that_is_not_offered_is_answered_with_those_that_are(host):
+    assert f"not offered at 550.9, only at {NEW_DRIVER}-1, {OLD_DRIVER}-1" in host.refusal("550.9")
+    assert "no repository offers nvidia-kernel-dkms" in host.refusal("550", added=False)
+
+
+def test_fabric_manager_must_be_at_the_drivers_version(host):
+    host.add_device("0000:07:00.0", SWITCH, 0x068000)
+    host.offer(*debian_driver("550.200.01"))
+    assert "nvidia-fabricmanager is not offered at 550.200.01" in host.refusal("550.200.01")
+    assert NEW_DRIVER in host.install("550", "--dry-run").report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "reason"),
+    [
+        (V100, ["550", "--flavour", "open"], "it needs the proprietary one"),
+        (V100, ["550", "--package", "nvidia-open-kernel-dkms"], "it needs the proprietary one"),
+        (V100, ["590"], "use 580 or older"),
+        (B200, ["550"], "use 570 or newer"),
+        (B200, ["580", "--flavour", "proprietary"], "it needs the open one"),
+    ],
+)
+def test_the_driver_must_run_the_gpus(host, device, options, reason):
+    host.add_device("0000:01:00.0", device)
+    assert reason in host.refusal(*options)
+
+
+def test_gpus_that_need_both_modules_are_refused_unless_one_is_passed_through(host):
+    host.add_device("0000:01:00.0", V100)
+    host.add_device("0000:02:00.0", B200)
+    assert "no kernel module runs all" in host.refusal("580")
+    host.add_device("0000:02:00.0", B200, driver="vfio-pci")
+    assert host.install("550", "--dry-run").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "relation", "complaint"),
+    [
+        ("containerd", {"Depends": "containerd (>= 2)"}, "change containerd from 1 to 2, which r"),
+        ("kubelet", {"Conflicts": "kubelet"}, "remove kubelet 1, which running pods"),
+        ("slurmd", {"Conflicts": "slurmd"}, "remove slurmd 1, which is not part of the driver"),
+    ],
+)
+def test_other_software_is_left_alone(host, name, relation, complaint):
+    host.offer(Package(name, "1"), Package(name, "2"))
+    host.offer(Package("libcuda1", f"{NEW_DRIVER}-1", fields=relation))
+    host.list_repository()
+    host.apt("apt-get", "install", f"{name}=1")
+    assert complaint in host.refusal("550", "--force")
+
+
+def test_the_operators_hold_is_respected(host):
+    host.list_repository()
+    host.apt("apt-get", "install", f"libnvidia-nvvm4={OLD_DRIVER}-1")
+    host.apt("apt-mark", "hold", "libnvidia-nvvm4")
+    assert "a hold that gpunode did not set" in host.refusal(NEW_DRIVER)
+
+
+def test_a_retired_branch_does_not_bring_in_its_successor(host):
+    host.write("etc/os-release", "ID=ubuntu\n")
+    host.offer(*ubuntu_driver("580.95.05"))
+    for stem in ("nvidia-dkms", "nvidia-headless", "nvidia-utils"):
+        host.offer(Package(f"{stem}-550-server", "550.163.01-0ubuntu2", f"{stem}-580-server"))
+    assert "would bring in libnvidia-compute-580-server" in host.refusal("550")
+
+
+def test_an_unmet_dependency_is_named(host):
+    host.offer(Package("libcuda1", f"{NEW_DRIVER}-1", "libc6 (>= 9)"))
+    assert "libcuda1 : Depends: libc6 (>= 9)" in host.refusal("550")
+
+
+def test_a_failed_download_installs_nothing(host):
+    (host.repository / f"nvidia-smi_{NEW_DRIVER}-1_all.deb").unlink()
+    assert "apt cannot download" in host.install("550").errors
+    assert not host.installed()
+    assert not list(host.root.glob("etc/**/*gpunode*"))
+
+
+def test_libraries_are_replaced_under_a_job_only_by_force(host):
+    worker = "\0".join(Nvidia(Root(host.root)).worker_command)
+    host.add_process(11, "python3", "/dev/nvidiactl", worker)
+    host.add_process(12, "nvidia-persiste", "/dev/nvidia0")
+    host.add_process(13, "sshd", "/dev/null")
+    host.add_process(14, "python3", "/dev/nvidia-uvm", "python3\0train.py")
+    host.install(OLD_DRIVER)
+    assert "in use by python3 (pid 14), and no" in host.refusal(NEW_DRIVER)
+    assert host.install(OLD_DRIVER, "--toolkit-version", "1.18", "--dry-run").code == 0
+    assert host.install(NEW_DRIVER, "--force").code == 0
+    assert host.installed()["libcuda1"] == f"{NEW_DRIVER}-1"
+
+
+def test_a_driver_from_the_run_installer_must_go_first(host):
+    host.write_program("nvidia-uninstall", "")
+    assert "run /usr/bin/nvidia-uninstall first" in host.refusal("550")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--version", "latest"],
+        ["--version", "550\nPin: x"],
+        ["--toolkit-version", "*"],
+        ["--package", "kubelet-"],
+        ["--package", "--purge"],
+        ["--repository", "file:/srv"],
+        ["--repository-key", "/dev/null"],
+        ["--repository", "file:/srv ./", "--repository-key", __file__],
+    ],
+)
+def test_bad_input_is_wrong_usage(host, options):
+    assert host.gpunode("--version", "550", *options).code == 64

@@ -1,0 +1,51 @@
+import pytest
+
+from gpunode.hardware.nvidia.generations import Flavour
+from gpunode.hardware.nvidia.install import names
+from gpunode.hardware.nvidia.install.catalogue import Catalogue
+from gpunode.hardware.nvidia.install.request import Source
+from gpunode.host.system import System
+
+
+@pytest.mark.parametrize("system", ["debian", "ubuntu"])
+@pytest.mark.parametrize("source", Source)
+@pytest.mark.parametrize("branch", [580, 590])
+@pytest.mark.parametrize("flavour", Flavour)
+def test_each_set_leads_with_its_one_module(system, source, branch, flavour):
+    parts = names.driver_parts(System(system, "", ""), source, branch, flavour)
+    module, *others = [name for part in parts for name in part.names]
+    assert (names.module_flavour(module), names.is_dkms_module(module)) == (flavour, True)
+    assert all(names.is_driver(name) and not names.module_flavour(name) for name in others)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["linux-image-6.8.0-1015-nvidia", "linux-nvidia", "nvidia-container-toolkit", "libcudart12"],
+)
+def test_a_kernel_a_toolkit_or_a_runtime_library_is_not_the_driver(name):
+    assert not names.is_driver(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "flavour"),
+    [
+        ("nvidia-tesla-470-kernel-dkms", Flavour.PROPRIETARY),
+        ("linux-modules-nvidia-580-server-open-6.8.0-85-generic", Flavour.OPEN),
+        ("nvidia-fs-dkms", None),
+    ],
+)
+def test_modules_from_elsewhere_are_recognised(name, flavour):
+    assert names.module_flavour(name) == flavour
+
+
+def test_of_two_builds_of_one_driver_the_modules_own_is_taken():
+    offered = {
+        "nvidia-dkms-580": ["580.95.05-0ubuntu1", "580.95.05-0ubuntu0.24.04.2"],
+        "nvidia-utils-580": ["580.95.05-0ubuntu1", "580.95.05-0ubuntu0.24.04.2"],
+        "nvidia-fabricmanager": ["590.48.01-1", "580.95.05-1"],
+        "nvidia-persistenced": ["590.48.01-1", "580.65.06-1"],
+    }
+    chosen = Catalogue({}, offered).select(
+        names.named_parts(*offered), "580.95.05-0ubuntu0.24.04.2"
+    )
+    assert chosen.packages == {name: versions[1] for name, versions in offered.items()}
