@@ -149,9 +149,11 @@ def test_nvlink_5_gets_its_managers_with_no_switch_on_the_bus(host):
     names = ("nvidia-kernel-open-dkms", "libcuda1", "nvidia-driver-cuda", "nvidia-fabricmanager")
     host.offer(*(Package(name, "580.95.05-1") for name in names))
     host.offer(Package("nvlsm", "2025.06.6-1"), Package("infiniband-diags", "44.0-2"))
+    host.offer(Package("infiniband-diags", "99-1"))
+    host.write("etc/apt/preferences", "Package: infiniband-*\nPin: version 99*\nPin-Priority: 1")
     assert host.install("580", "--source", "nvidia").code == 0
     assert host.held() == {*names, "nvlsm", "nvidia-persistenced"}
-    assert "infiniband-diags" in host.installed()
+    assert host.installed()["infiniband-diags"] == "44.0-2"
 
 
 def test_headers_cover_the_next_kernel_and_later_ones_without_bringing_a_kernel(host):

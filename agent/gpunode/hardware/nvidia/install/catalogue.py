@@ -19,7 +19,8 @@ class Selection:
     """`release` is the leading package's whole version, with its packaging revision."""
 
     release: str
-    packages: dict[str, str]
+    # None leaves the choice of version to apt.
+    packages: dict[str, str | None]
 
     @property
     def version(self) -> str:
@@ -44,7 +45,7 @@ class Catalogue:
 
     def select(self, parts: Sequence[Part], wanted: str) -> Selection:
         """The installed match for `wanted`, or else the newest of which there is every part."""
-        leader = next((part for part in parts if part.need is Need.DRIVER_VERSION), parts[0])
+        leader = next((part for part in parts if part.need is Need.SAME_VERSION), parts[0])
         name = leader.names[0]
         releases = [each for each in self.versions(name) if matches(each, wanted)]
         present = {
@@ -63,15 +64,18 @@ class Catalogue:
                 failures.append(failure)
         raise failures[0] if failures else self._not_offered(leader, wanted)
 
-    def _pick(self, part: Part, release: str) -> tuple[str, str] | None:
+    def _pick(self, part: Part, release: str) -> tuple[str, str | None] | None:
         for name in part.names:
             if version := self.beside(name, release):
                 return name, version
         if part.need is Need.WHERE_OFFERED:
             return None
         name = part.names[0]
-        if part.need is Need.DRIVER_VERSION or not self.versions(name):
+        if part.need is Need.SAME_VERSION or not self.versions(name):
             raise self._not_offered(part, upstream(release))
+        if not names.is_driver(name):
+            # Not simply the newest, which may be a backport.
+            return name, self.installed.get(name)
         branch = upstream(release).partition(".")[0]
         return name, min(self.versions(name), key=lambda each: not matches(each, branch))
 

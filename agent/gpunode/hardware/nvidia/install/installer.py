@@ -88,7 +88,7 @@ def _run_transaction(root: Root, apt: Workspace, plan: Plan, force: bool) -> Non
         guards.refuse_while_in_use(root, plan)
     try:
         apt.install(plan.order, may_remove=any(step.after is None for step in plan.steps))
-    except AptError as error:
+    except GpunodeError as error:
         raise GpunodeError(
             f"{error}\nThe driver may be half installed, so do not reboot. Mend the cause and run "
             "this again, or ask for the earlier version. /var/log/apt/term.log has more."

@@ -34,7 +34,9 @@ _TOOL = re.compile(r"nvidia-(modprobe|persistenced|settings|xconfig)|libxnvctrl"
 
 
 class Need(Enum):
-    DRIVER_VERSION = auto()
+    """How a part's version relates to that of the set's first package."""
+
+    SAME_VERSION = auto()
     # Some branches have the package, and others have its files in another.
     WHERE_OFFERED = auto()
     ANY_VERSION = auto()
@@ -45,7 +47,7 @@ class Part:
     """One package of the set, under the first of its names that is offered."""
 
     names: tuple[str, ...]
-    need: Need = Need.DRIVER_VERSION
+    need: Need = Need.SAME_VERSION
 
 
 def driver_parts(system: System, source: Source, branch: int, flavour: Flavour) -> list[Part]:
@@ -82,7 +84,7 @@ def driver_parts(system: System, source: Source, branch: int, flavour: Flavour) 
 
 def named_parts(*names: str) -> list[Part]:
     return [
-        Part((name,), Need.DRIVER_VERSION if is_versioned(name) else Need.ANY_VERSION)
+        Part((name,), Need.SAME_VERSION if is_versioned(name) else Need.ANY_VERSION)
         for name in names
     ]
 

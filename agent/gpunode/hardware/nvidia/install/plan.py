@@ -105,7 +105,7 @@ class Planner:
         manager = names.fabric_manager_part(request.source, request.branch)
         return [manager, *names.named_parts(*companions)]
 
-    def _toolkit(self, catalogue: Catalogue) -> dict[str, str]:
+    def _toolkit(self, catalogue: Catalogue) -> dict[str, str | None]:
         if not (wanted := self._request.toolkit_version):
             return {}
         return catalogue.select([Part((name,)) for name in names.TOOLKIT], wanted).packages
