@@ -26,7 +26,9 @@ def gpg(root):
     run("gpgconf", "--kill", "gpg-agent", env=environment)
 
 
-def test_a_signed_repository_needs_its_own_key_among_those_given(host, gpg, root):
+def test_a_signed_repository_needs_its_own_key_among_those_given(host, gpg, root, monkeypatch):
+    (root / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(root / "tmp"))
     for name, form in (("site", ["--armor"]), ("other", [])):
         gpg("--quick-generate-key", name, "ed25519", "sign", "never")
         gpg(*form, "--output", root / f"{name}.key", "--export", name)
@@ -40,6 +42,7 @@ def test_a_signed_repository_needs_its_own_key_among_those_given(host, gpg, root
     other, site = (("--repository-key", root / f"{name}.key") for name in ("other", "site"))
     assert "is not signed" in host.refusal("550", *other)
     assert host.install("550", *other, *site).report["changed"]
+    assert not list((root / "tmp").iterdir())
     host.apt("apt-get", "update", "--error-on=any")
     assert "550.90.07" in host.apt("apt-cache", "madison", "libcuda1")
 

@@ -67,11 +67,12 @@ class Workspace:
         (directory / "first.conf").write_text(f'Dir "{directory}/root/";\n')
         hooks = [f"APT::Update::{hook}" for hook in UPDATE_HOOKS] + ["AptCli::Hooks"]
         (directory / "last.conf").write_text("".join(f"#clear {hook};\n" for hook in hooks))
-        for name in ("lists", "lists/partial", "sources.list.d", "preferences.d"):
+        for name in ("lists", "lists/partial", "sources.list.d", "preferences.d", "tmp"):
             (directory / name).mkdir()
         # apt downloads as the user _apt.
         for path in (directory, directory / "lists"):
             path.chmod(0o755)
+        (directory / "tmp").chmod(0o1777)
         self._link_files(PINS_DIRECTORY, but=pins_file)
 
     def fetch_lists(self, sources_file: str, text: str) -> str | None:
@@ -159,7 +160,8 @@ class Workspace:
             "Dir::Etc::preferencesparts": self._directory / "preferences.d",
         }
         options = [f"--option={name}={value}" for name, value in settings.items()]
-        environment = dict(UNATTENDED)
+        # apt leaves temporary copies of keys behind.
+        environment = {**UNATTENDED, "TMPDIR": str(self._directory / "tmp")}
         if not self._root.is_real:
             environment["APT_CONFIG"] = str(self._directory / "first.conf")
             options += [
