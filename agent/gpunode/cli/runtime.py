@@ -1,0 +1,88 @@
+"""`gpunode runtime`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from gpunode.base.root import Root
+from gpunode.cli.changing import change_host
+from gpunode.cli.options import FILE, dry_run_option, json_option
+from gpunode.hardware.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM
+from gpunode.runtime.handler import Handler
+
+NVIDIA_HANDLER = Handler(HANDLER_NAME, HANDLER_PROGRAM)
+
+no_restart_option = click.option(
+    "--no-restart", is_flag=True, help="Leave the runtime's restart to a later run."
+)
+
+
+@click.group()
+def runtime() -> None:
+    """Set up the container runtime for GPUs, or undo that."""
+
+
+@runtime.command()
+@click.option("--config", type=FILE, metavar="FILE", help="containerd's main configuration file.")
+@click.option("--service", metavar="UNIT", help="The runtime's systemd unit.")
+@click.option("--socket", metavar="PATH", help="The runtime's socket.")
+@click.option("--set-default", is_flag=True, help=f"Make {HANDLER_NAME} the default handler.")
+@no_restart_option
+@dry_run_option
+@json_option
+@click.pass_obj
+def configure(
+    root: Root,
+    config: Path | None,
+    service: str | None,
+    socket: str | None,
+    set_default: bool,
+    no_restart: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Enable CRI and CDI, and add the nvidia handler if its program is installed.
+
+    The runtime that kubelet uses is found without --config, --service and --socket. It is
+    restarted only if a file changed, and the change is rolled back if CRI does not come back.
+    """
+    from gpunode.runtime.configure import configure
+    from gpunode.runtime.discovery import Choice
+
+    choice = Choice(
+        config=_absolute(config) if config else None,
+        service=service.removesuffix(".service") + ".service" if service else None,
+        socket=_absolute(socket.removeprefix("unix://")) if socket else None,
+    )
+    return change_host(
+        root,
+        lambda: configure(
+            root,
+            NVIDIA_HANDLER,
+            choice,
+            set_default=set_default,
+            may_restart=not no_restart,
+            dry_run=dry_run,
+        ),
+        dry_run,
+        as_json,
+    )
+
+
+@runtime.command()
+@no_restart_option
+@dry_run_option
+@json_option
+@click.pass_obj
+def revert(root: Root, no_restart: bool, dry_run: bool, as_json: bool) -> int:
+    """Take out what `configure` put in, and keep what others have changed since."""
+    from gpunode.runtime.revert import revert
+
+    return change_host(
+        root, lambda: revert(root, may_restart=not no_restart, dry_run=dry_run), dry_run, as_json
+    )
+
+
+def _absolute(path: Path | str) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 (resolve() would follow links outside the root)

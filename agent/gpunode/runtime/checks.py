@@ -1,0 +1,327 @@
+"""The doctor's look at the container runtime. It reads, and changes nothing."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.root import Root
+from gpunode.base.text import listed, version_key
+from gpunode.host import programs
+from gpunode.host.kubelet import Kubelet
+from gpunode.host.originals import Originals
+from gpunode.model import Fact, Finding, Link, Severity
+from gpunode.runtime import distributions
+from gpunode.runtime.containerd.effective import Containerd
+from gpunode.runtime.cri import CriState, cri_state, incarnation
+from gpunode.runtime.crio import Crio
+from gpunode.runtime.discovery import Choice, Kind, Runtime, find_runtime
+from gpunode.runtime.handler import Handler
+from gpunode.runtime.journal import load_journal
+from gpunode.runtime.ownership import OWNER, Setting, all_our_settings
+from gpunode.runtime.summary import Cdi, Summary
+from gpunode.runtime.textfiles import ConfigError
+
+TIMEOUT = 2
+CONFIGURE = "gpunode runtime configure"
+FIRST_KUBELET_TO_ASK_FOR_THE_DRIVER = (1, 31)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How GPUs are to reach containers on this host."""
+
+    cdi: bool
+    handler: Handler | None
+
+
+def examine_runtime(root: Root, kubelet: Kubelet, needs: Needs) -> Iterator[Finding | Fact]:
+    try:
+        runtime = find_runtime(root, kubelet, Choice.recall(root))
+        if runtime is None:
+            yield from _absent(kubelet)
+        elif runtime.kind is Kind.OTHER:
+            yield from _unknown(runtime)
+        else:
+            yield from _Examination(root, kubelet, needs, runtime).findings()
+    except (GpunodeError, OSError) as error:
+        yield _unchecked(describe(error))
+
+
+def _absent(kubelet: Kubelet) -> Iterator[Finding | Fact]:
+    yield Fact(Link.RUNTIME, "none")
+    yield Finding(
+        "runtime.absent",
+        Link.RUNTIME,
+        Severity.FAULT if kubelet.pid else Severity.WARNING,
+        seen="neither containerd nor CRI-O is installed",
+        why="No pod can run without a container runtime.",
+        fix=f"apt-get install containerd && {CONFIGURE}",
+    )
+
+
+def _unknown(runtime: Runtime) -> Iterator[Finding | Fact]:
+    yield Fact(Link.RUNTIME, f"unknown, at {runtime.socket}")
+    yield Finding(
+        "runtime.unknown",
+        Link.RUNTIME,
+        Severity.UNCHECKED,
+        seen=f"kubelet uses {runtime.socket}, which is neither containerd's socket nor CRI-O's",
+        why="Whether this runtime can give GPUs to containers is not known.",
+        fix=f"If it is a containerd: {CONFIGURE} --service UNIT --socket {runtime.socket}",
+    )
+
+
+def _unchecked(seen: str) -> Finding:
+    return Finding(
+        "runtime.unchecked",
+        Link.RUNTIME,
+        Severity.UNCHECKED,
+        seen=seen,
+        why="The runtime may have a fault that could not be seen.",
+        fix="sudo gpunode doctor",
+    )
+
+
+@dataclass(frozen=True)
+class _Examination:
+    root: Root
+    kubelet: Kubelet
+    needs: Needs
+    runtime: Runtime
+
+    @property
+    def name(self) -> str:
+        return self.runtime.kind.value
+
+    @property
+    def unit(self) -> str:
+        owner = self.runtime.owner
+        return self.runtime.unit or (owner.value.lower() if owner else "containerd")
+
+    @property
+    def blocking(self) -> Severity:
+        """A host that is still being set up has no pods to fail."""
+        return Severity.FAULT if self.kubelet.pid else Severity.WARNING
+
+    def findings(self) -> Iterator[Finding | Fact]:
+        state = cri_state(self.root, self.runtime.socket)
+        summary = yield from self._configuration()
+        yield from self._daemon(state, summary)
+        if summary and summary.cri_enabled:
+            yield from self._cdi(summary)
+            yield from self._needed_handler(summary)
+            yield from self._programs(summary)
+            yield from self._cgroup_drivers(summary)
+        # Our own records are for root's eyes only.
+        if state is not CriState.FORBIDDEN:
+            yield from self._drift(summary) if summary else ()
+            yield from self._pending_restart() if state is not CriState.STOPPED else ()
+
+    def _configuration(self) -> Generator[Finding | Fact, None, Summary | None]:
+        runtime = self.runtime
+        of_owner = f" of {runtime.owner.value}" if runtime.owner else ""
+        try:
+            if runtime.kind is Kind.CRIO:
+                summary = Crio(self.root, runtime, TIMEOUT).summary()
+            elif runtime.owner and not distributions.has_generated(self.root, runtime):
+                yield Fact(Link.RUNTIME, f"{self.name}{of_owner}, not set up yet")
+                return None
+            else:
+                program = runtime.program or "containerd"
+                summary = (
+                    Containerd(self.root, program, runtime.config, TIMEOUT).effective().summary
+                )
+        except ConfigError as error:
+            yield Fact(Link.RUNTIME, f"{self.name}{of_owner}, configuration invalid")
+            yield self._invalid(str(error))
+            return None
+        except (GpunodeError, OSError) as error:
+            yield _unchecked(describe(error))
+            return None
+
+        handlers = sorted(
+            summary.handlers, key=lambda name: (name != summary.default_handler, name)
+        )
+        details = f"CDI {summary.cdi.value}, handlers {listed(handlers)}"
+        details = details if summary.cri_enabled else "CRI disabled"
+        yield Fact(Link.RUNTIME, f"{self.name} {summary.version}{of_owner}, {details}")
+        if summary.cri_enabled and summary.default_handler not in summary.handlers:
+            yield self._invalid(f"the default handler {summary.default_handler!r} is not defined")
+        return summary
+
+    def _invalid(self, seen: str) -> Finding:
+        return Finding(
+            "runtime.config_invalid",
+            Link.RUNTIME,
+            Severity.FAULT,
+            seen=seen,
+            why=f"{self.name} cannot serve kubelet after its next start.",
+            fix=f"Correct {self.runtime.config}, then: systemctl restart {self.unit}",
+        )
+
+    def _daemon(self, state: CriState, summary: Summary | None) -> Iterator[Finding]:
+        seen = f"{self.name} {state.value} ({self.runtime.socket})"
+        if state is CriState.FORBIDDEN:
+            yield _unchecked(seen)
+        elif state is CriState.STOPPED:
+            yield Finding(
+                "runtime.stopped",
+                Link.RUNTIME,
+                self.blocking,
+                seen=seen,
+                why="Kubelet cannot start or watch any pod.",
+                fix=f"systemctl start {self.unit}",
+            )
+        if summary and not summary.cri_enabled:
+            yield Finding(
+                "runtime.cri_disabled",
+                Link.RUNTIME,
+                self.blocking,
+                seen=f"CRI is under disabled_plugins in {self.runtime.config} or an import",
+                why="Kubelet speaks nothing else. Docker's package ships containerd this way.",
+                fix=CONFIGURE,
+            )
+        elif state in (CriState.ABSENT, CriState.SILENT):
+            yield Finding(
+                "runtime.cri_failed",
+                Link.RUNTIME,
+                self.blocking,
+                seen=seen,
+                why="Kubelet cannot start or watch any pod, though the runtime's unit looks well.",
+                fix=f"journalctl -b -u {self.unit} --grep 'level=(warning|error|fatal)'",
+            )
+
+    def _cdi(self, summary: Summary) -> Iterator[Finding]:
+        why = "Pods will start without their GPUs, and no error will say so."
+        if self.needs.cdi and summary.cdi is Cdi.UNSUPPORTED:
+            yield Finding(
+                "runtime.cdi_unsupported",
+                Link.RUNTIME,
+                Severity.FAULT,
+                seen=f"containerd {summary.version} ignores the CDI devices that kubelet passes",
+                why=why,
+                fix=f"Install containerd 1.7.2 or later, then: {CONFIGURE}",
+            )
+        elif self.needs.cdi and summary.cdi is Cdi.OFF:
+            yield Finding(
+                "runtime.cdi_off",
+                Link.RUNTIME,
+                Severity.FAULT,
+                seen=f"enable_cdi is off in containerd {summary.version}",
+                why=why,
+                fix=CONFIGURE,
+            )
+
+    def _needed_handler(self, summary: Summary) -> Iterator[Finding]:
+        handler = self.needs.handler
+        if handler is None or handler.name in summary.handlers:
+            return
+        severity = Severity.NOTE if self.needs.cdi else Severity.WARNING
+        if programs.find(self.root, handler.program):
+            yield Finding(
+                "runtime.handler_missing",
+                Link.RUNTIME,
+                severity,
+                seen=f"{handler.program} is installed, but there is no {handler.name} handler",
+                why=f"Pods of the {handler.name} RuntimeClass will not start.",
+                fix=CONFIGURE,
+            )
+        else:
+            yield Finding(
+                "runtime.toolkit_missing",
+                Link.RUNTIME,
+                Severity.NOTE,
+                seen=f"{handler.program} is not installed",
+                why="Without it or CDI, pods get their GPUs' device nodes but no driver libraries.",
+                fix=f"Install the container toolkit, then: {CONFIGURE}",
+            )
+
+    def _programs(self, summary: Summary) -> Iterator[Finding]:
+        for name in self._handlers_in_use(summary):
+            program = summary.handlers[name].program or ""
+            # A bare name is looked up in the daemon's PATH, which a distribution extends.
+            is_ours_to_find = program.startswith("/") or not self.runtime.owner
+            if program and is_ours_to_find and not programs.find(self.root, program):
+                is_default = name == summary.default_handler
+                yield Finding(
+                    "runtime.handler_broken",
+                    Link.RUNTIME,
+                    Severity.FAULT if is_default else Severity.WARNING,
+                    seen=f"the {name} handler runs {program}, which is missing",
+                    why="No pod can start." if is_default else "Pods that ask for it cannot start.",
+                    fix=f"Install {program}, or correct the handler in {self.runtime.config}",
+                )
+
+    def _handlers_in_use(self, summary: Summary) -> list[str]:
+        names = (summary.default_handler, self.needs.handler and self.needs.handler.name)
+        return [name for name in summary.handlers if name in names]
+
+    def _cgroup_drivers(self, summary: Summary) -> Iterator[Finding]:
+        default = summary.handlers.get(summary.default_handler)
+        drivers = {name: each.cgroup_driver for name, each in summary.handlers.items()}
+        wanted, whose = self.kubelet.cgroup_driver, "kubelet"
+        differs = any(driver not in (None, wanted) for driver in drivers.values())
+        if wanted is None or (differs and summary.tells_cgroup_driver and self._kubelet_asks()):
+            wanted, whose = default.cgroup_driver if default else None, "the default handler"
+        for name, driver in drivers.items():
+            if wanted and driver and driver != wanted:
+                is_crio = self.runtime.kind is Kind.CRIO
+                setting = (
+                    f'cgroup_manager = "{wanted}"'
+                    if is_crio
+                    else f"SystemdCgroup = {str(wanted == 'systemd').lower()} for {name}"
+                )
+                yield Finding(
+                    "runtime.cgroup_driver",
+                    Link.RUNTIME,
+                    self.blocking if name == summary.default_handler else Severity.WARNING,
+                    seen=f"the {name} handler uses the {driver} cgroup driver, {whose} {wanted}",
+                    why="Its pods fail to start, or are restarted again and again.",
+                    fix=f"Drain the node, set {setting} in {self.runtime.config}, "
+                    f"then: systemctl restart {self.unit}",
+                )
+
+    def _kubelet_asks(self) -> bool:
+        """A newer kubelet takes the runtime's driver, whatever its own configuration says."""
+        try:
+            said = programs.run(self.root, "kubelet", "--version", timeout=TIMEOUT).stdout
+        except programs.ProgramError:
+            return False
+        return version_key(said) >= FIRST_KUBELET_TO_ASK_FOR_THE_DRIVER
+
+    def _drift(self, summary: Summary) -> Iterator[Finding]:
+        settings = all_our_settings(Originals(self.root, OWNER))
+        if lost := [setting for setting in settings if _is_lost(setting, summary)]:
+            sets_default = any(setting.is_default_handler for setting in lost)
+            names = (".".join(each.key[-2 if each.handler else -1 :]) for each in lost)
+            yield Finding(
+                "runtime.drift",
+                Link.RUNTIME,
+                Severity.WARNING,
+                seen=f"what gpunode set is no longer in effect: {listed(names)}",
+                why="Another tool, such as kubespray, rewrites the configuration, and will again.",
+                fix=f"Give that tool the same settings, or: {CONFIGURE}"
+                + (" --set-default" if sets_default else ""),
+            )
+
+    def _pending_restart(self) -> Iterator[Finding]:
+        journal = load_journal(self.root)
+        if journal and journal.incarnation == incarnation(self.root, self.runtime.socket):
+            yield Finding(
+                "runtime.restart_pending",
+                Link.RUNTIME,
+                Severity.WARNING,
+                seen=f"{self.name} has not been restarted since {listed(journal.steps)} changed",
+                why="It still runs with the old settings.",
+                fix=f"systemctl restart {self.unit}",
+            )
+
+
+def _is_lost(setting: Setting, summary: Summary) -> bool:
+    if not summary.cri_enabled:
+        return setting.key == ("disabled_plugins",)
+    if setting.handler:
+        return setting.handler not in summary.handlers
+    if setting.is_default_handler:
+        return bool(setting.new != summary.default_handler)
+    return setting.key[-1] == "enable_cdi" and summary.cdi is Cdi.OFF

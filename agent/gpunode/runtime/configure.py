@@ -1,0 +1,120 @@
+"""`gpunode runtime configure`."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from gpunode.base.root import Root
+from gpunode.host import programs
+from gpunode.host.changes import Changes
+from gpunode.host.kubelet import Distribution, find_kubelet
+from gpunode.host.originals import Original, Originals
+from gpunode.runtime import distributions
+from gpunode.runtime.containerd.editing import proven_edit
+from gpunode.runtime.containerd.effective import Containerd
+from gpunode.runtime.crio import Crio
+from gpunode.runtime.discovery import CHOICE_FILE, Choice, Kind, Runtime, find_runtime
+from gpunode.runtime.handler import Handler
+from gpunode.runtime.journal import FileState, Step
+from gpunode.runtime.ownership import OWNER, all_our_settings, without_our_settings
+from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.service import service_of
+from gpunode.runtime.textfiles import ConfigError, read_config
+from gpunode.runtime.tomltext import TomlError
+from gpunode.runtime.transaction import Transaction
+
+
+def configure(
+    root: Root,
+    handler: Handler,
+    choice: Choice,
+    *,
+    set_default: bool,
+    may_restart: bool,
+    dry_run: bool,
+) -> Changes:
+    recalled = Choice.recall(root)
+    choice = recalled if choice == Choice() else choice
+    runtime = find_runtime(root, find_kubelet(root), choice)
+    if runtime is None:
+        return Changes(notes=["Neither containerd nor CRI-O is installed."])
+    if runtime.kind is Kind.OTHER:
+        seen = f"kubelet uses {runtime.socket}, which is neither containerd's socket nor CRI-O's"
+        return Changes(warnings=[f"{seen}, so nothing was changed. See --service and --socket."])
+
+    originals = Originals(root, OWNER)
+    try:
+        wishes = _wishes(root, originals, handler, set_default)
+        plan = _plan(root, runtime, wishes)
+        steps = {path: _step(root, originals, path, text) for path, text in plan.texts.items()}
+        transaction = Transaction(root, originals, service_of(root, runtime), may_restart, dry_run)
+        changes = transaction.carry_out(steps, serves_cri=True)
+    except (ConfigError, TomlError) as error:
+        raise ConfigError(f"{error}. Nothing was changed.") from None
+    if choice != recalled and originals.files and not dry_run:
+        originals.write(CHOICE_FILE, choice.as_text())
+
+    changes.notes += plan.notes
+    changes.warnings += plan.warnings
+    if runtime.unit is None and runtime.owner is None:
+        changes.notes.append(f"containerd is not started with {runtime.config}.")
+    if wishes.handler is None:
+        outcome = "cannot be the default" if set_default else "was not added"
+        remarks = changes.warnings if set_default else changes.notes
+        remarks.append(f"{handler.program} is not installed: the {handler.name} handler {outcome}.")
+    return changes
+
+
+def _wishes(root: Root, originals: Originals, handler: Handler, set_default: bool) -> Wishes:
+    program = programs.find(root, handler.program)
+    if program is None:
+        return Wishes()
+    wishes = Wishes(replace(handler, program=program), set_default)
+    for setting in all_our_settings(originals):
+        if setting.handler == handler.name:
+            wishes = replace(wishes, our_copy=setting.new)
+        elif setting.is_default_handler:
+            wishes = replace(wishes, former_default=setting.old)
+    return wishes
+
+
+def _plan(root: Root, runtime: Runtime, wishes: Wishes) -> Plan:
+    if runtime.kind is Kind.CRIO:
+        return Crio(root, runtime).plan(wishes)
+    owner = runtime.owner
+    if owner and not distributions.has_generated(root, runtime):
+        later = f"{owner.value} has not set up its containerd yet. Run this again once it has."
+        # These two find the toolkit by themselves when they start.
+        is_enough = owner in (Distribution.K3S, Distribution.RKE2) and not wishes.set_default
+        return Plan(notes=(later,)) if is_enough else Plan(warnings=(later,))
+
+    containerd = Containerd(root, runtime.program or "containerd", runtime.config)
+    if owner and distributions.is_generated(root, runtime):
+        plan = distributions.plan_beside(containerd, owner, wishes)
+    else:
+        plan = Plan(proven_edit(containerd, wishes).texts)
+    if wishes.set_default and wishes.handler:
+        _require_program(containerd, plan, wishes.handler.name)
+    if containerd.version.startswith("1.6."):
+        return replace(plan, notes=(*plan.notes, f"containerd {containerd.version} has no CDI."))
+    return plan
+
+
+def _require_program(containerd: Containerd, plan: Plan, name: str) -> None:
+    """CRI would come up well with such a default, and then no pod would start."""
+    handler = containerd.effective(plan.texts).summary.handlers.get(name)
+    if handler and handler.program and not programs.find(containerd.root, handler.program):
+        raise ConfigError(
+            f"the {name} handler runs {handler.program}, which is missing, "
+            "so it cannot be the default"
+        )
+
+
+def _step(root: Root, originals: Originals, path: str, text: str) -> Step:
+    now, known = read_config(root, path), originals.files.get(path)
+    if known:
+        # Edits that others have made since become part of the original, to outlive a revert.
+        record = Original(without_our_settings(known, now), text, known.made_directories)
+    else:
+        missing = [str(up) for up in PurePosixPath(path).parents if not root.exists(str(up))]
+        record = Original(now, text, missing)
+    return Step(FileState(now, known), FileState(text, record))
