@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from helpers.agent import Agent
 from helpers.clock import ManualClock
+from helpers.host import Host
 from helpers.kubelet import Kubelet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,3 +50,8 @@ def recorded():
         pytest.skip("GPUNODE_SAMPLES is not set")
     replies = Path(os.environ["GPUNODE_SAMPLES"], "nvidia-replies")
     return lambda name: json.loads((replies / f"{name}.json").read_text())
+
+
+@pytest.fixture
+def scratch_host(root):
+    return Host(root)

@@ -1,6 +1,6 @@
 """The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -56,6 +56,26 @@ class Fact:
 
     link: Link
     text: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """One look at the host. Checks run side by side, so one that hangs costs only its own news."""
+
+    link: Link
+    subject: str
+    run: Callable[[], Iterable[Fact | Finding]]
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """What the operator expects of the host, and how long a slow answer is waited for."""
+
+    patience: float
+    expected_gpus: int = 1
+    minimum_driver_version: str | None = None
+    # A simulated driver has no files on disk to look at.
+    simulated: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Labels on a real API server, with a kubelet's identity under NodeRestriction."""
 
+import json
 import socket
 import uuid
 
@@ -49,6 +50,9 @@ class Node:
     @property
     def metadata(self):
         return self.cluster.get(f"nodes/{self.name}")["metadata"]
+
+    def set_status(self, **status):
+        self.cluster.request("PATCH", f"nodes/{self.name}/status", {"status": status})
 
     def wait_for_label(self, key, value):
         wait_for(f"{key}={value}", lambda: self.metadata.get("labels", {}).get(key) == value)
@@ -165,3 +169,60 @@ def test_an_api_server_that_never_answers_holds_nothing_up(agent, kubelet, node)
             agent.stop()
 
     assert agent.process.returncode == 0
+
+
+def test_reset_restores_the_labels_that_were_replaced_and_removes_only_ours(agent, node):
+    theirs = {"nvidia.com/gpu.product": "Theirs", "nvidia.com/gpu.count": "8", "zone": "a"}
+    before = node.join().register(theirs).metadata
+    agent.start(node={})
+    node.wait_for_label("nvidia.com/gpu.product", "NVIDIA-H100-80GB-HBM3")
+    node.set_status(conditions=[{"type": name, "status": "True"} for name in ("Ready", "GpunodeX")])
+    assert "systemctl stop gpunode" in agent.cli("node", "reset").stderr
+    agent.stop()
+
+    assert "would restore the labels nvidia.com/gpu.product=Theirs" in (
+        agent.cli("node", "reset", "--dry-run").stdout
+    )
+    assert node.metadata["labels"] != theirs
+    assert agent.cli("node", "reset").returncode == 0
+
+    after = node.cluster.get(f"nodes/{node.name}")
+    assert after["metadata"]["labels"] == theirs
+    assert after["metadata"].get("annotations") == before.get("annotations")
+    assert [condition["type"] for condition in after["status"]["conditions"]] == ["Ready"]
+    assert agent.cli("node", "reset").stdout == "nothing to change\n"
+
+
+def test_the_doctor_compares_the_node_with_the_agent(agent, node):
+    def findings():
+        report = json.loads(agent.cli("doctor", "--json", "--timeout=100").stdout)
+        return {each["id"] for each in report["findings"] if each["link"] == "node"}
+
+    node.join()
+    agent.start(node={})
+    assert findings() == {"node.not_found"}
+
+    node.register()
+    agent.stop()
+    agent.start(node={})
+    node.wait_for_label("nvidia.com/gpu.count", "8")
+    assert findings() == {"node.not_ready", "node.count_differs"}
+
+    counts = {"nvidia.com/gpu": "8"}
+    node.set_status(conditions=[{"type": "Ready", "status": "True"}], allocatable=counts)
+    assert findings() == set()
+
+
+def test_the_doctor_foresees_a_daemonset_before_the_agent_has_labelled_the_node(agent, node, root):
+    selector = {"nvidia.com/gpu.deploy.device-plugin": "true"}
+    pod = {"nodeSelector": selector, "containers": [{"image": "plugin"}]}
+    item = {"metadata": {"name": "nvidia-device-plugin"}, "spec": {"template": {"spec": pod}}}
+    (root / "daemonsets.json").write_text(json.dumps({"items": [item]}))
+    node.join().register()
+    agent.configure(node={})
+    doctor = ["doctor", "--timeout=100", "--daemonsets", root / "daemonsets.json"]
+    assert "default/nvidia-device-plugin follows our labels" in agent.cli(*doctor).stdout
+
+    opt_out = {"metadata": {"labels": {"nvidia.com/gpu.deploy.operands": "false"}}}
+    node.cluster.request("PATCH", f"nodes/{node.name}", opt_out)
+    assert "node.gpu_daemonset" not in agent.cli(*doctor).stdout

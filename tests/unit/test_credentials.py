@@ -6,7 +6,8 @@ import pytest
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
-from gpunode.node.credentials import KUBECONFIGS, load_credentials, node_name_in
+from gpunode.host.kubelet import KUBECONFIGS
+from gpunode.node.credentials import load_credentials, node_name_in
 from lab.pki import Authority
 
 AUTHORITY = Authority()
@@ -19,8 +20,6 @@ def inline(text):
 
 @pytest.fixture
 def write(root):
-    (root / "run/gpunode").mkdir(parents=True)
-
     def write(user, path=KUBECONFIGS[0], **files):
         cluster = {"server": "https://127.0.0.1:1", "certificate-authority": "ca.crt"}
         config = {
@@ -53,8 +52,9 @@ def test_each_distributions_kubeconfig_is_found_with_files_beside_it(write, path
 
 def test_an_inline_key_leaves_no_copy_behind(write):
     root = write({"client-certificate-data": inline(NODE_PEM), "client-key-data": inline(NODE_PEM)})
+    before = sorted(root.directory.rglob("*"))
     assert load_credentials(root, None).node_name == "gpu-7.example.org"
-    assert root.names("/run/gpunode") == []
+    assert sorted(root.directory.rglob("*")) == before
 
 
 def test_a_token_is_used_with_the_host_name_and_never_shown(write):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RUNTIME_DIRECTORY = "/run/gpunode"
+MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class Root:
             return sorted(os.listdir(self.path(host_path)))  # noqa: PTH208 (no Path per entry)
         except OSError:
             return None
+
+    def resolve(self, host_path: str) -> str:
+        """Where a link finally leads, with absolute targets kept under the root."""
+        for _ in range(MAX_LINKS):
+            try:
+                target = str(self.path(host_path).readlink())
+            except OSError:
+                break
+            host_path = os.path.normpath(Path(host_path).parent / target)
+        return host_path
 
     def device_number(self, host_path: str) -> int | None:
         """The number of the character device at this path, if there is one."""

@@ -1,37 +1,20 @@
 """`gpunode driver`."""
 
-import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
-from gpunode.cli.options import FILE, dry_run_option, json_option
+from gpunode.cli.options import FILE, dry_run_option, json_option, spelled
 
 VERSION_END = r"(\.[0-9]+)*(-[A-Za-z0-9.+~]+)?"
-
-
-@dataclass(frozen=True)
-class Spelled:
-    """Text of one form, so that apt can never take it for an option or a pattern."""
-
-    pattern: str
-    example: str
-
-    def check(self, value: str) -> str:
-        if not re.fullmatch(self.pattern, value):
-            raise click.BadParameter(f"{value!r} is not {self.example}")
-        return value
-
-
-DRIVER_VERSION = Spelled(
+DRIVER_VERSION = spelled(
     rf"([0-9]:)?[0-9]{{3}}{VERSION_END}", "a branch such as 550, or a version such as 550.163.01"
 )
-TOOLKIT_VERSION = Spelled(rf"[0-9]+{VERSION_END}", "a version such as 1.17 or 1.17.8")
+TOOLKIT_VERSION = spelled(rf"[0-9]+{VERSION_END}", "a version such as 1.17 or 1.17.8")
 # apt takes a last + or - for an order to install or remove.
-PACKAGE = Spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]", "a package's name, without a version")
+PACKAGE = spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]", "a package's name, without a version")
 
 
 @click.group()
@@ -42,7 +25,7 @@ def driver() -> None:
 @driver.command()
 @click.option(
     "--version",
-    type=DRIVER_VERSION.check,
+    type=DRIVER_VERSION,
     required=True,
     metavar="VERSION",
     help="An exact version, or its start, such as a branch.",
@@ -70,14 +53,14 @@ def driver() -> None:
 )
 @click.option(
     "--toolkit-version",
-    type=TOOLKIT_VERSION.check,
+    type=TOOLKIT_VERSION,
     metavar="VERSION",
     help="Install the container toolkit too.",
 )
 @click.option(
     "--package",
     "packages",
-    type=PACKAGE.check,
+    type=PACKAGE,
     multiple=True,
     metavar="NAME",
     help="Use these packages for the module, libraries and tools. Repeatable.",

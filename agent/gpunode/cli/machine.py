@@ -1,5 +1,8 @@
 """Puts the real host together, or a simulated one if the configuration asks for it."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpunode.base.errors import GpunodeError
@@ -35,3 +38,24 @@ def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     if not dry_run:
         host.install(load_profile(find_profile(config.simulate)))
     return host.machine
+
+
+@contextlib.contextmanager
+def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
+    """The host, untouched. A simulation that has not started yet is set up elsewhere."""
+    if not config.simulate:
+        yield open_machine(root, config)
+        return
+
+    from gpunode.sim.host import SimulatedHost
+    from gpunode.sim.profile import find_profile, load_profile
+
+    profile, host = load_profile(find_profile(config.simulate)), SimulatedHost(root.directory)
+    if host.is_installed and host.profile == profile:
+        yield host.machine
+        return
+    with tempfile.TemporaryDirectory(prefix="gpunode-") as scratch:
+        host = SimulatedHost(Path(scratch))
+        host.install(profile)
+        list(host.nvidia.prepare(dry_run=False))
+        yield Machine(root, (host.nvidia,), simulated=True)

@@ -8,7 +8,18 @@ import click
 from gpunode import __version__
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
-from gpunode.cli import config, exits, queries, service, simulation
+from gpunode.cli import (
+    config,
+    doctor,
+    driver,
+    exits,
+    kernel,
+    node,
+    queries,
+    runtime,
+    service,
+    simulation,
+)
 from gpunode.daemon.client import AgentUnreachableError
 
 
@@ -18,7 +29,13 @@ from gpunode.daemon.client import AgentUnreachableError
         service.prepare,
         queries.status,
         queries.labels,
+        doctor.doctor,
+        doctor.compare,
         config.config,
+        driver.driver,
+        kernel.kernel,
+        node.node,
+        runtime.runtime,
         simulation.demo,
         simulation.capture,
         simulation.simulate,

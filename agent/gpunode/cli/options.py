@@ -1,10 +1,24 @@
 """Options that several commands take."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 FILE = click.Path(path_type=Path, readable=False)
+
+
+def spelled(pattern: str, example: str) -> Callable[[str], str]:
+    """An option's type: text of one form, so that it can stand in a file or a command."""
+
+    def text(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise click.BadParameter(f"{value!r} is not {example}")
+        return value
+
+    return text
+
 
 config_option = click.option(
     "--config",

@@ -15,11 +15,11 @@ class AgentUnreachableError(GpunodeError):
     pass
 
 
-def ask_agent(root: Root, command: str) -> Any:
+def ask_agent(root: Root, command: str, timeout: float = TIMEOUT) -> Any:
     path = root.path(CONTROL_SOCKET)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(TIMEOUT)
+            connection.settimeout(timeout)
             connection.connect(str(path))
             connection.sendall(json.dumps({"command": command}).encode() + b"\n")
             with connection.makefile("rb") as replies:
@@ -32,3 +32,9 @@ def ask_agent(root: Root, command: str) -> Any:
     if "error" in reply:
         raise GpunodeError(reply["error"])
     return reply["result"]
+
+
+def is_agent_running(root: Root) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(TIMEOUT)
+        return connection.connect_ex(str(root.path(CONTROL_SOCKET))) == 0

@@ -38,8 +38,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 class Child:
-    def __init__(self, command: Sequence[str], clock: Clock) -> None:
+    def __init__(self, command: Sequence[str], clock: Clock, stderr: int | None = None) -> None:
         self._command = command
+        self._stderr = stderr
         self._clock = clock
         self._process: asyncio.subprocess.Process | None = None
         self._killed: list[asyncio.subprocess.Process] = []
@@ -79,6 +80,7 @@ class Child:
                 *self._command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
+                stderr=self._stderr,
                 limit=MAX_REPLY_BYTES,
                 start_new_session=True,
             )

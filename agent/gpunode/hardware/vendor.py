@@ -1,11 +1,11 @@
 """The interface behind which all knowledge of one GPU vendor lives."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from gpunode.base.clock import Clock
-from gpunode.model import Inventory, Problem
+from gpunode.model import Check, Inquiry, Inventory, PciDevice, Problem
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,12 @@ class Vendor(Protocol):
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         """Load modules and create device nodes, yielding each change. Needs root."""
+
+    def pci_gpus(self) -> tuple[PciDevice, ...] | None:
+        """Its GPUs on the bus, with or without a driver. None if there is no sysfs."""
+
+    def checks(self, inquiry: Inquiry) -> Sequence[Check]:
+        """The doctor's checks of the driver. They only read."""
+
+    def operator_labels(self, labels: Mapping[str, str]) -> Mapping[str, str]:
+        """What the vendor's own operator would add to a Node that has these labels."""

@@ -1,12 +1,11 @@
 """Kernel modules."""
 
 import os
-import subprocess
 
-from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
+from gpunode.host import programs
 
-MODPROBE = "/sbin/modprobe"
 LOAD_TIMEOUT = 100
 
 
@@ -22,15 +21,6 @@ def fingerprint(root: Root) -> object:
 
 def load(root: Root, module: str) -> None:
     try:
-        done = subprocess.run(
-            [root.path(MODPROBE), module],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=LOAD_TIMEOUT,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise GpunodeError(f"cannot load {module}: {describe(error)}") from None
-    if done.returncode:
-        raise GpunodeError(f"cannot load {module}: {' '.join(done.stderr.split())}")
+        programs.run(root, "modprobe", module, timeout=LOAD_TIMEOUT)
+    except programs.ProgramError as error:
+        raise GpunodeError(f"cannot load {module}: {error}") from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,6 +29,12 @@ class Process:
     def real_uid(self) -> int | None:
         uids = self.read("status").partition("\nUid:")[2].split()
         return int(uids[0]) if uids else None
+
+    @property
+    def open_files_limits(self) -> tuple[int, int] | None:
+        """The soft and the hard one."""
+        limits = re.search(r"^Max open files +(\d+) +(\d+)", self.read("limits"), re.M)
+        return (int(limits[1]), int(limits[2])) if limits else None
 
     def open_files(self) -> dict[str, str]:
         """What each descriptor leads to."""

@@ -11,17 +11,10 @@ from dataclasses import dataclass, field
 import yaml
 
 from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
+from gpunode.base.root import Root
 from gpunode.base.yamlfile import is_null, read_yaml
+from gpunode.host.kubelet import KUBECONFIGS, find_kubelet
 
-KUBECONFIGS = (
-    "/etc/kubernetes/kubelet.conf",
-    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
-    "/var/lib/k0s/kubelet.conf",
-    "/var/snap/microk8s/current/credentials/kubelet.config",
-    "/var/lib/kubelet/kubeconfig",
-)
 PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-----", re.S)
 # DER: the commonName OID, a string tag, and a length in one byte or two. The ssl module can
 # only show the subject of a peer's certificate, and a parser for ours would need native code.
@@ -43,7 +36,7 @@ class Credentials:
 
 
 def load_credentials(root: Root, chosen: str | None) -> Credentials:
-    path = chosen or next(filter(root.exists, KUBECONFIGS), None)
+    path = chosen or find_kubelet(root).kubeconfig or next(filter(root.exists, KUBECONFIGS), None)
     if path is None:
         raise CredentialsError(f"kubelet has no kubeconfig at {KUBECONFIGS[0]} or its other places")
     try:
@@ -112,12 +105,12 @@ class _Kubeconfig:
         return tls
 
     def _present(self, tls: ssl.SSLContext, certificate_and_key: bytes) -> None:
-        # ssl takes keys from files only. This one is private, brief, and in memory under /run.
-        with tempfile.NamedTemporaryFile(dir=self._root.path(RUNTIME_DIRECTORY)) as file:
+        # ssl takes keys from files only. This one has no name, and is kept in memory.
+        with tempfile.TemporaryFile(dir="/dev/shm") as file:
             file.write(certificate_and_key)
             file.flush()
             try:
-                tls.load_cert_chain(file.name, password="")
+                tls.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
             except ssl.SSLError:
                 raise ValueError("the client certificate and key are not a usable pair") from None
 

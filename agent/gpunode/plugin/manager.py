@@ -9,11 +9,9 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import cancel, first_of
 from gpunode.host.inotify import DirectoryWatch
 from gpunode.model import Snapshot
+from gpunode.plugin import PLUGIN_DIRECTORY
 from gpunode.plugin.endpoint import Endpoint
 
-# Fixed in kubelet: --root-dir does not move it. Kubelet creates it and we never do, because
-# some distributions put a link at /var/lib/kubelet, but only if nothing is there yet.
-PLUGIN_DIRECTORY = "/var/lib/kubelet/device-plugins"
 WATCH_RENEWAL_INTERVAL = 1
 
 

@@ -42,6 +42,10 @@ class SimulatedHost:
         store_faults(self._faults_file, faults)
 
     @property
+    def is_installed(self) -> bool:
+        return self._profile_file.exists()
+
+    @property
     def profile(self) -> Profile:
         return load_profile(self._profile_file)
 

@@ -14,10 +14,10 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
+from gpunode.plugin import PLUGIN_DIRECTORY
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
 from gpunode.plugin.endpoint import KUBELET_SOCKET
-from gpunode.plugin.manager import PLUGIN_DIRECTORY
 
 
 class StandInKubelet(RegistrationBase):

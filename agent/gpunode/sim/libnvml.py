@@ -191,6 +191,15 @@ class Nvml:
         }
         out[0] = _supported(clocks.get(clock))
 
+    @export(Device, OUT)
+    def nvmlDeviceGetPersistenceMode(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = _supported(gpu.telemetry.persistence_mode)
+
+    @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_t))
+    def nvmlDeviceGetGpuFabricInfo(self, gpu: SimulatedGpu, out: Any) -> None:
+        out.contents.state = _supported(gpu.telemetry.fabric_state)
+        out.contents.status = gpu.telemetry.fabric_status or 0
+
 
 def _supported(value: T | None) -> T:
     if value is None:

@@ -14,6 +14,7 @@ PCI_VENDOR = 0x10DE
 SWITCH_CLASS = "0680"
 MODULE = "nvidia"
 UVM_MODULE = "nvidia-uvm"
+PEER_MEMORY_MODULE = "nvidia-peermem"
 PROC = "/proc/driver/nvidia"
 
 CONTROL_NODE = "/dev/nvidiactl"
@@ -48,6 +49,18 @@ def loaded_flavour(root: Root) -> Flavour | None:
     if not banner:
         return None
     return Flavour.OPEN if "Open Kernel Module" in banner else Flavour.PROPRIETARY
+
+
+def find_host_gpus(root: Root) -> tuple[PciDevice, ...]:
+    """The GPUs that are this host's to drive."""
+    gpus = pci.find_gpus(root, PCI_VENDOR) or ()
+    return tuple(gpu for gpu in gpus if not pci.is_passed_through(gpu))
+
+
+def wanted_modules(root: Root, peer_memory: bool) -> list[str]:
+    if not find_host_gpus(root):
+        return []
+    return [MODULE, UVM_MODULE, PEER_MEMORY_MODULE] if peer_memory else [MODULE, UVM_MODULE]
 
 
 def find_switches(root: Root) -> tuple[PciDevice, ...]:

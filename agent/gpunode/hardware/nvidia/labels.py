@@ -2,12 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpunode.hardware.pci import feature_labels
 from gpunode.model import Driver, Gpu, Inventory
 
 MAX_VALUE_LENGTH = 63
+OPERANDS = (
+    "container-toolkit",
+    "dcgm",
+    "dcgm-exporter",
+    "device-plugin",
+    "driver",
+    "gpu-feature-discovery",
+    "node-status-exporter",
+    "operator-validator",
+)
 
 
 def labels(inventory: Inventory) -> dict[str, str]:
@@ -16,6 +26,15 @@ def labels(inventory: Inventory) -> dict[str, str]:
     values = {f"nvidia.com/{name}": label_value(text or "") for name, text in texts.items()}
     known = {key: value for key, value in values.items() if value}
     return feature_labels(inventory.pci_devices) | known
+
+
+def operator_labels(present: Mapping[str, str]) -> dict[str, str]:
+    """gpu-operator answers the PCI label with the ones that its DaemonSets select."""
+    has_gpu = present.get("feature.node.kubernetes.io/pci-10de.present") == "true"
+    if not has_gpu or present.get("nvidia.com/gpu.deploy.operands") == "false":
+        return {}
+    keys = ["nvidia.com/gpu.present", *(f"nvidia.com/gpu.deploy.{name}" for name in OPERANDS)]
+    return {key: "true" for key in keys if key not in present}
 
 
 def label_value(text: str) -> str:

@@ -1,5 +1,6 @@
 """The NVML worker: the only code that calls the driver, run as a child process."""
 
+import ctypes
 import re
 from collections.abc import Callable
 from dataclasses import asdict
@@ -125,6 +126,8 @@ def _read_telemetry(handle: Any) -> Telemetry:
     memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
     utilization = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
+    fabric = optional(_read_fabric, handle)
     telemetry = Telemetry(
         memory_total_bytes=getattr(memory, "total", None) or None,
         memory_used_bytes=getattr(memory, "used", None),
@@ -138,9 +141,18 @@ def _read_telemetry(handle: Any) -> Telemetry:
         memory_utilization_percent=getattr(utilization, "memory", None),
         sm_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
         memory_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        persistence_mode=None if persistence is None else bool(persistence),
+        fabric_state=getattr(fabric, "state", None),
+        fabric_status=getattr(fabric, "status", None),
     )
     optional.raise_if_all_failed()
     return telemetry
+
+
+def _read_fabric(handle: Any) -> Any:
+    fabric = pynvml.c_nvmlGpuFabricInfo_t()
+    pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
+    return fabric
 
 
 def _pci_address(pci: Any) -> str | None:

@@ -47,7 +47,7 @@ def version_mismatch(module_version: str | None) -> Problem:
 
 
 def nvml_failed(cause: str) -> Problem:
-    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying."
+    fix = f"{SEE_KERNEL_LOG}. The agent keeps trying."
     return Problem("driver.failed", Severity.FAULT, f"NVML failed: {cause}", fix)
 
 

@@ -8,6 +8,8 @@ DRIVER_NOT_LOADED = 9
 LIBRARY_NOT_FOUND = 12
 RESET_REQUIRED = 16
 LIB_RM_VERSION_MISMATCH = 18
+# nvmlGpuFabricState_t. Zero is a GPU without a fabric.
+FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Telemetry:
     memory_utilization_percent: int | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
+    persistence_mode: bool | None = None
+    fabric_state: int | None = None
+    fabric_status: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,11 @@ class Report:
     cuda_version: int | None = None
     gpus: tuple[GpuReport, ...] = ()
     failure: Failure | None = None
+
+    @property
+    def minors(self) -> list[int]:
+        identities = [gpu.identity for gpu in self.gpus if gpu.identity]
+        return [each.minor for each in identities if each.minor is not None]
 
 
 def parse_report(data: dict[str, Any]) -> Report:

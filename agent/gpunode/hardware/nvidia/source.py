@@ -32,6 +32,17 @@ async def ask_worker(worker: Child, deadline: float) -> Report:
     return parse_report(await worker.ask("report", deadline))
 
 
+def view_kernel(root: Root, minors: Sequence[int]) -> KernelView:
+    missing = kernel.missing_nodes(root, minors)
+    return KernelView(
+        pci_gpus=pci.find_gpus(root, kernel.PCI_VENDOR),
+        module_loaded=kernel.is_loaded(root),
+        module_version=kernel.module_version(root),
+        present_nodes=frozenset(kernel.existing_nodes(root)) - missing,
+        missing_nodes=missing,
+    )
+
+
 class Source:
     def __init__(self, root: Root, worker_command: Sequence[str], services: Services) -> None:
         self._root = root
@@ -86,8 +97,7 @@ class Source:
             problem = problems.nvml_hung(str(error)) if hung else problems.nvml_failed(str(error))
             return without_gpus(self._view(), DriverState.FAILED, problem)
 
-        identities = [gpu.identity for gpu in nvml.gpus if gpu.identity]
-        self._minors = [each.minor for each in identities if each.minor is not None]
+        self._minors = nvml.minors
         view = self._view()
         self._may_need_preparation = preparation_may_help(view, nvml)
         if self._needs_new_worker(view, nvml):
@@ -108,12 +118,4 @@ class Source:
         return is_outdated and bool(unlisted_gpus(view, nvml))
 
     def _view(self) -> KernelView:
-        root = self._root
-        missing = kernel.missing_nodes(root, self._minors)
-        return KernelView(
-            pci_gpus=pci.find_gpus(root, kernel.PCI_VENDOR),
-            module_loaded=kernel.is_loaded(root),
-            module_version=kernel.module_version(root),
-            present_nodes=frozenset(kernel.existing_nodes(root)) - missing,
-            missing_nodes=missing,
-        )
+        return view_kernel(self._root, self._minors)

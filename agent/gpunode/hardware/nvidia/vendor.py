@@ -1,13 +1,15 @@
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 
 from gpunode.base.root import Root
+from gpunode.hardware import pci
 from gpunode.hardware.child import python_command
 from gpunode.hardware.nvidia.inventory import EMPTY
-from gpunode.hardware.nvidia.labels import labels
+from gpunode.hardware.nvidia.kernel import PCI_VENDOR
+from gpunode.hardware.nvidia.labels import labels, operator_labels
 from gpunode.hardware.nvidia.prepare import prepare
 from gpunode.hardware.nvidia.source import Source
 from gpunode.hardware.vendor import Services
-from gpunode.model import Inventory
+from gpunode.model import Check, Inquiry, Inventory, PciDevice
 
 
 class Nvidia:
@@ -29,3 +31,14 @@ class Nvidia:
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         return prepare(self.root, dry_run)
+
+    def pci_gpus(self) -> tuple[PciDevice, ...] | None:
+        return pci.find_gpus(self.root, PCI_VENDOR)
+
+    def checks(self, inquiry: Inquiry) -> Sequence[Check]:
+        from gpunode.hardware.nvidia.checks import driver_checks
+
+        return driver_checks(self.root, self.worker_command, inquiry)
+
+    def operator_labels(self, labels: Mapping[str, str]) -> Mapping[str, str]:
+        return operator_labels(labels)

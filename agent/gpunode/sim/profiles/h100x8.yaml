@@ -18,6 +18,9 @@ nvidia:
       pci_device_id: "0x2330"
       pci_class: "0x030200"
       sriov_capable: true
+      persistence_mode: true
+      fabric_state: 3
+      fabric_status: 0
       memory_total_bytes: 85520809984
       memory_reserved_bytes: 577765376
       memory_used_bytes: 1048576

@@ -21,3 +21,4 @@ nvidia:
       memory_utilization_percent: 41
       sm_clock_mhz: 1590
       memory_clock_mhz: 5000
+      persistence_mode: true

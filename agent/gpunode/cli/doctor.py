@@ -1,0 +1,126 @@
+"""`gpunode doctor`, and `gpunode compare` for its reports from many hosts."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.jsonfile import read_json
+from gpunode.base.root import Root
+from gpunode.cli import doctor_view, exits
+from gpunode.cli.options import config_option, json_option, spelled
+from gpunode.cli.runtime import NVIDIA_HANDLER
+from gpunode.config.settings import Config
+from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.model import Inquiry
+
+T = TypeVar("T")
+EXITS = {
+    "ok": exits.FINE,
+    "warning": exits.WARNING,
+    "fault": exits.FAULT,
+    "unchecked": exits.COULD_NOT_CHECK,
+}
+# Of the time-out, a check may wait for this share. It needs the rest to start and to report.
+PATIENCE = 0.75
+
+
+@click.command()
+@config_option
+@click.option(
+    "--expected-gpus",
+    type=click.IntRange(min=0),
+    default=1,
+    metavar="N",
+    help="Fewer than this is a fault.",
+)
+@click.option(
+    "--minimum-driver",
+    type=spelled(r"\d+(\.\d+)*", "a version such as 550.90"),
+    metavar="VERSION",
+    help="An older driver is a fault.",
+)
+@click.option(
+    "--daemonsets",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Check what `kubectl get daemonsets -A -o json` printed; - is standard input.",
+)
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 3600),
+    default=8,
+    metavar="SECONDS",
+    show_default=True,
+    help="Stop waiting for the checks after this.",
+)
+@json_option
+@click.pass_obj
+def doctor(
+    root: Root,
+    config_file: Path | None,
+    expected_gpus: int,
+    minimum_driver: str | None,
+    daemonsets: BinaryIO | None,
+    timeout: int,
+    as_json: bool,
+) -> int:
+    """Find the first broken link between the GPUs and the Node. Changes nothing."""
+    from gpunode.cli.machine import load_checked_config, observe_machine
+    from gpunode.doctor import agent, report
+    from gpunode.doctor.daemonsets import parse_daemonsets
+    from gpunode.doctor.examination import Examination
+    from gpunode.runtime.checks import Needs
+
+    installed = _read(daemonsets, parse_daemonsets) if daemonsets else None
+    try:
+        config, findings = load_checked_config(root, config_file), []
+    except GpunodeError as error:
+        config, findings = Config(), [agent.invalid_config(str(error))]
+
+    with observe_machine(root, config) as machine:
+        inquiry = Inquiry(PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated)
+        ask = partial(_ask, root, inquiry.patience / 2)
+        # The agent hands GPUs over as device nodes and a variable, not through CDI.
+        needs = Needs(cdi=False, handler=NVIDIA_HANDLER)
+        examination = Examination(root, machine.vendors, config, inquiry, needs, installed, ask)
+        outcome = report.describe(root, findings + examination.run(timeout), machine.simulated)
+    if as_json:
+        click.echo(json.dumps(outcome, indent=2))
+    else:
+        doctor_view.print_report(outcome)
+    return EXITS[outcome["state"]]
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@json_option
+def compare(file: BinaryIO, as_json: bool) -> int:
+    """Group alike hosts and show the outliers. FILE has each `doctor --json` by host name."""
+    from gpunode.doctor import fleet
+
+    outcome = _read(file, fleet.compare)
+    if as_json:
+        click.echo(json.dumps(outcome, indent=2))
+    else:
+        doctor_view.print_fleet(outcome)
+    codes = {EXITS.get(group["state"], exits.COULD_NOT_CHECK) for group in outcome["groups"]}
+    return exits.FAULT if exits.FAULT in codes else max(codes, default=exits.FINE)
+
+
+def _read(file: BinaryIO, parse: Callable[[Any], T]) -> T:
+    try:
+        return parse(read_json(file))
+    except GpunodeError as error:
+        raise GpunodeError(f"{file.name}: {error}") from None
+
+
+def _ask(root: Root, timeout: float, command: str) -> Any:
+    try:
+        return ask_agent(root, command, timeout)
+    except AgentUnreachableError:
+        return None

@@ -1,0 +1,81 @@
+"""`gpunode kernel`."""
+
+from functools import partial
+
+import click
+
+from gpunode.base.root import Root
+from gpunode.cli.options import dry_run_option, json_option, spelled
+from gpunode.host.tuning.floors import Floors
+
+# The kernel keeps these limits in an int, and rounds that of open files down to this.
+LIMIT = click.IntRange(1, 2147483584)
+MODULE = spelled(r"\w[\w-]{0,55}", "a module's name, such as br_netfilter")
+UNIT = spelled(r"\w[\w.@:-]{0,200}", "a unit's name, such as containerd.service")
+floor_option = partial(click.option, type=LIMIT, metavar="N", show_default=True)
+
+
+@click.group()
+def kernel() -> None:
+    """Load modules and raise limits, now and at boot."""
+
+
+@kernel.command()
+@click.option(
+    "--module", "modules", type=MODULE, multiple=True, metavar="NAME", help="Load it too."
+)
+@click.option("--no-usual-modules", is_flag=True, help="Only the GPUs' modules and --module.")
+@click.option("--peermem", is_flag=True, help="Load nvidia-peermem, for legacy GPUDirect RDMA.")
+@floor_option("--inotify-instances", default=Floors.inotify_instances, help="For each user.")
+@floor_option("--inotify-watches", default=Floors.inotify_watches, help="For each user.")
+@floor_option("--open-files", default=Floors.open_files, help="The units' soft limit.")
+@floor_option("--open-files-hard", default=Floors.open_files_hard, help="Their hard limit.")
+@click.option(
+    "--unit", "units", type=UNIT, multiple=True, metavar="UNIT", help="Raise its limit too."
+)
+@dry_run_option
+@json_option
+@click.pass_obj
+def configure(
+    root: Root,
+    /,
+    modules: tuple[str, ...],
+    no_usual_modules: bool,
+    peermem: bool,
+    units: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    **limits: int,
+) -> int:
+    """Load what the GPUs and Kubernetes need. Each limit is a floor: a higher one is kept."""
+    from gpunode.cli.changing import change_host
+    from gpunode.hardware.amd import kernel as amd
+    from gpunode.hardware.nvidia import kernel as nvidia
+    from gpunode.host.tuning import apply
+    from gpunode.host.tuning.boot_modules import USUAL_MODULES
+
+    floors = Floors(**limits)
+    if floors.open_files > floors.open_files_hard:
+        raise click.UsageError(f"--open-files is above the hard limit, {floors.open_files_hard}")
+    change = partial(
+        apply.configure,
+        root,
+        modules=modules if no_usual_modules else USUAL_MODULES + modules,
+        gpu_modules=nvidia.wanted_modules(root, peermem) + amd.wanted_modules(root),
+        floors=floors,
+        more_units=[f"{unit.removesuffix('.service')}.service" for unit in units],
+        dry_run=dry_run,
+    )
+    return change_host(root, change, dry_run, as_json)
+
+
+@kernel.command()
+@dry_run_option
+@json_option
+@click.pass_obj
+def revert(root: Root, dry_run: bool, as_json: bool) -> int:
+    """Remove the files that `configure` wrote."""
+    from gpunode.cli.changing import change_host
+    from gpunode.host.tuning import apply
+
+    return change_host(root, partial(apply.revert, root, dry_run), dry_run, as_json)

@@ -1,0 +1,60 @@
+"""The agent, and the problems that it knows of."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpunode.base.root import Root
+from gpunode.host import programs
+from gpunode.model import Fact, Finding, Link, Severity
+
+NOT_SERVED = "Without the agent, kubelet is told of no GPU."
+# By the first part of a problem's id. Those of the Node are seen afresh by its own check.
+LINKS = {
+    "driver": Link.LIBRARY,
+    "gpu": Link.LIBRARY,
+    "devices": Link.DEVICES,
+    "limits": Link.LIMITS,
+    "kubelet": Link.KUBELET,
+}
+SEEN_AFRESH = ("hardware.", "node.", "driver.module_missing")
+
+
+def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Finding]:
+    if status is None and programs.find(root, "gpunode"):
+        seen, fix = "the agent does not answer", "systemctl restart gpunode; journalctl -u gpunode"
+        yield Finding("agent.stopped", Link.AGENT, Severity.FAULT, seen, NOT_SERVED, fix)
+    elif status is None:
+        seen, fix = "the agent is not installed", "ansible-playbook playbooks/site.yml"
+        yield Finding("agent.absent", Link.AGENT, Severity.FAULT, seen, NOT_SERVED, fix)
+    else:
+        yield Fact(Link.AGENT, f"gpunode {status['version']}")
+        for each in status["resources"]:
+            yield Fact(Link.AGENT, f"{each['name']}: {each['healthy']} of {each['total']} healthy")
+
+
+def further_problems(status: dict[str, Any], results: Sequence[Fact | Finding]) -> list[Finding]:
+    """What the agent has seen over time, and one look did not show."""
+    known = {each.id for each in results if isinstance(each, Finding)}
+    return [
+        Finding(
+            problem["id"],
+            LINKS.get(problem["id"].partition(".")[0], Link.AGENT),
+            Severity(problem["severity"]),
+            problem["seen"],
+            _why(Severity(problem["severity"])),
+            problem["fix"],
+        )
+        for problem in status["problems"]
+        if problem["id"] not in known and not problem["id"].startswith(SEEN_AFRESH)
+    ]
+
+
+def invalid_config(cause: str) -> Finding:
+    why = "The agent cannot start with this file. The other checks assumed the defaults."
+    return Finding("config.invalid", Link.AGENT, Severity.FAULT, cause, why, "gpunode config check")
+
+
+def _why(severity: Severity) -> str:
+    if severity is Severity.FAULT:
+        return "The agent reports that GPUs are, or may be, out of service for this."
+    return "The agent reports that part of its work waits for this."

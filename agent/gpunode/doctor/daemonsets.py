@@ -1,0 +1,90 @@
+"""GPU DaemonSets that would come to this node because of our labels."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpunode.base.errors import GpunodeError
+from gpunode.model import Finding, Link, Severity
+
+# Those that do the agent's work, or replace the driver or the runtime under it.
+GPU_STACK = re.compile(
+    r"(nvidia|amdgpu|rocm)[\w/-]*(device-plugin|driver|toolkit|validator|labeller)"
+    r"|gpu-feature-discovery|dcgm|mig-manager"
+)
+Labels = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    key: str
+    operator: str
+    values: Sequence[str]
+
+    def is_met_by(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        if self.operator in ("Gt", "Lt"):
+            if not all(
+                re.fullmatch(r"-?[0-9]{1,18}", each or "") for each in (value, *self.values)
+            ):
+                return False
+            sign = 1 if self.operator == "Gt" else -1
+            return all(sign * int(value or 0) > sign * int(bound) for bound in self.values)
+        is_found = value in self.values if self.operator in ("In", "NotIn") else value is not None
+        return is_found == (self.operator in ("In", "Exists"))
+
+
+@dataclass(frozen=True)
+class DaemonSet:
+    namespace: str
+    name: str
+    images: Sequence[str]
+    # It runs where all requirements of any one of these hold.
+    alternatives: Sequence[Sequence[Requirement]]
+
+    def selects(self, labels: Labels) -> bool:
+        return any(all(each.is_met_by(labels) for each in terms) for terms in self.alternatives)
+
+
+def parse_daemonsets(listing: Any) -> list[DaemonSet]:
+    try:
+        return [_parse(item) for item in listing.get("items", [listing])]
+    except (AttributeError, KeyError, TypeError):
+        raise GpunodeError("not what `kubectl get daemonsets -A -o json` prints") from None
+
+
+def examine(
+    daemonsets: Sequence[DaemonSet], without_ours: Labels, with_ours: Labels
+) -> Iterator[Finding]:
+    for each in daemonsets:
+        is_gpu_stack = any(map(GPU_STACK.search, (each.name, *each.images)))
+        if is_gpu_stack and each.selects(with_ours):
+            cause = "selects this node" if each.selects(without_ours) else "follows our labels"
+            yield Finding(
+                "node.gpu_daemonset",
+                Link.NODE,
+                Severity.WARNING,
+                f"the DaemonSet {each.namespace}/{each.name} {cause}",
+                "Its pod would compete with the agent, or replace the driver or runtime under it.",
+                "kubectl label node NODE nvidia.com/gpu.deploy.operands=false"
+                "  # for gpu-operator; otherwise change that DaemonSet's node affinity",
+            )
+
+
+def _parse(item: Any) -> DaemonSet:
+    pod = item["spec"]["template"]["spec"]
+    selector = [Requirement(k, "In", [v]) for k, v in (pod.get("nodeSelector") or {}).items()]
+    affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    terms = [each.get("matchExpressions") for each in (required or {}).get("nodeSelectorTerms", ())]
+    alternatives = [
+        selector + [Requirement(e["key"], e["operator"], e.get("values") or []) for e in term]
+        for term in filter(None, terms)
+    ]
+    return DaemonSet(
+        namespace=str(item["metadata"].get("namespace", "default")),
+        name=str(item["metadata"]["name"]),
+        images=[str(container.get("image")) for container in pod["containers"]],
+        alternatives=alternatives if required else [selector],
+    )

@@ -1,0 +1,100 @@
+"""A kernel's modules on disk, and whether that kernel would accept one."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gpunode.base.root import Root
+from gpunode.host import dropins, programs
+
+SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+
+
+@dataclass(frozen=True)
+class ModuleFile:
+    path: str
+    version: str | None
+    licence: str | None
+    built_for: str | None
+    signer: str | None
+
+
+def find(root: Root, release: str, *names: str) -> str | None:
+    """The file that modprobe would load, under the first of these names that it knows."""
+    directory = f"/lib/modules/{release}"
+    listed = (line.partition(":")[0] for line in _lines(root, f"{directory}/modules.dep"))
+    paths = {_name(path): str(PurePosixPath(directory, path)) for path in listed}
+    found = (paths.get(_name(name)) for name in names)
+    return next((path for path in found if path and root.exists(path)), None)
+
+
+def is_built_in(root: Root, release: str, name: str) -> bool:
+    return _name(name) in map(_name, _lines(root, f"/lib/modules/{release}/modules.builtin"))
+
+
+def describe(root: Root, path: str, timeout: float) -> ModuleFile:
+    shown = programs.run(root, "modinfo", root.path(path), timeout=timeout).stdout
+    fields = dict(re.findall(r"^(\w+):[ \t]*(\S.*)$", shown, re.M))
+    return ModuleFile(
+        path=path,
+        version=fields.get("version"),
+        licence=fields.get("license"),
+        built_for=fields.get("vermagic", "").partition(" ")[0] or None,
+        signer=fields.get("signer"),
+    )
+
+
+def has_headers(root: Root, release: str) -> bool:
+    return root.exists(f"{root.resolve(f'/lib/modules/{release}/build')}/Makefile")
+
+
+def dkms_sources(root: Root, prefix: str) -> list[str]:
+    names = root.names("/usr/src") or ()
+    return [n for n in names if n.startswith(prefix) and root.exists(f"/usr/src/{n}/dkms.conf")]
+
+
+def blacklisting_file(root: Root, name: str) -> str | None:
+    """What keeps a module from loading by itself when its hardware is found."""
+    if re.search(rf"blacklist=(\S*,)?{name}\b|\b{name}\.modeset=0", _command_line(root)):
+        return "the kernel's command line"
+    return _modprobe_file(root, rf"blacklist\s+{name}") or disabling_file(root, name)
+
+
+def disabling_file(root: Root, name: str) -> str | None:
+    """What keeps a module from loading even when it is asked for."""
+    if re.search(rf"\bmodule_blacklist=(\S*,)?{name}(,|\s|$)", _command_line(root)):
+        return "the kernel's command line"
+    return _modprobe_file(root, rf"alias\s+{name}\s+off|install\s+{name}\s+\S*/(false|true)")
+
+
+def requires_signatures(root: Root) -> bool:
+    if root.read("/sys/module/module/parameters/sig_enforce") == "Y":
+        return True
+    # Secure Boot acts through lockdown, which shim can be told to leave off.
+    if lockdown := root.read("/sys/kernel/security/lockdown"):
+        return "[none]" not in lockdown
+    return (root.read(SECURE_BOOT) or "").endswith("\x01")
+
+
+def is_distrusted(root: Root, signer: str) -> bool:
+    """The kernel shows its certificates, as it does to root, and none has this name."""
+    certificates = [line for line in _lines(root, "/proc/keys") if " asymmetri" in line]
+    return bool(certificates) and not any(signer in line for line in certificates)
+
+
+def _modprobe_file(root: Root, rule: str) -> str | None:
+    pattern = re.compile(rf"^\s*({rule})\s*(#.*)?$", re.M)
+    files = dropins.files(root, "modprobe.d")
+    return next((file for file in files if pattern.search(dropins.text_of(root, file))), None)
+
+
+def _command_line(root: Root) -> str:
+    return root.read("/proc/cmdline") or ""
+
+
+def _lines(root: Root, path: str) -> list[str]:
+    return (root.read(path) or "").splitlines()
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2].partition(".ko")[0].replace("-", "_")

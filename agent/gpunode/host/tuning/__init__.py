@@ -1,0 +1,1 @@
+"""Kernel modules and limits, now and at boot."""

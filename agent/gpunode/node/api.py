@@ -1,0 +1,91 @@
+"""Blocking calls to the API server about this host's own Node, as its kubelet."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from gpunode import __version__
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.root import Root
+from gpunode.config.settings import NodeConfig
+from gpunode.node.credentials import Credentials, load_credentials
+
+REQUEST_TIMEOUT = 10
+# Strategic, so that conditions are merged by their type.
+PATCH_TYPE = "application/strategic-merge-patch+json"
+
+
+class NodeError(GpunodeError):
+    def __init__(self, reason: str, cause: str, fix: str, node_name: str | None) -> None:
+        super().__init__(cause)
+        self.id = f"node.{reason}"
+        self.fix = fix
+        self.node_name = node_name
+
+
+class NodeApi:
+    def __init__(self, client: httpx.Client, credentials: Credentials, name: str) -> None:
+        self.name = name
+        self._client = client
+        self._url = f"{credentials.server.rstrip('/')}/api/v1/nodes/{quote(name, safe='')}"
+        self._extensions = {"sni_hostname": credentials.tls_server_name}
+
+    def get(self) -> Any:
+        return self._client.get(self._url, extensions=self._extensions).raise_for_status().json()
+
+    def patch(self, patch: Mapping[str, Any], subresource: str = "") -> None:
+        url, headers = self._url + subresource, {"Content-Type": PATCH_TYPE}
+        reply = self._client.patch(url, json=patch, headers=headers, extensions=self._extensions)
+        reply.raise_for_status()
+
+
+@contextlib.contextmanager
+def open_node(
+    root: Root, config: NodeConfig, timeout: float = REQUEST_TIMEOUT
+) -> Iterator[NodeApi]:
+    """Whatever goes wrong inside, an answer of the wrong shape included, is a NodeError."""
+    try:
+        credentials = load_credentials(root, config.kubeconfig)
+    except GpunodeError as error:
+        fix = "Join the node to a cluster, or set node.kubeconfig."
+        raise NodeError("no_credentials", str(error), fix, config.name) from None
+
+    name = config.name or credentials.node_name
+    headers = {"User-Agent": f"gpunode/{__version__}"}
+    if credentials.token:
+        headers["Authorization"] = f"Bearer {credentials.token}"
+    try:
+        with httpx.Client(
+            verify=credentials.tls,
+            proxy=credentials.proxy,
+            headers=headers,
+            timeout=timeout,
+            trust_env=False,
+        ) as client:
+            yield NodeApi(client, credentials, name)
+    except httpx.HTTPStatusError as error:
+        raise _refusal(name, error.response) from None
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError) as error:
+        cause = f"no usable answer from {credentials.server}: {describe(error)}"
+        fix = "Check the route to the API server."
+        raise NodeError("api_unreachable", cause, fix, name) from None
+
+
+def allocatable(node: Any, resource: str) -> int:
+    # Kubernetes writes a round thousand as `1k`.
+    return int(node["status"].get("allocatable", {}).get(resource, "0").replace("k", "000"))
+
+
+def _refusal(name: str, response: httpx.Response) -> NodeError:
+    if response.status_code == httpx.codes.NOT_FOUND:
+        fix = "Wait for kubelet to register it, or set node.name."
+        return NodeError("not_found", f"the API server has no Node {name}", fix, name)
+    try:
+        detail = str(response.json()["message"])[:300]
+    except (ValueError, KeyError, TypeError):
+        detail = response.reason_phrase
+    cause = f"the API server answered {response.status_code} for Node {name}: {detail}"
+    return NodeError("refused", cause, "Check kubelet's credentials, and node.name if set.", name)

@@ -1,0 +1,43 @@
+"""Takes back what the agent has put on its Node."""
+
+from gpunode.base.root import Root
+from gpunode.base.text import listed
+from gpunode.config.settings import NodeConfig
+from gpunode.host.changes import Changes
+from gpunode.node.api import NodeApi, NodeError, open_node
+from gpunode.node.labels import reset_patch
+
+# A Node condition whose type begins so is ours.
+CONDITION_PREFIX = "Gpunode"
+
+
+def reset_node(root: Root, config: NodeConfig, dry_run: bool) -> Changes:
+    try:
+        with open_node(root, config) as api:
+            return _reset(api, dry_run)
+    except NodeError as error:
+        if error.id == "node.not_found":
+            return Changes(notes=[f"There is nothing to reset: {error}."])
+        if error.id == "node.no_credentials":
+            return Changes(warnings=[f"If this host has a Node, its labels stay: {error}."])
+        raise
+
+
+def _reset(api: NodeApi, dry_run: bool) -> Changes:
+    node, changes = api.get(), Changes()
+    if patch := reset_patch(node["metadata"]):
+        labels = sorted(patch["metadata"]["labels"].items())
+        if removed := [key for key, value in labels if value is None]:
+            changes.actions.append(f"remove the labels {listed(removed, 3)} from {api.name}")
+        if restored := [f"{key}={value}" for key, value in labels if value is not None]:
+            changes.actions.append(f"restore the labels {listed(restored, 3)} on {api.name}")
+        if not dry_run:
+            api.patch(patch)
+
+    types = [condition["type"] for condition in node["status"].get("conditions", ())]
+    if ours := [name for name in types if name.startswith(CONDITION_PREFIX)]:
+        changes.actions.append(f"remove the conditions {listed(ours)} from {api.name}")
+        if not dry_run:
+            deletions = [{"type": name, "$patch": "delete"} for name in ours]
+            api.patch({"status": {"conditions": deletions}}, "/status")
+    return changes

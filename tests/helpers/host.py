@@ -1,0 +1,115 @@
+"""A scratch host with NVIDIA cards and a driver's files, to be broken in one way at a time."""
+
+import functools
+import os
+import shutil
+import struct
+import tempfile
+from pathlib import Path
+
+from gpunode.base.root import Root
+from gpunode.doctor.runner import run_checks
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.model import Finding, Inquiry
+from helpers.tools import need
+from lab.support import run
+
+KERNEL, NEWER_KERNEL = "6.1.0-9-amd64", "6.1.0-10-amd64"
+DRIVER = "550.163.01"
+LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
+H100, V100, B200 = 0x2330, 0x1DB5, 0x2901
+
+
+class Host:
+    def __init__(self, directory):
+        self.root = Root(directory)
+        self.write("/proc/sys/kernel/osrelease", KERNEL)
+        self.root.path("/sys/module").mkdir(parents=True)
+        self.root.path("/sys/bus/pci/devices").mkdir(parents=True)
+
+    def write(self, name, content, mode=0o644):
+        path = self.root.path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else str(content).encode())
+        path.chmod(mode)
+
+    def read(self, name):
+        return self.root.path(name).read_text()
+
+    def link(self, name, target):
+        path = self.root.path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.symlink_to(target)
+
+    def script(self, name, body):
+        self.write(f"/usr/bin/{name}", f"#!/bin/sh\ncd '{self.root.directory}'\n{body}\n", 0o755)
+
+    def borrow(self, program):
+        """Give the host this machine's own copy of a program."""
+        need(program)
+        self.link(f"/usr/bin/{program}", shutil.which(program))
+
+    def add_card(self, slot, device=H100, driver=None, vendor=0x10DE, pci_class=0x030200):
+        place = f"/sys/bus/pci/devices/0000:{slot:02x}:00.0"
+        for name, value in {"vendor": vendor, "device": device, "class": pci_class}.items():
+            self.write(f"{place}/{name}", hex(value))
+        if driver:
+            self.link(f"{place}/driver", f"../../drivers/{driver}")
+
+    def install_module(self, release=KERNEL, name="nvidia", signer=None, **fields):
+        self.borrow("modinfo")
+        fields = {"version": DRIVER, "license": "NVIDIA", "vermagic": f"{release} SMP", **fields}
+        directory, file = f"/lib/modules/{release}", f"updates/dkms/{name}.ko"
+        self.write(f"{directory}/{file}", module_file(signer, **fields))
+        index = self.root.read(f"{directory}/modules.dep") or ""
+        self.write(f"{directory}/modules.dep", f"{index}\n{file}:\n")
+        self.install_kernel(release)
+
+    def install_kernel(self, release):
+        self.write(f"/boot/vmlinuz-{release}", "")
+
+    def load_module(self, version=DRIVER, banner="NVIDIA UNIX x86_64 Kernel Module"):
+        self.write("/sys/module/nvidia/version", version)
+        self.write("/proc/driver/nvidia/version", f"NVRM version: {banner}  {version}")
+
+    def install_library(self, version=DRIVER):
+        """Behind absolute links, as Debian's alternatives have it."""
+        real = f"{LIBRARIES}/nvidia/current/libnvidia-ml.so.{version}"
+        self.write(real, "")
+        self.link("/etc/alternatives/nvidia--libnvidia-ml.so.1", real)
+        self.link(f"{LIBRARIES}/libnvidia-ml.so.1", "/etc/alternatives/nvidia--libnvidia-ml.so.1")
+
+    def driver_findings(self, **expectations):
+        checks = Nvidia(self.root).checks(Inquiry(patience=60, **expectations))
+        return by_id(run_checks(checks, timeout=90))
+
+    def files(self):
+        paths = (path for path in self.root.directory.rglob("*"))
+        return {path: path.is_file() and path.read_bytes() for path in paths}
+
+
+def by_id(results):
+    return {each.id: each for each in results if isinstance(each, Finding)}
+
+
+@functools.cache
+def module_file(signer, **fields):
+    """An object file that the real modinfo reads, signed as the kernel's sign-file would."""
+    need("cc")
+    strings = "".join(f'"{name}={value}\\0"' for name, value in fields.items())
+    with tempfile.TemporaryDirectory() as scratch:
+        source = f'const char info[] __attribute__((section(".modinfo"))) = {strings};'
+        run("cc", "-c", "-x", "c", "-o", f"{scratch}/module", "-", input=source)
+        content = Path(scratch, "module").read_bytes()
+        if signer is None:
+            return content
+        need("openssl")
+        new_key = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={signer}"]
+        run("openssl", *new_key, "-keyout", "key", "-out", "certificate", cwd=scratch)
+        sign = ["cms", "-sign", "-binary", "-noattr", "-nocerts", "-outform", "DER"]
+        files = ["-in", "module", "-signer", "certificate", "-inkey", "key", "-out", "signature"]
+        run("openssl", *sign, *files, cwd=scratch)
+        signature = Path(scratch, "signature").read_bytes()
+    trailer = struct.pack(">2xB5xI", 2, len(signature)) + b"~Module signature appended~\n"
+    return content + signature + trailer
