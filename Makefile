@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SUITE ?= bookworm
+PLAYBOOK ?= site
 VENV ?= .venv
 DEV = $(VENV)/dev/bin
 # Molecule and ansible-lint look for their fellow programs on PATH.
@@ -7,7 +8,7 @@ WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
 export PYTHONWARNINGS = ignore:DSA is deprecated
 
-.PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto clean
+.PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto docs clean
 
 help: ## This list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 13
@@ -28,7 +29,7 @@ lint: $(VENV)/dev/ready
 pytest: $(VENV)/test/ready ## The agent's tests alone, as in: make pytest PYTHON=python3.10 VENV=.venv/3.10
 	$(VENV)/test/bin/pytest -m 'not tooling'
 
-deb: $(VENV)/runtime/ready ## dist/gpunode_<version>_all.deb
+deb: $(VENV)/runtime/ready ## dist/gpunode_<version>_all.deb, and gpunode.pyz for the roles
 	packaging/build-deb.sh $(VENV)/runtime/bin/python
 
 collection: deb $(VENV)/deploy/ready ## The roles, playbooks and .deb as one Ansible collection
@@ -39,8 +40,8 @@ ifeq ($(INVENTORY),)
 $(error Name your hosts: make deploy INVENTORY=inventory.yml (see inventory.example.yml))
 endif
 endif
-deploy: deb $(VENV)/deploy/ready ## Set up the hosts of INVENTORY=...; ARGS=... goes to Ansible
-	$(VENV)/deploy/bin/ansible-playbook --inventory "$(INVENTORY)" playbooks/site.yml $(ARGS)
+deploy: deb $(VENV)/deploy/ready ## Set up INVENTORY=...; PLAYBOOK=check, verify or reset; ARGS=... for Ansible
+	$(VENV)/deploy/bin/ansible-playbook --inventory "$(INVENTORY)" playbooks/$(PLAYBOOK).yml $(ARGS)
 
 lab: deb $(VENV)/dev/ready ## Rehearse it all in a VM with a real kubelet; SUITE=bookworm or trixie
 	export $(WITH_DEV) SUITE=$(SUITE) MOLECULE_GLOB='tests/molecule/*/molecule.yml'; \
@@ -57,6 +58,9 @@ lock: $(VENV)/dev/ready ## Rewrite requirements/*.txt; ARGS=--upgrade for newer 
 proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto file
 	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
 		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/plugin/api/*.proto
+
+docs: $(VENV)/runtime/ready ## Generate docs/variables.md from the roles' argument specs
+	$(VENV)/runtime/bin/python docs/variables.py >docs/variables.md
 
 clean: ## Delete what was built, but for the lab's cached images
 	rm -rf build dist .venv

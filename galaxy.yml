@@ -7,7 +7,7 @@ readme: README.md
 authors: [gpunode maintainers]
 license: [Apache-2.0]
 tags: [infrastructure, linux, gpu, kubernetes, nvidia]
-# dist/ is kept for the .deb, which the agent role then finds inside the collection.
+# dist/ is kept for the .deb and the payload, which the roles then find inside the collection.
 build_ignore:
   - .*
   - Makefile
@@ -16,6 +16,7 @@ build_ignore:
   - build
   - dist/*.tar.gz
   - dist/*.whl
+  - docs/*.py
   - inventory.yml
   - packaging
   - playbooks/roles

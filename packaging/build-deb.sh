@@ -1,5 +1,6 @@
 #!/bin/sh
-# Builds dist/gpunode_<version>_all.deb. The only downloads are the hash-pinned wheels.
+# Builds dist/gpunode_<version>_all.deb, and the same code as dist/gpunode.pyz for the roles.
+# The only downloads are the hash-pinned wheels.
 set -eu
 cd "$(dirname "$0")/.."
 python=${1:?usage: build-deb.sh PYTHON-WITH-PIP}
@@ -22,4 +23,5 @@ tar -c -C agent --exclude=__pycache__ gpunode | tar -x -C "$source"
     >build/deb/build.log 2>&1 || { cat build/deb/build.log >&2; exit 1; }
 rm -f dist/gpunode_*.deb
 mv build/deb/gpunode_*.deb dist/
-ls dist/gpunode_*.deb
+"$python" packaging/payload/build.py "$source/debian/gpunode" dist/gpunode.pyz
+ls dist/gpunode_*.deb dist/gpunode.pyz

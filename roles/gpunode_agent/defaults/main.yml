@@ -2,3 +2,4 @@
 # Described in meta/argument_specs.yml.
 gpunode_agent_package: ""
 gpunode_agent_config: {}
+gpunode_agent_reset_node: true

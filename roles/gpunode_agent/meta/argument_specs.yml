@@ -11,3 +11,7 @@ argument_specs:
         description: The content of /etc/gpunode/config.yaml, which this role owns.
         type: dict
         default: {}
+      gpunode_agent_reset_node:
+        description: Let reset.yml clean the Node. Turn it off where the cluster is gone.
+        type: bool
+        default: true

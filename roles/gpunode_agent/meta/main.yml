@@ -4,4 +4,5 @@ galaxy_info:
   description: Install, configure and start the agent
   license: Apache-2.0
   min_ansible_version: "2.17"
-dependencies: []
+dependencies:
+  - role: gpunode_common

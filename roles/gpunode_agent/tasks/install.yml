@@ -15,11 +15,12 @@
         dest: "{{ __gpunode_agent_config_file }}"
         mode: "0644"
 
-- name: Say what would be installed
+- name: Announce the installation
   ansible.builtin.debug:
-    msg: Would install gpunode {{ __gpunode_agent_version }} and restart the agent.
-  changed_when: true
-  when: ansible_check_mode
+    msg: >-
+      {{ 'Would' if ansible_check_mode else 'About to' }} install gpunode
+      {{ __gpunode_agent_version }}, reload systemd's unit files and restart gpunode.service.
+  changed_when: ansible_check_mode
 
 - name: Install from a temporary copy
   when: not ansible_check_mode
@@ -36,15 +37,20 @@
         dest: "{{ __gpunode_agent_scratch.path }}/gpunode.deb"
         mode: "0644"
 
+    - name: Refresh apt's lists, for the package's dependencies
+      ansible.builtin.command:
+        argv: "{{ __gpunode_agent_apt + ['update'] }}"
+      changed_when: false
+      failed_when: false  # One dead repository is no reason to stop. The next task would say.
+
+    # Not the apt module, which marks a file's dependencies as wanted for their own sake.
     - name: Install it, which restarts the agent and nothing else
-      ansible.builtin.apt:
-        deb: "{{ __gpunode_agent_scratch.path }}/gpunode.deb"
-        allow_downgrade: true
-        update_cache: true
-        cache_valid_time: 3600
-      environment:
-        # On Ubuntu, apt would otherwise restart any service that uses an outdated library.
-        NEEDRESTART_SUSPEND: "1"
+      ansible.builtin.command:
+        argv: >-
+          {{ __gpunode_agent_apt + ['install', '--allow-downgrades', '--no-remove',
+                                    '--no-install-recommends', __gpunode_agent_scratch.path ~ '/gpunode.deb'] }}
+      environment: "{{ __gpunode_agent_apt_environment }}"
+      changed_when: true
   always:
     - name: Remove the copy
       ansible.builtin.file:

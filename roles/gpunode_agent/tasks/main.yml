@@ -10,12 +10,7 @@
     quiet: true
 
 - name: Ask dpkg what is installed
-  ansible.builtin.command:
-    argv: [dpkg-query, --show, "--showformat=${db:Status-Status} ${Version}", gpunode]
-  register: __gpunode_agent_dpkg
-  changed_when: false
-  failed_when: __gpunode_agent_dpkg.rc > 1
-  check_mode: false
+  ansible.builtin.import_tasks: query.yml
 
 - name: Install the package
   ansible.builtin.include_tasks: install.yml
@@ -45,6 +40,11 @@
       changed_when: __gpunode_agent_reload.rc == 0 and 'nothing' not in __gpunode_agent_reload.stdout
       failed_when: __gpunode_agent_reload.rc not in [0, 1, 3]
       check_mode: false
+
+    - name: Announce the restart
+      ansible.builtin.debug:
+        msg: "{{ 'Would' if ansible_check_mode else 'About to' }} restart gpunode.service. Running pods keep their GPUs."
+      when: __gpunode_agent_reload.rc != 0
 
     - name: Have the agent running, restarting it only if the reload was not enough
       ansible.builtin.systemd_service:

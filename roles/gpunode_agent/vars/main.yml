@@ -5,3 +5,8 @@ __gpunode_agent_packages: "{{ query('ansible.builtin.fileglob', __gpunode_agent_
 __gpunode_agent_file_name: "{{ __gpunode_agent_packages[0] | basename }}"
 __gpunode_agent_version: "{{ __gpunode_agent_file_name.split('_')[1] }}"
 __gpunode_agent_is_installed: "{{ __gpunode_agent_dpkg.stdout.startswith('installed ') }}"
+__gpunode_agent_apt: [apt-get, --yes, --option=DPkg::Lock::Timeout=300]
+__gpunode_agent_apt_environment:
+  DEBIAN_FRONTEND: noninteractive
+  # On Ubuntu, apt would otherwise restart any service that uses an outdated library.
+  NEEDRESTART_SUSPEND: "1"

@@ -1,13 +1,18 @@
 ---
 argument_specs:
   main:
-    short_description: Load kernel modules and raise the inotify limits, now and at boot
+    short_description: Load kernel modules and raise limits, now and at boot
     options:
       gpunode_kernel_modules:
-        description: Modules to load. One that is built into the kernel counts as loaded.
+        description: >-
+          Modules to load, besides those that the GPUs need. One that is built in counts as loaded.
         type: list
         elements: str
         default: [br_netfilter, i2c_core, ipmi_msghandler, overlay]
+      gpunode_kernel_peermem:
+        description: Load nvidia-peermem, for GPUDirect RDMA without DMA-BUF. It needs NVIDIA's OFED.
+        type: bool
+        default: false
       gpunode_kernel_inotify_instances:
         description: The least value for fs.inotify.max_user_instances. A higher one is kept.
         type: int
@@ -16,3 +21,13 @@ argument_specs:
         description: The least value for fs.inotify.max_user_watches. A higher one is kept.
         type: int
         default: 524288
+      gpunode_kernel_open_files:
+        description: >-
+          The least soft limit of open files for the runtime, kubelet and the agent.
+          New containers inherit the runtime's.
+        type: int
+        default: 65536
+      gpunode_kernel_open_files_hard:
+        description: Their least hard limit, and the least fs.nr_open and fs.file-max.
+        type: int
+        default: 1048576

@@ -1,9 +1,14 @@
 ---
 argument_specs:
   main:
-    short_description: Refuse an unsupported host before anything is changed
+    short_description: Examine the host, and refuse an unfit one before anything is changed
     options:
       gpunode_preflight_allow_unsupported:
-        description: Go on with a distribution that gpunode does not support.
+        description: Go on with a distribution that gpunode does not support. Every role heeds it.
         type: bool
         default: false
+      gpunode_preflight_ignore:
+        description: Ids of the doctor's findings that shall not stop this role or the driver's.
+        type: list
+        elements: str
+        default: []

@@ -1,4 +1,7 @@
 ---
 # Described in meta/argument_specs.yml.
-gpunode_runtime_service: containerd.service
-gpunode_runtime_socket: /run/containerd/containerd.sock
+gpunode_runtime_restart: true
+gpunode_runtime_set_default: false
+gpunode_runtime_config: ""
+gpunode_runtime_service: ""
+gpunode_runtime_socket: ""

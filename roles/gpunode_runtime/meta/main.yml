@@ -1,7 +1,8 @@
 ---
 galaxy_info:
   author: gpunode maintainers
-  description: Have containerd running with its CRI plugin, and never restart it
+  description: Let the runtime that kubelet uses give GPUs to containers
   license: Apache-2.0
   min_ansible_version: "2.17"
-dependencies: []
+dependencies:
+  - role: gpunode_common

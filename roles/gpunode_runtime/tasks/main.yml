@@ -1,18 +1,14 @@
 ---
-- name: Look for containerd's unit
-  ansible.builtin.command:  # noqa: command-instead-of-module (the module fails on a missing unit)
-    argv: [systemctl, show, --property=LoadState, --value, --, "{{ gpunode_runtime_service }}"]
-  register: __gpunode_runtime_unit
-  changed_when: false
-  check_mode: false
-
-- name: Set up containerd
-  ansible.builtin.include_tasks: containerd.yml
-  when: __gpunode_runtime_unit.stdout == 'loaded'
-
-- name: Say that the runtime was not checked
-  ansible.builtin.debug:
-    msg: >-
-      {{ gpunode_runtime_service }} is {{ __gpunode_runtime_unit.stdout }}, so the container
-      runtime was left alone. That is expected with k3s, RKE2, k0s, MicroK8s and CRI-O.
-  when: __gpunode_runtime_unit.stdout != 'loaded'
+- name: Configure the container runtime
+  ansible.builtin.import_role:
+    name: gpunode_common
+    tasks_from: change
+  vars:
+    __gpunode_common_purpose: configure the container runtime
+    __gpunode_common_arguments: >-
+      {{ ['runtime', 'configure']
+         + ([] if gpunode_runtime_restart | bool else ['--no-restart'])
+         + (['--set-default'] if gpunode_runtime_set_default | bool else [])
+         + (['--config', gpunode_runtime_config] if gpunode_runtime_config else [])
+         + (['--service', gpunode_runtime_service] if gpunode_runtime_service else [])
+         + (['--socket', gpunode_runtime_socket] if gpunode_runtime_socket else []) }}

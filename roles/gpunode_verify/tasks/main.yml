@@ -1,40 +1,40 @@
 ---
-# In check mode the agent may not be there to ask.
+- name: Require a way to the cluster
+  ansible.builtin.assert:
+    that: gpunode_common_kubeconfig | length > 0
+    fail_msg: A RuntimeClass or a test pod needs gpunode_common_kubeconfig, a file on the controller.
+    quiet: true
+  when: gpunode_verify_runtime_class | length > 0 or gpunode_verify_pod_image | length > 0
+
+- name: Provide the RuntimeClass
+  ansible.builtin.include_tasks: runtime_class.yml
+  when: gpunode_verify_runtime_class | length > 0
+
+- name: Look for the agent, which a preview may not have installed
+  ansible.builtin.command:
+    argv: [test, -x, /usr/bin/gpunode]
+  register: __gpunode_verify_agent
+  changed_when: false
+  failed_when: false
+  check_mode: false
+  when: ansible_check_mode
+
+- name: Say why the node is not verified
+  ansible.builtin.debug:
+    msg: >-
+      {{ 'It awaits its reboot' if gpunode_driver_reboot_required | default(false)
+         else 'It has no agent yet' }}, so run verify.yml after that.
+  when: __gpunode_verify_is_too_early | bool
+
 - name: Verify the node
-  when: not ansible_check_mode
+  when: not __gpunode_verify_is_too_early | bool
   block:
-    - name: Wait until kubelet and the Node show what the agent advertises
-      ansible.builtin.command:
-        argv: [gpunode, status, --json]
-      register: __gpunode_verify_query
-      changed_when: false
-      failed_when: not __gpunode_verify_query.stdout
-      until: >-
-        __gpunode_verify_resources | sum(attribute='healthy') > 0
-        and (__gpunode_verify_cluster_agrees | bool or not gpunode_verify_cluster | bool)
-      retries: "{{ [gpunode_verify_timeout | int // 5, 1] | max }}"  # With 0, until is ignored.
-      delay: 5
-      ignore_errors: true  # The next task says why, in the agent's words.
+    - name: Compare the agent with the cluster
+      ansible.builtin.import_tasks: node.yml
 
-    - name: Require that they do
-      ansible.builtin.assert:
-        that: __gpunode_verify_query is succeeded
-        fail_msg: |-
-          The GPUs have not reached the cluster. {{ __gpunode_verify_query.stderr }}
-          {% for each in __gpunode_verify_resources %}
-          {{ each.name }}: {{ each.healthy }} healthy here, {{ each.node_allocatable | default(0, true) }} allocatable on the Node.
-          {% endfor %}
-          {% for problem in __gpunode_verify_status.problems | default([]) %}
-          {{ problem.seen }}. {{ problem.fix }}
-          {% endfor %}
-        quiet: true
-
-    - name: Scrape the metrics
-      ansible.builtin.uri:
-        url: http://{{ __gpunode_verify_status.metrics.address | regex_replace('^:', 'localhost:') }}/metrics
-        use_proxy: false
-      when: __gpunode_verify_status.metrics.address is not none
-
-    - name: Report
-      ansible.builtin.debug:
-        msg: "{{ __gpunode_verify_status.summary }}"
+    - name: Run a test pod for each resource
+      ansible.builtin.include_tasks: pod.yml
+      loop: "{{ __gpunode_verify_resources | map(attribute='name') | list }}"
+      loop_control:
+        loop_var: __gpunode_verify_resource
+      when: gpunode_verify_pod_image | length > 0 and not ansible_check_mode

@@ -1,0 +1,19 @@
+---
+argument_specs:
+  main:
+    short_description: Refuse an unsupported host, and run gpunode's commands for the other roles
+    options:
+      gpunode_common_payload:
+        description: The gpunode.pyz on the controller. When empty, the one in dist/.
+        type: str
+        default: ""
+      gpunode_common_kubeconfig:
+        description: >-
+          A kubeconfig on the controller, for the DaemonSet check, test pods and the RuntimeClass.
+          When empty, the controller never calls the cluster.
+        type: str
+        default: ""
+      gpunode_common_kubectl:
+        description: kubectl on the controller.
+        type: str
+        default: kubectl

@@ -1,0 +1,22 @@
+---
+- name: Identify the host
+  ansible.builtin.setup:
+    gather_subset: ["!all", "!min", distribution, service_mgr]
+  when: ansible_facts.distribution is not defined or ansible_facts.service_mgr is not defined
+
+- name: Require a supported distribution
+  ansible.builtin.assert:
+    that: __gpunode_common_system in __gpunode_common_supported
+    fail_msg: >-
+      This host runs {{ __gpunode_common_system }}, and gpunode supports
+      {{ __gpunode_common_supported | join(', ') }}. Nothing was changed.
+      To try all the same, set gpunode_preflight_allow_unsupported to true.
+    quiet: true
+  when: not gpunode_preflight_allow_unsupported | default(false) | bool
+
+- name: Require the payload on the controller
+  ansible.builtin.assert:
+    that: __gpunode_common_payload is file
+    fail_msg: >-
+      There is no {{ __gpunode_common_payload }}. Run `make deb`, or set gpunode_common_payload.
+    quiet: true

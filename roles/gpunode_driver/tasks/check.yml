@@ -1,0 +1,18 @@
+---
+- name: Examine the host, unless preflight just has
+  ansible.builtin.include_role:
+    name: gpunode_common
+    tasks_from: doctor
+  when: __gpunode_common_diagnosis is not defined or gpunode_driver_mode == 'manage'
+
+- name: Stop where the driver does not work
+  ansible.builtin.import_role:
+    name: gpunode_common
+    tasks_from: refuse
+  vars:
+    __gpunode_common_purpose: go on without a working driver
+    __gpunode_common_findings: >-
+      {{ __gpunode_common_diagnosis.findings
+         | selectattr('link', 'in', __gpunode_driver_links)
+         | selectattr('severity', 'in', ['fault', 'unchecked'])
+         | rejectattr('id', 'in', __gpunode_driver_mended_later) | list }}

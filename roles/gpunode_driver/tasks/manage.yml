@@ -1,0 +1,43 @@
+---
+- name: Require a version
+  ansible.builtin.assert:
+    that: gpunode_driver_version is not float and gpunode_driver_version | string | length > 0
+    fail_msg: Set gpunode_driver_version, in quotes, to a version or a branch such as "550".
+    quiet: true
+
+- name: Install the driver
+  ansible.builtin.import_role:
+    name: gpunode_common
+    tasks_from: change
+  vars:
+    __gpunode_common_purpose: install the driver
+    __gpunode_common_arguments: >-
+      {{ ['driver', 'install', '--version', gpunode_driver_version,
+          '--source', gpunode_driver_source,
+          '--flavour', gpunode_driver_flavour,
+          '--fabric-manager', __gpunode_driver_fabric_manager]
+         + (['--toolkit-version', gpunode_driver_toolkit_version] if gpunode_driver_toolkit_version else [])
+         + ['--package'] | product(gpunode_driver_packages) | flatten
+         + ['--repository'] | product(gpunode_driver_repositories) | flatten
+         + ['--repository-key'] | product(__gpunode_driver_key_names) | flatten
+         + (['--force'] if gpunode_driver_force | bool else []) }}
+    __gpunode_common_files: "{{ dict(__gpunode_driver_key_names | zip(__gpunode_driver_keys)) }}"
+
+- name: Note whether the new driver is in use yet
+  ansible.builtin.set_fact:
+    gpunode_driver_reboot_required: "{{ __gpunode_common_report.reboot_needed }}"
+    __gpunode_driver_is_pending: >-
+      {{ __gpunode_common_report.reboot_needed
+         or ansible_check_mode and __gpunode_common_report.changed }}
+
+- name: Say that a reboot is needed
+  ansible.builtin.debug:
+    msg: >-
+      The new driver needs a reboot.
+      {{ 'That comes next.' if gpunode_driver_reboot_ok | bool
+         else 'Drain the node and reboot it, or set gpunode_driver_reboot_ok.' }}
+  when: gpunode_driver_reboot_required
+
+- name: Reboot
+  ansible.builtin.include_tasks: reboot.yml
+  when: gpunode_driver_reboot_required and gpunode_driver_reboot_ok | bool and not ansible_check_mode

@@ -1,0 +1,39 @@
+---
+- name: Wait until kubelet and the Node show what the agent advertises
+  ansible.builtin.command:
+    argv: [gpunode, status, --json]
+  register: __gpunode_verify_query
+  changed_when: false
+  failed_when: not __gpunode_verify_query.stdout
+  check_mode: false
+  until: >-
+    __gpunode_verify_resources | sum(attribute='healthy') >= __gpunode_verify_expected | int
+    and (__gpunode_verify_cluster_agrees | bool or not gpunode_verify_cluster | bool)
+  retries: "{{ 1 if ansible_check_mode else __gpunode_verify_retries }}"
+  delay: 5
+  ignore_errors: true  # The next task says why, in the agent's words.
+
+- name: Require that they do
+  ansible.builtin.assert:
+    that: __gpunode_verify_query is succeeded
+    fail_msg: |-
+      The GPUs ({{ __gpunode_verify_expected }} or more) have not reached the cluster.
+      {{ __gpunode_verify_query.stderr if __gpunode_verify_query.stderr or __gpunode_verify_status else 'Is the agent installed?' }}
+      {% for each in __gpunode_verify_resources %}
+      {{ each.name }}: {{ each.healthy }} healthy here, {{ each.node_allocatable | default(0, true) }} allocatable on the Node.
+      {% endfor %}
+      {% for problem in __gpunode_verify_status.problems | default([]) %}
+      {{ problem.seen }}. {{ problem.fix }}
+      {% endfor %}
+    quiet: true
+
+- name: Scrape the metrics
+  ansible.builtin.uri:
+    url: http://{{ __gpunode_verify_status.metrics.address | regex_replace('^:', 'localhost:') }}/metrics
+    use_proxy: false
+  check_mode: false
+  when: __gpunode_verify_status.metrics.address is not none
+
+- name: Report
+  ansible.builtin.debug:
+    msg: "{{ __gpunode_verify_status.summary }}"
