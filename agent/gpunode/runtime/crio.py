@@ -51,7 +51,7 @@ class Crio:
         settings: dict[Key, object] = {}
         if wishes.set_default and default != handler.name:
             settings[DEFAULT_HANDLER] = handler.name
-        key = (*HANDLERS, handler.name)
+        key: Key = (*HANDLERS, handler.name)
         if lookup(tree, key) is None:
             # A copy, for the sake of monitor_path: without it CRI-O may not find conmon.
             model = table_at(tree, (*HANDLERS, default))

@@ -5,6 +5,7 @@ a comment along with the table above it, and misplaces keys among dotted and sca
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,9 @@ class _Statement:
         return self.text[: len(self.text) - len(self.text.lstrip(" \t"))]
 
 
+@functools.lru_cache(maxsize=32)
 def parse(text: str) -> Tree:
+    """The result is shared between callers, as tomlkit is slow. Never change it in place."""
     try:
         return tomlkit.parse(text.removeprefix(BOM)).unwrap()
     except (TOMLKitError, ValueError, RecursionError) as error:
@@ -67,9 +70,13 @@ def assign(text: str, key: Key, value: Any) -> str:
     if isinstance(old, dict) and value is not None:
         return assign(assign(text, key, None), key, value)
 
+    for above in (key[:length] for length in range(1, len(key))):
+        if not isinstance(lookup(tree, above), dict | None):
+            raise TomlError(f"{spell(above)} is not a table")
+
     body = text.removeprefix(BOM)
     newline = "\r\n" if "\r\n" in body else "\n"
-    with contextlib.suppress(TomlError, TOMLKitError, TypeError):
+    with contextlib.suppress(TomlError, TOMLKitError):
         edited = "".join(_edited(list(_statements(body)), key, value, newline))
         if not differences(parse(edited), with_value(tree, key, value)):
             return text.removesuffix(body) + edited
@@ -153,9 +160,16 @@ def _inline(value: Any) -> Any:
 
 
 def _without(statements: list[_Statement], key: Key) -> list[str]:
+    doomed = [each.key is not None and is_within(each.key, key) for each in statements]
+    filled = {
+        each.table
+        for each, goes in zip(statements, doomed, strict=True)
+        if each.is_pair and not goes
+    }
     kept: list[str] = []
-    for each in statements:
-        if each.key is None or not is_within(each.key, key):
+    for each, goes in zip(statements, doomed, strict=True):
+        is_our_header = each.is_header and MARK in each.text and is_within(key, each.table)
+        if not goes and not (is_our_header and each.table not in filled):
             kept.append(each.text)
         elif each.is_header and kept and kept[-1].isspace():
             kept.pop()

@@ -20,7 +20,7 @@ from gpunode.runtime.containerd.files import (
 )
 from gpunode.runtime.summary import Cdi, HandlerSummary, Summary
 from gpunode.runtime.textfiles import ConfigError
-from gpunode.runtime.trees import Key, Tree, lookup, table_at
+from gpunode.runtime.trees import Key, Tree, lookup, table_at, with_value
 
 # Within the CRI table.
 ENABLE_CDI = ("enable_cdi",)
@@ -113,9 +113,8 @@ class Containerd:
         if done.returncode:
             reason = _reason(done.stderr, files, copies) or f"exit status {done.returncode}"
             raise ConfigError(f"containerd {self.version} rejects {self.main_file}: {reason}")
-        tree = tomltext.parse(done.stdout)
-        # It names the copies, and what they hold has been merged already.
-        tree.pop("imports", None)
+        # `imports` names the copies, and what they hold has been merged already.
+        tree = with_value(tomltext.parse(done.stdout), ("imports",), None)
         return Effective(self.version, files, tree)
 
 

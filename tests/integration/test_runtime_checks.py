@@ -1,0 +1,110 @@
+import re
+import socket
+import time
+
+import pytest
+
+from gpunode.model import Severity
+from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, host
+from lab.support import PROJECT
+
+__all__ = ["host"]
+
+
+def findings(host, cdi=False):
+    """All but the one that every host without a daemon has."""
+    found = host.examine(cdi)[1]
+    return {name: each.severity for name, each in found.items() if name != "runtime.stopped"}
+
+
+def test_a_configured_host_has_a_fact_and_no_finding(host):
+    host.install("1.7", KUBEADM).boot().kubelet("--cgroup-driver=systemd")
+    host.configure()
+    files = host.files()
+    fact, found = host.examine(cdi=True)
+    assert re.fullmatch(r"containerd 1\.7\.\d+, CDI on, handlers runc, nvidia", fact)
+    assert (found, host.files()) == ({}, files)
+
+
+def test_no_runtime_is_a_fault_once_kubelet_runs(host):
+    assert findings(host) == {"runtime.absent": Severity.WARNING}
+    host.kubelet()
+    assert findings(host) == {"runtime.absent": Severity.FAULT}
+    assert host.install("1.7").examine()[1]["runtime.stopped"].severity is Severity.FAULT
+
+
+@pytest.mark.parametrize(
+    ("series", "expected"),
+    [("1.6", ["runtime.cdi_unsupported"]), ("1.7", ["runtime.cdi_off"]), ("2", [])],
+)
+def test_cdi_matters_only_where_it_is_used(host, series, expected):
+    host.install(series, KUBEADM)
+    assert list(findings(host, cdi=True)) == [*expected, "runtime.handler_missing"]
+    assert findings(host) == {"runtime.handler_missing": Severity.WARNING}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (DOCKER, "runtime.cri_disabled"),
+        ("[oops", "runtime.config_invalid"),
+        (f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "x"', "runtime.config_invalid"),
+    ],
+)
+def test_a_configuration_that_cannot_serve_kubelet(host, text, expected):
+    host.install("2", text).kubelet()
+    assert findings(host)[expected] is Severity.FAULT
+
+
+def test_a_missing_toolkit_is_a_note_until_pods_depend_on_it(host):
+    host.install("1.7", KUBEADM).configure(set_default=True)
+    host.path(TOOLKIT).unlink()
+    assert findings(host) == {"runtime.handler_broken": Severity.FAULT}
+    host.revert()
+    assert findings(host) == {"runtime.toolkit_missing": Severity.NOTE}
+
+
+def test_each_handler_s_cgroup_driver_is_compared_with_kubelet_s(host):
+    theirs = f'[{V2}.containerd.runtimes.nvidia]\nruntime_type = "io.containerd.runc.v2"\n'
+    host.install("1.7", KUBEADM + theirs).kubelet("--cgroup-driver=systemd")
+    finding = host.examine()[1]["runtime.cgroup_driver"]
+    assert finding.seen == "the nvidia handler uses the cgroupfs cgroup driver, kubelet systemd"
+    assert finding.severity is Severity.WARNING
+    host.kubelet("--cgroup-driver=cgroupfs")
+    assert findings(host) == {"runtime.cgroup_driver": Severity.FAULT}
+
+
+@pytest.mark.parametrize(("version", "differs"), [("1.30.4", True), ("1.31.0", False)])
+def test_a_newer_kubelet_takes_the_driver_from_containerd_2(host, version, differs):
+    host.install("2", KUBEADM).kubelet("--cgroup-driver=cgroupfs")
+    host.script("/usr/bin/kubelet", f"echo Kubernetes v{version}")
+    assert ("runtime.cgroup_driver" in findings(host)) is differs
+
+
+def test_a_file_that_another_tool_has_rewritten_is_drift(host):
+    host.install("1.7", KUBEADM).configure()
+    host.write(CONFIG, rewritten := f"# From a template.\n{KUBEADM}")
+    assert host.examine()[1]["runtime.drift"].seen.endswith("enable_cdi, runtimes.nvidia")
+    host.configure()
+    assert findings(host) == {}
+    host.revert()
+    assert host.read() == rewritten
+
+
+def test_a_hung_runtime_costs_seconds(host):
+    host.script("/usr/bin/containerd", "exec sleep 60")
+    host.path("/run/containerd").mkdir()
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(host.path("/run/containerd/containerd.sock")))
+        listener.listen()
+        started = time.monotonic()
+        assert list(findings(host)) == ["runtime.unchecked", "runtime.cri_failed"]
+    assert time.monotonic() - started < 10
+
+
+def test_every_finding_is_in_the_manual():
+    source = (PROJECT / "agent/gpunode/runtime/checks.py").read_text()
+    manual = (PROJECT / "docs/runtime.md").read_text()
+    assert set(re.findall(r'Finding\(\s*"(.+?)"', source)) == set(
+        re.findall(r"^\| `(runtime\.\w+)`", manual, re.MULTILINE)
+    )
