@@ -6,7 +6,7 @@ gpu_nodes:
     gpu-2.example.org:
   vars:
     ansible_user: ubuntu  # Anyone who may use sudo.
-    # All optional; docs/roles.md lists the rest.
+    # All optional; docs/variables.md lists the rest.
     gpunode_driver_expected_gpus: 8
     gpunode_agent_config:
       metrics:

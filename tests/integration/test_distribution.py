@@ -83,12 +83,17 @@ def test_the_version_is_the_same_everywhere():
 
 
 @pytest.mark.parametrize("role", ROLES, ids=lambda role: role.name)
-def test_a_roles_defaults_match_its_argument_specs_and_are_documented(role):
+def test_a_roles_defaults_match_its_argument_specs(role):
     specs = yaml.safe_load(read(role / "meta/argument_specs.yml"))["argument_specs"]["main"]
     defaults = yaml.safe_load(read(role / "defaults/main.yml"))
 
     assert {name: option["default"] for name, option in specs["options"].items()} == defaults
-    assert [name for name in defaults if f"`{name}`" not in read("docs/roles.md")] == []
+
+
+def test_the_variable_reference_matches_the_argument_specs():
+    generated = run(sys.executable, PROJECT / "docs/variables.py").stdout
+
+    assert generated == read("docs/variables.md"), "run make docs"
 
 
 def test_the_man_page_has_every_command_and_option():
@@ -100,7 +105,7 @@ def test_the_man_page_has_every_command_and_option():
                 yield from words(child)
 
     manual = read("packaging/gpunode.8").replace("\\-", "-")
-    assert {word for word in words(gpunode) if word not in manual} == {"--version"}
+    assert {word for word in words(gpunode) if word not in manual} == set()
 
 
 def test_the_docs_have_every_key_metric_and_problem():
@@ -114,3 +119,13 @@ def test_the_docs_have_every_key_metric_and_problem():
     manual = read("docs/agent.md") + read("docs/problems.md")
     assert len(problems) > 10
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_the_docs_have_every_finding():
+    source = "".join(path.read_text() for path in (PROJECT / "agent").rglob("*.py"))
+    findings = re.findall(r'Finding\(\s*"([a-z_.]+)"', source)
+    obstacles = re.findall(r'Obstacle\(\s*"([a-z_]+)"', source)
+    manual = read("docs/doctor.md") + read("docs/runtime.md")
+    assert len(findings) > 30
+    assert len(obstacles) > 10
+    assert [name for name in findings + obstacles if not re.search(f"[`.]{name}`", manual)] == []

@@ -105,11 +105,10 @@ class Cluster:
         self.daemons.stop_all()
 
     def request(self, method, path, body=None):
-        """Call the core API as the cluster's administrator."""
+        """Call the core API, or another by its absolute path, as the cluster's administrator."""
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        reply = self._send(
-            method, f"/api/v1/{path}", json=body, headers={"Content-Type": content_type}
-        )
+        url = path if path.startswith("/") else f"/api/v1/{path}"
+        reply = self._send(method, url, json=body, headers={"Content-Type": content_type})
         if reply.is_error:
             raise LabError(f"{method} {path}: {reply.text}")
         return reply.json()

@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 
+from lab.binaries import kubernetes_binaries
 from lab.cluster import ADDRESS_IN_VM, Cluster, kubeconfig
 from lab.image import image
 from lab.support import PROJECT, progress, wait_for
@@ -16,6 +17,7 @@ KUBELET_CREDENTIALS = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 class Lab:
     directory = PROJECT / "build/lab"
     inventory = directory / "inventory.json"
+    original_files = directory / "original-files"
 
     def __init__(self):
         self.cluster = Cluster(self.directory / "cluster")
@@ -50,6 +52,7 @@ class Lab:
         progress("joining the node")
         self._join(authority)
         self._write_inventory()
+        self.original_files.write_text(self.vm.list_files())
         wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
         progress(f"{NODE} is Ready after {time.monotonic() - started:.0f} s")
 
@@ -76,6 +79,8 @@ class Lab:
             "ansible_ssh_common_args": " ".join(SSH_OPTIONS),
             "ansible_timeout": 120,
             "gpunode_agent_config": {"simulate": "h100x8"},
+            "gpunode_common_kubeconfig": str(self.cluster.directory / "admin.kubeconfig"),
+            "gpunode_common_kubectl": str(kubernetes_binaries() / "kubectl"),
         }
         self.inventory.write_text(json.dumps({"gpu_nodes": {"hosts": {NODE: host}}}))
 

@@ -55,6 +55,13 @@ class Node:
     def unit(self, name, key):
         return self.vm.output(f"systemctl show --value --property={key} {name}")
 
+    def open_files_limits(self, unit):
+        pid = self.unit(unit, "MainPID")
+        return self.vm.output(f"prlimit --pid {pid} --nofile --noheadings -o SOFT,HARD").split()
+
+    def doctor(self):
+        return json.loads(self.vm.shell("gpunode doctor --json --timeout=200", check=False).stdout)
+
     def start_pod(self, gpus):
         container = {"name": "main", "image": POD_IMAGE, "imagePullPolicy": "Never"}
         if gpus:

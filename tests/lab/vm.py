@@ -91,6 +91,16 @@ class Vm:
         script = f"install -D -m 644 /dev/stdin {shlex.quote(path)}"
         self.shell(script, input=text, encoding=encoding)
 
+    def list_files(self):
+        """All of /etc with its content, the names elsewhere, and what apt has been asked for."""
+        return self.output("""
+            find /etc -printf '%p %y %m %U:%G %l\\n'
+            find /etc -type f ! -name ld.so.cache -exec cksum {} +
+            find /usr /opt /root /srv -name __pycache__ -prune -o -print
+            find /var/lib /tmp /var/tmp -maxdepth 1 ! -name 'systemd-private-*'
+            apt-mark showmanual
+        """)
+
     def _boot_id(self):
         self.daemons.check()
         try:

@@ -44,6 +44,7 @@ PATIENCE = 0.75
     metavar="VERSION",
     help="An older driver is a fault.",
 )
+@click.option("--cdi", is_flag=True, help="Require a runtime that honours CDI devices.")
 @click.option(
     "--daemonsets",
     type=click.File("rb"),
@@ -65,6 +66,7 @@ def doctor(
     config_file: Path | None,
     expected_gpus: int,
     minimum_driver: str | None,
+    cdi: bool,
     daemonsets: BinaryIO | None,
     timeout: int,
     as_json: bool,
@@ -85,8 +87,7 @@ def doctor(
     with observe_machine(root, config) as machine:
         inquiry = Inquiry(PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated)
         ask = partial(_ask, root, inquiry.patience / 2)
-        # The agent hands GPUs over as device nodes and a variable, not through CDI.
-        needs = Needs(cdi=False, handler=NVIDIA_HANDLER)
+        needs = Needs(cdi, NVIDIA_HANDLER)
         examination = Examination(root, machine.vendors, config, inquiry, needs, installed, ask)
         outcome = report.describe(root, findings + examination.run(timeout), machine.simulated)
     if as_json:

@@ -58,3 +58,17 @@ def test_a_lost_gpu_alone_leaves_the_node_and_returns(node):
 
     node.vm.shell("gpunode simulate clear")
     node.wait_for_gpus(8)
+
+
+def test_the_doctor_finds_every_link_whole(node):
+    report = node.doctor()
+
+    assert [finding["id"] for finding in report["findings"]] == ["runtime.toolkit_missing"]
+    assert [link["name"] for link in report["links"] if link["state"] != "ok"] == ["reboot"]
+
+
+def test_the_running_services_got_their_limits(node):
+    for unit in ("containerd", "kubelet", "gpunode"):
+        soft, hard = map(int, node.open_files_limits(unit))
+        assert soft >= 65536, unit
+        assert hard >= 1048576, unit

@@ -1,0 +1,57 @@
+"""gpunode.pyz, built as `make deb` builds it and run by a Python that has no library."""
+
+import base64
+import json
+import shutil
+import sys
+
+import pytest
+
+from helpers.tools import need
+from lab.support import PROJECT, run
+
+pytestmark = pytest.mark.tooling
+
+
+@pytest.fixture(scope="module")
+def payload(tmp_path_factory):
+    need("dpkg-buildpackage", "dh_python3")
+    checkout = tmp_path_factory.mktemp("checkout")
+    for name in ("agent", "packaging", "requirements"):
+        shutil.copytree(PROJECT / name, checkout / name)
+    run(checkout / "packaging/build-deb.sh", sys.executable, timeout=170)
+    return [sys.executable, "-IS", checkout / "dist/gpunode.pyz"]
+
+
+def request(payload, scratch, *arguments, **files):
+    encoded = {name: base64.b64encode(text.encode()).decode() for name, text in files.items()}
+    text = json.dumps({"arguments": arguments, "files": encoded}, default=str)
+    done = run(
+        *payload, "--request", base64.b64encode(text.encode()).decode(), env={"TMPDIR": scratch}
+    )
+    [line] = done.stdout.splitlines()
+    return json.loads(line)
+
+
+def test_it_examines_a_host_and_leaves_nothing(payload, root, tmp_path):
+    arguments = ["--root", root, "doctor", "--timeout", 100, "--config", "config", "--json"]
+
+    reply = request(payload, tmp_path, *arguments, config="simulate: t4")
+
+    assert reply["report"]["links"][2]["facts"] == ["NVML lists 1 GPU: Tesla T4"]
+    assert "doctor.failed" not in [finding["id"] for finding in reply["report"]["findings"]]
+    assert [*tmp_path.iterdir(), *root.iterdir()] == []
+
+
+def test_an_error_comes_back_as_text_and_no_shell_sees_an_argument(payload, root, tmp_path):
+    reply = request(payload, tmp_path, "--root", root, "kernel", "configure", "--module", "$(id) '")
+
+    assert reply["report"] is None
+    assert "$(id) '" in reply["error"]
+
+
+def test_it_is_also_the_command_itself(payload, root):
+    done = run(*payload, "--root", root, "doctor", check=False)
+
+    assert done.returncode == 2
+    assert "agent.absent" in done.stdout
