@@ -64,6 +64,7 @@ class RuntimeHost:
     def __init__(self, directory):
         self.directory = directory
         self.root = Root(directory)
+        self._dumped_from = None
         for name in ("etc", "opt", "run", "var/lib"):
             self.path(name).mkdir(parents=True, exist_ok=True)
         self.script("/usr/bin/runc")
@@ -121,7 +122,11 @@ class RuntimeHost:
 
     def dump(self, config=CONFIG):
         """Straight from containerd, on the files where they lie."""
-        return read_toml(run(self.program, "-c", self.path(config), "config", "dump").stdout)
+        files = (config, self.program.readlink(), self.files())
+        if files != self._dumped_from:
+            self._dump = run(self.program, "-c", self.path(config), "config", "dump").stdout
+            self._dumped_from = files
+        return read_toml(self._dump)
 
     def cri(self, config=CONFIG):
         plugins = self.dump(config)["plugins"]

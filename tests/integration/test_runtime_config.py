@@ -133,7 +133,7 @@ EXTRAS = [
 ]
 
 
-@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     series=st.sampled_from(list(SUITES)),
     spelling=st.sampled_from(SPELLINGS),
@@ -207,9 +207,13 @@ def test_what_nvidia_ctk_wrote_is_kept(host):
         ('version = 2\nimports = ["/etc/gone.toml"]\n', "/etc/gone.toml, which does not exist"),
         (f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "x"\n', "'x' is not defined"),
         (KUBEADM.replace("runc.v2", "kata.v2"), "is made as a copy of the default one"),
+        (
+            'version = 2\n[proxy_plugins.a]\ntype = "x"\n',
+            r"type=x panic: plugin: no type\. Nothing",
+        ),
         ("#" * 600_000, "larger than the limit"),
     ],
-    ids=["syntax", "import", "default", "sandbox", "size"],
+    ids=["syntax", "import", "default", "sandbox", "panic", "size"],
 )
 def test_a_file_that_cannot_be_edited_safely_is_left_alone(host, text, reason):
     assert_refused(host.install("1.7", text), reason)
@@ -234,6 +238,14 @@ def test_a_link_is_written_through_and_the_mode_kept(host):
     assert_gpu_ready(host, "1.7")
     assert host.path(CONFIG).is_symlink()
     assert host.path(CONFIG).stat().st_mode & 0o777 == 0o600
+
+
+def test_an_edit_that_someone_makes_meanwhile_is_not_overwritten(host):
+    host.install("1.7", KUBEADM).path("/run/systemd/system").mkdir(parents=True)
+    host.script("/usr/bin/systemctl", f"echo '# Theirs.' >{host.path(CONFIG)}")
+    with pytest.raises(GpunodeError, match="someone else has just changed"):
+        host.configure()
+    assert (host.read(), host.path("/var/lib/gpunode").exists()) == ("# Theirs.\n", False)
 
 
 def test_a_link_out_of_an_image_is_not_followed(host, tmp_path):

@@ -96,6 +96,18 @@ def test_an_interrupted_change_is_rolled_back(host, number):
     assert (state(host), host.files()) == (CriState.READY, original)
 
 
+def test_the_next_run_rolls_back_for_one_that_was_killed(host):
+    original = host.install("1.7", KUBEADM).boot().files()
+    host.write("/systemd/before-start", 'kill -KILL "$PPID"')
+    host.write("/systemd/arguments", "--no-such-flag")
+    assert host.cli("configure").returncode == -signal.SIGKILL
+    wait_for("the failure", lambda: "ActiveState=failed" in host.systemctl("show").stdout)
+    break_with_our_change(host, "--no-such-flag")
+    with pytest.raises(GpunodeError, match="rolled back"):
+        host.configure()
+    assert (state(host), host.files()) == (CriState.READY, original)
+
+
 def test_the_next_run_rolls_back_what_broke_a_later_restart(host):
     break_cri_with_our_change(host.install("1.7", KUBEADM).boot())
     original = host.files()

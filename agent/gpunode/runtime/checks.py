@@ -293,7 +293,7 @@ class _Examination:
         settings = all_our_settings(Originals(self.root, OWNER))
         if lost := [setting for setting in settings if _is_lost(setting, summary)]:
             sets_default = any(setting.is_default_handler for setting in lost)
-            names = (".".join(each.key[-2 if each.handler else -1 :]) for each in lost)
+            names = sorted(".".join(each.key[-2 if each.handler else -1 :]) for each in lost)
             yield Finding(
                 "runtime.drift",
                 Link.RUNTIME,

@@ -19,13 +19,16 @@ from gpunode.host.kubelet import (
 )
 from gpunode.host.originals import STATE_DIRECTORY
 from gpunode.host.processes import Process
-from gpunode.runtime.containerd.effective import Containerd
+from gpunode.runtime.containerd.files import load_files
 from gpunode.runtime.cri import listener_pid
+from gpunode.runtime.trees import lookup
 
 CHOICE_FILE = f"{STATE_DIRECTORY}/runtime-choice.json"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 CRIO_SOCKET = "/run/crio/crio.sock"
+# Before version 4 of containerd's file, and since.
+ADDRESS_KEYS = (("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address"))
 
 
 class Kind(str, Enum):
@@ -151,7 +154,7 @@ def _containerd(root: Root, socket: str | None, choice: Choice) -> Runtime | Non
     config = choice.config or its_config
     is_unread = command and root.path(config).resolve() != root.path(its_config).resolve()
     if not daemon and socket != CONTAINERD_SOCKET:
-        address = flag(command, "--address", "-address", "-a") or _address(root, program, config)
+        address = flag(command, "--address", "-address", "-a") or _address(root, config)
         if socket and address and socket != _canonical(address) and choice == Choice():
             return Runtime(Kind.OTHER, socket)
         socket = socket or (address and _canonical(address))
@@ -183,11 +186,14 @@ def _containerd_command(root: Root, unit: str) -> list[str]:
     return words if is_plain else []
 
 
-def _address(root: Root, program: str, config: str) -> str | None:
+def _address(root: Root, config: str) -> str | None:
+    """None if the files cannot be read. Whoever reads them next says what is wrong."""
     try:
-        return Containerd(root, program, config, timeout=2).effective().summary.socket
+        files = load_files(root, config, globs_from_file=True, instead={})
     except (GpunodeError, OSError):
-        return None  # Whoever reads the configuration next says what is wrong with it.
+        return None
+    stated = [lookup(file.tree, key) for file in files for key in ADDRESS_KEYS]
+    return next((str(each) for each in reversed(stated) if each), CONTAINERD_SOCKET)
 
 
 def _canonical(endpoint: str) -> str:

@@ -41,6 +41,10 @@ class Service:
     def cri_state(self) -> CriState:
         return cri_state(self.root, self.runtime.socket)
 
+    def has_ended_since(self, previous: str | None) -> bool:
+        # One that was killed leaves its socket behind.
+        return self.incarnation() != previous or self.cri_state() is CriState.STOPPED
+
     def is_running(self) -> bool:
         return self._unit_state() == "active" or self.cri_state() is not CriState.STOPPED
 

@@ -27,5 +27,3 @@ class Summary:
     default_handler: str
     handlers: Mapping[str, HandlerSummary]
     tells_cgroup_driver: bool
-    # Where it listens, if the configuration says.
-    socket: str | None = None

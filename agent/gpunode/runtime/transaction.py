@@ -66,7 +66,7 @@ class Transaction:
         earlier = load_journal(self.root)
         incarnation = service.incarnation()
         # Restarted since, by an operator or by a run of ours that was then killed.
-        was_restarted = earlier is not None and earlier.incarnation != incarnation
+        was_restarted = earlier is not None and service.has_ended_since(earlier.incarnation)
         is_broken = earlier is not None and was_restarted and service.is_broken(earlier.serves_cri)
         steps = dict(earlier.steps) if earlier and (is_broken or not was_restarted) else {}
         for path, step in edits.items():

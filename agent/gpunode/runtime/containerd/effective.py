@@ -70,7 +70,6 @@ class Effective:
     @property
     def summary(self) -> Summary:
         cdi = Cdi.ON if self.cdi_enabled else Cdi.OFF
-        server = table_at(self.tree, ("plugins", "io.containerd.server.v1.grpc"))
         return Summary(
             version=self.version,
             cri_enabled=self.cri_enabled,
@@ -78,7 +77,6 @@ class Effective:
             default_handler=self.default_handler,
             handlers={name: _summarize(table) for name, table in self.handlers.items()},
             tells_cgroup_driver=self.release >= (2,),
-            socket=lookup(self.tree, ("grpc", "address")) or server.get("address"),
         )
 
 
@@ -129,7 +127,9 @@ def _summarize(handler: Tree) -> HandlerSummary:
 def _reason(stderr: str, files: list[ConfigFile], copies: Mapping[str, Path]) -> str:
     for path, copy in copies.items():
         stderr = stderr.replace(str(copy), path)
-    verdict = stderr.rpartition("containerd: ")[2]
+    # Some mistakes make it panic, and the trace that follows is of no use to an operator.
+    verdict = stderr.rpartition("containerd: ")[2].partition("\ngoroutine ")[0]
+    verdict = re.sub(r'time="[^"]*" level=\w+ msg=', "", verdict)
     reason = " ".join(verdict.split())[:500]
     if blamed := re.search(r'msg="Failure unmarshaling TOML".* file=(\S+)', stderr):
         reason += f" (in {blamed[1]})"

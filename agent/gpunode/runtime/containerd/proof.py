@@ -36,5 +36,6 @@ def prove_startable(config: Effective) -> None:
     """`config dump` passes a default handler that does not exist. CRI then fails to start."""
     if config.cri_enabled and config.default_handler not in config.handlers:
         raise ConfigError(
-            f"CRI would not start, as the default handler {config.default_handler!r} is not defined"
+            f"CRI would not start: the default handler {config.default_handler!r} is not defined "
+            f"in {config.files[0].path} or its imports"
         )
