@@ -184,6 +184,8 @@ def test_1_6_does_not_look_for_a_relative_pattern_beside_the_file(host):
 
 def test_a_newer_import_that_cancels_the_main_file_gets_the_edit(host):
     host.install("2", KUBEADM.replace("\n", '\nimports = ["conf.d/*.toml"]\n', 1))
+    if host.dump()["version"] > 3:
+        pytest.skip("from 2.3, containerd itself refuses an import newer than the main file")
     host.write(DROP_IN, "version = 3\n" + runtime_table(V3, "runc"))
     host.configure()
     assert assert_gpu_ready(host, "2")[0]["options"]["SystemdCgroup"] is True

@@ -134,6 +134,6 @@ def _reason(stderr: str, files: list[ConfigFile], copies: Mapping[str, Path]) ->
     if blamed := re.search(r'msg="Failure unmarshaling TOML".* file=(\S+)', stderr):
         reason += f" (in {blamed[1]})"
     marked = [file.path for file in files if (file.text or "").startswith(tomltext.BOM)]
-    if marked and "U+00EF" in reason:
+    if marked and "row 1 column 1:" in reason:
         reason += f"; save {marked[0]} without a byte order mark"
     return reason
