@@ -1,22 +1,37 @@
 ---
-- name: Remove what gpunode added, and leave the driver
+- name: Reach the hosts
   hosts: gpu_nodes
+  become: true
+  gather_facts: false
+  roles:
+    - {role: gpunode_common, tags: always}
+  tasks:
+    # Or those that have dropped out would still fill the batches.
+    - name: Gather the hosts that go on
+      ansible.builtin.group_by:
+        key: gpunode_fit_hosts
+      changed_when: false
+      tags: always
+
+- name: Remove what gpunode added, and leave the driver
+  hosts: gpunode_fit_hosts
   serial: "{{ gpunode_batches | default([1, '20%']) }}"
-  max_fail_percentage: 0
+  any_errors_fatal: true
   become: true
   gather_facts: false
   tasks:
-    - name: Remove the agent
-      ansible.builtin.import_role:
-        name: gpunode_agent
-        tasks_from: reset
-      tags: agent
-
+    # First, since it refuses while pods use its handler.
     - name: Restore the container runtime
       ansible.builtin.import_role:
         name: gpunode_runtime
         tasks_from: reset
       tags: runtime
+
+    - name: Remove the agent
+      ansible.builtin.import_role:
+        name: gpunode_agent
+        tasks_from: reset
+      tags: agent
 
     - name: Remove the kernel's settings
       ansible.builtin.import_role:

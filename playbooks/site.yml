@@ -5,14 +5,22 @@
   become: true
   gather_facts: false
   roles:
+    - {role: gpunode_common, tags: always}
     - {role: gpunode_preflight, tags: preflight}
     - {role: gpunode_driver, tags: driver, when: gpunode_driver_mode != 'manage'}
+  tasks:
+    # Or those that have dropped out would still fill the batches.
+    - name: Gather the hosts that go on
+      ansible.builtin.group_by:
+        key: gpunode_fit_hosts
+      changed_when: false
+      tags: always
 
 # A host that fails here stops the rollout.
 - name: Make the hosts GPU nodes
-  hosts: gpu_nodes
+  hosts: gpunode_fit_hosts
   serial: "{{ gpunode_batches | default([1, '20%']) }}"
-  max_fail_percentage: 0
+  any_errors_fatal: true
   become: true
   gather_facts: false
   roles:

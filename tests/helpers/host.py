@@ -80,6 +80,16 @@ class Host:
         self.link("/etc/alternatives/nvidia--libnvidia-ml.so.1", real)
         self.link(f"{LIBRARIES}/libnvidia-ml.so.1", "/etc/alternatives/nvidia--libnvidia-ml.so.1")
 
+    def add_container(self, shown_by_systemd):
+        """It has GPU 0 in its /dev."""
+        self.write("/run/systemd/system/.booted", "")
+        self.write("/proc/14/comm", "jupyter")
+        self.write("/proc/14/cgroup", "0::/kubepods.slice/cri-containerd-1f.scope")
+        for directory in ("/dev", "/proc/14/root/dev"):
+            self.root.path(directory).mkdir(parents=True)
+            self.root.make_device(f"{directory}/nvidia0", os.makedev(120, 0))
+        self.script("systemctl", f'echo "$@" >>calls; echo "{shown_by_systemd}"')
+
     def driver_findings(self, **expectations):
         checks = Nvidia(self.root).checks(Inquiry(patience=60, **expectations))
         return by_id(run_checks(checks, timeout=90))

@@ -199,3 +199,18 @@ def test_an_initramfs_that_could_not_be_rebuilt_is_tried_again(host):
     assert "was not rebuilt: No space left" in host.install("550").errors
     shutil.copy(working, host.root / "usr/sbin")
     assert host.install("550").report["actions"] == [f"rebuild the initramfs of {KERNEL}"]
+
+
+@pytest.mark.parametrize("has_switch", [True, False])
+def test_fabric_manager_is_enabled_only_where_it_has_work(host, has_switch):
+    host.add_device(
+        "0000:07:00.0", SWITCH if has_switch else H100, 0x68000 if has_switch else 0x30200
+    )
+    host.write("run/systemd/system/.booted", "")
+    shown = "printf 'LoadState=loaded\\nUnitFileState=disabled\\n'"
+    host.write_program("systemctl", f'echo "$@" >>{host.root}/calls; {shown}')
+
+    host.install("550")
+
+    assert "start -- nvidia-persistenced.service" in host.read("calls")
+    assert ("enable --no-reload -- nvidia-fabricmanager" in host.read("calls")) == has_switch

@@ -56,6 +56,7 @@ def test_gpus_that_need_both_modules_are_refused_unless_one_is_passed_through(ho
         ("containerd", {"Depends": "containerd (>= 2)"}, "change containerd from 1 to 2, which r"),
         ("kubelet", {"Conflicts": "kubelet"}, "remove kubelet 1, which running pods"),
         ("slurmd", {"Conflicts": "slurmd"}, "remove slurmd 1, which is not part of the driver"),
+        ("nvidia-cuda-toolkit", {"Conflicts": "nvidia-cuda-toolkit"}, "not part of the driver"),
     ],
 )
 def test_other_software_is_left_alone(host, name, relation, complaint):
@@ -79,6 +80,18 @@ def test_a_retired_branch_does_not_bring_in_its_successor(host):
     for stem in ("nvidia-dkms", "nvidia-headless", "nvidia-utils"):
         host.offer(Package(f"{stem}-550-server", "550.163.01-0ubuntu2", f"{stem}-580-server"))
     assert "would bring in libnvidia-compute-580-server" in host.refusal("550")
+
+
+def test_a_signed_module_is_not_replaced_by_one_that_secure_boot_would_refuse(host):
+    prebuilt = "linux-modules-nvidia-550-server-6.8.0-50-generic"
+    host.write("etc/os-release", "ID=ubuntu\n")
+    host.offer(*ubuntu_driver(NEW_DRIVER), Package(prebuilt, "6.8.0-50.51"))
+    host.list_repository()
+    host.apt("apt-get", "install", prebuilt)
+    assert host.install("550", "--dry-run").code == 0
+
+    host.write("sys/kernel/security/lockdown", "none [integrity] confidentiality")
+    assert f"would replace the signed {prebuilt}" in host.refusal("550", "--force")
 
 
 def test_an_unmet_dependency_is_named(host):

@@ -190,6 +190,7 @@ def test_reset_restores_the_labels_that_were_replaced_and_removes_only_ours(agen
     assert after["metadata"]["labels"] == theirs
     assert after["metadata"].get("annotations") == before.get("annotations")
     assert [condition["type"] for condition in after["status"]["conditions"]] == ["Ready"]
+    agent.configure(mistyped=True)
     assert agent.cli("node", "reset").stdout == "nothing to change\n"
 
 

@@ -62,13 +62,13 @@ class Node:
     def doctor(self):
         return json.loads(self.vm.shell("gpunode doctor --json --timeout=200", check=False).stdout)
 
-    def start_pod(self, gpus):
+    def start_pod(self, gpus, **more_spec):
         container = {"name": "main", "image": POD_IMAGE, "imagePullPolicy": "Never"}
         if gpus:
             container["resources"] = {"limits": {RESOURCE: gpus}}
         name = f"pod-{uuid.uuid4().hex[:8]}"
         spec = {"containers": [container], "hostNetwork": True, "terminationGracePeriodSeconds": 0}
-        self.cluster.request("POST", PODS, {"metadata": {"name": name}, "spec": spec})
+        self.cluster.request("POST", PODS, {"metadata": {"name": name}, "spec": spec | more_spec})
         eventually(f"{name} to run", lambda: self.container_id(name))
         return name
 

@@ -1,5 +1,7 @@
 """The doctor on a driver's files and the kernel's view of it, read with the real modinfo."""
 
+import os
+
 import pytest
 
 from gpunode.host.module_files import SECURE_BOOT
@@ -43,7 +45,9 @@ def test_a_host_whose_cards_are_all_passed_through_needs_no_driver(scratch_host)
     assert scratch_host.driver_findings() == {}
 
 
-@pytest.mark.parametrize("name", ["nvidia", "nvidia-current", "nvidia-current-open"])
+@pytest.mark.parametrize(
+    "name", ["nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla-470"]
+)
 def test_an_installed_module_only_needs_loading(host, name):
     host.install_module(name=name)
 
@@ -272,6 +276,46 @@ def test_fabric_manager_on_a_host_with_switches(working, version, active, enable
 
     working.add_card(0x05, device=0x22A3, pci_class=0x068000)
     assert ids(working) == expected
+
+
+def test_a_masked_fabric_manager_is_down_also_where_the_switches_are_off_the_bus(host):
+    host.add_card(0x18, B200)
+    host.add_card(0x05, vendor=0x15B3, pci_class=0x020700)
+    host.write("/sys/bus/pci/devices/0000:05:00.0/vpd", b"\x82\x0aSMDL=SW_MNG")
+    host.install_library("580.95.05")
+    host.install_module(version="580.95.05", license="Dual MIT/GPL")
+    host.load_module("580.95.05", OPEN_BANNER)
+    host.script("nv-fabricmanager", "echo Fabric Manager version is : 580.95.05")
+    host.write("/run/systemd/system/.booted", "")
+    host.script("systemctl", "echo LoadState=masked")
+
+    assert ids(host) == {"fabric.manager_down", "reboot.fabric_disabled"}
+
+
+def test_jobs_are_named_only_when_a_reboot_is_due(working):
+    working.write("/proc/14/comm", "python3")
+    working.link("/proc/14/fd/3", "/dev/nvidia0")
+    assert ids(working) == set()
+
+    working.load_module("550.90.07")
+    assert "python3 (pid 14)" in working.driver_findings()["reboot.gpus_in_use"].seen
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mknod needs root")
+@pytest.mark.parametrize(
+    ("shown", "is_exposed"),
+    [
+        ("DevicePolicy=strict\nDeviceAllow=/dev/char/1:3 rwm\nDeviceAllow=char-* m", True),
+        ("DevicePolicy=strict\nDeviceAllow=/dev/char/120:0 rw\nDeviceAllow=char-* m", False),
+        ("DevicePolicy=auto", False),
+    ],
+)
+def test_a_container_whose_gpu_systemd_does_not_know_of(working, shown, is_exposed):
+    working.add_container(shown)
+
+    assert ids(working) - {"devices.unlinked"} == (
+        {"devices.reload_unsafe"} if is_exposed else set()
+    )
 
 
 def test_a_check_that_fails_is_unchecked_and_costs_no_other(working):

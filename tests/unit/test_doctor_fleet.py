@@ -71,6 +71,8 @@ def test_a_gpu_daemonset_is_known_by_its_name_or_image_and_others_are_welcome():
         )
         == []
     )
+    assert found(daemonset("mofed", "r.invalid/nvidia/mellanox/doca-driver:25")) == []
+    assert found(daemonset("sriov", "r.invalid/nvidia/mellanox/sriov-network-device-plugin")) == []
     assert found(daemonset("csi", "r.invalid/k8s/csi-node-driver-registrar")) == []
     assert found(daemonset("nvdp", "r.invalid/nvidia/k8s-device-plugin:v0.17")) == [
         "the DaemonSet gpu/nvdp selects this node"

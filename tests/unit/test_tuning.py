@@ -1,6 +1,7 @@
 """`gpunode kernel` under a scratch root. The lab has it with the real systemd and modprobe."""
 
 import json
+import os
 import resource
 import subprocess
 
@@ -200,6 +201,18 @@ def test_a_running_service_gets_its_limit_without_a_restart_and_it_is_read_back(
             assert resource.prlimit(service.pid, resource.RLIMIT_NOFILE) == (500, 1000)
         finally:
             service.kill()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mknod needs root")
+def test_systemd_is_not_reloaded_under_a_container_that_would_lose_its_gpu(host, kernel):
+    host.write("/usr/lib/systemd/system/containerd.service", "[Service]\n")
+    unit = "LoadState=loaded\nMainPID=0\nLimitNOFILE=524288\nLimitNOFILESoft=1024"
+    host.add_container(f"DevicePolicy=strict\n{unit}")
+
+    for command in ("configure", "revert"):
+        assert "jupyter (pid 14)" in kernel(command)["warnings"][0]
+
+    assert "daemon-reload" not in host.read("/calls")
 
 
 def test_while_an_image_is_baked_only_files_are_written(host, kernel):

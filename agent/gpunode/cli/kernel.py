@@ -51,6 +51,7 @@ def configure(
     from gpunode.cli.changing import change_host
     from gpunode.hardware.amd import kernel as amd
     from gpunode.hardware.nvidia import kernel as nvidia
+    from gpunode.hardware.nvidia.users import reload_hazard
     from gpunode.host.tuning import apply
     from gpunode.host.tuning.boot_modules import USUAL_MODULES
 
@@ -64,6 +65,7 @@ def configure(
         gpu_modules=nvidia.wanted_modules(root, peermem) + amd.wanted_modules(root),
         floors=floors,
         more_units=[f"{unit.removesuffix('.service')}.service" for unit in units],
+        reload_hazard=partial(reload_hazard, root),
         dry_run=dry_run,
     )
     return change_host(root, change, dry_run, as_json)
@@ -76,6 +78,8 @@ def configure(
 def revert(root: Root, dry_run: bool, as_json: bool) -> int:
     """Remove the files that `configure` wrote."""
     from gpunode.cli.changing import change_host
+    from gpunode.hardware.nvidia.users import reload_hazard
     from gpunode.host.tuning import apply
 
-    return change_host(root, partial(apply.revert, root, dry_run), dry_run, as_json)
+    change = partial(apply.revert, root, partial(reload_hazard, root), dry_run)
+    return change_host(root, change, dry_run, as_json)

@@ -10,8 +10,9 @@ from gpunode.model import Finding, Link, Severity
 
 # Those that do the agent's work, or replace the driver or the runtime under it.
 GPU_STACK = re.compile(
-    r"(nvidia|amdgpu|rocm)[\w/-]*(device-plugin|driver|toolkit|validator|labeller)"
-    r"|gpu-feature-discovery|dcgm|mig-manager"
+    r"(nvidia|amdgpu)-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
+    r"|(nvidia|rocm)/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
+    r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager"
 )
 Labels = Mapping[str, str]
 

@@ -19,13 +19,12 @@ class ModuleFile:
     signer: str | None
 
 
-def find(root: Root, release: str, *names: str) -> str | None:
-    """The file that modprobe would load, under the first of these names that it knows."""
+def find(root: Root, release: str, pattern: str) -> str | None:
+    """The file that modprobe would load for a name of this pattern, the shortest name first."""
     directory = f"/lib/modules/{release}"
     listed = (line.partition(":")[0] for line in _lines(root, f"{directory}/modules.dep"))
-    paths = {_name(path): str(PurePosixPath(directory, path)) for path in listed}
-    found = (paths.get(_name(name)) for name in names)
-    return next((path for path in found if path and root.exists(path)), None)
+    matching = sorted((path for path in listed if re.fullmatch(pattern, _name(path))), key=_name)
+    return next(filter(root.exists, (str(PurePosixPath(directory, p)) for p in matching)), None)
 
 
 def is_built_in(root: Root, release: str, name: str) -> bool:

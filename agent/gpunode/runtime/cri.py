@@ -3,12 +3,17 @@
 import asyncio
 import socket
 import struct
+from collections.abc import Collection
 from enum import Enum
+from typing import Any
 
+from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
 
 TIMEOUT = 2
+LIST_TIMEOUT = 30
 VERSION_CALL = "/runtime.v1.RuntimeService/Version"
+LIST_PODS_CALL = "/runtime.v1.RuntimeService/ListPodSandbox"
 
 
 class CriState(str, Enum):
@@ -29,6 +34,13 @@ def cri_state(root: Root, path: str) -> CriState:
     except OSError:
         return CriState.STOPPED
     return asyncio.run(_ask_version(str(root.path(path))))
+
+
+def pods_using(root: Root, path: str, handlers: Collection[str]) -> list[str]:
+    """The running pods, as namespace/name, that have asked for one of these handlers."""
+    if not handlers or cri_state(root, path) is not CriState.READY:
+        return []
+    return sorted(_pods_in(asyncio.run(_list_pods(str(root.path(path)))), handlers))
 
 
 def listener_pid(root: Root, path: str) -> int | None:
@@ -78,3 +90,41 @@ async def _ask_version(path: str) -> CriState:
         except (OSError, asyncio.TimeoutError, ProtocolError, StreamTerminatedError):
             return CriState.SILENT
     return CriState.READY
+
+
+async def _list_pods(path: str) -> bytes:
+    from google.protobuf.empty_pb2 import Empty
+    from grpclib import GRPCError
+    from grpclib.client import Channel, UnaryUnaryMethod
+    from grpclib.exceptions import ProtocolError, StreamTerminatedError
+
+    async with Channel(path=path) as channel:
+        list_pods = UnaryUnaryMethod(channel, LIST_PODS_CALL, Empty, Empty)
+        try:
+            reply = await asyncio.wait_for(list_pods(Empty()), LIST_TIMEOUT)
+        except (
+            GRPCError,
+            OSError,
+            asyncio.TimeoutError,
+            ProtocolError,
+            StreamTerminatedError,
+        ) as error:
+            raise GpunodeError(f"the runtime does not list its pods: {describe(error)}") from None
+    return reply.SerializeToString()
+
+
+def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
+    """Reads five fields of CRI's PodSandbox by number, which spares us its whole schema."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    def fields(message: bytes) -> list[tuple[int, Any]]:
+        unknown: Any = UnknownFieldSet(Empty.FromString(message))
+        return [(each.field_number, each.data) for each in unknown]
+
+    metadata, state, handler, name, namespace = 2, 3, 7, 1, 3
+    pods = [dict(fields(item)) for _, item in fields(reply)]
+    # The state is left out when it is zero, which means ready.
+    using = [p for p in pods if not p.get(state) and p.get(handler, b"").decode() in handlers]
+    names = (dict(fields(pod[metadata])) for pod in using)
+    return [f"{each.get(namespace, b'').decode()}/{each[name].decode()}" for each in names]

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from gpunode.base.root import Root
+from gpunode.base.text import listed
 from gpunode.host.changes import Changes
 from gpunode.host.kubelet import find_kubelet
 from gpunode.host.originals import Original, Originals
 from gpunode.runtime import distributions
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.containerd.proof import prove_confined, prove_startable
+from gpunode.runtime.cri import pods_using
 from gpunode.runtime.discovery import CHOICE_FILE, Choice, Kind, Runtime, find_runtime
 from gpunode.runtime.journal import FileState, Step, load_journal
 from gpunode.runtime.ownership import OWNER, config_records, our_settings, without_our_settings
@@ -30,6 +32,8 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
     service = service_of(root, runtime) if runtime else None
     try:
         steps = {path: _step(root, path, record) for path, record in records.items()}
+        if runtime:
+            _refuse_while_used(root, runtime, records)
         serves_cri = _prove(root, runtime, steps) if runtime else True
         cuts_off_kubelet = not serves_cri and kubelet.pid is not None
         restartable = None if cuts_off_kubelet else service
@@ -48,6 +52,17 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
             "was not restarted: kubelet will lose its runtime when it is."
         )
     return changes
+
+
+def _refuse_while_used(root: Root, runtime: Runtime, records: Mapping[str, Original]) -> None:
+    settings = (setting for record in records.values() for setting in our_settings(record))
+    # A runc that we have spelt out is still there afterwards, as the built-in one.
+    handlers = {each.handler for each in settings if each.handler} - {"runc"}
+    if pods := pods_using(root, runtime.socket, handlers):
+        raise ConfigError(
+            f"without the {listed(sorted(handlers))} handler, no container could restart in "
+            f"{listed(pods)}: delete those pods or drain the node"
+        )
 
 
 def _step(root: Root, path: str, record: Original) -> Step:

@@ -1,4 +1,7 @@
 ---
+- name: Protect running jobs
+  ansible.builtin.import_tasks: guard.yml
+
 # The package starts the agent, which must not run on the defaults even for a moment.
 - name: Put the configuration in place before the first start
   when: not __gpunode_agent_is_installed | bool

@@ -2,20 +2,39 @@
 - name: Ask dpkg what is installed
   ansible.builtin.import_tasks: query.yml
 
-- name: Stop the agent, which would put its labels back
-  ansible.builtin.systemd_service:
-    name: gpunode.service
-    state: stopped
+- name: Protect running jobs
+  ansible.builtin.include_tasks: guard.yml
   when: __gpunode_agent_is_installed | bool
 
-- name: Take our labels and conditions off the Node
-  ansible.builtin.import_role:
-    name: gpunode_common
-    tasks_from: change
-  vars:
-    __gpunode_common_purpose: take our labels and conditions off the Node
-    __gpunode_common_arguments: [node, reset]
+- name: Clean the Node
   when: gpunode_agent_reset_node | bool
+  block:
+    - name: Stop the agent, which would put its labels back
+      ansible.builtin.systemd_service:
+        name: gpunode.service
+        state: stopped
+      register: __gpunode_agent_stop
+      when: __gpunode_agent_is_installed | bool
+
+    - name: Take our labels and conditions off the Node
+      ansible.builtin.import_role:
+        name: gpunode_common
+        tasks_from: change
+      vars:
+        __gpunode_common_purpose: take our labels and conditions off the Node
+        __gpunode_common_arguments: [node, reset]
+  rescue:
+    - name: Start the agent again  # noqa: no-handler (handlers do not run after a failure)
+      ansible.builtin.systemd_service:
+        name: gpunode.service
+        state: started
+      when: __gpunode_agent_stop is changed
+
+    - name: Give up
+      ansible.builtin.fail:
+        msg: >-
+          The Node could not be cleaned, so the agent stays.
+          If the cluster is gone, set gpunode_agent_reset_node to false.
 
 - name: Purge the package
   when: __gpunode_agent_dpkg.stdout is match('(?!not-installed).')

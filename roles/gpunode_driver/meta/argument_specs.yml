@@ -59,7 +59,7 @@ argument_specs:
         elements: str
         default: []
       gpunode_driver_force:
-        description: Replace the driver even while jobs use the GPUs.
+        description: Replace the driver, and reboot if allowed, even while jobs use the GPUs.
         type: bool
         default: false
       gpunode_driver_reboot_ok:

@@ -15,4 +15,7 @@
       {{ __gpunode_common_diagnosis.findings
          | selectattr('link', 'in', __gpunode_driver_links)
          | selectattr('severity', 'in', ['fault', 'unchecked'])
-         | rejectattr('id', 'in', __gpunode_driver_mended_later) | list }}
+         | rejectattr('id', 'in', __gpunode_driver_mended_later) | list
+         + __gpunode_common_diagnosis.findings
+         | selectattr('link', 'in', ['reboot'] if gpunode_driver_mode == 'manage' else [])
+         | rejectattr('severity', '==', 'note') | list }}

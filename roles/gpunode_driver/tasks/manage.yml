@@ -30,21 +30,6 @@
       {{ __gpunode_common_report.reboot_needed
          or ansible_check_mode and __gpunode_common_report.changed }}
 
-- name: Look for the driver's services, which not every package enables
-  ansible.builtin.command:  # noqa: command-instead-of-module (the module fails on a missing unit)
-    argv: [systemctl, list-unit-files, --no-legend, --state=disabled, nvidia-persistenced.service, nvidia-fabricmanager.service]
-  register: __gpunode_driver_disabled
-  changed_when: false
-  failed_when: __gpunode_driver_disabled.rc > 1
-  check_mode: false
-
-- name: Enable them, and start them unless they must wait for the reboot
-  ansible.builtin.systemd_service:
-    name: "{{ item }}"
-    enabled: true
-    state: "{{ omit if __gpunode_driver_is_pending else 'started' }}"
-  loop: "{{ __gpunode_driver_disabled.stdout_lines | map('split') | map('first') | list }}"
-
 - name: Say that a reboot is needed
   ansible.builtin.debug:
     msg: >-

@@ -8,7 +8,7 @@ argument_specs:
         type: bool
         default: false
       gpunode_preflight_ignore:
-        description: Ids of the doctor's findings that shall not stop this role or the driver's.
+        description: Ids of the doctor's findings that shall not stop any role.
         type: list
         elements: str
         default: []

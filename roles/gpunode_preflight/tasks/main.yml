@@ -28,5 +28,6 @@
     __gpunode_common_purpose: install where that would do harm
     __gpunode_common_findings: >-
       {{ __gpunode_common_diagnosis.findings
-         | selectattr('id', 'in', ['config.invalid', 'kubelet.rival_plugin', 'node.gpu_daemonset'])
+         | selectattr('id', 'in', ['config.invalid', 'devices.reload_unsafe',
+                                   'kubelet.rival_plugin', 'node.gpu_daemonset'])
          | list }}

@@ -10,5 +10,7 @@ class Plan:
 
     files: dict[str, str] = field(default_factory=dict)
     steps: dict[str, Callable[[], None]] = field(default_factory=dict)
+    # Steps that need systemd to have reloaded its unit files.
+    read_backs: dict[str, Callable[[], None]] = field(default_factory=dict)
     # A step may add to these as it runs.
     warnings: list[str] = field(default_factory=list)

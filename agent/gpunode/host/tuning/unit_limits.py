@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
-from gpunode.host import dropins, programs, units
+from gpunode.host import dropins, units
 from gpunode.host.processes import Process
 from gpunode.host.tuning.floors import Floors
 from gpunode.host.tuning.plan import HEADER, Plan
 
 AGENT_UNIT = "gpunode.service"
-RELOAD = "reload systemd's unit files, which restarts nothing"
 INFINITY = 2**64 - 1
 
 
@@ -49,10 +48,6 @@ def plan_unit_limits(
             plan.files[path] = f"{HEADER}[Service]\nLimitNOFILE={wanted}\n"
         if is_booted:
             _plan_live(plan, root, unit, floor, is_rewritten=_differs(root, plan, unit))
-
-
-def reload_systemd(root: Root) -> None:
-    programs.run(root, "systemctl", "daemon-reload", timeout=120)
 
 
 def _configured(root: Root, unit: str) -> tuple[Limit, list[str]] | None:
@@ -95,8 +90,7 @@ def _plan_live(plan: Plan, root: Root, unit: str, floor: Limit, is_rewritten: bo
     if not shown:
         return
     if is_rewritten or _loaded(shown).raised_to(floor) != _loaded(shown):
-        plan.steps[RELOAD] = partial(reload_systemd, root)
-        plan.steps[f"read back the open files limit of {unit}"] = partial(
+        plan.read_backs[f"read back the open files limit of {unit}"] = partial(
             _read_back, root, unit, floor
         )
     pid = int(shown["MainPID"])

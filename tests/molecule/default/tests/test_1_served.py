@@ -1,5 +1,7 @@
 """What site.yml promises."""
 
+import re
+
 SHARED_NODES = {"nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"}
 
 
@@ -65,6 +67,20 @@ def test_the_doctor_finds_every_link_whole(node):
 
     assert [finding["id"] for finding in report["findings"]] == ["runtime.toolkit_missing"]
     assert [link["name"] for link in report["links"] if link["state"] != "ok"] == ["reboot"]
+
+
+def test_the_doctor_tells_our_pods_from_a_container_that_a_reload_would_cut_off(node):
+    node.start_pod(gpus=2)
+    node.vm.shell("""
+        systemd-run --scope --unit hooked --property DevicePolicy=strict setsid -f sleep 600 \\
+            </dev/null >/dev/null 2>&1
+    """)
+    try:
+        findings = {finding["id"]: finding["seen"] for finding in node.doctor()["findings"]}
+    finally:
+        node.vm.shell("systemctl stop hooked.scope")
+
+    assert re.search(r"containers of sleep \(pid \d+\)$", findings["devices.reload_unsafe"])
 
 
 def test_the_running_services_got_their_limits(node):

@@ -7,6 +7,7 @@ import pytest
 
 from lab.image import POD_IMAGE
 from lab.lab import Lab
+from lab.node import eventually
 
 CONFIG = "/etc/containerd/config.toml"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
@@ -134,6 +135,15 @@ def test_a_running_pod_keeps_its_container_through_site_and_a_new_one_gets_the_h
 @pytest.mark.slow
 def test_the_runtime_role_is_idempotent_and_its_reset_restores_the_file(node, site, playbook):
     assert "changed=0" in site("--tags=runtime").stdout
+    pod = node.start_pod(gpus=0, runtimeClassName="nvidia")
+    assert (
+        f"restart in default/{pod}" in node.vm.shell("gpunode runtime revert", check=False).stderr
+    )
+    node.delete_pods()
+    eventually(
+        "the runtime to forget the pod",
+        lambda: node.vm.shell("gpunode runtime revert --dry-run", check=False).returncode == 0,
+    )
 
     played = playbook("reset", "--tags=runtime,verify")
 

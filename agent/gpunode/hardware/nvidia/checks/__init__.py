@@ -18,6 +18,7 @@ def driver_checks(root: Root, worker_command: Sequence[str], inquiry: Inquiry) -
         Check(Link.MODULE, "the nvidia module", partial(module.examine, root, inquiry)),
         Check(Link.LIBRARY, "NVML", ask_nvml),
         Check(Link.DEVICES, "the device nodes", partial(devices.examine, root)),
+        Check(Link.DEVICES, "the containers' devices", partial(devices.examine_containers, root)),
     ]
     on_disk = [
         Check(Link.LIBRARY, "the library's file", partial(library.examine_file, root)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpunode.base.root import Root
 from gpunode.base.text import counted, listed
-from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia import kernel, users
 from gpunode.host import devices
 from gpunode.model import Fact, Finding, Link, Severity
 
@@ -31,6 +31,18 @@ def examine(root: Root) -> Iterator[Fact | Finding]:
         seen = f"/dev/char has no link to {listed(unlinked, 4)}"
         why = "`systemctl daemon-reload` then takes the GPUs from running containers."
         yield Finding("devices.unlinked", Link.DEVICES, Severity.WARNING, seen, why, PREPARE)
+
+
+def examine_containers(root: Root) -> Iterator[Finding]:
+    if hazard := users.reload_hazard(root):
+        yield Finding(
+            "devices.reload_unsafe",
+            Link.DEVICES,
+            Severity.WARNING,
+            hazard,
+            "Installing or removing any package with a unit causes one, gpunode's included.",
+            "kubectl drain NODE --ignore-daemonsets  # pods that gpunode serves are not exposed",
+        )
 
 
 def suffice_for_nvml(root: Root) -> bool:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.hardware.nvidia import kernel, report
+from gpunode.hardware.nvidia.install.needs import read_needs
+from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER as UNIT
 from gpunode.hardware.nvidia.report import Report
 from gpunode.host import modules, programs, units
 from gpunode.model import Fact, Finding, Inquiry, Link, Severity
 
 PROGRAM = "nv-fabricmanager"
-UNIT = "nvidia-fabricmanager.service"
 # From NVLink 5 the switches are off the PCI bus, and are managed through InfiniBand.
 SWITCH_ACCESS_MODULES = ("mlx5_ib", "ib_umad")
 WHY = "Without the fabric, CUDA fails with error 802 while nvidia-smi looks fine."
@@ -19,27 +20,34 @@ RESTART = f"systemctl restart {UNIT}  # `journalctl -u {UNIT}` says why it stopp
 
 
 def examine_manager(root: Root, inquiry: Inquiry) -> Iterator[Fact | Finding]:
-    switches = kernel.find_switches(root)
-    if not switches:
+    if not read_needs(root).fabric_manager:
         return
     driver = kernel.module_version(root)
     install = f"gpunode driver install --version {driver or 'VERSION'} --fabric-manager yes"
     if not programs.find(root, PROGRAM):
-        places = listed(switch.address for switch in switches)
+        places = (
+            listed(switch.address for switch in kernel.find_switches(root)) or "a ConnectX card"
+        )
         seen = f"there are NVSwitches at {places}, and Fabric Manager is not installed"
         yield Finding("fabric.manager_absent", Link.FABRIC, Severity.FAULT, seen, WHY, install)
         return
 
     said = programs.run(root, PROGRAM, "--version", timeout=inquiry.patience, check=False).stdout
     version = next(iter(re.findall(r"\d+\.[\d.]*\d", said)), None)
-    yield Fact(Link.FABRIC, f"{len(switches)} NVSwitches, Fabric Manager {version or 'unknown'}")
-    state = units.properties(root, UNIT, "ActiveState").get("ActiveState", "active")
+    yield Fact(Link.FABRIC, f"Fabric Manager {version or 'of unknown version'}")
+    state = unit_state(root, "ActiveState") or "active"
     if version and driver and version != driver:
         seen = f"Fabric Manager is {version}, and the driver is {driver}"
         yield Finding("fabric.manager_mismatch", Link.FABRIC, Severity.FAULT, seen, WHY, install)
     elif driver and state != "active":
         seen = f"{UNIT} is {state}"
         yield Finding("fabric.manager_down", Link.FABRIC, Severity.FAULT, seen, WHY, RESTART)
+
+
+def unit_state(root: Root, name: str) -> str | None:
+    """None where there is no systemd to ask."""
+    unit = units.properties(root, UNIT, name)
+    return unit.get(name, "masked or missing") if units.has_systemd(root) else None
 
 
 def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Finding]:

@@ -10,7 +10,7 @@ from gpunode.hardware.nvidia.checks.obstacles import Obstacle
 from gpunode.host import boot, module_files
 from gpunode.model import Fact, Finding, Inquiry, Link, PciDevice, Severity
 
-BLACKLIST_NOUVEAU = "echo 'blacklist nouveau' >/etc/modprobe.d/nouveau.conf"
+BLACKLIST_NOUVEAU = "echo 'blacklist nouveau' >>/etc/modprobe.d/nouveau.conf"
 REBUILD_INITRAMFS = "update-initramfs -u -k all"
 NO_MODULE = "Without its module the GPU can run nothing."
 

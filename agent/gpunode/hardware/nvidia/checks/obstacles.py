@@ -13,7 +13,7 @@ from gpunode.host.module_files import ModuleFile
 from gpunode.model import PciDevice
 
 # Debian renames the file after its package, and reaches it through modprobe's install rules.
-MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla")
+MODULE_NAMES = r"nvidia(_current(_open)?|_tesla(_\d+)?|_legacy_\d+xx)?"
 INSTALL = "gpunode driver install --version VERSION"
 
 
@@ -25,7 +25,7 @@ class Obstacle:
 
 
 def find_module(root: Root, release: str, timeout: float) -> ModuleFile | None:
-    path = module_files.find(root, release, *MODULE_NAMES)
+    path = module_files.find(root, release, MODULE_NAMES)
     return module_files.describe(root, path, timeout) if path else None
 
 
@@ -40,8 +40,11 @@ def obstacle_to_loading(
     if place := module_files.disabling_file(root, kernel.MODULE):
         seen = f"the nvidia module is switched off in {place}"
         return Obstacle("module_disabled", seen, f"Take that rule out of {place}.")
-    flavour = Flavour.OPEN if "MIT" in (module.licence or "") else Flavour.PROPRIETARY
-    return _signature_obstacle(root, module) or misfit(gpus, flavour, module.version)
+    return _signature_obstacle(root, module) or misfit(gpus, flavour_of(module), module.version)
+
+
+def flavour_of(module: ModuleFile) -> Flavour:
+    return Flavour.OPEN if "MIT" in (module.licence or "") else Flavour.PROPRIETARY
 
 
 def misfit(
@@ -78,7 +81,7 @@ def _why_absent(root: Root, release: str) -> Obstacle:
         headers = shlex.quote(f"linux-headers-{release}")
         return Obstacle("headers_missing", seen, f"apt install {headers} && {build}")
     releases = root.names("/lib/modules") or ()
-    if others := [each for each in releases if module_files.find(root, each, *MODULE_NAMES)]:
+    if others := [each for each in releases if module_files.find(root, each, MODULE_NAMES)]:
         seen += f", though {listed(others)} has"
     return Obstacle("module_missing", seen, INSTALL)
 

@@ -4,12 +4,15 @@ import shlex
 from collections.abc import Iterator
 
 from gpunode.base.root import Root
-from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia import kernel, users
 from gpunode.hardware.nvidia.checks import fabric, obstacles
 from gpunode.hardware.nvidia.checks.library import find_library
 from gpunode.hardware.nvidia.checks.module import BLACKLIST_NOUVEAU, REBUILD_INITRAMFS
 from gpunode.hardware.nvidia.checks.obstacles import Obstacle
-from gpunode.host import boot, module_files, units
+from gpunode.hardware.nvidia.install.needs import read_needs
+from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER
+from gpunode.host import boot, module_files, programs
+from gpunode.host.module_files import ModuleFile
 from gpunode.model import Fact, Finding, Inquiry, Link, Severity
 
 
@@ -19,14 +22,16 @@ def examine(root: Root, inquiry: Inquiry) -> Iterator[Fact | Finding]:
     unseen = boot.NextKernel(boot.running_kernel(root), "as now, since /boot shows none")
     chosen = boot.next_kernel(root) or unseen
     yield Fact(Link.REBOOT, f"starts kernel {chosen.release} ({chosen.reason})")
-    for obstacle in _obstacles(root, chosen.release, inquiry):
+    module = obstacles.find_module(root, chosen.release, inquiry.patience)
+    for obstacle in _obstacles(root, chosen.release, module):
         why = "The node would come back from its next reboot without working GPUs."
         name = f"reboot.{obstacle.kind}"
         yield Finding(name, Link.REBOOT, Severity.WARNING, obstacle.seen, why, obstacle.fix)
+    if module:
+        yield from _examine_jobs(root, module)
 
 
-def _obstacles(root: Root, release: str, inquiry: Inquiry) -> Iterator[Obstacle]:
-    module = obstacles.find_module(root, release, inquiry.patience)
+def _obstacles(root: Root, release: str, module: ModuleFile | None) -> Iterator[Obstacle]:
     gpus = kernel.find_host_gpus(root)
     if obstacle := obstacles.obstacle_to_loading(root, release, module, gpus):
         yield obstacle
@@ -41,8 +46,16 @@ def _obstacles(root: Root, release: str, inquiry: Inquiry) -> Iterator[Obstacle]
     if has_nouveau and not module_files.blacklisting_file(root, "nouveau"):
         seen = "nouveau is not blacklisted, and may take the cards first"
         yield Obstacle("nouveau", seen, f"{BLACKLIST_NOUVEAU} && {REBUILD_INITRAMFS}")
-    if kernel.find_switches(root):
-        state = units.properties(root, fabric.UNIT, "UnitFileState").get("UnitFileState")
-        if state == "disabled":
-            seen = f"{fabric.UNIT} is not enabled"
-            yield Obstacle("fabric_disabled", seen, f"systemctl enable {fabric.UNIT}")
+    state = fabric.unit_state(root, "UnitFileState") if read_needs(root).fabric_manager else None
+    if state in ("disabled", "masked or missing") and programs.find(root, fabric.PROGRAM):
+        fix = f"systemctl unmask {FABRIC_MANAGER}; systemctl enable {FABRIC_MANAGER}"
+        yield Obstacle("fabric_disabled", f"{FABRIC_MANAGER} is {state}", fix)
+
+
+def _examine_jobs(root: Root, module: ModuleFile) -> Iterator[Finding]:
+    running = kernel.module_version(root), kernel.loaded_flavour(root)
+    is_due = kernel.is_loaded(root) and running != (module.version, obstacles.flavour_of(module))
+    if is_due and (jobs := users.jobs(root)):
+        seen = f"another module awaits a reboot, and the GPUs are in use by {jobs}"
+        why, fix = "A reboot now would end those jobs.", "kubectl drain NODE --ignore-daemonsets"
+        yield Finding("reboot.gpus_in_use", Link.REBOOT, Severity.NOTE, seen, why, fix)

@@ -5,27 +5,16 @@ from collections.abc import Collection, Iterable
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
-from gpunode.base.text import listed, printable
+from gpunode.base.text import listed
+from gpunode.hardware.nvidia import users
 from gpunode.hardware.nvidia.install import names
 from gpunode.hardware.nvidia.install.plan import Plan
-from gpunode.host import programs
+from gpunode.host import module_files, programs
 from gpunode.host.apt.transaction import Step
-from gpunode.host.processes import Process, processes
 
 NODE_SOFTWARE = re.compile(
     r"kube(let|adm)|(moby-)?(containerd(\.io)?|runc|engine)|cri-o(-runc)?|crun|docker(-ce|\.io)"
 )
-# As /proc has them, cut to 15 characters. Each holds the GPUs for as long as it runs.
-NVIDIA_DAEMONS = (
-    "nv-fabricmanage",
-    "nv-hostengine",
-    "nvidia-cuda-mps",
-    "nvidia-gridd",
-    "nvidia-imex",
-    "nvidia-persiste",
-    "nvidia-powerd",
-)
-OWN_WORKER = "gpunode.hardware.nvidia.nvml"
 
 
 def refuse_run_file_driver(root: Root) -> None:
@@ -44,7 +33,7 @@ def refuse_side_effects(plan: Plan, held_by_others: Collection[str]) -> None:
         "version",
     )
     _refuse(
-        (step for step in touched if not step.after and not _is_replaceable(step.name, plan)),
+        (step for step in touched if not step.after and not _is_replaceable(step, plan)),
         "which is not part of the driver: remove it yourself, or choose another version",
     )
     _refuse(
@@ -53,16 +42,27 @@ def refuse_side_effects(plan: Plan, held_by_others: Collection[str]) -> None:
     )
 
 
+def refuse_unsigned_replacement(root: Root, plan: Plan, installed: Collection[str]) -> None:
+    """A module that DKMS builds takes precedence over the distribution's signed one."""
+    prebuilt = [name for name in installed if names.module_flavour(name)]
+    adds_dkms = any(step.after and names.is_dkms_module(step.name) for step in plan.steps)
+    is_first_dkms = adds_dkms and not any(map(names.is_dkms_module, installed))
+    if prebuilt and is_first_dkms and module_files.requires_signatures(root):
+        raise GpunodeError(
+            f"under Secure Boot, DKMS would replace the signed {listed(sorted(prebuilt))}: name "
+            "the prebuilt packages with --package, or install DKMS's and enrol its key yourself"
+        )
+
+
 def refuse_while_in_use(root: Root, plan: Plan) -> None:
-    if not any(step.before and names.is_driver(step.name) for step in plan.steps):
-        return
-    holders = sorted(filter(_is_user, processes(root)), key=lambda process: process.pid)
-    if holders:
-        who = listed((f"{printable(each.name)} (pid {each.pid})" for each in holders), at_most=16)
+    is_replacing = any(step.before and names.is_driver(step.name) for step in plan.steps)
+    if is_replacing and (who := users.jobs(root)):
         raise GpunodeError(
             f"the GPUs are in use by {who}, and no program can start on them between replacing "
             "the driver and a reboot: drain the node, or use --force"
         )
+    if plan.steps and (hazard := users.reload_hazard(root)):
+        raise GpunodeError(f"{hazard}, and packages cause one: drain the node, or use --force")
 
 
 def _refuse(steps: Iterable[Step], reason: str) -> None:
@@ -70,11 +70,7 @@ def _refuse(steps: Iterable[Step], reason: str) -> None:
         raise GpunodeError(f"apt would {harmful}, {reason}")
 
 
-def _is_replaceable(name: str, plan: Plan) -> bool:
-    return names.is_driver(name) or (names.is_toolkit(name) and names.TOOLKIT[0] in plan.members)
-
-
-def _is_user(process: Process) -> bool:
-    if not any(path.startswith("/dev/nvidia") for path in process.open_files().values()):
-        return False
-    return process.name not in NVIDIA_DAEMONS and OWN_WORKER not in process.read("cmdline")
+def _is_replaceable(step: Step, plan: Plan) -> bool:
+    if names.is_toolkit(step.name):
+        return names.TOOLKIT[0] in plan.members
+    return names.comes_with_driver(step.name, step.before or "")

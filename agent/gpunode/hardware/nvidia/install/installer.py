@@ -5,7 +5,7 @@ import contextlib
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, read_exactly, write_atomically
 from gpunode.base.root import Root
-from gpunode.hardware.nvidia.install import guards, nouveau
+from gpunode.hardware.nvidia.install import guards, nouveau, services
 from gpunode.hardware.nvidia.install.catalogue import NotOfferedError
 from gpunode.hardware.nvidia.install.needs import read_needs
 from gpunode.hardware.nvidia.install.plan import Plan, Planner
@@ -34,6 +34,7 @@ def install_driver(root: Root, request: Request, dry_run: bool) -> Changes:
     with open_workspace(root, PINS_FILE) as apt:
         plan, notes = _plan(apt, planner, repositories)
         guards.refuse_side_effects(plan, apt.installed.held - ours)
+        guards.refuse_unsigned_replacement(root, plan, apt.installed.versions)
         if not request.force:
             guards.refuse_while_in_use(root, plan)
 
@@ -61,7 +62,12 @@ def install_driver(root: Root, request: Request, dry_run: bool) -> Changes:
     notes.append(f"The pinned driver is {plan.version}{flavour}.")
     reasons = reasons_to_reboot(root, needs, plan)
     warnings = [f"A reboot is needed: {'; '.join(reasons)}."] if reasons else []
-    return Changes(files, actions, notes, warnings, reboot_needed=bool(reasons))
+    changes = Changes(files, actions, notes, warnings, reboot_needed=bool(reasons))
+    # Without a switch to manage, Fabric Manager fails.
+    has_fabric = needs.fabric_manager if request.fabric_manager is None else request.fabric_manager
+    daemons = [services.PERSISTENCE, *[services.FABRIC_MANAGER] * has_fabric]
+    services.enable(root, daemons, changes, dry_run)
+    return changes
 
 
 def _plan(apt: Workspace, planner: Planner, repositories: FileChange) -> tuple[Plan, list[str]]:

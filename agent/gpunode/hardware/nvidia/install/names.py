@@ -136,3 +136,9 @@ def driver_version(name: str, version: str) -> str | None:
     """The driver that a package was made for. None if its version is of another kind."""
     number = upstream(version)
     return number if is_driver(name) and re.fullmatch(r"\d{3}(\.\d+)+", number) else None
+
+
+def comes_with_driver(name: str, version: str) -> bool:
+    """Unlike much else that bears NVIDIA's name, such as the CUDA toolkit or a DGX's settings."""
+    is_tool_or_module = _TOOL.match(name) or (name.startswith("linux-") and is_driver(name))
+    return bool(is_tool_or_module or driver_version(name, version))
