@@ -52,8 +52,8 @@ class Lab:
         progress("joining the node")
         self._join(authority)
         self._write_inventory()
-        self.original_files.write_text(self.vm.list_files())
         wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
+        self.original_files.write_text(self.vm.list_files())
         progress(f"{NODE} is Ready after {time.monotonic() - started:.0f} s")
 
     def _join(self, authority):

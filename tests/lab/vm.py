@@ -97,7 +97,8 @@ class Vm:
             find /etc -printf '%p %y %m %U:%G %l\\n'
             find /etc -type f ! -name ld.so.cache -exec cksum {} +
             find /usr /opt /root /srv -name __pycache__ -prune -o -print
-            find /var/lib /tmp /var/tmp -maxdepth 1 ! -name 'systemd-private-*'
+            find /var/lib -maxdepth 1
+            find /tmp /var/tmp /run -maxdepth 1 -name 'gpunode*'
             apt-mark showmanual
         """)
 

@@ -199,6 +199,10 @@ def test_a_running_service_gets_its_limit_without_a_restart_and_it_is_read_back(
             host.script("systemctl", answer.replace("SOFT", "500"))
             assert agent.cli("kernel", "configure", *floors).returncode == 0
             assert resource.prlimit(service.pid, resource.RLIMIT_NOFILE) == (500, 1000)
+
+            # As kubelet does to itself.
+            resource.prlimit(service.pid, resource.RLIMIT_NOFILE, (900, 900))
+            assert agent.cli("kernel", "configure", *floors).stdout == "nothing to change\n"
         finally:
             service.kill()
 

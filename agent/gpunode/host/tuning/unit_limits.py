@@ -95,7 +95,9 @@ def _plan_live(plan: Plan, root: Root, unit: str, floor: Limit, is_rewritten: bo
         )
     pid = int(shown["MainPID"])
     live = _live(root, pid) if pid else None
-    if live and (raised := live.raised_to(floor)) != live:
+    # Kubelet sets both of its limits to maxOpenFiles at each start, which is no reason to act.
+    is_due = live is not None and (is_rewritten or live.soft < floor.soft)
+    if live and is_due and (raised := live.raised_to(floor)) != live:
         step = f"raise the open files limit of the running {unit} to {raised}, with no restart"
         plan.steps[step] = partial(_raise_live, plan, unit, pid, raised)
 

@@ -19,6 +19,6 @@ def test_all_of_it_is_back_by_itself_after_a_reboot(node):
     assert node.unit("gpunode", "NRestarts") == "0"
     assert node.vm.output("sysctl --values fs.inotify.max_user_instances") == "8192"
     assert node.vm.output("sysctl --values fs.inotify.max_user_watches") == "524288"
-    assert node.open_files_limits("kubelet")[1] == "1048576"
+    assert node.unit("kubelet", "LimitNOFILE") == "1048576"
     assert node.unit("kubelet", "LimitNOFILESoft") == "65536"
     assert {"br_netfilter", "ipmi_msghandler"} <= set(node.vm.output("ls /sys/module").split())
