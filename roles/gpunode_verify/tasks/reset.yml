@@ -6,7 +6,7 @@
                                      '--selector=app.kubernetes.io/managed-by=gpunode']
          + (['--dry-run=server'] if ansible_check_mode else []) }}
   register: __gpunode_verify_deletion
-  changed_when: __gpunode_verify_deletion.stdout | length > 0
+  changed_when: __gpunode_verify_deletion.stdout is match('runtimeclass')
   check_mode: false
   delegate_to: localhost
   become: false
