@@ -3,6 +3,7 @@ SUITE ?= bookworm
 PLAYBOOK ?= site
 VENV ?= .venv
 DEV = $(VENV)/dev/bin
+IN_PARALLEL = --numprocesses 2 --dist loadfile
 # Molecule and ansible-lint look for their fellow programs on PATH.
 WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
@@ -17,7 +18,7 @@ demo: $(VENV)/runtime/ready ## The agent on a simulated host: no root, GPU or cl
 	@PYTHONPATH=agent $(VENV)/runtime/bin/python -m gpunode demo
 
 test: lint ## Linters, and every test that needs no VM
-	$(WITH_DEV) pytest
+	$(WITH_DEV) pytest $(IN_PARALLEL)
 
 lint: $(VENV)/dev/ready
 	$(DEV)/ruff check
@@ -27,7 +28,7 @@ lint: $(VENV)/dev/ready
 	$(WITH_DEV) ansible-lint </dev/null
 
 pytest: $(VENV)/test/ready ## The agent's tests alone, as in: make pytest PYTHON=python3.10 VENV=.venv/3.10
-	$(VENV)/test/bin/pytest -m 'not tooling'
+	$(VENV)/test/bin/pytest $(IN_PARALLEL) -m 'not tooling'
 
 deb: $(VENV)/runtime/ready ## dist/gpunode_<version>_all.deb, and gpunode.pyz for the roles
 	packaging/build-deb.sh $(VENV)/runtime/bin/python

@@ -1,5 +1,6 @@
 """Debian's packages, fetched once with apt and unpacked, not installed."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,8 @@ def unpacked(package, suite, component="main"):
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             archive = download(package, f"{suite} {component}", Path(scratch))
             run("dpkg-deb", "--extract", archive, f"{scratch}/files")
-            Path(scratch, "files").rename(directory)
+            with contextlib.suppress(OSError):  # A test that runs beside us may have been first.
+                Path(scratch, "files").rename(directory)
     return directory
 
 
