@@ -82,7 +82,9 @@ def test_a_failed_rollback_says_so(host):
 
 def signal_during_restart(host, number):
     host.write("/systemd/before-start", 'mv "$state/before-start" "$state/held"; exec sleep 2')
-    command = [*COMMAND, "--root", host.directory, "runtime", "configure"]
+    # Tests that run in the background or under nohup would pass on a signal as ignored.
+    command = ["env", "--default-signal", *COMMAND, "--root", host.directory, "runtime"]
+    command += ["configure"]
     with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
         wait_for("the restart", host.path("/systemd/held").exists)
         process.send_signal(number)
