@@ -9,7 +9,7 @@ WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
 export PYTHONWARNINGS = ignore:DSA is deprecated
 
-.PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto docs clean
+.PHONY: help demo test lint pytest deb collection deploy lab lab-full lock proto docs bench clean
 
 help: ## This list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 13
@@ -56,12 +56,16 @@ lab-full: ## The lab on every suite, with the slow tests
 lock: $(VENV)/dev/ready ## Rewrite requirements/*.txt; ARGS=--upgrade for newer releases
 	$(WITH_DEV) requirements/lock.sh $(ARGS)
 
-proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto file
+proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto files
 	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
 		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/plugin/api/*.proto
 
-docs: $(VENV)/runtime/ready ## Generate docs/variables.md from the roles' argument specs
+docs: $(VENV)/runtime/ready ## Generate the pages on role variables and on verdicts
 	$(VENV)/runtime/bin/python docs/variables.py >docs/variables.md
+	PYTHONPATH=agent $(VENV)/runtime/bin/python docs/verdicts.py >docs/verdicts.md
+
+bench: $(VENV)/test/ready ## Time withdrawals, and admission in an event storm
+	PYTHONPATH=agent:tests $(VENV)/test/bin/python bench/health.py
 
 clean: ## Delete what was built, but for the lab's cached images
 	rm -rf build dist .venv

@@ -13,6 +13,7 @@ build_ignore:
   - Makefile
   - agent
   - ansible.cfg
+  - bench
   - build
   - dist/*.tar.gz
   - dist/*.whl

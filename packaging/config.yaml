@@ -4,6 +4,11 @@
 
 # log_level: info
 # poll_interval_seconds: 5
+# health:
+#   expected_gpus: 0
+#   hold_seconds: 15
+#   withdraw_all: false
+#   rules: []
 # metrics:
 #   enabled: true
 #   listen: ":9400"

@@ -10,6 +10,7 @@ from helpers.agent import Agent
 from helpers.clock import ManualClock
 from helpers.host import Host
 from helpers.kubelet import Kubelet
+from helpers.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +26,13 @@ def root():
 @pytest.fixture
 def clock():
     return ManualClock()
+
+
+@pytest.fixture
+async def rig(root):
+    rig = await Rig(root).start()
+    yield rig
+    await rig.kill()
 
 
 @pytest.fixture

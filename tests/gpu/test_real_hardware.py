@@ -80,6 +80,21 @@ async def test_the_readings_lie_between_two_of_nvidia_smis():
                 assert low - slack <= ours[name] <= high + slack, name
 
 
+async def test_the_health_readings_agree_with_nvidia_smi():
+    fields = "ecc.errors.uncorrected.volatile.total,pcie.link.width.current"
+    lines = run("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader").stdout.splitlines()
+
+    profile = await capture(Nvidia(Root()), Clock())
+
+    for gpu, line in zip(profile.gpus, lines, strict=True):
+        theirs = [None if text.startswith("[") else int(text) for text in line.split(", ")]
+        assert [gpu.telemetry.uncorrected_ecc_errors, gpu.telemetry.pcie_width] == theirs
+
+
+async def test_events_can_be_listened_to():
+    assert "driver.no_events" not in [problem.id for problem in (await observe()).problems]
+
+
 async def test_a_capture_is_a_profile_of_this_host(tmp_path):
     (tmp_path / "host.yaml").write_text(dump_profile(await capture(Nvidia(Root()), Clock())))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ ENVIRONMENT.pop("NOTIFY_SOCKET", None)
 SETTINGS = {
     "simulate": "h100x8",
     "poll_interval_seconds": 0.1,
+    "health": {"hold_seconds": 0},
     "metrics": {"listen": "127.0.0.1:0"},
     "node": {"enabled": False},
 }
@@ -30,6 +32,7 @@ class Agent:
         self.root = root
         self.config_file = root / "etc/gpunode/config.yaml"
         self.process = None
+        self.host = SimulatedHost(root)
 
     def configure(self, **settings):
         self.config_file.parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +56,21 @@ class Agent:
                 self.process.wait(30)
             finally:
                 self.process.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(30)
+
+    def reboot(self, **faults):
+        """Stop, and lose what a reboot loses. `faults` are there when the host comes up."""
+        profile = self.host.profile
+        self.stop()
+        shutil.rmtree(self.root / "run")
+        self.host.install(profile)
+        self.inject(**faults)
+
+    def ask(self, command, **arguments):
+        return ask_agent(Root(self.root), command, 30, **arguments)
 
     def cli(self, *arguments):
         return run(*COMMAND, "--root", self.root, *arguments, env=ENVIRONMENT, check=False)
@@ -81,7 +99,7 @@ class Agent:
         return self.wait_for("no problems", lambda status: status["state"] == "ok")
 
     def inject(self, *calls, **faults):
-        SimulatedHost(self.root).inject(Faults(calls=calls, **faults))
+        self.host.inject(Faults(calls=calls, **faults))
 
     def http(self, method="GET", path="/metrics"):
         address = self.wait_for("the exporter", lambda s: s["metrics"]["address"])["metrics"][

@@ -14,6 +14,9 @@ class ManualClock(Clock):
     def now(self):
         return self._now.value
 
+    def wall_time(self):
+        return 1_800_000_000 + self.now()
+
     async def sleep(self, seconds):
         wake_at = self.now() + seconds
         sleep = (seconds, object())

@@ -57,6 +57,11 @@ class Host:
         if driver:
             self.link(f"{place}/driver", f"../../drivers/{driver}")
 
+    def add_process(self, pid, name, *open_files):
+        self.write(f"/proc/{pid}/comm", name)
+        for number, target in enumerate(open_files):
+            self.link(f"/proc/{pid}/fd/{number}", target)
+
     def install_module(self, release=KERNEL, name="nvidia", signer=None, **fields):
         self.borrow("modinfo")
         fields = {"version": DRIVER, "license": "NVIDIA", "vermagic": f"{release} SMP", **fields}

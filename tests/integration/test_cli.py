@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -44,6 +45,13 @@ def test_labels_are_the_same_as_lines_and_as_json(agent):
         ("status", 3, "the agent does not answer"),
         ("statsu", 64, "No such command"),
         ("simulate no-driver --gpu 1", 64, "takes no --gpu"),
+        ("simulate xid 79", 64, "needs --gpu"),
+        ("simulate xid --gpu 0", 64, "takes a number"),
+        ("explain 0", 3, "the agent does not answer"),
+        ("quarantine 0", 64, "--reason"),
+        ("release --reason why", 64, "or give --all"),
+        ("pause --for 10", 64, "such as 90s, 30m or 1h30m"),
+        ("pause --for 8d", 64, "from 1s to 7d"),
         ("simulate lost", 2, "no simulation runs here"),
         ("run --config /nonexistent.yaml", 2, "/nonexistent.yaml: cannot be read"),
         ("config check /", 2, "/: cannot be read: Is a directory"),
@@ -70,6 +78,9 @@ def test_config_check(agent):
 
     agent.configure(simulate="h200")
     assert "config.yaml: simulate: no profile is named" in agent.cli("config", "check").stderr
+
+    agent.configure(health={"rules": [{"code": "thermal.slow", "withdraw": True}]})
+    assert "did you mean thermal.slowdown?" in agent.cli("config", "check").stderr
 
     agent.config_file.write_text("# A comment.\nlog_levle: debug\n")
     done = agent.cli("config", "check", agent.config_file, "--json")
@@ -106,3 +117,6 @@ def test_the_demo_shows_gpus_a_pod_labels_and_metrics(agent):
     assert (done.returncode, done.stderr) == (0, "")
     for shown in ("nvidia.com/gpu: 8", "/dev/nvidia2 /dev/nvidia3", "gpu.count=8", "DCGM_FI_DEV"):
         assert shown in done.stdout
+    assert re.search(
+        r"(?s)gpu: 7\n.*fault xid.48.*gpu: 8\n.*pod default/pod-1.*recovered", done.stdout
+    )

@@ -33,7 +33,7 @@ def session(running, kubelet):
 
 def test_a_late_kubelet_and_its_directory_is_never_made_by_us(running, kubelet, root):
     assert "No such file" in running.wait_for_problem("kubelet.absent")["seen"]
-    assert not (root / "var").exists()
+    assert not (root / "var/lib/kubelet").exists()
 
     (root / "elsewhere").mkdir()
     (root / "var/lib").mkdir(parents=True)

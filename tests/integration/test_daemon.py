@@ -29,7 +29,11 @@ def test_the_ordinary_loader_and_a_bare_library_serve_with_no_proc_sys_or_dev(ag
         "NVIDIA_VISIBLE_DEVICES": "GPU-minimal-1"
     }
     assert agent.cli("labels").stdout == "nvidia.com/gpu.count=2\n"
-    assert agent.wait_until_ok()["simulated"] is False
+    missing = {"driver.no_events": "warning", "log.unreadable": "warning"}
+    status = agent.wait_for(
+        "warnings", lambda s: {p["id"]: p["severity"] for p in s["problems"]} == missing
+    )
+    assert status["simulated"] is False
     assert "gpunode_simulated 0" in agent.http().text
 
 
@@ -152,7 +156,8 @@ def test_another_user_may_read_but_neither_change_nor_crowd_out_root(agent, root
             for _ in range(80):
                 idle.enter_context(connect(root))
             assert ask_agent(Root(root), "labels")["nvidia.com/gpu.count"] == "8"
-            for command in ("reload", "preview-reload"):
+            assert ask_agent(Root(root), "explain", gpu="0")["state"] == "healthy"
+            for command in ("reload", "preview-reload", "quarantine", "release", "pause", "resume"):
                 with pytest.raises(GpunodeError, match="only root"):
                     ask_agent(Root(root), command)
 
@@ -162,7 +167,14 @@ def test_another_user_may_read_but_neither_change_nor_crowd_out_root(agent, root
 
 def test_nonsense_on_the_control_socket_gets_an_error(agent, root):
     agent.start()
-    for request in (b"\xff\n", b"[]\n", b'{"command": {}}\n', b"[" * 4000 + b"\n", b"x" * 5000):
+    for request in (
+        b"\xff\n",
+        b"[]\n",
+        b'{"command": {}}\n',
+        b'{"command": "release", "gpus": 3}\n',
+        b"[" * 4000 + b"\n",
+        b"x" * 20_000,
+    ):
         with connect(root) as connection:
             connection.sendall(request)
             assert "not a request" in json.loads(connection.makefile().readline())["error"]

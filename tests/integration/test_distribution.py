@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import tarfile
+from dataclasses import fields
 
 import click
 import pytest
@@ -15,6 +16,9 @@ from gpunode import __version__
 from gpunode.cli.main import gpunode
 from gpunode.config.settings import SCHEMA_FILE
 from gpunode.exporter.exposition import HELP
+from gpunode.health.ledger import Entry, Ledger, Record
+from gpunode.model import Happening, Maintenance
+from helpers.agent import ENVIRONMENT
 from lab.support import PROJECT, run
 
 pytestmark = pytest.mark.tooling
@@ -63,16 +67,16 @@ def test_the_collection_holds_only_its_own_and_its_playbook_finds_its_roles(tmp_
         tasks = run("ansible-playbook", *inventory, "--list-tasks", playbook, **options).stdout
         assert all(f"{role.name} : " in tasks for role in ROLES)
     with tarfile.open(archive) as members:
-        assert not {"agent", "tests", "build", ".venv"} & set(members.getnames())
+        assert not {"agent", "bench", "tests", "build", ".venv"} & set(members.getnames())
 
 
 def test_the_generated_grpc_modules_match_the_proto_file(tmp_path):
     outputs = [f"--{kind}_out={tmp_path}" for kind in ("python", "pyi", "grpclib_python")]
-    proto = "agent/gpunode/plugin/api/deviceplugin.proto"
-    run(sys.executable, "-m", "grpc_tools.protoc", "-Iagent", *outputs, proto, cwd=PROJECT)
+    protos = [path.relative_to(PROJECT) for path in (PROJECT / "agent").rglob("*.proto")]
+    run(sys.executable, "-m", "grpc_tools.protoc", "-Iagent", *outputs, *protos, cwd=PROJECT)
 
     generated = list(tmp_path.rglob("*.py*"))
-    assert len(generated) == 3
+    assert len(generated) == 3 * len(protos) > 0
     for path in generated:
         assert path.read_text() == read(f"agent/{path.relative_to(tmp_path)}"), "run make proto"
 
@@ -90,10 +94,20 @@ def test_a_roles_defaults_match_its_argument_specs(role):
     assert {name: option["default"] for name, option in specs["options"].items()} == defaults
 
 
-def test_the_variable_reference_matches_the_argument_specs():
-    generated = run(sys.executable, PROJECT / "docs/variables.py").stdout
+@pytest.mark.parametrize("page", ["variables", "verdicts"])
+def test_a_generated_page_matches_its_source(page):
+    generated = run(sys.executable, PROJECT / f"docs/{page}.py", env=ENVIRONMENT).stdout
 
-    assert generated == read("docs/variables.md"), "run make docs"
+    assert generated == read(f"docs/{page}.md"), "run make docs"
+
+
+def test_the_page_on_the_ledger_has_every_field():
+    names = {
+        field.name
+        for kind in (Ledger, Record, Entry, Happening, Maintenance)
+        for field in fields(kind)
+    }
+    assert {name for name in names if f"`{name}`" not in read("docs/ledger.md")} == set()
 
 
 def test_the_man_page_has_every_command_and_option():

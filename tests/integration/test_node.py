@@ -54,6 +54,18 @@ class Node:
     def set_status(self, **status):
         self.cluster.request("PATCH", f"nodes/{self.name}/status", {"status": status})
 
+    def wait_for_condition(self, status):
+        def find():
+            conditions = self.cluster.get(f"nodes/{self.name}")["status"].get("conditions", ())
+            wanted = {"type": "GpunodeUnhealthy", "status": status}.items()
+            return next((each for each in conditions if wanted <= each.items()), None)
+
+        return wait_for(f"the condition to be {status}", find)
+
+    def events(self):
+        listed = self.cluster.get(f"events?fieldSelector=involvedObject.name={self.name}")["items"]
+        return {event["reason"]: event for event in listed}
+
     def wait_for_label(self, key, value):
         wait_for(f"{key}={value}", lambda: self.metadata.get("labels", {}).get(key) == value)
         return self.metadata["labels"]
@@ -192,6 +204,53 @@ def test_reset_restores_the_labels_that_were_replaced_and_removes_only_ours(agen
     assert [condition["type"] for condition in after["status"]["conditions"]] == ["Ready"]
     agent.configure(mistyped=True)
     assert agent.cli("node", "reset").stdout == "nothing to change\n"
+
+
+def test_the_condition_and_the_events_follow_a_fault_and_its_end(agent, node):
+    node.join().register()
+    agent.start(node={})
+    healthy = node.wait_for_condition("False")
+    assert (healthy["reason"], healthy["message"]) == ("Healthy", "8 of 8 GPUs take pods.")
+
+    agent.host.raise_xid(3, 79)
+    faulty = node.wait_for_condition("True")
+    event = wait_for("an Event", lambda: node.events().get("Xid79"))
+    assert (faulty["reason"], event["type"], event["count"]) == ("Xid79", "Warning", 1)
+    for words in ("0000:5d:00.0", "fallen off the bus", "Drain the node and reboot."):
+        assert words in faulty["message"]
+        assert words in event["message"]
+
+    agent.ask("release", gpus=["3"], reason="reseated")
+    node.wait_for_condition("False")
+    wait_for("the end", lambda: node.events().keys() == {"Xid79", "GpuReleased", "GpuRecovered"})
+
+    agent.host.raise_xid(3, 79, channels=["log"])
+    wait_for("the same Event again", lambda: node.events()["Xid79"]["count"] == 2)
+    agent.ask("release", gpus=["3"], reason="reseated")
+    agent.ask("pause", reason="upgrade", seconds=600)
+    assert node.wait_for_condition("Unknown")["reason"] == "Maintenance"
+
+
+def test_a_storm_causes_few_writes(agent, node):
+    def writes():
+        count = node.cluster.count_requests
+        return (
+            count("PATCH", "events") + count("POST", "events") + count("PATCH", "nodes", "status")
+        )
+
+    node.join().register()
+    agent.start(node={})
+    node.wait_for_condition("False")
+    before = writes()
+
+    agent.host.log(*(f"NVRM: Xid (PCI:0000:18:00): {1000 + n % 500}, storm" for n in range(20_000)))
+    agent.host.log(*["NVRM: Xid (PCI:0000:2a:00): 119, storm"] * 20_000)
+
+    wait_for("the fault's Event", lambda: "Xid119" in node.events())
+    wait_for(
+        "the count", lambda: agent.ask("explain", gpu="1")["event_counts"] == {"xid.119": 20_000}
+    )
+    assert 0 < writes() - before < 100
 
 
 def test_the_doctor_compares_the_node_with_the_agent(agent, node):

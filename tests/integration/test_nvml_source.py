@@ -8,15 +8,28 @@ from dataclasses import replace
 import pytest
 
 from gpunode.daemon.preparation import Preparation
-from gpunode.hardware.nvidia.source import DEADLINE, FIRST_DEADLINE, RETRY_INTERVAL, SLOW_START
+from gpunode.hardware.nvidia.source import (
+    DEADLINE,
+    FIRST_DEADLINE,
+    FIRST_SEARCH,
+    RETRY_INTERVAL,
+    SLOW_START,
+)
 from gpunode.hardware.vendor import Services
-from gpunode.sim.faults import CRASH, HANG, CallFault, Faults
+from gpunode.sim.faults import CRASH, HANG, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.clock import soon
 
 POLL_INTERVAL = 5
+
+
+class Unhurried(Services):
+    """Polls come when the test says so, and not when an event would call for one."""
+
+    def nudge(self):
+        pass
 
 
 class Watch:
@@ -26,7 +39,7 @@ class Watch:
         self.clock = clock
         preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
         self.source = self.host.nvidia.observe(
-            Services(clock, lambda: POLL_INTERVAL, preparation.request)
+            Unhurried(clock, lambda: POLL_INTERVAL, preparation.request)
         )
         self.is_pausing = False
 
@@ -137,6 +150,47 @@ async def test_a_gpu_added_to_the_bus_gets_its_node_and_a_new_nvml_session(watch
 
     assert (await watch.poll()).problems[0].id == "gpu.unlisted"
     assert (await watch.poll()).healthy_count == 8
+
+
+async def test_a_gpu_that_nvml_left_out_is_looked_for_again_without_a_gap(watch, clock):
+    watch.inject(unlisted=(2,))
+    assert (await watch.poll()).problems[0].id == "gpu.unlisted"
+    await clock.someone_sleeps(FIRST_SEARCH)
+
+    watch.inject()
+    await clock.advance(FIRST_SEARCH)
+
+    async def until_found():
+        while (count := (await watch.poll()).healthy_count) != 8:
+            assert count == 7
+
+    await soon(until_found())
+
+
+async def test_every_health_reading_arrives_through_pynvml(watch):
+    values = {
+        "uncorrected_ecc_errors": 3,
+        "remap_pending": True,
+        "remap_failed": True,
+        "sram_threshold_exceeded": True,
+        "retired_pages": 61,
+        "retirement_pending": True,
+        "recovery_action": 2,
+        "fabric_state": 2,
+        "fabric_health": 3,
+        "clock_event_reasons": 0xC0,
+        "nvlinks_up": 11,
+        "gpu_utilization_percent": 99,
+    }
+    readings = tuple(Reading(name, value, gpu=1) for name, value in values.items())
+    watch.inject(CallFault("FUNCTION_NOT_FOUND", "*ClocksEventReasons"), readings=readings)
+
+    sound, sick, *_ = (await watch.poll()).gpus
+
+    assert set(sound.probes.values()) == {None}
+    assert (len(sick.probes), None in sick.probes.values()) == (11, False)
+    assert sick.probes["memory.many_retired"] == "61 pages"
+    assert sick.links == {"nvlink.down": 11, "pcie.narrow": 16, "pcie.slow": 5}
 
 
 async def test_the_driver_is_awaited_visibly_and_picked_up_within_ten_seconds(watch, clock):

@@ -116,11 +116,11 @@ class Cluster:
     def get(self, path):
         return self.request("GET", path)
 
-    def count_requests(self, verb, resource):
+    def count_requests(self, verb, resource, subresource=""):
         """How many the API server has had, which shows even a write that changed nothing."""
         families = text_string_to_metric_families(self._send("GET", "/metrics").text)
         [requests] = [family for family in families if family.name == "apiserver_request"]
-        wanted = {"verb": verb, "resource": resource, "subresource": ""}.items()
+        wanted = {"verb": verb, "resource": resource, "subresource": subresource}.items()
         return sum(each.value for each in requests.samples if wanted <= each.labels.items())
 
     def _send(self, method, path, **options):

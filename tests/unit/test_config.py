@@ -162,4 +162,4 @@ def test_the_published_schema_has_the_same_keys_and_defaults_as_the_code():
             return part.get("default")
         return {name: defaults(child) for name, child in part["properties"].items()}
 
-    assert defaults(schema) == asdict(Config())
+    assert defaults(schema) == json.loads(json.dumps(asdict(Config())))

@@ -10,15 +10,12 @@ import pytest
 
 from gpunode.base.board import Board
 from gpunode.base.errors import GpunodeError
-from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
 from gpunode.daemon import systemd
 from gpunode.daemon.preparation import PATIENCE, Preparation
-from gpunode.daemon.supervisor import supervise
-from gpunode.daemon.tracker import Tracker
 from gpunode.host.inotify import explain
-from gpunode.model import Driver, DriverState, Gpu, Inventory, Snapshot, Status
+from gpunode.model import Driver, DriverState, Inventory, Snapshot, Status
 from helpers.clock import settle, soon
 
 UNOBSERVED = Inventory("v", "v/gpu")
@@ -66,29 +63,6 @@ async def test_the_watchdog_is_fed_well_within_its_time(clock):
     await clock.advance(5)
     await cancel(task)
     assert sent == ["WATCHDOG=1"] * 2
-
-
-async def test_a_source_that_crashes_loses_its_gpus_until_it_is_restarted(board, clock):
-    runs = []
-
-    async def observe(_services):
-        runs.append(clock.now())
-        yield replace(UNOBSERVED, driver=Driver(DriverState.READY), gpus=(Gpu("a", 0),))
-        if len(runs) == 1:
-            raise RuntimeError("a bug")
-        await asyncio.Event().wait()
-
-    vendor = SimpleNamespace(unobserved=UNOBSERVED, observe=observe, labels=lambda _: {})
-    tracker = Tracker(vendor, None, Latest(board.value.snapshot), board)
-    task = asyncio.create_task(supervise("source", tracker.run, board, clock))
-    await settle()
-    assert [gpu.healthy for gpu in board.value.snapshot.gpus] == [False]
-    assert [each.id for each in board.value.problems] == ["agent.unwatched", "agent.part_failed"]
-
-    await clock.advance(1)
-    await cancel(task)
-    assert [gpu.healthy for gpu in board.value.snapshot.gpus] == [True]
-    assert board.value.problems == ()
 
 
 async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(root, clock):

@@ -15,6 +15,10 @@ class Clock:
         """Seconds that only ever go forward, whatever happens to the wall clock."""
         return time.monotonic()
 
+    def wall_time(self) -> float:
+        """Seconds since 1970. For telling people, never for timing."""
+        return time.time()
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 

@@ -1,11 +1,12 @@
+import glob
 import os
 import stat
 import tempfile
 from pathlib import Path
 
 
-def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
-    """Readers see the old file or the whole new one, never a part, even after a power cut.
+def write_atomically(path: Path, text: str, mode: int | None = None, durable: bool = True) -> None:
+    """Readers see the old file or the whole new one: if `durable`, even after a power cut.
 
     A link is written through, and a file that is there keeps its owner and mode.
     """
@@ -21,10 +22,19 @@ def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
             os.fchmod(descriptor, usual_mode if mode is None else mode)
             file.write(text.encode(errors="surrogateescape"))
             file.flush()
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)
+    if durable:
+        _sync_directory(path.parent)
+
+
+def remove_unfinished(path: Path) -> None:
+    """Delete what `write_atomically` left beside the file when it was killed."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*"):
+        leftover.unlink(missing_ok=True)
 
 
 def read_exactly(path: Path) -> str | None:
@@ -41,3 +51,11 @@ def make_public_directory(path: Path) -> None:
         make_public_directory(path.parent)
         path.mkdir(exist_ok=True)
         path.chmod(0o755)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,11 @@ class Root:
             return self.path(host_path).read_text(errors="replace").strip()
         except OSError:
             return None
+
+    def read_all(self, host_paths: Iterable[str]) -> str:
+        """Those that can be had, each under its name."""
+        texts = ((path, self.read(path)) for path in host_paths)
+        return "".join(f"== {path}\n{text}\n" for path, text in texts if text is not None)
 
     def names(self, host_path: str) -> list[str] | None:
         try:

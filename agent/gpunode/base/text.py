@@ -1,6 +1,7 @@
 """Wording that several parts share."""
 
 import re
+import time
 from collections.abc import Iterable
 
 
@@ -17,6 +18,10 @@ def listed(names: Iterable[str], at_most: int = 8) -> str:
     names = list(names)
     more = f" and {len(names) - at_most} more" if len(names) > at_most else ""
     return ", ".join(names[:at_most]) + more
+
+
+def timestamp(seconds_since_1970: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds_since_1970))
 
 
 def version_key(version: str) -> tuple[int, ...]:

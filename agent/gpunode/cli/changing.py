@@ -21,6 +21,10 @@ def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_jso
         raise GpunodeError("only root may change the host: use sudo")
     with contextlib.nullcontext() if dry_run else sole_writer(root):
         changes = change()
+    return report_changes(changes, dry_run, as_json)
+
+
+def report_changes(changes: Changes, dry_run: bool, as_json: bool) -> int:
     click.echo(_as_json(changes, dry_run) if as_json else _as_text(changes, dry_run))
     return exits.WARNING if changes.warnings else exits.FINE
 

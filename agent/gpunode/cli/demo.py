@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import json
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import click
 import httpx
@@ -14,13 +15,17 @@ from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.base.tasks import first_of
+from gpunode.cli.health_view import print_events, print_explanation
 from gpunode.cli.status_view import print_status
 from gpunode.daemon.client import ask_agent
 from gpunode.hardware.child import python_command
+from gpunode.sim.faults import Faults, Reading
+from gpunode.sim.host import SimulatedHost
 from gpunode.sim.kubelet import StandInKubelet
 from gpunode.sim.profile import find_profile, load_profile
 
 DEADLINE = 60
+POLL_INTERVAL = 0.5
 METRICS_SHOWN = ("gpunode_simulated", "gpunode_gpus_healthy", "DCGM_FI_DEV_GPU_TEMP")
 
 
@@ -36,6 +41,7 @@ async def run_demo(profile: str) -> None:
             click.echo(f"kubelet sees {resource}: {count}")
             await _show_admission(kubelet, resource, min(count, 2))
             await asyncio.to_thread(_show_agent, root)
+            await _show_fault_and_recovery(kubelet, root, resource, count)
 
 
 @contextlib.asynccontextmanager
@@ -43,6 +49,7 @@ async def _agent(root: Root, profile: str) -> AsyncIterator[asyncio.subprocess.P
     config = root.path("/config.yaml")
     settings = {
         "simulate": profile,
+        "poll_interval_seconds": POLL_INTERVAL,
         "metrics": {"listen": "127.0.0.1:0"},
         "node": {"enabled": False},
     }
@@ -93,6 +100,41 @@ def _show_agent(root: Root) -> None:
     for name in METRICS_SHOWN:
         for line in [line for line in series if line.startswith(name)][:1]:
             click.echo(line)
+
+
+async def _show_fault_and_recovery(
+    kubelet: StandInKubelet, root: Root, resource: str, count: int
+) -> None:
+    async def show_count(wanted: int) -> None:
+        seen = kubelet.devices.until(lambda _: len(kubelet.allocatable(resource)) == wanted)
+        await Clock().within(DEADLINE, seen)
+        click.echo(f"kubelet sees {resource}: {wanted}")
+
+    async def ask(command: str) -> Any:
+        return await asyncio.to_thread(ask_agent, root, command, gpu="0")
+
+    host = SimulatedHost(root.directory)
+    _step("GPU 0 has an uncorrectable memory error, and the driver asks for a reset")
+    host.inject(Faults(readings=(Reading("recovery_action", 1, gpu=0),)))
+    host.raise_xid(0, 48)
+    await show_count(count - 1)
+
+    _step("gpunode explain 0")
+    print_explanation(await ask("explain"), with_history=False)
+
+    _step("The GPU is reset, and the driver says so. Nothing is restarted")
+    await Clock().within(DEADLINE, _until_asked_for_reset(ask))
+    host.inject(Faults(readings=(Reading("recovery_action", 0, gpu=0),)))
+    await show_count(count)
+
+    _step("gpunode events")
+    print_events(await ask("events"))
+
+
+async def _until_asked_for_reset(ask: Callable[[str], Awaitable[Any]]) -> None:
+    """A reset is proven only by a request that the agent has seen come and go."""
+    while all(each["id"] != "recovery.reset" for each in (await ask("explain"))["verdicts"]):
+        await Clock().sleep(POLL_INTERVAL)
 
 
 def _step(title: str) -> None:

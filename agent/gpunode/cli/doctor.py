@@ -1,10 +1,10 @@
 """`gpunode doctor`, and `gpunode compare` for its reports from many hosts."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
@@ -17,6 +17,9 @@ from gpunode.cli.runtime import NVIDIA_HANDLER
 from gpunode.config.settings import Config
 from gpunode.daemon.client import AgentUnreachableError, ask_agent
 from gpunode.model import Inquiry
+
+if TYPE_CHECKING:
+    from gpunode.doctor.daemonsets import DaemonSet
 
 T = TypeVar("T")
 EXITS = {
@@ -72,24 +75,10 @@ def doctor(
     as_json: bool,
 ) -> int:
     """Find the first broken link between the GPUs and the Node. Changes nothing."""
-    from gpunode.cli.machine import load_checked_config, observe_machine
-    from gpunode.doctor import agent, report
     from gpunode.doctor.daemonsets import parse_daemonsets
-    from gpunode.doctor.examination import Examination
-    from gpunode.runtime.checks import Needs
 
     installed = _read(daemonsets, parse_daemonsets) if daemonsets else None
-    try:
-        config, findings = load_checked_config(root, config_file), []
-    except GpunodeError as error:
-        config, findings = Config(), [agent.invalid_config(str(error))]
-
-    with observe_machine(root, config) as machine:
-        inquiry = Inquiry(PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated)
-        ask = partial(_ask, root, inquiry.patience / 2)
-        needs = Needs(cdi, NVIDIA_HANDLER)
-        examination = Examination(root, machine.vendors, config, inquiry, needs, installed, ask)
-        outcome = report.describe(root, findings + examination.run(timeout), machine.simulated)
+    outcome = diagnose(root, config_file, timeout, expected_gpus, minimum_driver, cdi, installed)
     if as_json:
         click.echo(json.dumps(outcome, indent=2))
     else:
@@ -111,6 +100,33 @@ def compare(file: BinaryIO, as_json: bool) -> int:
         doctor_view.print_fleet(outcome)
     codes = {EXITS.get(group["state"], exits.COULD_NOT_CHECK) for group in outcome["groups"]}
     return exits.FAULT if exits.FAULT in codes else max(codes, default=exits.FINE)
+
+
+def diagnose(
+    root: Root,
+    config_file: Path | None,
+    timeout: float,
+    expected_gpus: int = 1,
+    minimum_driver: str | None = None,
+    cdi: bool = False,
+    daemonsets: "Sequence[DaemonSet] | None" = None,
+) -> dict[str, Any]:
+    from gpunode.cli.machine import load_checked_config, observe_machine
+    from gpunode.doctor import agent, report
+    from gpunode.doctor.examination import Examination
+    from gpunode.runtime.checks import Needs
+
+    try:
+        config, findings = load_checked_config(root, config_file), []
+    except GpunodeError as error:
+        config, findings = Config(), [agent.invalid_config(str(error))]
+
+    with observe_machine(root, config) as machine:
+        inquiry = Inquiry(PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated)
+        ask = partial(_ask, root, inquiry.patience / 2)
+        needs = Needs(cdi, NVIDIA_HANDLER)
+        examination = Examination(root, machine.vendors, config, inquiry, needs, daemonsets, ask)
+        return report.describe(root, findings + examination.run(timeout), machine.simulated)
 
 
 def _read(file: BinaryIO, parse: Callable[[Any], T]) -> T:

@@ -3,18 +3,26 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.config.settings import DEFAULT_FILE, Config, load_config
 from gpunode.daemon.machine import Machine
+from gpunode.hardware.kmsg import KernelLog
 from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.health.rules import Rules
+from gpunode.health.store import Store
 
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
-    """The configuration, if the agent could start with it: a simulation must be possible."""
+    """The configuration, if the agent could start with it."""
     config = load_config(root, chosen)
+    try:
+        Rules(Nvidia(root).rules, config.health.rules)
+    except GpunodeError as error:
+        raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: {error}") from None
     if config.simulate:
         from gpunode.sim.host import SimulatedHost
         from gpunode.sim.profile import find_profile, load_profile
@@ -29,7 +37,7 @@ def load_checked_config(root: Root, chosen: Path | None) -> Config:
 
 def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     if not config.simulate:
-        return Machine(root, (Nvidia(root),))
+        return Machine(root, (Nvidia(root),), KernelLog(root), Store(root))
 
     from gpunode.sim.host import SimulatedHost
     from gpunode.sim.profile import find_profile, load_profile
@@ -37,7 +45,7 @@ def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     host = SimulatedHost(root.directory)
     if not dry_run:
         host.install(load_profile(find_profile(config.simulate)))
-    return host.machine
+    return host.machine(config.simulate)
 
 
 @contextlib.contextmanager
@@ -52,10 +60,10 @@ def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
 
     profile, host = load_profile(find_profile(config.simulate)), SimulatedHost(root.directory)
     if host.is_installed and host.profile == profile:
-        yield host.machine
+        yield host.machine(config.simulate)
         return
     with tempfile.TemporaryDirectory(prefix="gpunode-") as scratch:
         host = SimulatedHost(Path(scratch))
         host.install(profile)
         list(host.nvidia.prepare(dry_run=False))
-        yield Machine(root, (host.nvidia,), simulated=True)
+        yield replace(open_machine(root, config, dry_run=True), root=root, vendors=(host.nvidia,))

@@ -49,6 +49,7 @@ def run(root: Root, config_file: Path | None) -> None:
 @click.pass_obj
 def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     """Load GPU modules and create device nodes and their links."""
+    from gpunode.base.clock import Clock
     from gpunode.cli.machine import load_checked_config, open_machine
 
     try:
@@ -58,8 +59,13 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
         click.echo(f"{error}\nGoing on with the defaults.", err=True)
         config = Config()
 
+    machine = open_machine(root, config, dry_run)
+    # A restart of the agent runs this, and must not load a module that is being replaced.
+    if machine.maintenance(Clock()):
+        click.echo("nothing is done while gpunode is paused: see `gpunode resume`")
+        return
     is_unchanged = True
-    for vendor in open_machine(root, config, dry_run).vendors:
+    for vendor in machine.vendors:
         for change in vendor.prepare(dry_run):
             click.echo(f"{'would' if dry_run else 'done:'} {change}")
             is_unchanged = False

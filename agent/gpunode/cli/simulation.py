@@ -1,16 +1,12 @@
-"""Commands that run, record and break simulated hosts."""
+"""Commands that run and record simulated hosts."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
-from gpunode.cli.options import FILE, config_option, dry_run_option
+from gpunode.cli.options import FILE, config_option
 from gpunode.config.settings import load_config
-
-CALL_EFFECTS = {"lost": "GPU_IS_LOST", "error": "UNKNOWN", "hang": "hang", "crash": "crash"}
 
 
 @click.command()
@@ -48,35 +44,3 @@ def capture(root: Root, config_file: Path | None, output: Path | None, anonymise
             file.write(text)
     else:
         click.echo(text, nl=False)
-
-
-@click.command()
-@click.argument("fault", type=click.Choice([*CALL_EFFECTS, "no-driver", "clear"]))
-@click.option("--gpu", type=click.IntRange(min=0), metavar="INDEX", help="Only this GPU.")
-@dry_run_option
-@click.pass_obj
-def simulate(root: Root, fault: str, gpu: int | None, dry_run: bool) -> None:
-    """Inject a fault into the running simulation, or clear them all."""
-    from gpunode.sim.faults import CallFault, Faults
-    from gpunode.sim.host import SimulatedHost
-    from gpunode.sim.tree import STATE_DIRECTORY
-
-    if gpu is not None and fault not in CALL_EFFECTS:
-        raise click.UsageError(f"{fault} concerns the whole host, so it takes no --gpu")
-    if not root.exists(STATE_DIRECTORY):
-        raise GpunodeError("no simulation runs here: set `simulate` in the configuration")
-    host = SimulatedHost(root.directory)
-    if gpu is not None and gpu >= len(host.profile.gpus):
-        raise click.UsageError(f"the last simulated GPU is {len(host.profile.gpus) - 1}")
-
-    if fault == "clear":
-        faults = Faults()
-    elif fault == "no-driver":
-        faults = replace(host.faults, module_loaded=False, library_installed=False)
-    else:
-        call = CallFault(CALL_EFFECTS[fault], "nvmlDevice*", gpu)
-        faults = replace(host.faults, calls=(call, *host.faults.calls))
-    if not dry_run:
-        host.inject(faults)
-    target = "the host" if gpu is None else f"GPU {gpu}"
-    click.echo(f"{'would apply' if dry_run else 'applied'} `{fault}` to {target}")

@@ -46,13 +46,20 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> Table:
             _plain(gpu["product"] or UNKNOWN),
             gpu["pci_address"] or UNKNOWN,
             _number(gpu["numa_node"]),
-            Text("healthy", "green") if gpu["healthy"] else Text(gpu["fault"], "bold red"),
+            _health(gpu),
             _number(gpu["temperature_celsius"], " C"),
             _number(gpu["power_watts"], " W"),
             _number(gpu["utilization_percent"], "%"),
             f"{used} / {total}",
         )
     return table
+
+
+def _health(gpu: dict[str, Any]) -> Text:
+    if not gpu["healthy"]:
+        return Text(gpu["fault"], "bold red")
+    warnings = [verdict["id"] for verdict in gpu.get("verdicts", ())]
+    return Text(f"healthy ({warnings[0]})", "yellow") if warnings else Text("healthy", "green")
 
 
 def _parts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -25,9 +25,25 @@ class NodeConfig:
 
 
 @dataclass(frozen=True)
+class RuleOverride:
+    code: str
+    action: str | None = None
+    withdraw: bool | None = None
+
+
+@dataclass(frozen=True)
+class HealthConfig:
+    expected_gpus: int = 0
+    hold_seconds: float = 15
+    withdraw_all: bool = False
+    rules: tuple[RuleOverride, ...] = ()
+
+
+@dataclass(frozen=True)
 class Config:
     log_level: str = "info"
     poll_interval_seconds: float = 5
+    health: HealthConfig = HealthConfig()
     metrics: MetricsConfig = MetricsConfig()
     node: NodeConfig = NodeConfig()
     simulate: str | None = None
@@ -44,4 +60,6 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
     values = load_document(path, json.loads(SCHEMA_FILE.read_text()))
     metrics = MetricsConfig(**values.pop("metrics", {}))
     node = NodeConfig(**values.pop("node", {}))
-    return Config(metrics=metrics, node=node, **values)
+    health = values.pop("health", {})
+    rules = tuple(RuleOverride(**rule) for rule in health.pop("rules", ()))
+    return Config(health=HealthConfig(rules=rules, **health), metrics=metrics, node=node, **values)

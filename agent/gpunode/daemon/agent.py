@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import signal
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -12,29 +11,25 @@ from gpunode import __version__
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
-from gpunode.base.latest import Latest
 from gpunode.base.tasks import cancel, first_of
 from gpunode.config.settings import Config
 from gpunode.daemon import systemd
 from gpunode.daemon.client import CONTROL_SOCKET
 from gpunode.daemon.control import Command, ControlServer
-from gpunode.daemon.logs import log_problems
+from gpunode.daemon.logs import log_events, log_problems
 from gpunode.daemon.machine import Machine
-from gpunode.daemon.preparation import Preparation
 from gpunode.daemon.reloading import Reloader
 from gpunode.daemon.summary import describe_status
 from gpunode.daemon.supervisor import supervise
-from gpunode.daemon.tracker import Tracker
+from gpunode.daemon.watch.wiring import Watch
 from gpunode.exporter.server import Exporter
-from gpunode.hardware.vendor import Services, Vendor
 from gpunode.model import Snapshot, Status
+from gpunode.node.announcer import Announcer
 from gpunode.node.publisher import NodePublisher
 from gpunode.plugin.manager import serve_plugins
+from gpunode.plugin.outcomes import Outcomes
 
 log = logging.getLogger(__name__)
-
-# Set by the shipped unit, whose confinement leaves module loading and mknod to its companion.
-CONFINED_VARIABLE = "GPUNODE_CONFINED"
 
 
 class Agent:
@@ -46,14 +41,13 @@ class Agent:
         notifier: systemd.Notifier,
         clock: Clock,
     ) -> None:
-        unobserved = tuple(vendor.unobserved for vendor in machine.vendors)
-        self._snapshots = Latest(Snapshot(unobserved, machine.simulated))
-        self.board = Board(Status(self._snapshots.value))
+        self.board = Board(Status(Snapshot()))
         self._machine = machine
         self._notifier = notifier
         self._clock = clock
         self._reloader = Reloader(config, load_config, self.board)
         self._reload_wanted = asyncio.Event()
+        self._watch = Watch(machine, self._reloader.configs, self.board, clock)
 
     async def run_until_signalled(self) -> None:
         stop = asyncio.Event()
@@ -73,49 +67,45 @@ class Agent:
             await asyncio.wait(tasks)
         finally:
             self._notifier.send("STOPPING=1", "STATUS=stopped")
-            await cancel(*tasks)
+            try:
+                await self._watch.save()
+            finally:
+                await cancel(*tasks)
 
     def _parts(self) -> dict[str, Callable[[], Awaitable[None]]]:
         root, board, clock = self._machine.root, self.board, self._clock
-        configs = self._reloader.configs
+        configs, monitor = self._reloader.configs, self._watch.monitor
+        outcomes = Outcomes(board, monitor.admission_failed)
         commands = {
             "status": Command(self._status, is_read_only=True),
             "labels": Command(self._labels, is_read_only=True),
             "reload": Command(self._reloader.reload),
             # Changes nothing, but its errors quote a file that other users may not read.
             "preview-reload": Command(self._reloader.preview),
-        }
-        sources = {
-            f"{vendor.unobserved.vendor} source": self._tracker(vendor).run
-            for vendor in self._machine.vendors
+            **self._watch.commands,
         }
         return {
-            **sources,
-            "device plugin": partial(serve_plugins, root, self._snapshots, board, clock),
+            **self._watch.parts(),
+            "device plugin": partial(
+                serve_plugins, root, monitor.snapshots, outcomes, board, clock
+            ),
             "node publisher": NodePublisher(root, configs, board, clock).run,
+            "event announcer": Announcer(root, configs, board, clock).run,
             "exporter": Exporter(configs, board, clock).run,
             "control socket": ControlServer(root.path(CONTROL_SOCKET), commands, clock).run,
             "reload signal": self._reload_when_signalled,
             "problem log": partial(log_problems, board),
+            "event log": partial(log_events, board),
             "status line": partial(systemd.show_status, self._notifier, board),
             "readiness signal": partial(systemd.signal_readiness, self._notifier, board, clock),
             "watchdog": partial(systemd.feed_watchdog, self._notifier, clock),
         }
 
-    def _tracker(self, vendor: Vendor) -> Tracker:
-        is_confined = CONFINED_VARIABLE in os.environ
-        services = Services(
-            self._clock,
-            lambda: self._reloader.configs.value.poll_interval_seconds,
-            Preparation(vendor, self._machine.root, self._clock, is_confined).request,
-        )
-        return Tracker(vendor, services, self._snapshots, self.board)
-
     async def _status(self) -> object:
         return describe_status(self.board.value)
 
     async def _labels(self) -> object:
-        return dict(sorted(self._snapshots.value.labels.items()))
+        return dict(sorted(self.board.value.snapshot.labels.items()))
 
     async def _reload_when_signalled(self) -> None:
         while await self._reload_wanted.wait():

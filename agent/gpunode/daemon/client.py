@@ -9,19 +9,21 @@ from gpunode.base.root import RUNTIME_DIRECTORY, Root
 
 CONTROL_SOCKET = f"{RUNTIME_DIRECTORY}/control.sock"
 TIMEOUT = 10
+MAX_REASON_LENGTH = 200
+MAX_PAUSE_SECONDS = 7 * 24 * 3600
 
 
 class AgentUnreachableError(GpunodeError):
     pass
 
 
-def ask_agent(root: Root, command: str, timeout: float = TIMEOUT) -> Any:
+def ask_agent(root: Root, command: str, timeout: float = TIMEOUT, **arguments: object) -> Any:
     path = root.path(CONTROL_SOCKET)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
             connection.connect(str(path))
-            connection.sendall(json.dumps({"command": command}).encode() + b"\n")
+            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
             with connection.makefile("rb") as replies:
                 reply = json.loads(replies.readline())
     except (OSError, ValueError) as error:

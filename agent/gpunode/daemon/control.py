@@ -9,21 +9,25 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import dacite
+
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory
 from gpunode.base.servers import Connections
 
 MAX_CONNECTIONS = 32
-MAX_REQUEST_BYTES = 4096
+MAX_REQUEST_BYTES = 16 * 1024
 REQUEST_DEADLINE = 10
 CHECK_INTERVAL = 2
 
 
 @dataclass(frozen=True)
 class Command:
-    run: Callable[[], Awaitable[object]]
+    run: Callable[..., Awaitable[object]]
     is_read_only: bool = False
+    # The dataclass that `run` takes, which the request's other keys fill.
+    takes: type | None = None
 
 
 class ControlServer:
@@ -57,18 +61,20 @@ class ControlServer:
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            command = await self._read_command(reader)
+            command, arguments = await self._read_request(reader)
             if not command.is_read_only and not _is_trusted(writer):
                 raise GpunodeError("only root may change the agent: use sudo")
-            reply = {"result": await command.run()}
+            reply = {"result": await command.run(*arguments)}
         except GpunodeError as error:
             reply = {"error": str(error)}
         writer.write(json.dumps(reply).encode() + b"\n")
 
-    async def _read_command(self, reader: asyncio.StreamReader) -> Command:
+    async def _read_request(self, reader: asyncio.StreamReader) -> tuple[Command, list[object]]:
         try:
-            return self._commands[json.loads(await reader.readline())["command"]]
-        except (ValueError, KeyError, TypeError, RecursionError):
+            request = json.loads(await reader.readline())
+            command = self._commands[request["command"]]
+            return command, [dacite.from_dict(command.takes, request)] if command.takes else []
+        except (ValueError, KeyError, TypeError, RecursionError, dacite.DaciteError):
             known = ", ".join(self._commands)
             raise GpunodeError(f"not a request that this agent knows; it has {known}") from None
 

@@ -7,9 +7,12 @@ import sys
 from functools import partial
 
 from gpunode.base.board import Board
-from gpunode.model import Problem, Severity, Status
+from gpunode.model import Kind, Problem, Severity, Status
 
 log = logging.getLogger(__name__)
+
+PROBLEM_KINDS = (Kind.FAULT, Kind.WARNING)
+MAX_EVENTS_AT_ONCE = 16
 
 
 def start_logging() -> None:
@@ -43,6 +46,23 @@ async def log_problems(board: Board) -> None:
                 fields = {"GPUNODE_PROBLEM": problem.id}
                 log.log(level, "%s. %s", problem.seen, problem.fix, extra=fields)
         known = current
+
+
+async def log_events(board: Board) -> None:
+    """The history's new lines, but for faults and warnings, which are logged as problems."""
+    logged = max((each.number for each in board.value.snapshot.history), default=0)
+    while True:
+        history = (await board.until(partial(_has_lines_after, logged))).snapshot.history
+        news = [each for each in history if each.number > logged and each.kind not in PROBLEM_KINDS]
+        for each in news[-MAX_EVENTS_AT_ONCE:]:
+            fields = {"GPUNODE_EVENT": each.code, "GPUNODE_GPU": each.gpu_id or ""}
+            place = each.pci_address or each.gpu_id or "host"
+            log.info("%s: %s: %s", place, each.code, each.text, extra=fields)
+        logged = history[-1].number
+
+
+def _has_lines_after(number: int, status: Status) -> bool:
+    return any(each.number > number for each in status.snapshot.history[-1:])
 
 
 def _has_other_problems(known: tuple[Problem, ...], status: Status) -> bool:

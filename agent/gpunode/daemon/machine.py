@@ -1,7 +1,12 @@
 from dataclasses import dataclass
 
+from gpunode.base.clock import Clock
 from gpunode.base.root import Root
+from gpunode.hardware.kmsg import KernelLog
 from gpunode.hardware.vendor import Vendor
+from gpunode.health.store import Store
+from gpunode.host.boot import boot_id
+from gpunode.model import Maintenance
 
 
 @dataclass(frozen=True)
@@ -10,4 +15,13 @@ class Machine:
 
     root: Root
     vendors: tuple[Vendor, ...]
+    kernel_log: KernelLog
+    store: Store
     simulated: bool = False
+
+    def maintenance(self, clock: Clock) -> Maintenance | None:
+        """The pause that is in force, for a process other than the agent."""
+        ledger = self.store.peek()
+        if ledger.maintenance and ledger.boot_id == boot_id(self.root):
+            return ledger.maintenance if clock.now() < ledger.maintenance.deadline else None
+        return None

@@ -4,6 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gpunode import __version__
+from gpunode.base.text import timestamp
+from gpunode.daemon.watch.story import describe_verdict
 from gpunode.model import Gpu, Inventory, Status
 
 
@@ -23,6 +25,7 @@ def headline(status: Status) -> str:
 
 def describe_status(status: Status) -> dict[str, Any]:
     snapshot, problems = status.snapshot, status.problems
+    maintenance = snapshot.maintenance
     return {
         "version": __version__,
         "state": _state(status),
@@ -46,6 +49,8 @@ def describe_status(status: Status) -> dict[str, Any]:
             "labels_published": status.labels_published,
         },
         "metrics": {"address": status.metrics_address},
+        "maintenance": maintenance
+        and {"reason": maintenance.reason, "until": timestamp(maintenance.until)},
         "problems": [asdict(problem) for problem in problems],
     }
 
@@ -84,4 +89,5 @@ def _describe_gpu(inventory: Inventory, gpu: Gpu) -> dict[str, Any]:
         **asdict(gpu.readings),
         "healthy": gpu.healthy,
         "fault": gpu.fault.id if gpu.fault else None,
+        "verdicts": [describe_verdict(verdict) for verdict in gpu.verdicts],
     }

@@ -12,6 +12,13 @@ NOT_SERVED = "Without the agent, kubelet is told of no GPU."
 LINKS = {
     "driver": Link.LIBRARY,
     "gpu": Link.LIBRARY,
+    "xid": Link.LIBRARY,
+    "memory": Link.LIBRARY,
+    "recovery": Link.LIBRARY,
+    "pcie": Link.PCI,
+    "fabric": Link.FABRIC,
+    "nvlink": Link.FABRIC,
+    "sxid": Link.FABRIC,
     "devices": Link.DEVICES,
     "limits": Link.LIMITS,
     "kubelet": Link.KUBELET,

@@ -22,7 +22,7 @@ def examine(vendors: Sequence[Vendor], expected: int) -> Iterator[Fact | Finding
         )
         return
     found = [gpu for gpus in by_vendor for gpu in gpus or ()]
-    ours = [gpu for gpu in found if not pci.is_passed_through(gpu)]
+    ours = [gpu for gpu in found if not gpu.is_passed_through]
     models = sorted(Counter(map(_model, ours)).items())
     yield Fact(Link.PCI, ", ".join(f"{count} x {model}" for model, count in models) or "no GPU")
 

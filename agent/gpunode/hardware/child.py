@@ -1,7 +1,7 @@
 """A child process that answers questions within deadlines, and can be given up on.
 
 A call into a wedged driver cannot be cancelled, and may not even die when killed. So it is
-made in a process of its own: one JSON line in, one JSON line out.
+made in a process of its own: one line in, one JSON line out, and news whenever it has some.
 """
 
 import asyncio
@@ -11,11 +11,13 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
+from gpunode.base.tasks import cancel
 
 MAX_STUCK_CHILDREN = 3
 MAX_REPLY_BYTES = 4 * 1024 * 1024
@@ -38,12 +40,20 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 class Child:
-    def __init__(self, command: Sequence[str], clock: Clock, stderr: int | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        clock: Clock,
+        stderr: int | None = None,
+        on_news: Callable[[Any], None] = lambda _news: None,
+    ) -> None:
+        self._on_news = on_news
         self._command = command
         self._stderr = stderr
         self._clock = clock
         self._process: asyncio.subprocess.Process | None = None
         self._killed: list[asyncio.subprocess.Process] = []
+        self._reading: asyncio.Task[Any] | None = None
 
     async def ask(self, question: str, deadline: float) -> Any:
         """Start the child if none runs. One that fails to answer is never asked again."""
@@ -54,7 +64,7 @@ class Child:
             await self.stop()
             if isinstance(error, TimeoutError):
                 raise ChildHungError(str(error)) from None
-            if isinstance(error, ValueError):
+            if isinstance(error, ValueError | TypeError):
                 raise ChildError("its process gave a garbled answer") from None
             raise
 
@@ -63,12 +73,15 @@ class Child:
         if process is None:
             return
         self._killed.append(process)
+        reading, self._reading = self._reading, None
         if process.returncode is None:
             # Not Process.kill(), which may reap the child behind asyncio's back.
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
+        if reading:
+            await cancel(reading)
         with contextlib.suppress(TimeoutError):
-            await self._clock.within(EXIT_GRACE, process.wait())
+            await self._clock.within(EXIT_GRACE, process.communicate())
 
     async def _start(self) -> asyncio.subprocess.Process:
         self._killed = [process for process in self._killed if process.returncode is None]
@@ -88,23 +101,44 @@ class Child:
             raise ChildError(f"its process cannot be started: {describe(error)}") from None
         return self._process
 
-    @staticmethod
-    async def _exchange(process: asyncio.subprocess.Process, question: str) -> Any:
+    async def _exchange(self, process: asyncio.subprocess.Process, question: str) -> Any:
         assert process.stdin is not None
-        assert process.stdout is not None
         process.stdin.write(f"{question}\n".encode())
-        if reply := await process.stdout.readline():
-            return json.loads(reply)
+        reply = await (self._reading or self._read_reply(process))
+        # Reading goes on between questions, for the news.
+        self._reading = asyncio.create_task(self._read_reply(process))
+        return reply
+
+    async def _read_reply(self, process: asyncio.subprocess.Process) -> Any:
+        assert process.stdout is not None
+        while line := await process.stdout.readline():
+            kind, content = json.loads(line)
+            if kind == "reply":
+                return content
+            self._on_news(content)
         status = await process.wait()
         fate = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
         raise ChildError(f"its process ended ({fate})")
 
 
-def answer_questions(answer: Callable[[str], object]) -> None:
-    """The child's side: serve the parent until it closes the pipe or dies."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    # A driver library may print, so the replies get a descriptor that it does not know.
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    for question in sys.stdin:
-        print(json.dumps(answer(question.strip())), file=replies, flush=True)
+class Parent:
+    """The child's side."""
+
+    def __init__(self) -> None:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        # A driver library may print, so we talk through a descriptor that it does not know.
+        self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        self._one_at_a_time = threading.Lock()
+
+    def serve(self, answer: Callable[[str], object]) -> None:
+        """Until the parent closes the pipe or dies."""
+        for question in sys.stdin:
+            self._send("reply", answer(question.strip()))
+
+    def tell(self, news: object) -> None:
+        self._send("news", news)
+
+    def _send(self, kind: str, content: object) -> None:
+        with self._one_at_a_time:
+            print(json.dumps([kind, content]), file=self._pipe, flush=True)

@@ -1,6 +1,7 @@
 """GPUs on the PCI bus, as sysfs shows them before any driver is there."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 
 from gpunode.base.root import Root
@@ -9,7 +10,7 @@ from gpunode.model import PciDevice
 DEVICES = "/sys/bus/pci/devices"
 # Display controllers, and processing accelerators such as AMD's MI300.
 GPU_CLASSES = ("03", "12")
-PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
+ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 
 
 def find_gpus(root: Root, vendor_id: int) -> tuple[PciDevice, ...] | None:
@@ -26,11 +27,6 @@ def find_devices(
         return None
     devices = (_read_device(root, address, vendor_id) for address in addresses)
     return tuple(d for d in devices if d and f"{d.class_code:06x}".startswith(class_prefix))
-
-
-def is_passed_through(device: PciDevice) -> bool:
-    """Set aside for a virtual machine, which is deliberate and no fault."""
-    return device.driver in PASSTHROUGH_DRIVERS
 
 
 def feature_labels(devices: Iterable[PciDevice]) -> dict[str, str]:
@@ -69,4 +65,5 @@ def _read_device(root: Root, address: str, vendor_id: int) -> PciDevice | None:
         numa_node=None if numa_node == -1 else numa_node,
         driver=driver,
         sriov_capable=bool(number("sriov_totalvfs")),
+        bridges=tuple(re.findall(rf"(?<=/){ADDRESS}(?=/)", root.resolve(f"{DEVICES}/{address}"))),
     )

@@ -1,11 +1,12 @@
 """The interface behind which all knowledge of one GPU vendor lives."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpunode.base.clock import Clock
-from gpunode.model import Check, Inquiry, Inventory, PciDevice, Problem
+from gpunode.base.latest import Latest
+from gpunode.model import Check, Inquiry, Inventory, PciDevice, Problem, Rule, Signal
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,12 @@ class Services:
     poll_interval: Callable[[], float]
     # Has `Vendor.prepare` run with the privileges that the daemon lacks. Returns what went wrong.
     request_preparation: Callable[[], Awaitable[Problem | None]]
+    report_events: Callable[[Sequence[Signal]], None] = lambda _signals: None
+    # Counts the reasons for polling without delay.
+    nudges: Latest[int] = field(default_factory=lambda: Latest(0))
+
+    def nudge(self) -> None:
+        self.nudges.set(self.nudges.value + 1)
 
 
 class Vendor(Protocol):
@@ -23,8 +30,25 @@ class Vendor(Protocol):
     def unobserved(self) -> Inventory:
         """The inventory until the first observation is in."""
 
+    @property
+    def rules(self) -> Sequence[Rule]:
+        """For the codes of its own that it reports."""
+
+    @property
+    def reset_command(self) -> str:
+        """Resets the GPU whose PCI address is appended. We quote it, and never run it."""
+
     def observe(self, services: Services) -> AsyncGenerator[Inventory, None]:
         """Yield what can be seen now, again and again. Never blocks the event loop."""
+
+    def read_log(self, message: str) -> Sequence[Signal]:
+        """The events in one message of the kernel's. A pure function."""
+
+    def holders(self) -> str | None:
+        """Names the processes that have the driver open. Needs root."""
+
+    def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
+        """What its support would ask for, by file name. Each step may call the driver, and hang."""
 
     def labels(self, inventory: Inventory) -> Mapping[str, str]:
         """The Node labels for an inventory. A pure function."""

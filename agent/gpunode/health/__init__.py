@@ -1,1 +1,1 @@
-"""Pure functions that judge what the sources observed."""
+"""Judges what the sources observed, and remembers it. Only `store` touches the outside world."""

@@ -1,48 +1,214 @@
-"""Decides which GPUs may be advertised, from this observation and the verdict before it."""
+"""Pure functions that move one GPU's record on: by a poll, an event, a reboot or an operator."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from gpunode.model import DriverState, Gpu, Inventory, Problem, Readings, Severity
+from gpunode.health.context import Context
+from gpunode.health.ledger import Entry, Record
+from gpunode.health.rules import FLAPPING, family_of
+from gpunode.model import Action, Gpu, Problem, Rule, Signal, Withdrawal
+
+HOLD_FACTOR = 4
+# The first outage and two relapses are held. The next one is latched.
+MAX_OUTAGES = 3
+OUTAGE_MEMORY = 24 * 3600
+MAX_ENTRIES = 64
+MAX_COUNTED_CODES = 64
+REBOOTED = "the host was rebooted"
+WAS_RESET = "the driver no longer asks for a reset"
+
+Probes = Mapping[str, str | None]
 
 
-def judge(previous: Inventory, observed: Inventory) -> Inventory:
-    """A GPU that was seen before and is not now stays listed, as faulty, with no readings."""
-    ids = {gpu.id for gpu in observed.gpus}
-    slots = {gpu.pci_address for gpu in observed.gpus if gpu.pci_address}
-    sizes = {gpu.id: gpu.memory_bytes for gpu in previous.gpus}
+def examine(record: Record, gpu: Gpu, judge_links: bool, context: Context) -> Record:
+    """After one poll. For a GPU that the poll did not show, `gpu.fault` says why."""
+    record, probes = _interpret(record, gpu, judge_links, context)
+    record = _note_findings(record, probes, context)
+    if gpu.fault:
+        return _note_unwatched(record, gpu.fault, context)
+    record = _close_what_has_ended(_accept_reset(record, probes, context), probes, context)
+    return replace(record, in_service=record.in_service or not is_withdrawn(record, context))
 
-    seen = [
-        replace(gpu, memory_bytes=gpu.memory_bytes or sizes.get(gpu.id)) for gpu in observed.gpus
+
+def witness(record: Record, signal: Signal, context: Context) -> Record:
+    """After an event. A harmless one is only counted, and so clears nothing."""
+    code = filed_under(record, signal, context)
+    counts = {**record.event_counts, code: record.event_counts.get(code, 0) + signal.count}
+    heard = record.heard if code in record.heard else (*record.heard, code)
+    record = replace(record, event_counts=counts, heard=heard)
+    if not (rule := context.rules[code]).withdraws:
+        return record
+    # With no room for more, a partition's fault goes to the whole GPU.
+    instance = signal.instance if len(record.entries) < MAX_ENTRIES else None
+    entry = new_entry(rule, signal.detail, context)
+    entry = replace(entry, instance=instance, since=entry.since - signal.seconds_ago)
+    return add_entry(record, entry, context)
+
+
+def filed_under(record: Record, signal: Signal, context: Context) -> str:
+    """Past a limit, the codes that nobody knows share their family's."""
+    code = signal.code
+    has_room = code in record.event_counts or len(record.event_counts) < MAX_COUNTED_CODES
+    return code if has_room or code in context.rules.table else family_of(code)
+
+
+def after_reboot(record: Record, context: Context) -> Record:
+    """Passing faults are forgotten, and those that a reboot mends have their proof."""
+    kept = {Withdrawal.UNTIL_PROOF: REBOOTED, Withdrawal.UNTIL_RELEASE: None}
+    entries = tuple(
+        replace(entry, proof=entry.proof or kept[withdrawal], clean_since=None)
+        for entry in record.entries
+        if (withdrawal := context.rule_for(entry).withdrawal) in kept
+    )
+    fresh = replace(record, identified=False, in_service=False, heard=(), bad_polls={}, outages=())
+    return replace(fresh, entries=entries)
+
+
+def after_restart(record: Record) -> Record:
+    """Time in which nobody watched does not count towards a hold."""
+    entries = tuple(replace(entry, clean_since=None) for entry in record.entries)
+    return replace(record, entries=entries)
+
+
+def release(record: Record, proof: str, context: Context) -> Record:
+    """The operator vouches for the GPU. What the next poll still finds stays all the same."""
+    for_good = [
+        entry.code
+        for entry in record.entries
+        if entry.polled and context.rule_for(entry).action is Action.REPLACE
     ]
-    # Another GPU in the same slot has replaced the old one, which is then not missing.
-    vanished = [
-        replace(gpu, readings=Readings(), samples=(), fault=_why_unseen(gpu, observed))
-        for gpu in previous.gpus
-        if gpu.id not in ids and gpu.pci_address not in slots
-    ]
-    gpus = tuple(sorted(seen + vanished, key=lambda gpu: gpu.index))
-    if observed.driver.state is DriverState.READY:
-        return replace(observed, gpus=gpus)
-    # The last known versions stay, so that labels do not flap with a passing failure.
     return replace(
-        observed, gpus=gpus, driver=replace(previous.driver, state=observed.driver.state)
+        record,
+        entries=tuple(replace(entry, proof=proof) for entry in record.entries),
+        waived=tuple(sorted({*record.waived, *for_good})),
+        baseline={},
+        outages=(),
     )
 
 
-def blinded(previous: Inventory, problem: Problem) -> Inventory:
-    """The observation of a source that has stopped: what is not watched is not advertised."""
-    driver = replace(previous.driver, state=DriverState.FAILED)
-    return replace(previous, driver=driver, gpus=(), problems=(problem,))
+def new_entry(rule: Rule, detail: str, context: Context) -> Entry:
+    return Entry(rule.code, detail, context.wall_time, rule.action, rule.withdrawal)
 
 
-def _why_unseen(gpu: Gpu, observed: Inventory) -> Problem:
-    if observed.driver.state is DriverState.STARTING:
-        seen = "the GPUs are withdrawn until the driver has started again"
-        return Problem("gpu.unwatched", Severity.FAULT, seen, "Wait: they return by themselves.")
-    if observed.driver.state is not DriverState.READY:
-        for problem in observed.problems:
-            if problem.severity is Severity.FAULT:
-                return problem
-    seen = f"the driver no longer shows GPU {gpu.index} ({gpu.pci_address or gpu.id})"
-    fix = "Read `journalctl -k`. If it was removed on purpose, run `systemctl restart gpunode`."
-    return Problem("gpu.missing", Severity.FAULT, seen, fix)
+def add_entry(record: Record, entry: Entry, context: Context) -> Record:
+    """Seeing a fault again voids its proof and restarts its hold."""
+    for position, old in enumerate(record.entries):
+        if old.key == entry.key:
+            # A reading is told as it is now. Of an event, the first telling is the cause.
+            detail = entry.detail if entry.polled else old.detail or entry.detail
+            entry = replace(entry, since=old.since, detail=detail)
+            entries = (*record.entries[:position], entry, *record.entries[position + 1 :])
+            return replace(record, entries=entries)
+    is_serving = record.in_service and not is_withdrawn(record, context)
+    is_outage = is_serving and entry.withdrawal is Withdrawal.WHILE_SEEN
+    record = replace(record, entries=(*record.entries, entry))
+    return _note_outage(record, context) if is_outage else record
+
+
+def hold_seconds(record: Record, context: Context) -> float:
+    """None before its first service in this boot, when kubelet may be readmitting its pods."""
+    relapses = min(max(len(record.outages) - 1, 0), MAX_OUTAGES - 1)
+    return context.config.hold_seconds * int(HOLD_FACTOR**relapses) if record.in_service else 0
+
+
+def is_withdrawn(record: Record, context: Context) -> bool:
+    return any(context.rule_for(entry).withdraws for entry in record.entries)
+
+
+def _note_outage(record: Record, context: Context) -> Record:
+    recent = [at for at in record.outages if 0 <= context.now - at < OUTAGE_MEMORY]
+    record = replace(record, outages=(*recent, context.now))
+    if len(record.outages) <= MAX_OUTAGES:
+        return record
+    detail = f"{len(record.outages)} times in {OUTAGE_MEMORY // 3600} hours"
+    latch = new_entry(context.rules[FLAPPING], detail, context)
+    return replace(add_entry(record, latch, context), outages=())
+
+
+def _interpret(
+    record: Record, gpu: Gpu, judge_links: bool, context: Context
+) -> tuple[Record, Probes]:
+    """The GPU's readings in the light of its past."""
+    baseline = dict(record.baseline)
+    probes = dict(gpu.probes)
+    for code, value in gpu.links.items():
+        best = baseline[code] = max(value, baseline.get(code, 0))
+        if judge_links:
+            probes[code] = f"{value}, down from {best}" if value < best else None
+    waived = tuple(code for code in record.waived if probes.get(code, "") is not None)
+    # These are left out rather than called clean, so that a harmless event clears nothing.
+    for code in _found(probes):
+        if code in waived or context.rules[code].excused_by in record.heard:
+            del probes[code]
+    return replace(record, baseline=baseline, waived=waived), probes
+
+
+def _found(probes: Probes) -> dict[str, str]:
+    return {code: detail for code, detail in probes.items() if detail is not None}
+
+
+def _note_findings(record: Record, probes: Probes, context: Context) -> Record:
+    bad_polls = {}
+    for code, detail in _found(probes).items():
+        rule = context.rules[code]
+        bad_polls[code] = min(record.bad_polls.get(code, 0) + 1, rule.polls)
+        # A GPU under suspicion stays in service for a few polls, but is not put into it.
+        is_certain = bad_polls[code] == rule.polls or (rule.withdraws and not record.in_service)
+        if is_certain or record.has(code):
+            entry = replace(new_entry(rule, detail, context), polled=True)
+            record = add_entry(record, entry, context)
+    return replace(record, bad_polls=bad_polls)
+
+
+def _note_unwatched(record: Record, problem: Problem, context: Context) -> Record:
+    """One reason stands at a time, and nothing else heals unseen."""
+    rule = replace(context.rules[problem.id], withdrawal=Withdrawal.WHILE_SEEN)
+    entry = replace(new_entry(rule, problem.seen, context), polled=True, fix=problem.fix)
+    record = after_restart(add_entry(record, entry, context))
+    entries = tuple(each for each in record.entries if each.fix is None or each.code == problem.id)
+    return replace(record, entries=entries)
+
+
+def _accept_reset(record: Record, probes: Probes, context: Context) -> Record:
+    """It takes two clean polls, since the first may have begun before the driver asked."""
+    quiet = [
+        entry
+        for entry in record.entries
+        if entry.clean_since is not None
+        and context.rule_for(entry).withdrawal is Withdrawal.UNTIL_PROOF
+    ]
+    witnesses = (entry.code for entry in quiet if context.rule_for(entry).proves_reset)
+    if not any(probes.get(code, "") is None for code in witnesses):
+        return record
+    entries = tuple(
+        replace(entry, proof=entry.proof or WAS_RESET) if entry in quiet else entry
+        for entry in record.entries
+    )
+    return replace(record, entries=entries)
+
+
+def _close_what_has_ended(record: Record, probes: Probes, context: Context) -> Record:
+    actions = {context.rules[code].action for code in _found(probes)}
+    is_sound = not actions & {Action.RESET, Action.REBOOT}
+    entries = []
+    for entry in record.entries:
+        if not _is_gone(entry, probes):
+            entries.append(replace(entry, clean_since=None))
+            continue
+        rule = context.rule_for(entry)
+        clean_since = context.now if entry.clean_since is None else entry.clean_since
+        if entry.proof:
+            has_ended = is_sound or rule.action is Action.NONE
+        else:
+            is_held = context.now - clean_since < hold_seconds(record, context)
+            has_ended = rule.withdrawal is Withdrawal.WHILE_SEEN and not is_held
+        if rule.withdraws and not has_ended:
+            entries.append(replace(entry, clean_since=clean_since))
+    return replace(record, entries=tuple(entries))
+
+
+def _is_gone(entry: Entry, probes: Probes) -> bool:
+    """A reading that could not be taken shows nothing, unless there is other proof."""
+    if entry.code in probes:
+        return probes[entry.code] is None
+    return bool(entry.proof) or not entry.polled or entry.fix is not None

@@ -10,6 +10,7 @@ from gpunode.base.root import Root
 from gpunode.base.text import version_key
 
 GRUB = "/boot/grub"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class _Entry:
     names: list[str]
     release: str | None = None
     children: list["_Entry"] = field(default_factory=list)
+
+
+def boot_id(root: Root) -> str | None:
+    return root.read(BOOT_ID) or None
 
 
 def running_kernel(root: Root) -> str:

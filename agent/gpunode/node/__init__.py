@@ -1,1 +1,1 @@
-"""The labels on this host's Kubernetes Node."""
+"""The labels, condition and Events of this host's Kubernetes Node."""

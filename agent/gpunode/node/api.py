@@ -30,16 +30,27 @@ class NodeApi:
     def __init__(self, client: httpx.Client, credentials: Credentials, name: str) -> None:
         self.name = name
         self._client = client
-        self._url = f"{credentials.server.rstrip('/')}/api/v1/nodes/{quote(name, safe='')}"
+        core = f"{credentials.server.rstrip('/')}/api/v1"
+        self._url = f"{core}/nodes/{quote(name, safe='')}"
+        self._events_url = f"{core}/namespaces/default/events"
         self._extensions = {"sni_hostname": credentials.tls_server_name}
 
     def get(self) -> Any:
         return self._client.get(self._url, extensions=self._extensions).raise_for_status().json()
 
     def patch(self, patch: Mapping[str, Any], subresource: str = "") -> None:
-        url, headers = self._url + subresource, {"Content-Type": PATCH_TYPE}
-        reply = self._client.patch(url, json=patch, headers=headers, extensions=self._extensions)
+        self._patch(self._url + subresource, patch).raise_for_status()
+
+    def record_event(self, event: Mapping[str, Any]) -> None:
+        """Update the Event of that name, or create it. A kubelet may not read Events."""
+        reply = self._patch(f"{self._events_url}/{event['metadata']['name']}", event)
+        if reply.status_code == httpx.codes.NOT_FOUND:
+            reply = self._client.post(self._events_url, json=event, extensions=self._extensions)
         reply.raise_for_status()
+
+    def _patch(self, url: str, patch: Mapping[str, Any]) -> httpx.Response:
+        headers = {"Content-Type": PATCH_TYPE}
+        return self._client.patch(url, json=patch, headers=headers, extensions=self._extensions)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Keeps the Node's labels in line with the snapshot. Nothing else waits for it."""
+"""Keeps the Node's labels and condition in line with the snapshot. Nothing else waits for it."""
 
 import random
 from functools import partial
@@ -11,6 +11,7 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.model import Snapshot, Status
+from gpunode.node.condition import condition_of
 
 if TYPE_CHECKING:
     from gpunode.node.sync import Outcome
@@ -49,7 +50,9 @@ class NodePublisher:
             self._board.post(node_name=None, labels_published=False, node_allocatable=None)
             self._board.report("node")
             return True
-        outcome = await in_thread(partial(_sync, self._root, config, snapshot))
+        outcome = await in_thread(
+            partial(_sync, self._root, config, snapshot, self._clock.wall_time())
+        )
         self._board.post(
             node_name=outcome.node_name,
             labels_published=outcome.problem is None,
@@ -59,11 +62,11 @@ class NodePublisher:
         return outcome.allocatable == _healthy_counts(snapshot)
 
 
-def _sync(root: Root, config: NodeConfig, snapshot: Snapshot) -> "Outcome":
+def _sync(root: Root, config: NodeConfig, snapshot: Snapshot, wall_time: float) -> "Outcome":
     # httpx is slow to import. Here that happens off the event loop, once GPUs are served.
     from gpunode.node.sync import sync_node
 
-    return sync_node(root, config, snapshot)
+    return sync_node(root, config, snapshot, wall_time)
 
 
 def _healthy_counts(snapshot: Snapshot) -> dict[str, int]:
@@ -76,5 +79,6 @@ def _concerns_node(before: Status, now: Status) -> bool:
         now.snapshot.labels != before.snapshot.labels
         or now.snapshot.conclusive != before.snapshot.conclusive
         or _healthy_counts(now.snapshot) != _healthy_counts(before.snapshot)
+        or condition_of(now.snapshot) != condition_of(before.snapshot)
         or now.connected_resources != before.connected_resources
     )

@@ -5,10 +5,8 @@ from gpunode.base.text import listed
 from gpunode.config.settings import NodeConfig
 from gpunode.host.changes import Changes
 from gpunode.node.api import NodeApi, NodeError, open_node
+from gpunode.node.condition import PREFIX
 from gpunode.node.labels import reset_patch
-
-# A Node condition whose type begins so is ours.
-CONDITION_PREFIX = "Gpunode"
 
 
 def reset_node(root: Root, config: NodeConfig, dry_run: bool) -> Changes:
@@ -35,7 +33,7 @@ def _reset(api: NodeApi, dry_run: bool) -> Changes:
             api.patch(patch)
 
     types = [condition["type"] for condition in node["status"].get("conditions", ())]
-    if ours := [name for name in types if name.startswith(CONDITION_PREFIX)]:
+    if ours := [name for name in types if name.startswith(PREFIX)]:
         changes.actions.append(f"remove the conditions {listed(ours)} from {api.name}")
         if not dry_run:
             deletions = [{"type": name, "$patch": "delete"} for name in ours]

@@ -19,6 +19,7 @@ from gpunode.model import Problem, Severity, Snapshot
 from gpunode.plugin import replies
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.api.deviceplugin_grpc import RegistrationStub
+from gpunode.plugin.outcomes import Outcomes
 from gpunode.plugin.service import DevicePlugin
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class Endpoint:
         directory: Path,
         changes: Latest[int],
         snapshots: Latest[Snapshot],
+        outcomes: Outcomes,
         board: Board,
         clock: Clock,
     ) -> None:
@@ -66,6 +68,7 @@ class Endpoint:
         self._socket = directory / socket_name(resource)
         self._changes = changes
         self._snapshots = snapshots
+        self._outcomes = outcomes
         self._board = board
         self._clock = clock
         self._stream_deadline = MIN_STREAM_DEADLINE
@@ -106,7 +109,7 @@ class Endpoint:
 
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[DevicePlugin]:
-        service = DevicePlugin(self._resource, self._snapshots)
+        service = DevicePlugin(self._resource, self._snapshots, self._outcomes)
         server = Server([service])
         self._socket.unlink(missing_ok=True)
         await server.start(path=str(self._socket))

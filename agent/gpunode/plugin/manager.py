@@ -11,12 +11,13 @@ from gpunode.host.inotify import DirectoryWatch
 from gpunode.model import Snapshot
 from gpunode.plugin import PLUGIN_DIRECTORY
 from gpunode.plugin.endpoint import Endpoint
+from gpunode.plugin.outcomes import Outcomes
 
 WATCH_RENEWAL_INTERVAL = 1
 
 
 async def serve_plugins(
-    root: Root, snapshots: Latest[Snapshot], board: Board, clock: Clock
+    root: Root, snapshots: Latest[Snapshot], outcomes: Outcomes, board: Board, clock: Clock
 ) -> None:
     directory = root.path(PLUGIN_DIRECTORY)
     watch = DirectoryWatch(directory)
@@ -26,7 +27,9 @@ async def serve_plugins(
             board.report("inotify", watch.renew())
             snapshot = snapshots.value
             for resource in snapshot.resources.keys() - endpoints.keys():
-                endpoint = Endpoint(resource, directory, watch.changes, snapshots, board, clock)
+                endpoint = Endpoint(
+                    resource, directory, watch.changes, snapshots, outcomes, board, clock
+                )
                 endpoints[resource] = asyncio.create_task(endpoint.run())
             for resource in endpoints.keys() - snapshot.resources.keys():
                 await cancel(endpoints.pop(resource))

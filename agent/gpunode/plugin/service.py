@@ -3,15 +3,17 @@
 import asyncio
 import logging
 
-from grpclib import GRPCError
+from grpclib import GRPCError, Status
 from grpclib.server import Stream
 
+from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of
 from gpunode.model import Inventory, Snapshot
 from gpunode.plugin import replies
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.api.deviceplugin_grpc import DevicePluginBase
+from gpunode.plugin.outcomes import Outcomes
 from gpunode.plugin.placement import prefer
 
 log = logging.getLogger(__name__)
@@ -20,11 +22,12 @@ log = logging.getLogger(__name__)
 class DevicePlugin(DevicePluginBase):
     """Lives for one registration, and the first stream opened on it is kubelet's."""
 
-    def __init__(self, resource: str, snapshots: Latest[Snapshot]) -> None:
+    def __init__(self, resource: str, snapshots: Latest[Snapshot], outcomes: Outcomes) -> None:
         self.stream_opened = asyncio.Event()
         self.stream_closed = asyncio.Event()
         self._resource = resource
         self._snapshots = snapshots
+        self._outcomes = outcomes
         self._hanging_up = asyncio.Event()
 
     def hang_up(self) -> None:
@@ -55,7 +58,11 @@ class DevicePlugin(DevicePluginBase):
         reply = api.PreferredAllocationResponse()
         for each in request.container_requests:
             available, required = each.available_device_ids, each.must_include_device_ids
-            ids = prefer(self._inventory().gpus, available, required, each.allocation_size)
+            try:
+                ids = prefer(self._inventory().gpus, available, required, each.allocation_size)
+            except Exception:  # An error would fail the pod. With no preference, kubelet chooses.
+                log.exception("placement failed")
+                ids = []
             reply.container_responses.add(device_ids=ids)
             log.debug("preferred %s of %s", ids, available)
         await stream.send_message(reply)
@@ -68,8 +75,14 @@ class DevicePlugin(DevicePluginBase):
             allocations = [replies.allocation(self._inventory(), ids) for ids in wanted]
         except GRPCError as error:
             log.warning("refused an allocation: %s", error.message, extra=fields)
+            self._outcomes.refused(self._resource)
             raise
+        except Exception as error:
+            log.exception("an allocation failed", extra=fields)
+            self._outcomes.failed(self._resource, describe(error))
+            raise GRPCError(Status.INTERNAL, f"gpunode failed: {describe(error)}") from None
         await stream.send_message(api.AllocateResponse(container_responses=allocations))
+        self._outcomes.granted(self._resource)
         for ids in wanted:
             log.info("allocated %s", ", ".join(ids) or "nothing", extra=fields)
 

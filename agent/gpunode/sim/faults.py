@@ -1,14 +1,20 @@
 """What is wrong with a simulated host. Kept in a file, so that it can change while it runs."""
 
+import functools
 import json
-from dataclasses import asdict, dataclass
+import uuid
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import dacite
+
 from gpunode.base.files import write_atomically
+from gpunode.sim.profile import SimulatedGpu
 
 HANG = "hang"
 CRASH = "crash"
+LOST = "GPU_IS_LOST"
 
 
 @dataclass(frozen=True)
@@ -21,26 +27,57 @@ class CallFault:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """One value of the profile, changed. None makes it unsupported."""
+
+    name: str
+    value: bool | int | None
+    gpu: int | None = None
+
+
+@dataclass(frozen=True)
 class Faults:
+    """A GPU goes by its position in the profile, whatever index NVML then gives it."""
+
     module_loaded: bool = True
     library_installed: bool = True
+    # Of the library on disk, where it is not the module's.
+    library_version: str | None = None
     calls: tuple[CallFault, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    # On the bus and left out by NVML; off the bus; swapped for another card.
+    unlisted: tuple[int, ...] = ()
+    removed: tuple[int, ...] = ()
+    replaced: tuple[int, ...] = ()
 
     def effect_on(self, function: str, gpu: int | None) -> str | None:
         for fault in self.calls:
             if fnmatchcase(function, fault.function) and fault.gpu in (None, gpu):
                 return fault.effect
-        return None
+        return LOST if gpu in self.removed else None
+
+    def applied_to(self, gpu: SimulatedGpu, position: int) -> SimulatedGpu:
+        if values := {r.name: r.value for r in self.readings if r.gpu in (None, position)}:
+            gpu = replace(gpu, telemetry=replace(gpu.telemetry, **values))  # type: ignore[arg-type]
+        if position in self.replaced:
+            other = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, gpu.identity.uuid)}"
+            gpu = replace(
+                gpu, identity=replace(gpu.identity, uuid=other, serial=f"9{position:012}")
+            )
+        return gpu
 
 
 def load_faults(path: Path) -> Faults:
     try:
-        values = json.loads(path.read_text())
+        return _parse(path.read_bytes())
     except FileNotFoundError:
         return Faults()
-    calls = tuple(CallFault(**call) for call in values.pop("calls"))
-    return Faults(calls=calls, **values)
 
 
 def store_faults(path: Path, faults: Faults) -> None:
-    write_atomically(path, json.dumps(asdict(faults)))
+    write_atomically(path, json.dumps(asdict(faults)), durable=False)
+
+
+@functools.lru_cache(maxsize=1)  # It is read at every call into the library.
+def _parse(data: bytes) -> Faults:
+    return dacite.from_dict(Faults, json.loads(data), dacite.Config(cast=[tuple]))

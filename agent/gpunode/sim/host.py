@@ -1,18 +1,25 @@
 """A simulated host: set it up, run the agent on it, and break it while it runs."""
 
+import uuid
+from collections.abc import Collection
 from pathlib import Path
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, write_atomically
 from gpunode.base.root import Root
 from gpunode.daemon.machine import Machine
-from gpunode.hardware import pci
+from gpunode.hardware import kmsg, pci
 from gpunode.hardware.child import python_command
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
 from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.health.store import LEDGER, Store
+from gpunode.host.boot import BOOT_ID
+from gpunode.sim import events
 from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.profile import Profile, dump_profile, load_profile
-from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, write_tree
+from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, bridge_above, write_tree
+
+CHANNELS = ("log", "nvml")
 
 
 class SimulatedHost:
@@ -35,11 +42,40 @@ class SimulatedHost:
         self.refuse_real_gpus()
         make_public_directory(self._profile_file.parent)
         write_atomically(self._profile_file, dump_profile(profile))
-        write_tree(self.root, profile, self.faults.module_loaded)
+        write_tree(self.root, profile, self.faults)
+        for stream in (kmsg.DEVICE, events.QUEUE):
+            self.root.path(stream).touch()
+        if not self.root.exists(BOOT_ID):
+            write_atomically(self.root.path(BOOT_ID), f"{uuid.uuid4()}\n")
 
     def inject(self, faults: Faults) -> None:
-        write_tree(self.root, self.profile, faults.module_loaded)
+        write_tree(self.root, self.profile, faults)
         store_faults(self._faults_file, faults)
+
+    def raise_xid(
+        self,
+        gpu: int,
+        number: int,
+        instance: int | None = None,
+        channels: Collection[str] = CHANNELS,
+    ) -> None:
+        slot = self.profile.gpus[gpu].pci.address.rpartition(".")[0]
+        place = slot if instance is None else f"{slot} GPU-I:{instance:02}"
+        if "nvml" in channels:
+            events.enqueue(self.root, [events.QueuedXid(gpu, number, instance)])
+        if "log" in channels:
+            self.log(f"NVRM: Xid (PCI:{place}): {number}, pid=4242, name=trainer, simulated")
+
+    def raise_sxid(self, number: int) -> None:
+        self.log(f"nvidia-nvswitch0: SXid (PCI:0000:07:00.0): {number}, Fatal, simulated")
+
+    def raise_pcie_error(self, gpu: int) -> None:
+        address = self.profile.gpus[gpu].pci.address
+        severity = "severity=Uncorrectable (Fatal), type=simulated"
+        self.log(f"pcieport {bridge_above(address)}: PCIe Bus Error: {severity}")
+
+    def log(self, *messages: str) -> None:
+        events.write_log(self.root, messages)
 
     @property
     def is_installed(self) -> bool:
@@ -57,6 +93,8 @@ class SimulatedHost:
     def nvidia(self) -> Nvidia:
         return Nvidia(self.root, python_command("gpunode.sim.worker", str(self.root.directory)))
 
-    @property
-    def machine(self) -> Machine:
-        return Machine(self.root, (self.nvidia,), simulated=True)
+    def machine(self, profile_name: str) -> Machine:
+        """Each profile is a host of its own, whose GPUs no other one misses."""
+        ledger = f"{LEDGER.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
+        log, store = events.SimulatedKernelLog(self.root), Store(self.root, ledger)
+        return Machine(self.root, (self.nvidia,), log, store, simulated=True)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from grpclib import GRPCError
 from grpclib.client import Channel
@@ -14,10 +14,33 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
-from gpunode.plugin import PLUGIN_DIRECTORY
+from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY
+from gpunode.plugin import PLUGIN_DIRECTORY, pods
 from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.plugin.api import podresources_pb2 as pod_api
 from gpunode.plugin.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
+from gpunode.plugin.api.podresources_grpc import PodResourcesListerBase
 from gpunode.plugin.endpoint import KUBELET_SOCKET
+
+
+class PodResources(PodResourcesListerBase):
+    """The pods that were admitted: default/pod-1, and so on."""
+
+    def __init__(self) -> None:
+        self.devices: set[str] = set()
+        self._list = pod_api.ListPodResourcesResponse()
+
+    def add(self, resource: str, device_ids: Sequence[str]) -> None:
+        self.devices.update(device_ids)
+        name = f"pod-{len(self._list.pod_resources) + 1}"
+        pod = self._list.pod_resources.add(namespace="default", name=name)
+        pod.containers.add(name="main").devices.add(resource_name=resource, device_ids=device_ids)
+
+    async def List(
+        self, stream: Stream[pod_api.ListPodResourcesRequest, pod_api.ListPodResourcesResponse]
+    ) -> None:
+        await stream.recv_message()
+        await stream.send_message(self._list)
 
 
 class StandInKubelet(RegistrationBase):
@@ -29,15 +52,20 @@ class StandInKubelet(RegistrationBase):
         self._bound = bound
         self._plugins: dict[str, DevicePluginStub] = {}
         self._watches: dict[str, asyncio.Task[None]] = {}
-        self._allocated: set[str] = set()
+        self._pods = PodResources()
+        self._pod_socket = root.path(f"{DEFAULT_ROOT_DIRECTORY}/{pods.SOCKET}")
 
     async def __aenter__(self) -> "StandInKubelet":
         self._server = Server([self])
         await self._server.start(sock=self._bound or self._bind())
+        self._pod_socket.parent.mkdir(exist_ok=True)
+        self._pod_server = Server([self._pods])
+        await self._pod_server.start(path=str(self._pod_socket))
         return self
 
     async def __aexit__(self, *_error: object) -> None:
         self._server.close()
+        self._pod_server.close()
         await cancel(*self._watches.values())
 
     def drop_streams(self) -> None:
@@ -50,7 +78,7 @@ class StandInKubelet(RegistrationBase):
 
     async def admit(self, resource: str, count: int) -> api.ContainerAllocateResponse:
         """Admit a pod with one container, as kubelet does: a preference, then the allocation."""
-        free = [each for each in self.allocatable(resource) if each not in self._allocated]
+        free = [each for each in self.allocatable(resource) if each not in self._pods.devices]
         if len(free) < count:
             raise GpunodeError(f"{resource}: the pod wants {count}, and {len(free)} are free")
         plugin = self._plugins[resource]
@@ -64,7 +92,7 @@ class StandInKubelet(RegistrationBase):
         request = api.AllocateRequest()
         request.container_requests.add(device_ids=chosen)
         reply = await plugin.Allocate(request)
-        self._allocated.update(chosen)
+        self._pods.add(resource, chosen)
         return reply.container_responses[0]
 
     async def Register(self, stream: Stream[api.RegisterRequest, api.Empty]) -> None:

@@ -1,6 +1,7 @@
 """A simulated host as data: what sysfs and NVML would say. profile.schema.json is its format."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,25 @@ def load_profile(path: Path) -> Profile:
     return Profile(
         document["origin"], nvidia.get("driver_version"), nvidia.get("cuda_version"), gpus
     )
+
+
+def parse_reading(name: str, text: str) -> bool | int | None:
+    """One of a GPU's readings, as a profile would have it."""
+    names = [field.name for field in fields(Telemetry)]
+    if name not in names:
+        raise ValueError(f"{name!r} is not one of {', '.join(names)}")
+    gpu = json.loads(SCHEMA_FILE.read_text())["properties"]["nvidia"]["properties"]["gpus"]
+    schema = gpu["items"]["properties"][name]
+    if text == "unsupported":
+        return None
+    if schema["type"] == "boolean":
+        if text not in ("true", "false"):
+            raise ValueError(f"{name} is true, false or unsupported")
+        return text == "true"
+    limit = schema.get("maximum", 2**63 - 1)
+    if not re.fullmatch(r"[0-9]{1,19}", text) or int(text) > limit:
+        raise ValueError(f"{name} is a whole number up to {limit}, or unsupported")
+    return int(text)
 
 
 def dump_profile(profile: Profile) -> str:

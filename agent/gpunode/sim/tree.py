@@ -2,14 +2,28 @@
 
 import hashlib
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpunode.base.root import RUNTIME_DIRECTORY, Root
+from gpunode.hardware import kmsg
+from gpunode.hardware.nvidia.library import LOADER_CACHE, SONAME
+from gpunode.host.boot import BOOT_ID
+from gpunode.sim.faults import Faults
 from gpunode.sim.profile import Profile
 
 STATE_DIRECTORY = f"{RUNTIME_DIRECTORY}/simulation"
-GRAFTS = ("/sys/bus/pci", "/sys/module/nvidia", "/proc/driver/nvidia", "/proc/devices")
+LIBRARIES = "/usr/lib/gpunode-simulation"
+GRAFTS = (
+    "/sys/bus/pci",
+    "/sys/module/nvidia",
+    "/proc/driver/nvidia",
+    "/proc/devices",
+    LOADER_CACHE,
+    LIBRARIES,
+)
+# These outlast a change of the tree.
+FILES = {kmsg.DEVICE: f"{STATE_DIRECTORY}/kmsg", BOOT_ID: f"{STATE_DIRECTORY}/boot_id"}
 # From the range that Linux keeps for experiments, so that a node can never lead to a real GPU.
 MAJOR, UVM_MAJOR = 120, 121
 
@@ -19,8 +33,9 @@ class SimulatedRoot(Root):
     """The host as it is, but for the GPUs' share of /sys and /proc."""
 
     def path(self, host_path: str) -> Path:
-        is_grafted = host_path.startswith(GRAFTS)
-        return super().path(f"{STATE_DIRECTORY}/tree{host_path}" if is_grafted else host_path)
+        if host_path.startswith(GRAFTS):
+            return super().path(f"{STATE_DIRECTORY}/tree{host_path}")
+        return super().path(FILES.get(host_path, host_path))
 
     # mknod needs privileges. Under a scratch root, a file that holds the number stands in.
 
@@ -37,10 +52,17 @@ class SimulatedRoot(Root):
         return int(number) if number.isdecimal() else None
 
 
-def write_tree(root: Root, profile: Profile, module_loaded: bool) -> None:
+def bridge_above(address: str) -> str:
+    return f"{address.rpartition(':')[0]}:1f.7"
+
+
+def write_tree(root: Root, profile: Profile, faults: Faults) -> None:
     """Switch to the new tree in one step, so that a running agent never sees half of one."""
     state = root.path(STATE_DIRECTORY)
-    files = _hardware_files(profile) | (_driver_files(profile) if module_loaded else {})
+    fitted = (each for each in enumerate(profile.gpus) if each[0] not in faults.removed)
+    profile = replace(profile, gpus=tuple(faults.applied_to(gpu, at) for at, gpu in fitted))
+    files = _hardware_files(profile) | (_driver_files(profile) if faults.module_loaded else {})
+    files |= _library_files(faults.library_version or profile.driver_version)
     tree = state / f"tree-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
     with tempfile.TemporaryDirectory(dir=state) as scratch:
         if not tree.exists():
@@ -64,7 +86,8 @@ def _populate(directory: Path, files: dict[str, str | Path]) -> None:
 def _hardware_files(profile: Profile) -> dict[str, str | Path]:
     files: dict[str, str | Path] = {"proc/devices": "Character devices:\n  1 mem"}
     for pci in (gpu.pci for gpu in profile.gpus):
-        device = f"sys/bus/pci/devices/{pci.address}"
+        device = f"sys/devices/{bridge_above(pci.address)}/{pci.address}"
+        files[f"sys/bus/pci/devices/{pci.address}"] = Path("../../../..", device)
         files[f"{device}/vendor"] = f"{pci.vendor_id:#06x}"
         files[f"{device}/class"] = f"{pci.class_code:#08x}"
         files[f"{device}/numa_node"] = str(-1 if pci.numa_node is None else pci.numa_node)
@@ -73,6 +96,16 @@ def _hardware_files(profile: Profile) -> dict[str, str | Path]:
         if pci.sriov_capable:
             files[f"{device}/sriov_totalvfs"] = "32"
     return files
+
+
+def _library_files(version: str | None) -> dict[str, str | Path]:
+    """Only its name, which tells the version."""
+    name = f"libnvidia-ml.so.{version or 'unknown'}".replace("/", "_")
+    return {
+        LOADER_CACHE[1:]: f"{LIBRARIES}/{SONAME}\0",
+        f"{LIBRARIES[1:]}/{name}": "",
+        f"{LIBRARIES[1:]}/{SONAME}": Path(name),
+    }
 
 
 def _driver_files(profile: Profile) -> dict[str, str | Path]:

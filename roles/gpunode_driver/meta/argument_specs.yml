@@ -13,7 +13,7 @@ argument_specs:
         type: str
         default: ""
       gpunode_driver_expected_gpus:
-        description: Fail with fewer working GPUs than this. The verify role heeds it too.
+        description: Fail with fewer working GPUs than this. The verify role and the agent heed it too.
         type: int
         default: 1
       gpunode_driver_timeout:

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpunode.hardware import pci
-from gpunode.hardware.nvidia import kernel, problems, report
+from gpunode.hardware.nvidia import kernel, probes, problems, report
 from gpunode.hardware.nvidia.metrics import samples
 from gpunode.hardware.nvidia.report import GpuReport, Identity, Report
 from gpunode.model import Driver, DriverState, Gpu, Inventory, PciDevice, Problem, Readings
@@ -21,10 +20,13 @@ class KernelView:
     module_version: str | None
     present_nodes: frozenset[str]
     missing_nodes: frozenset[str]
+    library_version: str | None = None
+    # None on a host that has no switches to manage.
+    fabric_manager_runs: bool | None = None
 
     @property
     def host_gpus(self) -> list[PciDevice]:
-        return [gpu for gpu in self.pci_gpus or () if not pci.is_passed_through(gpu)]
+        return [gpu for gpu in self.pci_gpus or () if not gpu.is_passed_through]
 
 
 def without_gpus(view: KernelView, state: DriverState, problem: Problem) -> Inventory:
@@ -42,6 +44,8 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
     ]
     if unlisted := unlisted_gpus(view, nvml):
         found.append(problems.gpus_unlisted(unlisted))
+    if nvml.deafness:
+        found.append(problems.events_unheard(nvml.deafness))
     return replace(
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
@@ -106,6 +110,8 @@ def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> 
             memory_used_bytes=telemetry.memory_used_bytes,
         ),
         samples=samples(gpu.index, identity, telemetry, nvml.driver_version),
+        probes=probes.probes(gpu, view.fabric_manager_runs),
+        links=probes.links(telemetry),
         fault=_fault(view, gpu, identity, own_nodes),
     )
 
@@ -115,6 +121,9 @@ def _fault(
 ) -> Problem | None:
     if gpu.failure:
         return problems.gpu_failed(gpu.index, identity.pci_address, gpu.failure)
+    # Our own session outlives an upgrade of the library. A new pod's would not start.
+    if view.module_version and view.library_version not in (None, view.module_version):
+        return problems.version_mismatch(view.module_version)
     if view.module_loaded and not own_nodes:
         return problems.node_unknown(gpu.index)
     if missing := view.missing_nodes & {*kernel.ESSENTIAL_NODES, *own_nodes}:

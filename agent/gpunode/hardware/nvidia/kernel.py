@@ -54,7 +54,7 @@ def loaded_flavour(root: Root) -> Flavour | None:
 def find_host_gpus(root: Root) -> tuple[PciDevice, ...]:
     """The GPUs that are this host's to drive."""
     gpus = pci.find_gpus(root, PCI_VENDOR) or ()
-    return tuple(gpu for gpu in gpus if not pci.is_passed_through(gpu))
+    return tuple(gpu for gpu in gpus if not gpu.is_passed_through)
 
 
 def wanted_modules(root: Root, peer_memory: bool) -> list[str]:
@@ -66,7 +66,7 @@ def wanted_modules(root: Root, peer_memory: bool) -> list[str]:
 def find_switches(root: Root) -> tuple[PciDevice, ...]:
     """The NVSwitches that are this host's to manage."""
     switches = pci.find_devices(root, PCI_VENDOR, SWITCH_CLASS) or ()
-    return tuple(switch for switch in switches if not pci.is_passed_through(switch))
+    return tuple(switch for switch in switches if not switch.is_passed_through)
 
 
 def gpu_node(minor: int) -> str:

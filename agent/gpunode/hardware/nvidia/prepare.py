@@ -11,7 +11,7 @@ from gpunode.host import devices, modules
 
 def prepare(root: Root, dry_run: bool) -> Iterator[str]:
     gpus = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
-    if not kernel.is_loaded(root) and all(map(pci.is_passed_through, gpus)):
+    if not kernel.is_loaded(root) and all(gpu.is_passed_through for gpu in gpus):
         return
     # The GPUs' nodes are made before UVM is tried, so that NVML works even if UVM will not load.
     done: set[str] = set()

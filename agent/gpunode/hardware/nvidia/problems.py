@@ -70,6 +70,11 @@ def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
     return Problem("gpu.unlisted", Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
 
 
+def events_unheard(cause: str) -> Problem:
+    seen = f"NVML gives no events ({cause}), so Xids are known from the kernel log alone"
+    return Problem("driver.no_events", Severity.WARNING, seen, "Nothing: GPUs are served as usual.")
+
+
 def nodes_missing(paths: Iterable[str]) -> Problem:
     seen = f"device nodes are missing or stale: {', '.join(sorted(paths))}"
     fix = "gpunode has asked for them. If they do not appear, run `gpunode prepare` to see why."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+REPORT, REPORT_AND_LISTEN = "report", "report and listen"
 # nvmlReturn_t values that the agent tells apart. It does not import pynvml itself.
 DRIVER_NOT_LOADED = 9
 LIBRARY_NOT_FOUND = 12
@@ -10,6 +11,7 @@ RESET_REQUIRED = 16
 LIB_RM_VERSION_MISMATCH = 18
 # nvmlGpuFabricState_t. Zero is a GPU without a fabric.
 FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
+FABRIC_HEALTHY = 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,18 @@ class Telemetry:
     persistence_mode: bool | None = None
     fabric_state: int | None = None
     fabric_status: int | None = None
+    fabric_health: int | None = None
+    uncorrected_ecc_errors: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    sram_threshold_exceeded: bool | None = None
+    retired_pages: int | None = None
+    retirement_pending: bool | None = None
+    recovery_action: int | None = None
+    nvlinks_up: int | None = None
+    pcie_width: int | None = None
+    pcie_generation: int | None = None
+    clock_event_reasons: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,11 +72,34 @@ class Report:
     cuda_version: int | None = None
     gpus: tuple[GpuReport, ...] = ()
     failure: Failure | None = None
+    # Why events are not heard, if they were asked for.
+    deafness: str | None = None
 
     @property
     def minors(self) -> list[int]:
         identities = [gpu.identity for gpu in self.gpus if gpu.identity]
         return [each.minor for each in identities if each.minor is not None]
+
+
+@dataclass(frozen=True)
+class Xid:
+    gpu: str
+    number: int
+    instance: int | None
+    count: int
+
+
+@dataclass(frozen=True)
+class News:
+    """What the worker says unasked."""
+
+    channel: str
+    xids: tuple[Xid, ...]
+    wants_poll: bool
+
+
+def parse_news(data: dict[str, Any]) -> News:
+    return News(data["channel"], tuple(Xid(**xid) for xid in data["xids"]), data["wants_poll"])
 
 
 def parse_report(data: dict[str, Any]) -> Report:
@@ -77,4 +114,4 @@ def parse_report(data: dict[str, Any]) -> Report:
         for gpu in data["gpus"]
     )
     failure = data["failure"] and Failure(**data["failure"])
-    return Report(data["driver_version"], data["cuda_version"], gpus, failure)
+    return Report(data["driver_version"], data["cuda_version"], gpus, failure, data["deafness"])

@@ -1,30 +1,53 @@
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 
 from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.child import python_command
+from gpunode.hardware.nvidia import log
 from gpunode.hardware.nvidia.inventory import EMPTY
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
 from gpunode.hardware.nvidia.labels import labels, operator_labels
 from gpunode.hardware.nvidia.prepare import prepare
+from gpunode.hardware.nvidia.rules import RULES
 from gpunode.hardware.nvidia.source import Source
 from gpunode.hardware.vendor import Services
-from gpunode.model import Check, Inquiry, Inventory, PciDevice
+from gpunode.model import Check, Inquiry, Inventory, PciDevice, Rule, Signal
 
 
 class Nvidia:
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root
         self.worker_command = worker_command or python_command(
-            "gpunode.hardware.nvidia.nvml", str(root.directory)
+            "gpunode.hardware.nvidia.worker.session", str(root.directory)
         )
 
     @property
     def unobserved(self) -> Inventory:
         return EMPTY
 
+    @property
+    def rules(self) -> Sequence[Rule]:
+        return RULES
+
+    @property
+    def reset_command(self) -> str:
+        return "nvidia-smi --gpu-reset --id="
+
     def observe(self, services: Services) -> AsyncGenerator[Inventory, None]:
         return Source(self.root, self.worker_command, services).observe()
+
+    def read_log(self, message: str) -> Sequence[Signal]:
+        return log.signals(message)
+
+    def holders(self) -> str | None:
+        from gpunode.hardware.nvidia.users import holders
+
+        return holders(self.root)
+
+    def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
+        from gpunode.hardware.nvidia.evidence import steps
+
+        return steps(self.root, self.worker_command, timeout)
 
     def labels(self, inventory: Inventory) -> Mapping[str, str]:
         return labels(inventory)

@@ -29,6 +29,14 @@ nvidia:
       memory_utilization_percent: 0
       sm_clock_mhz: 345
       memory_clock_mhz: 2619
+      clock_event_reasons: 1
+      uncorrected_ecc_errors: 0
+      remap_pending: false
+      remap_failed: false
+      sram_threshold_exceeded: false
+      nvlinks_up: 18
+      pcie_width: 16
+      pcie_generation: 5
     - <<: *h100
       uuid: GPU-892f902b-d23f-4824-928b-2f330c5c7fd0
       pci_address: "0000:2a:00.0"

@@ -22,3 +22,9 @@ nvidia:
       sm_clock_mhz: 1590
       memory_clock_mhz: 5000
       persistence_mode: true
+      clock_event_reasons: 4
+      uncorrected_ecc_errors: 0
+      retired_pages: 0
+      retirement_pending: false
+      pcie_width: 8
+      pcie_generation: 3

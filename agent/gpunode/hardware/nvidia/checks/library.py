@@ -1,11 +1,8 @@
 """NVML: its file, and what it says of the GPUs."""
 
 import asyncio
-import os
-import re
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
@@ -14,30 +11,12 @@ from gpunode.hardware.child import Child, ChildError, ChildHungError
 from gpunode.hardware.nvidia import kernel, problems
 from gpunode.hardware.nvidia.checks import devices, fabric
 from gpunode.hardware.nvidia.inventory import build_inventory
+from gpunode.hardware.nvidia.library import SONAME, find_library
 from gpunode.hardware.nvidia.report import Report
 from gpunode.hardware.nvidia.source import FIRST_DEADLINE, ask_worker, view_kernel
 from gpunode.model import Fact, Finding, Inquiry, Link, Problem, Severity
 
-SONAME = "libnvidia-ml.so.1"
 UNWATCHED = "A GPU that NVML cannot read is not advertised."
-
-
-@dataclass(frozen=True)
-class Library:
-    path: str
-    version: str | None
-
-
-def find_library(root: Root) -> Library | None:
-    """The file that the loader would take, found without loading it."""
-    own_directory = f"{os.uname().machine}-linux-gnu"
-    cached = re.findall(rf"/[!-~]*/{re.escape(SONAME)}(?=\0)", root.read("/etc/ld.so.cache") or "")
-    places = [place for place in cached if not re.search(r"/(i386-linux-gnu|lib32)/", place)]
-    places += [f"/usr/{each}/{SONAME}" for each in (f"lib/{own_directory}", "lib64", "lib")]
-    for path in filter(root.exists, map(root.resolve, places)):
-        version = re.search(r"\.so\.(\d+\.[\d.]+)$", path)
-        return Library(path, version[1] if version else None)
-    return None
 
 
 def examine_file(root: Root) -> Iterator[Fact | Finding]:
@@ -88,9 +67,11 @@ def examine_nvml(
 
     inventory = build_inventory(view_kernel(root, report.minors), report)
     found = [*inventory.problems, *(gpu.fault for gpu in inventory.gpus if gpu.fault)]
-    # The check of the device nodes has told of the shared ones.
-    is_told = bool(kernel.missing_nodes(root, ()) & set(kernel.ESSENTIAL_NODES))
-    yield from (_finding(each) for each in found if not (is_told and each.id == "devices.missing"))
+    # Other checks have told of the shared nodes, and of the library's file.
+    told = {"driver.mismatch"} if inventory.gpus and not inquiry.simulated else set()
+    if kernel.missing_nodes(root, ()) & set(kernel.ESSENTIAL_NODES):
+        told.add("devices.missing")
+    yield from (_finding(each) for each in found if each.id not in told)
     if products := sorted({gpu.product or "unnamed" for gpu in inventory.gpus}):
         count = counted(len(inventory.gpus), "GPU")
         yield Fact(Link.LIBRARY, f"NVML lists {count}: {listed(products)}")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from gpunode.base.root import Root
 from gpunode.hardware.nvidia import kernel, users
 from gpunode.hardware.nvidia.checks import fabric, obstacles
-from gpunode.hardware.nvidia.checks.library import find_library
 from gpunode.hardware.nvidia.checks.module import BLACKLIST_NOUVEAU, REBUILD_INITRAMFS
 from gpunode.hardware.nvidia.checks.obstacles import Obstacle
 from gpunode.hardware.nvidia.install.needs import read_needs
 from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER
+from gpunode.hardware.nvidia.library import find_library
 from gpunode.host import boot, module_files, programs
 from gpunode.host.module_files import ModuleFile
 from gpunode.model import Fact, Finding, Inquiry, Link, Severity

@@ -51,7 +51,7 @@ class Needs:
 
 def read_needs(root: Root) -> Needs:
     found = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
-    gpus = tuple(gpu for gpu in found if not pci.is_passed_through(gpu))
+    gpus = tuple(gpu for gpu in found if not gpu.is_passed_through)
     # Only where it can matter, since reading a network card's product data is slow.
     is_recent = any(generation(gpu).only_flavour is Flavour.OPEN for gpu in gpus)
     has_nvlink5 = is_recent and any(

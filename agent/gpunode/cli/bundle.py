@@ -1,0 +1,83 @@
+"""`gpunode bundle`."""
+
+import json
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.base.text import printable
+from gpunode.cli import exits
+from gpunode.cli.doctor import diagnose
+from gpunode.cli.options import FILE, config_option, json_option
+from gpunode.config.settings import Config
+from gpunode.daemon.client import ask_agent
+
+# The doctor needs the rest of a step's time to report what did not answer.
+DOCTOR_SHARE = 0.8
+
+
+@click.command()
+@config_option
+@click.option("--output", "-o", type=FILE, metavar="FILE", help="Write to this new file.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 3600),
+    default=30,
+    metavar="SECONDS",
+    show_default=True,
+    help="Give up on each step after this.",
+)
+@json_option
+@click.pass_obj
+def bundle(
+    root: Root, config_file: Path | None, output: Path | None, timeout: int, as_json: bool
+) -> int:
+    """Write an archive for a support case or an RMA, without credentials or job arguments."""
+    from gpunode.base.clock import Clock
+    from gpunode.cli.machine import load_checked_config, observe_machine
+    from gpunode.doctor.bundle import archive, evidence
+
+    def load_config() -> Config:
+        return load_checked_config(root, config_file)
+
+    try:
+        config = load_config()
+    except GpunodeError:
+        if config_file:
+            raise
+        config = Config()  # The step that copies it says what is wrong.
+
+    moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    name = f"gpunode-{socket.gethostname().replace('/', '_')}-{moment}"
+    output = output or Path(f"{name}.tar.gz")
+    with archive.created(output) as file, observe_machine(root, config) as machine:
+        answers: dict[str, Callable[[], object]] = {
+            "config.json": lambda: asdict(load_config()),
+            "status.json": partial(ask_agent, root, "status", timeout),
+            "events.json": partial(ask_agent, root, "events", timeout),
+        }
+        steps = evidence.of_host(machine.root, machine.vendors, machine.store, timeout)
+        skipped = {}
+        if machine.maintenance(Clock()):
+            skipped["driver"] = "gpunode is paused, so the driver is left alone"
+        else:
+            answers["doctor.json"] = partial(diagnose, root, config_file, DOCTOR_SHARE * timeout)
+            for vendor in machine.vendors:
+                steps |= vendor.evidence(timeout)
+        steps |= {name: partial(archive.as_json, answer) for name, answer in answers.items()}
+        omissions = archive.write(file, name, steps, skipped, timeout)
+
+    if as_json:
+        click.echo(json.dumps({"path": str(output), "omissions": omissions}, indent=2))
+    else:
+        click.echo(f"wrote {output}")
+        for step, cause in omissions.items():
+            click.echo(printable(f"without {step}: {cause}"))
+    return exits.WARNING if omissions else exits.FINE

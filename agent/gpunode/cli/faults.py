@@ -1,0 +1,90 @@
+"""`gpunode simulate`: breaks a running simulation."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.cli.options import dry_run_option
+
+if TYPE_CHECKING:
+    from gpunode.sim.faults import Faults
+    from gpunode.sim.host import SimulatedHost
+
+CALL_EFFECTS = {"lost": "GPU_IS_LOST", "error": "UNKNOWN", "hang": "hang", "crash": "crash"}
+OF_ONE_GPU = ("xid", "pcie-error", "unlisted", "removed", "replaced")
+OF_THE_HOST = ("sxid", "mismatch", "no-driver", "clear")
+VALUES = {"xid": "a number", "sxid": "a number", "set": "NAME=VALUE"}
+
+
+@click.command()
+@click.argument("fault", type=click.Choice([*CALL_EFFECTS, "set", *OF_ONE_GPU, *OF_THE_HOST]))
+@click.argument("value", required=False)
+@click.option("--gpu", type=click.IntRange(min=0), metavar="INDEX", help="Only this GPU.")
+@dry_run_option
+@click.pass_obj
+def simulate(root: Root, fault: str, value: str | None, gpu: int | None, dry_run: bool) -> None:
+    """Inject a fault into the running simulation, or clear them all."""
+    from gpunode.sim.host import SimulatedHost
+
+    if gpu is not None and fault in OF_THE_HOST:
+        raise click.UsageError(f"{fault} concerns the whole host, so it takes no --gpu")
+    if gpu is None and fault in OF_ONE_GPU:
+        raise click.UsageError(f"{fault} needs --gpu")
+    if (value is None) == (fault in VALUES):
+        raise click.UsageError(f"{fault} takes {VALUES.get(fault, 'no value')}")
+    host = SimulatedHost(root.directory)
+    if not host.is_installed:
+        raise GpunodeError("no simulation runs here: set `simulate` in the configuration")
+    if gpu is not None and gpu >= len(host.profile.gpus):
+        raise click.UsageError(f"the last simulated GPU is {len(host.profile.gpus) - 1}")
+
+    strike = _event(host, fault, value or "", gpu or 0)
+    strike = strike or partial(host.inject, _faults(host.faults, fault, value or "", gpu))
+    if not dry_run:
+        strike()
+    target = "the host" if gpu is None else f"GPU {gpu}"
+    words = f"{fault} {value}" if value else fault
+    click.echo(f"{'would apply' if dry_run else 'applied'} `{words}` to {target}")
+
+
+def _event(host: "SimulatedHost", fault: str, value: str, gpu: int) -> Callable[[], None] | None:
+    if fault == "pcie-error":
+        return partial(host.raise_pcie_error, gpu)
+    if fault not in ("xid", "sxid"):
+        return None
+    if not re.fullmatch(r"[0-9]{1,9}", value):
+        raise click.UsageError(f"{fault} takes a number")
+    return (
+        partial(host.raise_xid, gpu, int(value))
+        if fault == "xid"
+        else partial(host.raise_sxid, int(value))
+    )
+
+
+def _faults(faults: "Faults", fault: str, value: str, gpu: int | None) -> "Faults":
+    from gpunode.sim.faults import CallFault, Faults, Reading
+    from gpunode.sim.profile import parse_reading
+
+    if fault in CALL_EFFECTS:
+        call = CallFault(CALL_EFFECTS[fault], "nvmlDevice*", gpu)
+        return replace(faults, calls=(call, *faults.calls))
+    if fault == "set":
+        name, _, text = value.partition("=")
+        try:
+            reading = Reading(name, parse_reading(name, text), gpu)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        return replace(faults, readings=(*faults.readings, reading))
+    if fault in OF_ONE_GPU:
+        return replace(faults, **{fault: (*getattr(faults, fault), gpu)})  # type: ignore[arg-type]
+    if fault == "mismatch":
+        return replace(faults, library_version="999.99")
+    if fault == "no-driver":
+        return replace(faults, module_loaded=False, library_installed=False)
+    return Faults()

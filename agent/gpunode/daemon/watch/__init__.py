@@ -1,0 +1,1 @@
+"""Runs the sources, keeps the ledger, and takes the operator's orders about health."""

@@ -1,0 +1,168 @@
+"""Answers the operator's questions about health, and carries out their orders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError
+from gpunode.base.tasks import first_of
+from gpunode.base.text import printable, timestamp
+from gpunode.daemon.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH
+from gpunode.daemon.control import Command
+from gpunode.daemon.watch import story
+from gpunode.daemon.watch.attribution import Attribution
+from gpunode.daemon.watch.keeper import Keeper
+from gpunode.daemon.watch.monitor import Monitor
+from gpunode.health import orders, roster, wording
+from gpunode.health.ledger import Record
+from gpunode.health.rules import MISSING
+from gpunode.host.changes import Changes
+from gpunode.model import DriverState, Snapshot
+
+# For the outcome of an order. With the flush, within the control socket's deadline.
+PATIENCE = 5
+NOT_STORED = "The ledger is not on the disk yet, so a reboot would undo this: see `gpunode status`."
+
+
+@dataclass(frozen=True)
+class Question:
+    gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    # None: all of them.
+    gpus: list[str] | None = None
+    reason: str = ""
+    seconds: float = 0
+    dry_run: bool = False
+
+
+class Desk:
+    def __init__(
+        self, monitor: Monitor, keeper: Keeper, attribution: Attribution, clock: Clock
+    ) -> None:
+        self._monitor = monitor
+        self._keeper = keeper
+        self._attribution = attribution
+        self._clock = clock
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        return {
+            "explain": Command(self._explain, is_read_only=True, takes=Question),
+            "events": Command(self._events, is_read_only=True, takes=Question),
+            "quarantine": Command(self._quarantine, takes=Order),
+            "release": Command(self._release, takes=Order),
+            "pause": Command(self._pause, takes=Order),
+            "resume": Command(self._resume, takes=Order),
+        }
+
+    async def _explain(self, question: Question) -> object:
+        pods = await self._attribution.pods()
+        monitor = self._monitor
+        record = orders.find(monitor.ledgers.value, question.gpu or "")
+        own_pods = None if pods is None else pods.get(record.key, [])
+        return story.explain(record, monitor.snapshots.value, own_pods, monitor.context())
+
+    async def _events(self, question: Question) -> object:
+        ledger = self._monitor.ledgers.value
+        history = list(ledger.history)
+        if question.gpu is not None:
+            history = story.history_of(orders.find(ledger, question.gpu), history)
+        return [story.describe_happening(happening) for happening in history]
+
+    async def _quarantine(self, order: Order) -> object:
+        reason, records = _reason(order), self._records(order)
+        if unnamed := [record for record in records if record.id is None]:
+            raise GpunodeError(
+                f"the driver has not named {wording.name(unnamed[0])}, so it is not served"
+            )
+        changes = Changes(actions=[f"quarantine {wording.name(record)}" for record in records])
+        if not order.dry_run:
+            keys = {record.key for record in records}
+            self._monitor.change(partial(orders.quarantine, keys, reason))
+            changes.notes.append("Running pods keep their GPUs.")
+        return await self._outcome(order, changes)
+
+    async def _release(self, order: Order) -> object:
+        reason, records = _reason(order), self._records(order)
+        if order.gpus is None:
+            records = [record for record in records if record.entries]
+        changes = Changes(actions=[_describe_release(record) for record in records])
+        if records and not order.dry_run:
+            keys = {record.key for record in records}
+            self._monitor.change(partial(orders.release, keys, reason))
+            await self._next_poll()
+            for gpu in self._monitor.snapshots.value.gpus:
+                if gpu.id in keys and gpu.fault:
+                    changes.warnings.append(
+                        f"GPU {gpu.index} stays withdrawn: {gpu.fault.seen}. {gpu.fault.fix}"
+                    )
+        return await self._outcome(order, changes)
+
+    async def _pause(self, order: Order) -> object:
+        reason, seconds = _reason(order), order.seconds
+        if not 0 < seconds <= MAX_PAUSE_SECONDS:
+            raise GpunodeError(f"a pause lasts at most {MAX_PAUSE_SECONDS // 3600} hours")
+        until = timestamp(self._clock.wall_time() + seconds)
+        changes = Changes(actions=[f"withdraw every GPU and let go of the driver, until {until}"])
+        if not order.dry_run:
+            self._monitor.change(partial(orders.pause, reason, seconds))
+            if not await self._until(lambda state: state is DriverState.PAUSED):
+                changes.warnings.append("The agent has not let go of the driver yet.")
+        return await self._outcome(order, changes)
+
+    async def _resume(self, order: Order) -> object:
+        is_paused = self._monitor.ledgers.value.maintenance is not None
+        changes = Changes(actions=["watch the GPUs again"] if is_paused else [])
+        if is_paused and not order.dry_run:
+            reason = "an operator ended the pause"
+            self._monitor.change(partial(orders.resume, reason))
+            await self._until(lambda state: state not in (DriverState.PAUSED, DriverState.STARTING))
+            gpus = self._monitor.snapshots.value.gpus
+            fit = sum(gpu.healthy for gpu in gpus)
+            changes.notes.append(
+                f"{fit} of {len(gpus)} GPUs take pods so far: see `gpunode status`."
+            )
+        return await self._outcome(order, changes)
+
+    def _records(self, order: Order) -> list[Record]:
+        ledger = self._monitor.ledgers.value
+        if order.gpus is None:
+            return list(filter(roster.is_listed, ledger.records))
+        found = (orders.find(ledger, name) for name in order.gpus)
+        return list({record.key: record for record in found}.values())
+
+    async def _next_poll(self) -> None:
+        polls = self._monitor.polls
+        if not self._monitor.ledgers.value.maintenance:
+            self._monitor.nudge()
+            await first_of(polls.changed_from(polls.value), self._clock.sleep(PATIENCE))
+
+    async def _until(self, condition: Callable[[DriverState], bool]) -> bool:
+        def holds(snapshot: Snapshot) -> bool:
+            return all(condition(each.driver.state) for each in snapshot.inventories)
+
+        await first_of(self._monitor.snapshots.until(holds), self._clock.sleep(PATIENCE))
+        return holds(self._monitor.snapshots.value)
+
+    async def _outcome(self, order: Order, changes: Changes) -> dict[str, Any]:
+        if changes.actions and not order.dry_run and not await self._keeper.flush():
+            changes.warnings.append(NOT_STORED)
+        return {"actions": changes.actions, "notes": changes.notes, "warnings": changes.warnings}
+
+
+def _reason(order: Order) -> str:
+    if not 0 < len(reason := " ".join(order.reason.split())) <= MAX_REASON_LENGTH:
+        raise GpunodeError(f"give a reason of up to {MAX_REASON_LENGTH} characters")
+    return printable(reason)
+
+
+def _describe_release(record: Record) -> str:
+    if record.has(MISSING):
+        return f"stop expecting {wording.name(record)}"
+    codes = ", ".join(dict.fromkeys(entry.code for entry in record.entries))
+    return f"release {wording.name(record)}" + (f" from {codes}" if codes else "")

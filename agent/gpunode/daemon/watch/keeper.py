@@ -1,0 +1,94 @@
+"""Gets the ledger onto the disk: a change of verdict at once, mere counts now and then."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.errors import describe
+from gpunode.base.latest import Latest
+from gpunode.base.tasks import first_of, in_thread
+from gpunode.health.ledger import Ledger
+from gpunode.health.store import Store
+from gpunode.model import Problem, Severity
+
+BATCH_INTERVAL = 10
+RETRY_INTERVAL = 2
+SLOW_WRITE = 10
+FLUSH_DEADLINE = 3
+
+
+class Keeper:
+    def __init__(self, store: Store, board: Board, clock: Clock) -> None:
+        self._store = store
+        self._board = board
+        self._clock = clock
+        self._latest = self._sealed = Ledger()
+        self._wanted = Latest("")
+        self._written = Latest("")
+
+    def open(self) -> Ledger:
+        self._latest = self._store.open()
+        self._board.report("ledger damage", self._store.damage())
+        return self._latest
+
+    def keep(self, ledger: Ledger) -> None:
+        """Never waits for the disk, and never fails."""
+        self._latest = ledger
+        if _essence(ledger) != _essence(self._sealed):
+            self._seal()
+
+    async def flush(self) -> bool:
+        """Whether all of it has reached the disk."""
+        self._seal()
+        written = self._written.until(lambda text: text is self._wanted.value)
+        await first_of(written, self._clock.sleep(FLUSH_DEADLINE))
+        return self._written.value is self._wanted.value
+
+    async def run(self) -> None:
+        await first_of(self._write_what_is_sealed(), self._seal_now_and_then())
+
+    def _seal(self) -> None:
+        if self._latest != self._sealed:
+            self._sealed = self._latest
+            self._wanted.set(self._store.encode(self._sealed))
+            with contextlib.suppress(OSError):  # The disk has its turn next, and that is reported.
+                self._store.write_copy(self._wanted.value)
+
+    async def _seal_now_and_then(self) -> None:
+        while True:
+            await self._clock.sleep(BATCH_INTERVAL)
+            self._seal()
+            self._board.report("ledger damage", self._store.damage())
+
+    async def _write_what_is_sealed(self) -> None:
+        while True:
+            text = await self._wanted.until(lambda text: text is not self._written.value)
+            try:
+                await first_of(in_thread(partial(self._store.write, text)), self._report_slowness())
+            except OSError as error:
+                self._report(error.strerror or describe(error))
+                await self._clock.sleep(RETRY_INTERVAL)
+            else:
+                self._written.set(text)
+                self._board.report("ledger")
+
+    async def _report_slowness(self) -> None:
+        await self._clock.sleep(SLOW_WRITE)
+        self._report(f"the disk has not answered in {SLOW_WRITE} s")
+        await asyncio.Event().wait()
+
+    def _report(self, cause: str) -> None:
+        seen = f"{self._store.path} cannot be written, so a reboot would forget faults: {cause}"
+        fix = "Free or mend the disk. GPUs are served and withdrawn as usual."
+        self._board.report("ledger", Problem("ledger.unwritable", Severity.WARNING, seen, fix))
+
+
+def _essence(ledger: Ledger) -> object:
+    """What a verdict depends on."""
+    records = [
+        (each.key, each.expected, each.in_service, [(e.key, e.proof) for e in each.entries])
+        for each in ledger.records
+    ]
+    return ledger.boot_id, ledger.maintenance, records

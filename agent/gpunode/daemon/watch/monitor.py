@@ -1,0 +1,168 @@
+"""Holds the ledger, and turns each poll, event and order into the next snapshot."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
+from gpunode.base.text import printable
+from gpunode.config.settings import Config
+from gpunode.daemon.machine import Machine
+from gpunode.daemon.watch.keeper import Keeper
+from gpunode.health import book, orders
+from gpunode.health.context import Context
+from gpunode.health.inbox import Inbox
+from gpunode.health.ledger import Ledger
+from gpunode.health.rules import ALLOCATE_FAILED, Rules
+from gpunode.health.verdicts import conclude
+from gpunode.host.boot import boot_id
+from gpunode.model import DriverState, Inventory, Signal, Snapshot, Withdrawal
+
+# Events that change no verdict are counted together, at most this often.
+BATCH_INTERVAL = 1
+# While a GPU is on its way back, so that a long poll interval does not lengthen its hold.
+EAGER_POLL_INTERVAL = 2
+MAX_DETAIL_LENGTH = 200
+
+Step = Callable[[Ledger, Context], Ledger]
+
+
+class Monitor:
+    def __init__(
+        self, machine: Machine, configs: Latest[Config], keeper: Keeper, board: Board, clock: Clock
+    ) -> None:
+        self._vendors = {vendor.unobserved.vendor: vendor for vendor in machine.vendors}
+        self._simulated = machine.simulated
+        self._configs = configs
+        self._keeper = keeper
+        self._board = board
+        self._clock = clock
+        self._config = configs.value.health
+        self._rules = self._make_rules()
+        self._inboxes = {name: Inbox() for name in self._vendors}
+        self._has_mail = Latest(False)
+        self._unheard_from = set(self._vendors)
+
+        self.observed = {
+            name: replace(vendor.unobserved, pci_devices=vendor.pci_gpus() or ())
+            for name, vendor in self._vendors.items()
+        }
+        self.ledgers = Latest(book.start(keeper.open(), boot_id(machine.root), self.context()))
+        self.log_position = self.ledgers.value.log_position
+        self.snapshots = Latest(Snapshot())
+        self.polls = Latest(0)
+        self.nudges = Latest(0)
+        self.change()
+
+    def context(self) -> Context:
+        if self._config != self._configs.value.health:
+            self._config = self._configs.value.health
+            self._rules = self._make_rules()
+        resets = {name: vendor.reset_command for name, vendor in self._vendors.items()}
+        return Context(
+            self._rules, self._config, resets, self._clock.now(), self._clock.wall_time()
+        )
+
+    def change(self, step: Step = lambda ledger, _context: ledger) -> None:
+        """Events that wait come first. A step that fails still leaves a snapshot that is safe."""
+        context, ledger = self.context(), self.ledgers.value
+        try:
+            ledger = self._with_events(ledger, context)
+            ledger = step(ledger, context)
+        finally:
+            self._keeper.keep(ledger)
+            self.ledgers.set(ledger)
+            self._publish(ledger, context)
+
+    def observe(self, observed: Inventory) -> None:
+        name, state = observed.vendor, observed.driver.state
+        if state is not DriverState.READY:
+            # The last known versions stay, so that labels do not flap with a passing failure.
+            observed = replace(observed, driver=replace(self.observed[name].driver, state=state))
+        self.observed[name] = observed
+        if state is not DriverState.STARTING:
+            self._unheard_from.discard(name)
+        if state in (DriverState.STARTING, DriverState.PAUSED) or self.ledgers.value.maintenance:
+            self.change()
+        else:
+            self.change(partial(book.observe, observed))
+        self.polls.set(self.polls.value + 1)
+
+    def hear(self, by_vendor: Mapping[str, Sequence[Signal]]) -> None:
+        context, is_urgent = self.context(), False
+        for name, signals in by_vendor.items():
+            for signal in signals:
+                self._inboxes[name].add(signal, context.now)
+                is_urgent = is_urgent or book.is_news(self.ledgers.value, signal, context)
+        if is_urgent:
+            self.change()
+        elif any(self._inboxes.values()) and not self._has_mail.value:
+            self._has_mail.set(True)
+
+    def admission_failed(self, resource: str, cause: str) -> None:
+        signals = [Signal(ALLOCATE_FAILED, None, "plugin", cause)]
+        self.hear(
+            {name: signals for name, each in self.observed.items() if each.resource == resource}
+        )
+
+    def nudge(self) -> None:
+        self.nudges.set(self.nudges.value + 1)
+
+    def poll_interval(self) -> float:
+        interval, context = self._configs.value.poll_interval_seconds, self.context()
+        is_returning = any(
+            entry.clean_since is not None
+            and (rule.withdrawal is Withdrawal.WHILE_SEEN or rule.proves_reset)
+            for record in self.ledgers.value.records
+            for entry in record.entries
+            for rule in [context.rule_for(entry)]
+        )
+        return min(interval, EAGER_POLL_INTERVAL) if is_returning else interval
+
+    async def count_events(self) -> None:
+        while await self._has_mail.until(bool):
+            self._has_mail.set(False)
+            self.change()
+            await self._clock.sleep(BATCH_INTERVAL)
+
+    async def follow_config(self) -> None:
+        while True:
+            config = self._configs.value
+            self.change()
+            await self._configs.changed_from(config)
+
+    async def expire_maintenance(self) -> None:
+        while True:
+            await self.ledgers.until(lambda ledger: ledger.maintenance)
+            await self._clock.sleep(BATCH_INTERVAL)
+            maintenance = self.ledgers.value.maintenance
+            if maintenance and self._clock.now() >= maintenance.deadline:
+                self.change(partial(orders.resume, "time ran out"))
+
+    def _make_rules(self) -> Rules:
+        of_vendors = (rule for vendor in self._vendors.values() for rule in vendor.rules)
+        return Rules(of_vendors, self._config.rules)
+
+    def _with_events(self, ledger: Ledger, context: Context) -> Ledger:
+        for name, inbox in self._inboxes.items():
+            if signals := inbox.take(context.now):
+                ledger = book.hear(ledger, self.observed[name], map(_tidied, signals), context)
+                ledger = replace(ledger, log_position=self.log_position)
+                self.nudge()  # The driver may now ask for something.
+        return ledger
+
+    def _publish(self, ledger: Ledger, context: Context) -> None:
+        snapshot = conclude(ledger, [*self.observed.values()], self._unheard_from, context)
+        inventories = tuple(
+            replace(each, labels=self._vendors[each.vendor].labels(each))
+            for each in snapshot.inventories
+        )
+        self.snapshots.set(replace(snapshot, inventories=inventories, simulated=self._simulated))
+        self._board.post(snapshot=self.snapshots.value)
+
+
+def _tidied(signal: Signal) -> Signal:
+    process = signal.process and printable(signal.process)
+    return replace(signal, detail=printable(signal.detail[:MAX_DETAIL_LENGTH]), process=process)

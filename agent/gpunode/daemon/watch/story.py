@@ -1,0 +1,62 @@
+"""The JSON that `gpunode explain` and `gpunode events` print."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpunode.base.text import timestamp
+from gpunode.health.context import Context
+from gpunode.health.ledger import Record
+from gpunode.health.verdicts import remembered, verdicts_of, with_verdicts
+from gpunode.model import Happening, Snapshot, Verdict
+
+
+def describe_happening(happening: Happening) -> dict[str, Any]:
+    times = {"time": timestamp(happening.time), "last_time": timestamp(happening.last_time)}
+    return {**vars(happening), **times, "pods": happening.pods or ()}
+
+
+def describe_verdict(verdict: Verdict) -> dict[str, Any]:
+    return {
+        **vars(verdict.problem),
+        "blame": verdict.blame,
+        "action": verdict.action,
+        "withdrawal": verdict.withdrawal,
+        "since": None if verdict.since is None else timestamp(verdict.since),
+        "instance": verdict.instance,
+    }
+
+
+def history_of(record: Record, history: Sequence[Happening]) -> list[Happening]:
+    """Its own lines, those of its slot that name no GPU, and those of the whole host."""
+    return [
+        each
+        for each in history
+        if (
+            each.gpu_id == record.id
+            if each.gpu_id
+            else each.pci_address in (None, record.pci_address)
+        )
+    ]
+
+
+def explain(
+    record: Record, snapshot: Snapshot, pods: Sequence[str] | None, context: Context
+) -> dict[str, Any]:
+    listed = next((gpu for gpu in snapshot.gpus if gpu.id == record.id), None)
+    gpu = listed or with_verdicts(remembered(record), verdicts_of(record, context))
+    return {
+        "id": record.id,
+        "index": listed and listed.index,
+        "vendor": record.vendor,
+        "product": record.product,
+        "serial": record.serial,
+        "pci_address": record.pci_address,
+        "state": ("healthy" if gpu.healthy else "withdrawn") if listed else "not listed",
+        "pods": pods,
+        "verdicts": [describe_verdict(verdict) for verdict in gpu.verdicts],
+        "event_counts": record.event_counts,
+        "clean_readings": sorted(code for code, found in gpu.probes.items() if found is None),
+        "waived": record.waived,
+        "baseline": record.baseline,
+        "history": [describe_happening(each) for each in history_of(record, snapshot.history)],
+    }

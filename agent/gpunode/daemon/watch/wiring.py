@@ -1,0 +1,62 @@
+"""Puts together the parts that get from the hardware to the snapshot."""
+
+import os
+from collections.abc import Awaitable, Callable
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
+from gpunode.config.settings import Config
+from gpunode.daemon.machine import Machine
+from gpunode.daemon.preparation import Preparation
+from gpunode.daemon.watch.attribution import Attribution
+from gpunode.daemon.watch.desk import Desk
+from gpunode.daemon.watch.keeper import Keeper
+from gpunode.daemon.watch.log_watch import LogWatch
+from gpunode.daemon.watch.monitor import Monitor
+from gpunode.daemon.watch.tracker import Tracker
+from gpunode.hardware.vendor import Services, Vendor
+
+# Set by the shipped unit, whose confinement leaves module loading and mknod to its companion.
+CONFINED_VARIABLE = "GPUNODE_CONFINED"
+
+
+class Watch:
+    def __init__(
+        self, machine: Machine, configs: Latest[Config], board: Board, clock: Clock
+    ) -> None:
+        self._machine = machine
+        self._clock = clock
+        self._keeper = Keeper(machine.store, board, clock)
+        self.monitor = Monitor(machine, configs, self._keeper, board, clock)
+        self._log_watch = LogWatch(machine, self.monitor, board, clock)
+        self._attribution = Attribution(machine.root, self.monitor, clock)
+        self.commands = Desk(self.monitor, self._keeper, self._attribution, clock).commands
+
+    def parts(self) -> dict[str, Callable[[], Awaitable[None]]]:
+        vendors = self._machine.vendors
+        return {
+            **{f"{each.unobserved.vendor} source": self._tracker(each).run for each in vendors},
+            "kernel log watch": self._log_watch.run,
+            "event count": self.monitor.count_events,
+            "rule update": self.monitor.follow_config,
+            "pause timer": self.monitor.expire_maintenance,
+            "ledger keeper": self._keeper.run,
+            "pod attribution": self._attribution.run,
+        }
+
+    async def save(self) -> None:
+        """Before a stop, while the parts still run."""
+        self.monitor.change()
+        await self._keeper.flush()
+
+    def _tracker(self, vendor: Vendor) -> Tracker:
+        is_confined = CONFINED_VARIABLE in os.environ
+        services = Services(
+            self._clock,
+            self.monitor.poll_interval,
+            Preparation(vendor, self._machine.root, self._clock, is_confined).request,
+            lambda signals: self.monitor.hear({vendor.unobserved.vendor: signals}),
+            self.monitor.nudges,
+        )
+        return Tracker(vendor, services, self.monitor, self._log_watch.is_read)

@@ -1,0 +1,1 @@
+"""The archive for a support case or an RMA."""

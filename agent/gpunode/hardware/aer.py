@@ -1,0 +1,23 @@
+"""PCIe errors in the kernel log, laid at the door of each GPU that they reach."""
+
+import re
+from collections.abc import Iterable
+
+from gpunode.hardware.pci import ADDRESS
+from gpunode.model import PciDevice, Signal
+
+# Newer kernels say "Correctable" and "Uncorrectable" for "Corrected" and "Uncorrected".
+ERROR = re.compile(
+    rf"\S+ ({ADDRESS}): +(?:AER: +)?PCIe Bus Error: severity=(?:Correct|Uncorrect\w+ \((Fatal|Non))"
+)
+CODES = {"Fatal": "pcie.fatal", "Non": "pcie.nonfatal", None: "pcie.corrected"}
+
+
+def signals(message: str, gpus: Iterable[PciDevice]) -> list[Signal]:
+    if not (error := ERROR.match(message)):
+        return []
+    return [
+        Signal(CODES[error[2]], gpu.address, "log", message)
+        for gpu in gpus
+        if error[1] in (gpu.address, *gpu.bridges) and not gpu.is_passed_through
+    ]

@@ -1,0 +1,93 @@
+"""What NVML's readings say about a GPU's health, by the codes of the rule table."""
+
+from gpunode.hardware.nvidia import report
+from gpunode.hardware.nvidia.report import GpuReport, Telemetry
+
+# nvmlDeviceGpuRecoveryAction_t. Zero asks for nothing.
+RECOVERY_CODES = {
+    1: "recovery.reset",
+    2: "recovery.reboot",
+    3: "recovery.stop_peer_traffic",
+    4: "recovery.reset",
+    5: "recovery.imex",
+    6: "recovery.reset",
+    7: "recovery.reboot",
+}
+# nvmlClocksEventReasons. The hardware slowdown comes with either of the others, or alone.
+THERMAL, POWER_BRAKE, HARDWARE_SLOWDOWN = 0x20 | 0x40, 0x80, 0x8
+# The GPU's table of retired pages has room for 64.
+MANY_RETIRED_PAGES = 60
+# An idle GPU narrows and slows its PCIe link to save power.
+BUSY_PERCENT = 20
+FABRIC_STATES = {
+    report.FABRIC_NOT_STARTED: "Fabric Manager has not begun",
+    report.FABRIC_IN_PROGRESS: "it is still being set up",
+}
+
+
+def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | None]:
+    """`fabric_manager_runs` is None on a host that has no switches to manage."""
+    if gpu.failure:
+        return {"recovery.reset": ""} if gpu.failure.code == report.RESET_REQUIRED else {}
+    telemetry = gpu.telemetry
+    return {
+        **_memory(telemetry),
+        **_recovery(telemetry.recovery_action),
+        **_fabric(telemetry, fabric_manager_runs),
+        **_slowdowns(telemetry.clock_event_reasons),
+    }
+
+
+def links(telemetry: Telemetry) -> dict[str, int]:
+    measures = {"nvlink.down": telemetry.nvlinks_up}
+    if (telemetry.gpu_utilization_percent or 0) >= BUSY_PERCENT:
+        measures |= {"pcie.narrow": telemetry.pcie_width, "pcie.slow": telemetry.pcie_generation}
+    return {code: value for code, value in measures.items() if value is not None}
+
+
+def _memory(telemetry: Telemetry) -> dict[str, str | None]:
+    flags = {
+        "memory.remap_pending": telemetry.remap_pending,
+        "memory.remap_failed": telemetry.remap_failed,
+        "memory.sram_worn": telemetry.sram_threshold_exceeded,
+        "memory.retirement_pending": telemetry.retirement_pending,
+    }
+    found = {code: "" if flag else None for code, flag in flags.items() if flag is not None}
+    if (errors := telemetry.uncorrected_ecc_errors) is not None:
+        found["memory.uncorrected"] = f"{errors} since the last reset" if errors else None
+    if (pages := telemetry.retired_pages) is not None:
+        found["memory.many_retired"] = f"{pages} pages" if pages >= MANY_RETIRED_PAGES else None
+    return found
+
+
+def _recovery(action: int | None) -> dict[str, str | None]:
+    """Only "none" is clean: a driver that goes from "reset" to "reboot" has not been reset."""
+    if action is None:
+        return {}
+    if action == 0:
+        return dict.fromkeys([*RECOVERY_CODES.values(), "recovery.unknown"])
+    if action in RECOVERY_CODES:
+        return {RECOVERY_CODES[action]: ""}
+    return {"recovery.unknown": f"number {action}"}
+
+
+def _fabric(telemetry: Telemetry, manager_runs: bool | None) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    if state := telemetry.fabric_state:
+        status = telemetry.fabric_status
+        failure = f"joining failed with NVML error {status}" if status else None
+        found["fabric.not_ready"] = FABRIC_STATES.get(state, failure)
+    elif manager_runs is not None:
+        # GPUs before Hopper do not say whether they have joined.
+        found["fabric.not_ready"] = None if manager_runs else "Fabric Manager is not running"
+    if health := telemetry.fabric_health:
+        found["fabric.degraded"] = None if health == report.FABRIC_HEALTHY else ""
+    return found
+
+
+def _slowdowns(reasons: int | None) -> dict[str, str | None]:
+    if reasons is None:
+        return {}
+    is_hot = reasons & THERMAL
+    is_braked = reasons & POWER_BRAKE or (reasons & HARDWARE_SLOWDOWN and not is_hot)
+    return {"thermal.slowdown": "" if is_hot else None, "power.slowdown": "" if is_braked else None}

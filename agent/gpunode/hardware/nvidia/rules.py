@@ -1,0 +1,121 @@
+"""NVIDIA's share of the rule table. An Xid's action is the first step of NVIDIA's Xid catalogue."""
+
+from gpunode.model import Action, Blame, Rule, Withdrawal
+
+APPLICATION, GPU, LINK, DRIVER = Blame.APPLICATION, Blame.GPU, Blame.LINK, Blame.DRIVER
+HOST, UNKNOWN = Blame.HOST, Blame.UNKNOWN
+NOTHING = Action.NONE, Withdrawal.NEVER
+RESTART_JOB = Action.RESTART_JOB, Withdrawal.NEVER
+WAIT = Action.NONE, Withdrawal.WHILE_SEEN
+RESET_WHEN_IDLE = Action.RESET, Withdrawal.NEVER
+RESET = Action.RESET, Withdrawal.UNTIL_PROOF
+REBOOT = Action.REBOOT, Withdrawal.UNTIL_PROOF
+REPLACE = Action.REPLACE, Withdrawal.UNTIL_RELEASE
+
+SEE_CATALOGUE = "Look it up in NVIDIA's Xid catalogue."
+TELL_VENDOR = "Tell the vendor; `gpunode bundle` gathers the evidence."
+SWITCH_FAULTS = (10003, 12020, 22003, 22011, *range(23001, 23018))
+
+XIDS = (
+    Rule("xid.13", "graphics engine exception", APPLICATION, *RESTART_JOB),
+    Rule("xid.31", "memory page fault", APPLICATION, *RESTART_JOB),
+    Rule("xid.32", "invalid command stream", APPLICATION, *RESTART_JOB),
+    Rule("xid.43", "a channel was stopped", APPLICATION, *NOTHING),
+    Rule("xid.45", "clean-up after a kill or another Xid", APPLICATION, *NOTHING),
+    Rule("xid.46", "the GPU timed out", GPU, *RESET),
+    Rule("xid.48", "uncorrectable ECC error", GPU, *RESET),
+    Rule("xid.54", "auxiliary power is not connected", HOST, *REBOOT, "Check the GPU's cables."),
+    Rule("xid.62", "a micro-controller halted", GPU, *RESET),
+    Rule("xid.63", "a memory row or page was marked for remapping", GPU, *NOTHING),
+    Rule("xid.64", "remapping a memory row or page failed", GPU, *RESET),
+    Rule("xid.68", "video decoder error", APPLICATION, *RESTART_JOB),
+    Rule("xid.69", "invalid graphics command", APPLICATION, *RESTART_JOB),
+    Rule("xid.74", "NVLink error", LINK, *RESET),
+    Rule("xid.79", "the GPU has fallen off the bus", GPU, *REBOOT),
+    Rule("xid.92", "many corrected ECC errors", GPU, *NOTHING),
+    Rule("xid.94", "contained ECC error", GPU, *RESTART_JOB),
+    Rule("xid.95", "uncontained ECC error", GPU, *RESET),
+    Rule("xid.109", "a context switch timed out", UNKNOWN, *RESET),
+    Rule("xid.110", "security fault", GPU, *RESET),
+    Rule("xid.119", "the GPU's firmware (GSP) timed out", DRIVER, *RESET),
+    Rule("xid.120", "error in the GPU's firmware (GSP)", DRIVER, *RESET),
+    Rule("xid.121", "corrected error on the chip-to-chip link", LINK, *NOTHING),
+    Rule("xid.136", "link training failed", GPU, *RESET),
+    Rule("xid.137", "NVLink privilege error", APPLICATION, *NOTHING),
+    Rule("xid.140", "unrecovered ECC error", GPU, *RESET),
+    Rule("xid.143", "the GPU failed to initialise", GPU, *RESET),
+    *(Rule(f"xid.{number}", "NVLink 5 error", LINK, *NOTHING) for number in range(144, 151)),
+    Rule("xid.154", "the driver's recovery action changed", DRIVER, *NOTHING),
+    Rule("xid.155", "NVLink error raised by software", LINK, *RESET),
+    Rule("xid.156", "a resource was retired", GPU, *RESET),
+    Rule("xid.157", "retiring a resource failed", GPU, *NOTHING, TELL_VENDOR),
+    Rule("xid.158", "the GPU timed out for good", GPU, *RESET),
+    Rule("xid.161", "retiring a memory channel failed", GPU, *NOTHING, TELL_VENDOR),
+    Rule("xid.171", "uncorrectable ECC error in DRAM", GPU, *NOTHING, "Xid 48 comes with it."),
+    Rule("xid.172", "uncorrectable ECC error in SRAM", GPU, *NOTHING, "Xid 48 comes with it."),
+    Rule("xid.*", "an Xid that has no rule", UNKNOWN, *NOTHING, SEE_CATALOGUE),
+    *(Rule(f"sxid.{n}", "an NVSwitch took the fabric down", LINK, *REBOOT) for n in SWITCH_FAULTS),
+    Rule("sxid.*", "NVSwitch error", LINK, *NOTHING, "A GPU that it harms gets an Xid of its own."),
+)
+
+OTHERS = (
+    Rule(
+        "gpu.init_failed",
+        "the driver could not initialise the GPU",
+        GPU,
+        Action.REBOOT,
+        Withdrawal.WHILE_SEEN,
+    ),
+    Rule("recovery.reset", "the driver asks for a reset", GPU, *RESET, proves_reset=True),
+    Rule("recovery.reboot", "the driver asks for a reboot", DRIVER, *REBOOT),
+    Rule("recovery.stop_peer_traffic", "the driver asks for peer traffic to stop", LINK, *WAIT),
+    Rule(
+        "recovery.imex",
+        "the driver asks for the IMEX domain to be recovered",
+        LINK,
+        *NOTHING,
+        "Restart nvidia-imex on the domain's nodes.",
+    ),
+    Rule(
+        "recovery.unknown",
+        "the driver asks for something that has no rule",
+        UNKNOWN,
+        *NOTHING,
+        "See `nvidia-smi --query`.",
+    ),
+    # The count rises for contained errors too, and a second poll gives their Xid time to come.
+    Rule(
+        "memory.uncorrected", "uncorrectable ECC errors", GPU, *RESET, polls=2, excused_by="xid.94"
+    ),
+    Rule("memory.remap_pending", "a bad memory row awaits remapping", GPU, *RESET_WHEN_IDLE),
+    Rule("memory.retirement_pending", "a bad memory page awaits retirement", GPU, *RESET_WHEN_IDLE),
+    Rule("memory.remap_failed", "a bad memory row could not be remapped", GPU, *REPLACE),
+    Rule("memory.sram_worn", "SRAM errors have passed the threshold for an RMA", GPU, *REPLACE),
+    Rule("memory.many_retired", "few more pages can be retired", GPU, Action.REPLACE),
+    Rule(
+        "fabric.not_ready",
+        "the GPU has not joined the NVSwitch fabric",
+        HOST,
+        *WAIT,
+        "`gpunode doctor` says what Fabric Manager lacks.",
+    ),
+    Rule(
+        "fabric.degraded",
+        "the fabric is unhealthy or has lost capacity",
+        LINK,
+        *NOTHING,
+        "Read Fabric Manager's log.",
+        polls=3,
+    ),
+    Rule("nvlink.fatal", "fatal NVLink 5 error", LINK, *RESET),
+    Rule(
+        "nvlink.down",
+        "fewer NVLinks are up than before",
+        LINK,
+        *NOTHING,
+        "Check the GPU's peers and bridges. If it is meant to be so, `gpunode release` accepts it.",
+        polls=3,
+    ),
+)
+
+RULES = (*XIDS, *OTHERS)

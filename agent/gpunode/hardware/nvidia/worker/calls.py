@@ -1,0 +1,52 @@
+"""What an error from NVML costs: one value, or the GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+# This GPU or driver does not offer the value, which says nothing about its health.
+UNAVAILABLE = {
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_INVALID_ARGUMENT,
+    pynvml.NVML_ERROR_NO_DATA,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_NOT_FOUND,
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+}
+# The GPU is out of reach, whichever call says so.
+FATAL = {
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+    pynvml.NVML_ERROR_GPU_IS_LOST,
+    pynvml.NVML_ERROR_GPU_NOT_FOUND,
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH,
+    pynvml.NVML_ERROR_RESET_REQUIRED,
+    pynvml.NVML_ERROR_UNINITIALIZED,
+}
+
+
+class Calls:
+    """A round of optional calls. One broken sensor costs its value; all of them, the GPU."""
+
+    def __init__(self) -> None:
+        self._answered = False
+        self._error: Exception | None = None
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            value = function(*arguments)
+        except UnicodeDecodeError:
+            return None
+        except pynvml.NVMLError as error:
+            if error.value in FATAL:
+                raise
+            if error.value not in UNAVAILABLE:
+                self._error = error
+            return None
+        self._answered = True
+        return value
+
+    def raise_if_all_failed(self) -> None:
+        if self._error is not None and not self._answered:
+            raise self._error

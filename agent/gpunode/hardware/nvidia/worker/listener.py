@@ -1,0 +1,100 @@
+"""NVML's events, awaited in a thread of the worker and passed on as they come."""
+
+import contextlib
+import ctypes
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pynvml
+
+from gpunode.hardware.nvidia.report import News, Xid
+
+WANTED = (
+    pynvml.nvmlEventTypeXidCriticalError
+    | pynvml.nvmlEventTypeDoubleBitEccError
+    | pynvml.nvmlEventTypeDramRetirementFailure
+    | pynvml.nvmlEventTypeGpuUnavailableError
+    | pynvml.nvmlEventTypeGpuRecoveryAction
+)
+WHOLE_GPU = 0xFFFFFFFF
+WAIT_MILLISECONDS = 5000
+MAX_BATCH = 1000
+# Lets a storm gather into batches.
+BREATHER = 0.005
+PAUSE_AFTER_ERROR = 1
+
+
+class Listener:
+    def __init__(self, tell: Callable[[object], None]) -> None:
+        self._tell = tell
+        self._followed: frozenset[str] = frozenset()
+        self._failure: str | None = None
+        self._superseded = threading.Event()
+
+    def follow(self, handles: Mapping[str, Any]) -> str | None:
+        """Listen to these GPUs, by address or UUID, and no others. Returns what prevents it.
+
+        One lost GPU may fail every wait on its set, so each change of GPUs gets a new set.
+        """
+        if handles.keys() != self._followed:
+            self._followed = frozenset(handles)
+            self._superseded.set()
+            self._superseded = threading.Event()
+            self._failure = self._start(handles) if handles else None
+        return self._failure
+
+    def _start(self, handles: Mapping[str, Any]) -> str | None:
+        try:
+            events = pynvml.nvmlEventSetCreate()
+        except pynvml.NVMLError as error:
+            return str(error)
+        names, failure = {}, None
+        for name, handle in handles.items():
+            try:
+                types = pynvml.nvmlDeviceGetSupportedEventTypes(handle) & WANTED
+                pynvml.nvmlDeviceRegisterEvents(handle, types, events)
+                names[_pointer(handle)] = name
+            except pynvml.NVMLError as error:
+                failure = f"{name}: {error}"
+        arguments = (events, names, self._superseded)
+        threading.Thread(target=self._listen, args=arguments, daemon=True).start()
+        return failure
+
+    def _listen(self, events: Any, names: dict[int, str], superseded: threading.Event) -> None:
+        while names and not superseded.is_set():
+            xids, wants_poll, error = _collect(events, names)
+            # Its own channel, since the set that takes over may hear the same events.
+            if xids or wants_poll:
+                self._tell(asdict(News(f"nvml {id(superseded)}", xids, wants_poll)))
+            if xids or wants_poll or error:
+                time.sleep(PAUSE_AFTER_ERROR if error else BREATHER)
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlEventSetFree(events)
+
+
+def _collect(events: Any, names: dict[int, str]) -> tuple[tuple[Xid, ...], bool, bool]:
+    """Wait for one event, and take those that are queued behind it."""
+    counts: Counter[tuple[str, int, int | None]] = Counter()
+    wants_poll = has_failed = False
+    try:
+        for position in range(MAX_BATCH):
+            event = pynvml.nvmlEventSetWait_v2(events, 0 if position else WAIT_MILLISECONDS)
+            name = names.get(_pointer(event.device))
+            if name and event.eventType == pynvml.nvmlEventTypeXidCriticalError:
+                instance = None if event.gpuInstanceId == WHOLE_GPU else event.gpuInstanceId
+                counts[name, event.eventData, instance] += 1
+            else:
+                wants_poll = True
+    except pynvml.NVMLError as error:
+        has_failed = error.value != pynvml.NVML_ERROR_TIMEOUT
+        # The error does not say whose it is, and a poll does.
+        wants_poll |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+    return tuple(Xid(*key, count) for key, count in counts.items()), wants_poll, has_failed
+
+
+def _pointer(handle: Any) -> int:
+    return ctypes.cast(handle, ctypes.c_void_p).value or 0

@@ -1,0 +1,108 @@
+"""Opens NVML, and answers the agent's questions."""
+
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+from gpunode.base.root import Root
+from gpunode.hardware.child import Parent
+from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia.report import REPORT_AND_LISTEN, Failure, GpuReport, Identity, Report
+from gpunode.hardware.nvidia.worker.calls import Calls
+from gpunode.hardware.nvidia.worker.listener import Listener
+from gpunode.hardware.nvidia.worker.telemetry import read_telemetry
+
+
+class Session:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._initialised = False
+        self._identities: dict[int, Identity] = {}
+        # Of the GPUs that answered last time, by address or else by UUID.
+        self.handles: dict[str, Any] = {}
+
+    def report(self) -> Report:
+        self.handles = {}
+        try:
+            if not self._initialised:
+                _initialise()
+                self._initialised = True
+            optional = Calls()
+            return Report(
+                driver_version=optional(pynvml.nvmlSystemGetDriverVersion)
+                or kernel.module_version(self._root),
+                cuda_version=optional(pynvml.nvmlSystemGetCudaDriverVersion),
+                gpus=tuple(map(self._report_gpu, range(pynvml.nvmlDeviceGetCount()))),
+            )
+        except pynvml.NVMLError as error:
+            return Report(failure=_failure(error))
+
+    def _report_gpu(self, index: int) -> GpuReport:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            identity = self._identities[index] = self._identify(handle, self._identities.get(index))
+            telemetry = read_telemetry(handle)
+            self.handles[identity.pci_address or identity.uuid] = handle
+            return GpuReport(index, identity, telemetry)
+        except pynvml.NVMLError as error:
+            # A lost GPU no longer says who it is, so the answer from before stands in.
+            return GpuReport(index, self._identities.get(index), failure=_failure(error))
+
+    def _identify(self, handle: Any, known: Identity | None) -> Identity:
+        optional = Calls()
+        uuid = optional(pynvml.nvmlDeviceGetUUID, handle)
+        is_whole = known and known.pci_address and known.name and known.minor is not None
+        if known and is_whole and uuid == known.uuid:
+            return known
+
+        address = _pci_address(optional(pynvml.nvmlDeviceGetPciInfo, handle))
+        minor = optional(pynvml.nvmlDeviceGetMinorNumber, handle)
+        if address and (not uuid or minor is None):
+            from_kernel = kernel.gpu_information(self._root, address)
+            uuid = uuid or from_kernel.uuid
+            minor = from_kernel.minor if minor is None else minor
+        if not uuid:
+            optional.raise_if_all_failed()
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        name = optional(pynvml.nvmlDeviceGetName, handle)
+        serial = optional(pynvml.nvmlDeviceGetSerial, handle)
+        return Identity(uuid, address, name or None, serial or None, minor)
+
+
+def _initialise() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError_FunctionNotFound:
+        # pynvml only tries nvmlInitWithFlags, but every library has the plain entry point.
+        pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer("nvmlInit_v2")())
+
+
+def _pci_address(pci: Any) -> str | None:
+    """sysfs's spelling. NVML pads the domain to eight digits and writes in capitals."""
+    bus_id = (pci.busId or pci.busIdLegacy).lower() if pci else ""
+    match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", bus_id)
+    return f"{int(match[1], 16):04x}:{match[2]}" if match else None
+
+
+def _failure(error: Any) -> Failure:
+    return Failure(error.value, str(error))
+
+
+def serve(root: Root) -> None:
+    parent, session = Parent(), Session(root)
+    listener = Listener(parent.tell)
+
+    def answer(question: str) -> object:
+        report = session.report()
+        if question == REPORT_AND_LISTEN:
+            report = replace(report, deafness=listener.follow(session.handles))
+        return asdict(report)
+
+    parent.serve(answer)
+
+
+def main(root_directory: str) -> None:
+    serve(Root(Path(root_directory)))

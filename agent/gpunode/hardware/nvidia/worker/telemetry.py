@@ -1,0 +1,104 @@
+"""One GPU's readings, taken in the worker."""
+
+import contextlib
+import ctypes
+from typing import Any
+
+import pynvml
+
+from gpunode.hardware.nvidia.report import Telemetry
+from gpunode.hardware.nvidia.worker.calls import Calls
+
+
+def read_telemetry(handle: Any) -> Telemetry:
+    optional = Calls()
+    # Only the second version tells the driver's reserve from what jobs use.
+    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = memory or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    utilization = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
+    fabric = optional(_read_fabric_v3, handle) or optional(_read_fabric, handle)
+    rows = optional(pynvml.nvmlDeviceGetRemappedRows, handle)
+    remap_pending, remap_failed = rows[2:] if rows else (None, None)
+    reasons = optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+    if reasons is None:  # Its name before driver 535.
+        reasons = optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+    telemetry = Telemetry(
+        memory_total_bytes=getattr(memory, "total", None) or None,
+        memory_used_bytes=getattr(memory, "used", None),
+        memory_reserved_bytes=getattr(memory, "reserved", None),
+        memory_free_bytes=getattr(memory, "free", None),
+        temperature_celsius=optional(
+            pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU
+        ),
+        power_milliwatts=optional(pynvml.nvmlDeviceGetPowerUsage, handle),
+        gpu_utilization_percent=getattr(utilization, "gpu", None),
+        memory_utilization_percent=getattr(utilization, "memory", None),
+        sm_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        persistence_mode=_flag(persistence),
+        fabric_state=getattr(fabric, "state", None),
+        fabric_status=getattr(fabric, "status", None),
+        fabric_health=getattr(fabric, "healthSummary", None) or None,
+        uncorrected_ecc_errors=optional(
+            pynvml.nvmlDeviceGetTotalEccErrors,
+            handle,
+            pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+            pynvml.NVML_VOLATILE_ECC,
+        ),
+        remap_pending=_flag(remap_pending),
+        remap_failed=_flag(remap_failed),
+        sram_threshold_exceeded=_flag(optional(_read_sram_threshold, handle)),
+        retired_pages=optional(_count_retired_pages, handle),
+        retirement_pending=_flag(optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)),
+        recovery_action=optional(_read_field, handle, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
+        nvlinks_up=optional(_count_nvlinks_up, handle),
+        pcie_width=optional(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle),
+        pcie_generation=optional(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle),
+        clock_event_reasons=reasons,
+    )
+    optional.raise_if_all_failed()
+    return telemetry
+
+
+def _flag(value: int | None) -> bool | None:
+    return None if value is None else bool(value)
+
+
+def _read_fabric(handle: Any) -> Any:
+    fabric = pynvml.c_nvmlGpuFabricInfo_t()
+    pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
+    return fabric
+
+
+def _read_fabric_v3(handle: Any) -> Any:
+    fabric = pynvml.c_nvmlGpuFabricInfo_v3_t()
+    pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(fabric))
+    return fabric
+
+
+def _read_sram_threshold(handle: Any) -> int:
+    status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    pynvml.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
+    return int(status.bThresholdExceeded)
+
+
+def _count_retired_pages(handle: Any) -> int:
+    causes = range(pynvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
+    return sum(len(pynvml.nvmlDeviceGetRetiredPages(handle, cause)) for cause in causes)
+
+
+def _read_field(handle: Any, field_id: int) -> int:
+    [field] = pynvml.nvmlDeviceGetFieldValues(handle, [field_id])
+    if field.nvmlReturn:
+        raise pynvml.NVMLError(field.nvmlReturn)
+    return int(field.value.uiVal)
+
+
+def _count_nvlinks_up(handle: Any) -> int:
+    """A link that is off, as under MIG or with no bridge, may be "not supported" and not down."""
+    up = 0
+    for link in range(_read_field(handle, pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT)):
+        with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
+            up += pynvml.nvmlDeviceGetNvLinkState(handle, link) == pynvml.NVML_FEATURE_ENABLED
+    return up

@@ -1,0 +1,137 @@
+"""Pure functions from one ledger to the next, by what the sources and the clock say."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gpunode.health import history, judge, roster, wording
+from gpunode.health.context import Context
+from gpunode.health.ledger import Ledger, Record
+from gpunode.health.rules import MISSING, UNWATCHED
+from gpunode.model import DriverState, Gpu, Happening, Inventory, Kind, Problem, Severity, Signal
+
+# Links train for a while after a boot.
+BOOT_GRACE = 300
+
+
+def start(ledger: Ledger, boot_id: str | None, context: Context) -> Ledger:
+    """When the agent starts. A boot ID that cannot be read, now or then, proves no reboot."""
+    records = tuple(map(judge.after_restart, ledger.records))
+    lines = (replace(each, pods=()) if each.pods is None else each for each in ledger.history)
+    ledger = replace(ledger, records=records, history=tuple(lines))
+    if boot_id is not None and boot_id == ledger.boot_id:
+        return ledger
+    is_rebooted = None not in (boot_id, ledger.boot_id)
+    ledger = replace(ledger, boot_id=boot_id, boot_seen_at=context.now, log_position=None)
+    if not is_rebooted:
+        return ledger
+    records = tuple(judge.after_reboot(record, context) for record in records if record.id)
+    ledger = replace(ledger, records=records, maintenance=None)
+    reboot = history.line(Kind.REBOOTED, "host.rebooted", judge.REBOOTED, None, context)
+    return history.extended(ledger, [reboot])
+
+
+def observe(observed: Inventory, ledger: Ledger, context: Context) -> Ledger:
+    """After one poll of one vendor."""
+    records = roster.seat(ledger.records, observed)
+    news: list[Happening] = []
+    for key, reason in roster.departures(ledger.records, observed).items():
+        records[key] = roster.given_up(records[key])
+        news.append(history.line(Kind.REPLACED, "gpu.replaced", reason, records[key], context))
+
+    gpus = {gpu.id: gpu for gpu in observed.gpus}
+    judge_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
+    for key, record in records.items():
+        if record.vendor == observed.vendor and roster.is_listed(record):
+            gpu = gpus.get(key) or Gpu(key, record.index, fault=why_unseen(record, observed))
+            records[key] = judge.examine(record, gpu, judge_links, context)
+            news += history.of_changes(record, records[key], context)
+    ledger = _with_names(ledger, records)
+    return history.extended(replace(ledger, records=roster.trimmed([*records.values()])), news)
+
+
+def hear(
+    ledger: Ledger, inventory: Inventory, signals: Iterable[Signal], context: Context
+) -> Ledger:
+    """After events that concern the vendor whose latest inventory this is."""
+    records = {record.key: record for record in ledger.records}
+    news: list[Happening] = []
+    for signal in signals:
+        rule = context.rules[signal.code]
+        if signal.gpu is None and not rule.withdraws:
+            news.append(history.of_signal(signal, rule, None, context))
+            continue
+        for place in _places(signal, inventory, records.values()):
+            if record := roster.at(records, inventory.vendor, place):
+                after = records[record.key] = judge.witness(record, signal, context)
+                rule = context.rules[judge.filed_under(record, signal, context)]
+                news.append(history.of_signal(signal, rule, after, context))
+                changes = history.of_changes(record, after, context)
+                news += (each for each in changes if each.code != rule.code)
+    return history.extended(replace(ledger, records=tuple(records.values())), news)
+
+
+def is_news(ledger: Ledger, signal: Signal, context: Context) -> bool:
+    """Whether the event may change a verdict, and so cannot wait to be counted with others."""
+    if not context.rules[signal.code].withdraws:
+        return False
+    places = (each for each in ledger.records if signal.gpu in (None, each.id, each.pci_address))
+    records = [each for each in places if each.identified or each.id is None]
+    return not records or not all(
+        any(
+            entry.code == judge.filed_under(record, signal, context)
+            and entry.instance in (None, signal.instance)
+            and entry.proof is None
+            for entry in record.entries
+        )
+        for record in records
+    )
+
+
+def attribute(ledger: Ledger, numbers: set[int], pods: Mapping[str, Sequence[str]]) -> Ledger:
+    """Give these lines of the history the pods that hold their GPU."""
+    lines = (
+        replace(each, pods=tuple(pods.get(each.gpu_id or "", ())))
+        if each.number in numbers
+        else each
+        for each in ledger.history
+    )
+    return replace(ledger, history=tuple(lines))
+
+
+def why_unseen(record: Record, observed: Inventory) -> Problem:
+    if observed.driver.state in (DriverState.READY, DriverState.NO_HARDWARE):
+        serial = f" (serial number {record.serial})" if record.serial else ""
+        seen = f"the driver no longer shows {wording.name(record)}{serial}"
+        fix = (
+            "Read `journalctl -k`, then drain the node and reboot. If it was taken out on purpose, "
+            f"run `gpunode release {record.id} --reason ...`."
+        )
+        return Problem(MISSING, Severity.FAULT, seen, fix)
+    for problem in observed.problems:
+        if problem.severity is Severity.FAULT:
+            return problem
+    seen = "the GPUs are withdrawn until the driver has started again"
+    return Problem(UNWATCHED, Severity.FAULT, seen, "Wait: they return by themselves.")
+
+
+def _places(signal: Signal, inventory: Inventory, records: Iterable[Record]) -> list[str]:
+    if signal.gpu:
+        return [signal.gpu]
+    ours = (each for each in records if each.vendor == inventory.vendor and each.identified)
+    on_bus = (each.address for each in inventory.pci_devices if not each.is_passed_through)
+    return list(dict.fromkeys([*(each.pci_address or each.key for each in ours), *on_bus]))
+
+
+def _with_names(ledger: Ledger, records: Mapping[str, Record]) -> Ledger:
+    """Lines about a slot get the name of the GPU that has turned out to be in it."""
+    named = {each.key for each in ledger.records if each.id is None} - records.keys()
+    if not named:
+        return ledger
+    heirs = {r.pci_address: r for r in records.values() if r.identified and r.pci_address in named}
+    lines = list(ledger.history)
+    for position, line in reversed(list(enumerate(lines))):
+        if line.kind is Kind.REBOOTED:
+            break
+        if line.gpu_id is None and (heir := heirs.get(line.pci_address or "")):
+            lines[position] = replace(line, gpu_id=heir.id, serial=heir.serial)
+    return replace(ledger, history=tuple(lines))

@@ -1,0 +1,78 @@
+"""All that is remembered of the GPUs. These fields are the file's format: see docs/ledger.md."""
+
+from dataclasses import dataclass, field
+
+from gpunode.model import Action, Happening, Maintenance, Withdrawal
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A fault or warning that has not ended."""
+
+    code: str
+    detail: str
+    since: float
+    # As they were judged at the time, for a release that has no rule for the code.
+    action: Action
+    withdrawal: Withdrawal
+    instance: int | None = None
+    # It came from a reading, so only a clean reading shows that it has gone.
+    polled: bool = False
+    # Set if the source could not watch the GPU and said so in its own words, `detail` and this.
+    fix: str | None = None
+    # On the monotonic clock: the first poll that no longer showed it.
+    clean_since: float | None = None
+    proof: str | None = None
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        return self.code, self.instance
+
+
+@dataclass(frozen=True)
+class Record:
+    """A GPU. Without an `id`, a slot in which the driver has not named a GPU in this boot."""
+
+    vendor: str
+    id: str | None = None
+    pci_address: str | None = None
+    serial: str | None = None
+    product: str | None = None
+    index: int = 0
+    memory_bytes: int | None = None
+    numa_node: int | None = None
+    # False once it is replaced or given up. It is still known, should it come back.
+    expected: bool = True
+    entries: tuple[Entry, ...] = ()
+    event_counts: dict[str, int] = field(default_factory=dict)
+    baseline: dict[str, int] = field(default_factory=dict)
+    # Readings that last for good, and that an operator has accepted.
+    waived: tuple[str, ...] = ()
+
+    # The rest holds for one boot.
+    identified: bool = False
+    in_service: bool = False
+    heard: tuple[str, ...] = ()
+    bad_polls: dict[str, int] = field(default_factory=dict)
+    # On the monotonic clock: each time that a passing fault took it out of service.
+    outages: tuple[float, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.id or self.pci_address or ""
+
+    def has(self, code: str) -> bool:
+        return any(entry.code == code for entry in self.entries)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    boot_id: str | None = None
+    # On the monotonic clock: when the agent first ran in this boot.
+    boot_seen_at: float = 0
+    # The sequence number of the last kernel message that is accounted for.
+    log_position: int | None = None
+    maintenance: Maintenance | None = None
+    records: tuple[Record, ...] = ()
+    history: tuple[Happening, ...] = ()
+    last_number: int = 0

@@ -1,0 +1,84 @@
+"""Pure functions from one ledger to the next, by what an operator says."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.text import listed, printable, timestamp
+from gpunode.health import history, judge, roster
+from gpunode.health.context import Context
+from gpunode.health.ledger import Ledger, Record
+from gpunode.health.rules import MISSING, QUARANTINED
+from gpunode.model import Blame, Happening, Kind, Maintenance
+
+
+def find(ledger: Ledger, name: str) -> Record:
+    """The GPU with this UUID, PCI address, serial number or index. Never a guess."""
+    wanted = name.strip().lower()
+    matches = [record for record in ledger.records if wanted in _names(record)]
+    matches = [each for each in matches if roster.is_listed(each)] or matches
+    if not matches:
+        known = listed(str(each.index) for each in ledger.records if roster.is_listed(each))
+        raise GpunodeError(
+            f"no GPU is named {printable(name[:80])!r}. Give a UUID, PCI address, serial number "
+            f"or index ({known or 'no GPU is known'})"
+        )
+    if len(matches) > 1:
+        raise GpunodeError(f"{name} could mean {listed(each.key for each in matches)}: name one")
+    return matches[0]
+
+
+def quarantine(keys: Collection[str], reason: str, ledger: Ledger, context: Context) -> Ledger:
+    entry = judge.new_entry(context.rules[QUARANTINED], reason, context)
+    changed = []
+    for record in (each for each in ledger.records if each.key in keys):
+        others = tuple(each for each in record.entries if each.code != QUARANTINED)
+        changed.append(replace(record, entries=(*others, entry)))
+    return _with(ledger, changed, [history.of_entry(entry, each, context) for each in changed])
+
+
+def release(keys: Collection[str], reason: str, ledger: Ledger, context: Context) -> Ledger:
+    """A GPU that is missing is given up, with its faults. That is the one way to accept fewer."""
+    changed, news = [], []
+    for record in (each for each in ledger.records if each.key in keys):
+        if record.has(MISSING):
+            released, text = roster.given_up(record), f"no longer expected: {reason}"
+        elif record.id is None:  # No poll will ever look at it.
+            released, text = replace(record, entries=()), reason
+        else:
+            released, text = judge.release(record, "an operator released it", context), reason
+        changed.append(released)
+        news.append(_order(Kind.RELEASED, "gpu.released", text, record, context))
+    return _with(ledger, changed, news)
+
+
+def pause(reason: str, seconds: float, ledger: Ledger, context: Context) -> Ledger:
+    """What goes wrong until the GPUs are back is part of the work, and counts as no outage."""
+    maintenance = Maintenance(reason, context.wall_time + seconds, context.now + seconds)
+    records = tuple(replace(judge.after_restart(each), in_service=False) for each in ledger.records)
+    text = f"until {timestamp(maintenance.until)}: {reason}"
+    line = _order(Kind.PAUSED, "agent.paused", text, None, context)
+    return history.extended(replace(ledger, maintenance=maintenance, records=records), [line])
+
+
+def resume(reason: str, ledger: Ledger, context: Context) -> Ledger:
+    line = _order(Kind.RESUMED, "agent.resumed", reason, None, context)
+    return history.extended(replace(ledger, maintenance=None), [line])
+
+
+def _names(record: Record) -> set[str]:
+    address = record.pci_address or ""
+    # NVML pads an address's domain to eight digits, and lspci leaves out a zero one.
+    names = {record.id, record.serial, address, address.zfill(16), address.removeprefix("0000:")}
+    if roster.is_listed(record):
+        names.add(str(record.index))
+    return {name.lower() for name in names if name}
+
+
+def _order(kind: Kind, code: str, text: str, record: Record | None, context: Context) -> Happening:
+    return replace(history.line(kind, code, text, record, context), blame=Blame.OPERATOR)
+
+
+def _with(ledger: Ledger, changed: Sequence[Record], news: Sequence[Happening]) -> Ledger:
+    records = {record.key: record for record in (*ledger.records, *changed)}
+    return history.extended(replace(ledger, records=tuple(records.values())), news)

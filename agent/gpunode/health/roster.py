@@ -1,0 +1,110 @@
+"""Which record belongs to which GPU, as cards come, go and change slots."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpunode.health.ledger import Record
+from gpunode.model import DriverState, Gpu, Inventory
+
+MAX_SLOTS = 64
+MAX_FORMER_GPUS = 32
+
+
+def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
+    """The records by key, with one for each GPU that the driver has named."""
+    seated = {record.key: record for record in records}
+    for gpu in observed.gpus:
+        record = seated.get(gpu.id) or _new_record(records, observed.vendor, gpu)
+        if gpu.pci_address and (nameless := seated.pop(gpu.pci_address, None)):
+            record = _merged(record, nameless)
+        seated[gpu.id] = replace(
+            record,
+            pci_address=gpu.pci_address or record.pci_address,
+            serial=gpu.serial or record.serial,
+            product=gpu.product or record.product,
+            index=gpu.index,
+            memory_bytes=gpu.memory_bytes or record.memory_bytes,
+            numa_node=record.numa_node if gpu.numa_node is None else gpu.numa_node,
+            baseline=record.baseline if gpu.pci_address in (None, record.pci_address) else {},
+            expected=True,
+            identified=True,
+        )
+    return seated
+
+
+def departures(records: Sequence[Record], observed: Inventory) -> dict[str, str]:
+    """The GPUs that are gone for a good reason, with that reason. Any other is missing."""
+    listed = {gpu.id for gpu in observed.gpus}
+    expected = [each for each in records if each.vendor == observed.vendor and is_listed(each)]
+    absent = [record for record in expected if record.id not in listed]
+    set_aside = {each.address for each in observed.pci_devices if each.is_passed_through}
+    reasons = {
+        record.key: "it was set aside for virtual machines"
+        for record in absent
+        if record.pci_address in set_aside
+    }
+    if observed.driver.state is not DriverState.READY:
+        return reasons
+
+    newcomers = [gpu for gpu in observed.gpus if all(gpu.id != each.id for each in expected)]
+    # A card that sits on the bus and does not answer has failed, whoever else has arrived.
+    silent = {each.address for each in observed.pci_devices}
+    silent -= {gpu.pci_address for gpu in observed.gpus}
+    vacant = [each for each in absent if each.pci_address not in silent]
+    for is_same_slot in (True, False):
+        for record in (each for each in vacant if each.key not in reasons):
+            heirs = (
+                g for g in newcomers if not is_same_slot or g.pci_address == record.pci_address
+            )
+            if heir := next(heirs, None):
+                newcomers.remove(heir)
+                reasons[record.key] = f"{heir.id} took its place"
+    return reasons
+
+
+def at(records: dict[str, Record], vendor: str, place: str) -> Record | None:
+    """Whom an event at this address or ID befell. None if there is no room for another slot."""
+    for record in records.values():
+        if record.key == place or (record.identified and record.pci_address == place):
+            return record
+    # Last boot's GPU may have been swapped since, so the slot itself takes the blame for now.
+    has_room = sum(record.id is None for record in records.values()) < MAX_SLOTS
+    return Record(vendor, pci_address=place) if has_room else None
+
+
+def given_up(record: Record) -> Record:
+    entries = tuple(entry for entry in record.entries if entry.fix is None)
+    return replace(record, expected=False, identified=False, in_service=False, entries=entries)
+
+
+def trimmed(records: Sequence[Record]) -> tuple[Record, ...]:
+    """Of the GPUs that have left, those with no fault are forgotten first."""
+    former = sorted((each for each in records if not each.expected), key=lambda r: bool(r.entries))
+    forgotten = {record.key for record in former[:-MAX_FORMER_GPUS]}
+    return tuple(record for record in records if record.key not in forgotten)
+
+
+def is_listed(record: Record) -> bool:
+    return record.expected and record.id is not None
+
+
+def _new_record(records: Sequence[Record], vendor: str, gpu: Gpu) -> Record:
+    """The links' baseline stays with the slot, if the card is of the same kind."""
+    baselines = (
+        record.baseline
+        for record in records
+        if record.expected
+        and (record.pci_address, record.product) == (gpu.pci_address, gpu.product)
+    )
+    return Record(vendor, gpu.id, gpu.pci_address, baseline=next(baselines, {}))
+
+
+def _merged(record: Record, nameless: Record) -> Record:
+    entries = {entry.key: entry for entry in (*record.entries, *nameless.entries)}
+    return replace(
+        record,
+        entries=tuple(entries.values()),
+        event_counts=dict(Counter(record.event_counts) + Counter(nameless.event_counts)),
+        heard=tuple(dict.fromkeys((*record.heard, *nameless.heard))),
+    )

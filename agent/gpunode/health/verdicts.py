@@ -1,0 +1,133 @@
+"""A pure function from the ledger and the latest observations to the snapshot."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from gpunode.base.text import counted, timestamp
+from gpunode.health import roster, wording
+from gpunode.health.book import why_unseen
+from gpunode.health.context import Context
+from gpunode.health.ledger import Ledger, Record
+from gpunode.model import (
+    Action,
+    Blame,
+    Gpu,
+    Inventory,
+    Maintenance,
+    Problem,
+    Severity,
+    Snapshot,
+    Verdict,
+    Withdrawal,
+)
+
+
+def conclude(
+    ledger: Ledger, observed: Sequence[Inventory], unheard_from: Collection[str], context: Context
+) -> Snapshot:
+    """A vendor lists nothing before its source's first answer, so that the first list is true."""
+    inventories = tuple(
+        each if each.vendor in unheard_from else _judged(each, ledger, context) for each in observed
+    )
+    snapshot = Snapshot(inventories, maintenance=ledger.maintenance, history=ledger.history)
+    snapshot = replace(snapshot, problems=tuple(_host_problems(snapshot, context)))
+    return _all_or_none(snapshot) if context.config.withdraw_all else snapshot
+
+
+def verdicts_of(record: Record, context: Context) -> list[Verdict]:
+    return [
+        Verdict(
+            wording.problem(entry, record, context),
+            rule.blame,
+            rule.action,
+            rule.withdrawal,
+            entry.since,
+            entry.instance,
+        )
+        for entry in record.entries
+        for rule in [context.rule_for(entry)]
+    ]
+
+
+def remembered(record: Record) -> Gpu:
+    return Gpu(
+        record.key,
+        record.index,
+        record.pci_address,
+        record.product,
+        record.serial,
+        record.memory_bytes,
+        record.numa_node,
+    )
+
+
+def with_verdicts(gpu: Gpu, verdicts: Sequence[Verdict]) -> Gpu:
+    def gravity(verdict: Verdict) -> tuple[int, int]:
+        return list(Withdrawal).index(verdict.withdrawal), list(Action).index(verdict.action)
+
+    ordered = tuple(sorted(verdicts, key=gravity, reverse=True))
+    fault = next((verdict.problem for verdict in ordered if verdict.withdraws), None)
+    return replace(gpu, verdicts=ordered, fault=fault)
+
+
+def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
+    records = [record for record in ledger.records if record.vendor == observed.vendor]
+    seen = {gpu.id: gpu for gpu in observed.gpus}
+    gpus = []
+    for record in filter(roster.is_listed, records):
+        gpu = seen.get(record.key) or replace(
+            remembered(record), fault=why_unseen(record, observed)
+        )
+        verdicts = verdicts_of(record, context)
+        if ledger.maintenance:
+            # Why it could not be watched before is beside the point, and will be seen afresh.
+            lasting = [each for each in verdicts if each.withdrawal is not Withdrawal.WHILE_SEEN]
+            verdicts = [*lasting, _passing(_paused(ledger.maintenance), Blame.OPERATOR)]
+        elif gpu.fault and all(each.problem != gpu.fault for each in verdicts):
+            # The first promise does not wait for the ledger to catch up.
+            verdicts.append(_passing(gpu.fault, context.rules[gpu.fault.id].blame))
+        gpu = replace(gpu, memory_bytes=record.memory_bytes, event_counts=record.event_counts)
+        gpus.append(with_verdicts(gpu, verdicts))
+    nameless = (record for record in records if record.id is None)
+    of_slots = [verdict.problem for record in nameless for verdict in verdicts_of(record, context)]
+    return replace(
+        observed,
+        gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)),
+        problems=(*observed.problems, *of_slots),
+    )
+
+
+def _host_problems(snapshot: Snapshot, context: Context) -> Iterator[Problem]:
+    if snapshot.maintenance:
+        yield _paused(snapshot.maintenance)
+    found, expected = len(snapshot.gpus), context.config.expected_gpus
+    if snapshot.conclusive and found < expected:
+        seen = f"the host has {counted(found, 'GPU')}, and should have {expected}"
+        fix = "Look for the others with `gpunode doctor`, or correct health.expected_gpus."
+        yield Problem("gpu.too_few", Severity.FAULT, seen, fix)
+
+
+def _all_or_none(snapshot: Snapshot) -> Snapshot:
+    is_short = any(each.severity is Severity.FAULT for each in snapshot.hardware_problems)
+    if not is_short and all(gpu.healthy for gpu in snapshot.gpus):
+        return snapshot
+    seen = "the other GPUs are withdrawn too, since health.withdraw_all is set"
+    problem = Problem("gpu.withdrawn_together", Severity.WARNING, seen, "They return with it.")
+    together = _passing(problem, Blame.OPERATOR)
+
+    def withdrawn(gpu: Gpu) -> Gpu:
+        return with_verdicts(gpu, [*gpu.verdicts, together]) if gpu.healthy else gpu
+
+    inventories = (
+        replace(each, gpus=tuple(map(withdrawn, each.gpus))) for each in snapshot.inventories
+    )
+    return replace(snapshot, inventories=tuple(inventories))
+
+
+def _paused(maintenance: Maintenance) -> Problem:
+    seen = f"paused for maintenance until {timestamp(maintenance.until)}: {maintenance.reason}"
+    return Problem("agent.paused", Severity.WARNING, seen, "`gpunode resume` ends it sooner.")
+
+
+def _passing(problem: Problem, blame: Blame) -> Verdict:
+    return Verdict(problem, blame, Action.NONE, Withdrawal.WHILE_SEEN)

@@ -1,0 +1,112 @@
+"""GPUs, as a source sees them and as they are judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from gpunode.model.health import Verdict
+from gpunode.model.problems import Problem
+
+
+@dataclass(frozen=True)
+class PciDevice:
+    address: str
+    vendor_id: int
+    device_id: int | None
+    class_code: int
+    numa_node: int | None = None
+    driver: str | None = None
+    sriov_capable: bool = False
+    # The ports and switches between it and the CPU.
+    bridges: tuple[str, ...] = ()
+
+    @property
+    def is_passed_through(self) -> bool:
+        """Set aside for a virtual machine, which is deliberate and no fault."""
+        return self.driver in ("vfio-pci", "pci-stub")
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What every vendor measures. None means that this GPU or driver does not say."""
+
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    utilization_percent: float | None = None
+    memory_used_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One gauge, under the name and labels that its vendor's own exporter gives it."""
+
+    name: str
+    help: str
+    labels: Mapping[str, str]
+    value: float
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: str
+    index: int
+    pci_address: str | None = None
+    product: str | None = None
+    serial: str | None = None
+    memory_bytes: int | None = None
+    numa_node: int | None = None
+    device_nodes: tuple[str, ...] = ()
+    readings: Readings = Readings()
+    samples: tuple[Sample, ...] = ()
+    # By a rule's code: what is wrong, or None for a clean reading. One not taken is left out.
+    probes: Mapping[str, str | None] = field(default_factory=dict)
+    # By a rule's code: a width, speed or count that should never fall below this slot's best.
+    links: Mapping[str, int] = field(default_factory=dict)
+    # From a source, why it cannot watch or serve the GPU. Once judged, the gravest verdict.
+    fault: Problem | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    event_counts: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def healthy(self) -> bool:
+        return self.fault is None
+
+    def fault_of(self, instance: int) -> Problem | None:
+        """What withdraws one partition: its own faults, and those of the whole GPU."""
+        reaching = (each for each in self.verdicts if each.instance in (None, instance))
+        return next((each.problem for each in reaching if each.withdraws), None)
+
+
+class DriverState(str, Enum):
+    STARTING = "starting"
+    NO_HARDWARE = "no-hardware"
+    WAITING = "waiting"
+    READY = "ready"
+    FAILED = "failed"
+    PAUSED = "paused"
+
+
+@dataclass(frozen=True)
+class Driver:
+    state: DriverState
+    version: str | None = None
+    compute_api_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """One vendor's GPUs, and what a container needs to use them."""
+
+    vendor: str
+    resource: str
+    driver: Driver = Driver(DriverState.STARTING)
+    pci_devices: tuple[PciDevice, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    shared_device_nodes: tuple[str, ...] = ()
+    visible_devices_variable: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def healthy_count(self) -> int:
+        return sum(gpu.healthy for gpu in self.gpus)

@@ -1,0 +1,77 @@
+"""What every consumer reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpunode.model.hardware import DriverState, Gpu, Inventory
+from gpunode.model.health import Happening, Maintenance
+from gpunode.model.problems import Problem, Severity
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that is known of the hardware. Every consumer reads the same one."""
+
+    inventories: tuple[Inventory, ...] = ()
+    simulated: bool = False
+    # What concerns no one vendor.
+    problems: tuple[Problem, ...] = ()
+    maintenance: Maintenance | None = None
+    history: tuple[Happening, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for inventory in self.inventories for gpu in inventory.gpus)
+
+    @property
+    def resources(self) -> Mapping[str, Inventory]:
+        """What to advertise. A host without a vendor's GPUs does not show its resource at all."""
+        return {inventory.resource: inventory for inventory in self.inventories if inventory.gpus}
+
+    @property
+    def hardware_problems(self) -> tuple[Problem, ...]:
+        found = [problem for each in self.inventories for problem in each.problems]
+        found += [verdict.problem for gpu in self.gpus for verdict in gpu.verdicts]
+        return tuple(dict.fromkeys([*found, *self.problems]))
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        labels = {"gpunode/simulated": "true"} if self.simulated else {}
+        for inventory in self.inventories:
+            labels.update(inventory.labels)
+        return labels
+
+    @property
+    def complete(self) -> bool:
+        """Every source has answered, if only to say that it has no driver."""
+        return all(each.driver.state is not DriverState.STARTING for each in self.inventories)
+
+    @property
+    def conclusive(self) -> bool:
+        """What is not in this snapshot is not on the host, rather than merely out of sight."""
+        settled = (DriverState.READY, DriverState.NO_HARDWARE)
+        return all(each.driver.state in settled for each in self.inventories)
+
+
+@dataclass(frozen=True)
+class Status:
+    """The snapshot, and how far each consumer has come with it."""
+
+    snapshot: Snapshot
+    connected_resources: frozenset[str] = frozenset()
+    node_enabled: bool = True
+    node_name: str | None = None
+    labels_published: bool = False
+    node_allocatable: Mapping[str, int] | None = None
+    metrics_address: str | None = None
+    # By resource and outcome.
+    allocations: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    problems_by_part: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        """Faults first, and within each severity from the hardware upwards."""
+        found = list(self.snapshot.hardware_problems)
+        found += [problem for part in self.problems_by_part.values() for problem in part]
+        distinct = dict.fromkeys(found)
+        return tuple(sorted(distinct, key=lambda problem: problem.severity is not Severity.FAULT))

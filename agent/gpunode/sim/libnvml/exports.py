@@ -1,0 +1,33 @@
+"""How a method becomes a C function. It fills its arguments in, or raises the error to return."""
+
+from collections.abc import Callable
+from ctypes import POINTER, c_uint, c_void_p
+from typing import Any, TypeVar
+
+import pynvml
+
+T = TypeVar("T")
+Function = Callable[..., None]
+
+
+class Device(c_void_p):
+    """A device handle: the GPU's position plus one, since zero would be a null pointer."""
+
+
+TEXT = (c_void_p, c_uint)
+OUT = POINTER(c_uint)
+SIGNATURES: dict[str, tuple[Any, ...]] = {}
+
+
+def export(*argument_types: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        SIGNATURES[function.__name__] = argument_types
+        return function
+
+    return register
+
+
+def supported(value: T | None) -> T:
+    if value is None:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return value

@@ -1,0 +1,129 @@
+"""The functions that start NVML, name the GPUs and read their sensors."""
+
+import ctypes
+from ctypes import POINTER, c_int, c_uint, c_void_p
+from typing import Any
+
+import pynvml
+
+from gpunode.hardware.nvidia import kernel
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.libnvml.exports import OUT, TEXT, Device, export, supported
+from gpunode.sim.libnvml.health import HealthFunctions
+from gpunode.sim.profile import SimulatedGpu
+
+
+class Nvml(HealthFunctions):
+    def __init__(self, host: SimulatedHost) -> None:
+        self._profile = host.profile
+        super().__init__(host, self._profile.gpus)
+        self.initialised = False
+        # By index, the positions of the GPUs that this session has found.
+        self.listed: list[int] = []
+
+    @export()
+    def nvmlInit_v2(self) -> None:
+        faults = self._host.faults
+        if not self._host.root.exists(kernel.CONTROL_NODE):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if faults.library_version not in (None, self._profile.driver_version):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+        unseen = (*faults.unlisted, *faults.removed)
+        self.listed = [position for position in range(len(self.gpus)) if position not in unseen]
+        self.initialised = True
+
+    @export(c_uint)
+    def nvmlInitWithFlags(self, _flags: int) -> None:
+        self.nvmlInit_v2()
+
+    @export(*TEXT)
+    def nvmlSystemGetDriverVersion(self, buffer: int, size: int) -> None:
+        _copy_text(self._profile.driver_version, buffer, size)
+
+    @export(POINTER(c_int))
+    def nvmlSystemGetCudaDriverVersion(self, out: Any) -> None:
+        out[0] = supported(self._profile.cuda_version)
+
+    @export(OUT)
+    def nvmlDeviceGetCount_v2(self, out: Any) -> None:
+        out[0] = len(self.listed)
+
+    @export(c_uint, c_void_p)
+    def nvmlDeviceGetHandleByIndex_v2(self, index: int, out: int) -> None:
+        if index >= len(self.listed):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
+        c_void_p.from_address(out).value = self.listed[index] + 1
+
+    @export(Device, *TEXT)
+    def nvmlDeviceGetUUID(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
+        _copy_text(gpu.identity.uuid, buffer, size)
+
+    @export(Device, *TEXT)
+    def nvmlDeviceGetName(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
+        _copy_text(gpu.identity.name, buffer, size)
+
+    @export(Device, *TEXT)
+    def nvmlDeviceGetSerial(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
+        _copy_text(gpu.identity.serial, buffer, size)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetMinorNumber(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.identity.minor)
+
+    @export(Device, POINTER(pynvml.nvmlPciInfo_t))
+    def nvmlDeviceGetPciInfo_v3(self, gpu: SimulatedGpu, out: Any) -> None:
+        domain, bus, slot = gpu.pci.address.split(":")
+        info = out.contents
+        info.busId = f"{domain:0>8}:{bus}:{slot}".upper()
+        info.domain, info.bus, info.device = (int(part, 16) for part in (domain, bus, slot[:2]))
+        info.pciDeviceId = (gpu.pci.device_id or 0) << 16 | gpu.pci.vendor_id
+
+    @export(Device, POINTER(pynvml.c_nvmlMemory_t))
+    def nvmlDeviceGetMemoryInfo(self, gpu: SimulatedGpu, out: Any) -> None:
+        memory = out.contents
+        memory.total = supported(gpu.telemetry.memory_total_bytes)
+        memory.free = supported(gpu.telemetry.memory_free_bytes)
+        memory.used = memory.total - memory.free
+
+    @export(Device, POINTER(pynvml.c_nvmlMemory_v2_t))
+    def nvmlDeviceGetMemoryInfo_v2(self, gpu: SimulatedGpu, out: Any) -> None:
+        memory = out.contents
+        if memory.version != pynvml.nvmlMemory_v2:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+        memory.total = supported(gpu.telemetry.memory_total_bytes)
+        memory.reserved = supported(gpu.telemetry.memory_reserved_bytes)
+        memory.free = supported(gpu.telemetry.memory_free_bytes)
+        memory.used = supported(gpu.telemetry.memory_used_bytes)
+
+    @export(Device, c_uint, OUT)
+    def nvmlDeviceGetTemperature(self, gpu: SimulatedGpu, sensor: int, out: Any) -> None:
+        sensors = {pynvml.NVML_TEMPERATURE_GPU: gpu.telemetry.temperature_celsius}
+        out[0] = supported(sensors.get(sensor))
+
+    @export(Device, OUT)
+    def nvmlDeviceGetPowerUsage(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.power_milliwatts)
+
+    @export(Device, POINTER(pynvml.c_nvmlUtilization_t))
+    def nvmlDeviceGetUtilizationRates(self, gpu: SimulatedGpu, out: Any) -> None:
+        out.contents.gpu = supported(gpu.telemetry.gpu_utilization_percent)
+        out.contents.memory = supported(gpu.telemetry.memory_utilization_percent)
+
+    @export(Device, c_uint, OUT)
+    def nvmlDeviceGetClockInfo(self, gpu: SimulatedGpu, clock: int, out: Any) -> None:
+        clocks = {
+            pynvml.NVML_CLOCK_SM: gpu.telemetry.sm_clock_mhz,
+            pynvml.NVML_CLOCK_MEM: gpu.telemetry.memory_clock_mhz,
+        }
+        out[0] = supported(clocks.get(clock))
+
+    @export(Device, OUT)
+    def nvmlDeviceGetPersistenceMode(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.persistence_mode)
+
+
+def _copy_text(text: str | None, buffer: int, size: int) -> None:
+    data = supported(text).encode() + b"\0"
+    if len(data) > size:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+    ctypes.memmove(buffer, data, len(data))

@@ -1,0 +1,136 @@
+"""The functions that tell of errors, links and events."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+from ctypes import POINTER, c_int, c_uint, c_ulonglong, c_void_p
+from typing import Any
+
+import pynvml
+
+from gpunode.sim.events import EventSet
+from gpunode.sim.faults import LOST
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.libnvml.exports import OUT, Device, export, supported
+from gpunode.sim.profile import SimulatedGpu
+
+OUT_64 = POINTER(c_ulonglong)
+NVLINKS = 18
+WHOLE_GPU = 0xFFFFFFFF
+
+
+class HealthFunctions:
+    def __init__(self, host: SimulatedHost, gpus: Sequence[SimulatedGpu]) -> None:
+        self.gpus = gpus
+        self._host = host
+        self._event_sets: dict[int, EventSet] = {}
+
+    @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_t))
+    def nvmlDeviceGetGpuFabricInfo(self, gpu: SimulatedGpu, out: Any) -> None:
+        out.contents.state = supported(gpu.telemetry.fabric_state)
+        out.contents.status = gpu.telemetry.fabric_status or 0
+
+    @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_v3_t))
+    def nvmlDeviceGetGpuFabricInfoV(self, gpu: SimulatedGpu, out: Any) -> None:
+        if gpu.telemetry.fabric_health is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+        self.nvmlDeviceGetGpuFabricInfo(gpu, out)
+        out.contents.healthSummary = gpu.telemetry.fabric_health
+
+    @export(Device, c_uint, c_uint, OUT_64)
+    def nvmlDeviceGetTotalEccErrors(self, gpu: SimulatedGpu, kind: int, age: int, out: Any) -> None:
+        wanted = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+        out[0] = supported(gpu.telemetry.uncorrected_ecc_errors if (kind, age) == wanted else None)
+
+    @export(Device, OUT, OUT, OUT, OUT)
+    def nvmlDeviceGetRemappedRows(
+        self, gpu: SimulatedGpu, _corrected: Any, _uncorrected: Any, pending: Any, failed: Any
+    ) -> None:
+        pending[0] = supported(gpu.telemetry.remap_pending)
+        failed[0] = supported(gpu.telemetry.remap_failed)
+
+    @export(Device, POINTER(pynvml.c_nvmlEccSramErrorStatus_v1_t))
+    def nvmlDeviceGetSramEccErrorStatus(self, gpu: SimulatedGpu, out: Any) -> None:
+        out.contents.bThresholdExceeded = supported(gpu.telemetry.sram_threshold_exceeded)
+
+    @export(Device, c_uint, OUT, c_void_p)
+    def nvmlDeviceGetRetiredPages(
+        self, gpu: SimulatedGpu, cause: int, count: Any, _addresses: int | None
+    ) -> None:
+        pages = supported(gpu.telemetry.retired_pages)
+        pages = pages if cause == pynvml.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR else 0
+        room, count[0] = count[0], pages
+        if room < pages:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetRetiredPagesPendingStatus(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.retirement_pending)
+
+    @export(Device, c_int, c_void_p)
+    def nvmlDeviceGetFieldValues(self, gpu: SimulatedGpu, count: int, address: int) -> None:
+        links_up = gpu.telemetry.nvlinks_up
+        values = {
+            pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: gpu.telemetry.recovery_action,
+            pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT: None
+            if links_up is None
+            else max(links_up, NVLINKS),
+        }
+        for field in (pynvml.c_nvmlFieldValue_t * count).from_address(address):
+            value = values.get(field.fieldId)
+            field.nvmlReturn = pynvml.NVML_ERROR_NOT_SUPPORTED if value is None else 0
+            field.valueType, field.value.uiVal = pynvml.NVML_VALUE_TYPE_UNSIGNED_INT, value or 0
+
+    @export(Device, c_uint, OUT)
+    def nvmlDeviceGetNvLinkState(self, gpu: SimulatedGpu, link: int, out: Any) -> None:
+        out[0] = link < supported(gpu.telemetry.nvlinks_up)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetCurrPcieLinkWidth(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.pcie_width)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetCurrPcieLinkGeneration(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.pcie_generation)
+
+    @export(Device, OUT_64)
+    def nvmlDeviceGetCurrentClocksEventReasons(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.clock_event_reasons)
+
+    @export(Device, OUT_64)
+    def nvmlDeviceGetCurrentClocksThrottleReasons(self, gpu: SimulatedGpu, out: Any) -> None:
+        self.nvmlDeviceGetCurrentClocksEventReasons(gpu, out)
+
+    @export(Device, OUT_64)
+    def nvmlDeviceGetSupportedEventTypes(self, _gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = pynvml.nvmlEventTypeXidCriticalError
+
+    @export(c_void_p)
+    def nvmlEventSetCreate(self, out: int) -> None:
+        event_set = EventSet(self._host.root)
+        self._event_sets[id(event_set)] = event_set
+        c_void_p.from_address(out).value = id(event_set)
+
+    @export(Device, c_ulonglong, c_void_p)
+    def nvmlDeviceRegisterEvents(self, gpu: SimulatedGpu, types: int, handle: int) -> None:
+        supported(types if types == pynvml.nvmlEventTypeXidCriticalError else None)
+        self._event_sets[handle].gpus.add([each.pci for each in self.gpus].index(gpu.pci))
+
+    @export(c_void_p, POINTER(pynvml.c_nvmlEventData_t), c_uint)
+    def nvmlEventSetWait_v2(self, handle: int, out: Any, milliseconds: int) -> None:
+        event_set, deadline = self._event_sets[handle], time.monotonic() + milliseconds / 1000
+        while not (xid := event_set.take()):
+            faults = self._host.faults
+            if any(faults.effect_on("nvmlDeviceGetUUID", gpu) == LOST for gpu in event_set.gpus):
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+            if (patience := deadline - time.monotonic()) <= 0:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
+            event_set.doorbell.wait(patience)
+        event = out.contents
+        event.device = ctypes.cast(xid.gpu + 1, pynvml.c_nvmlDevice_t)
+        event.eventType, event.eventData = pynvml.nvmlEventTypeXidCriticalError, xid.number
+        event.gpuInstanceId = WHOLE_GPU if xid.instance is None else xid.instance
+
+    @export(c_void_p)
+    def nvmlEventSetFree(self, handle: int) -> None:
+        self._event_sets.pop(handle).close()

@@ -1,0 +1,69 @@
+"""The C side of each call, where faults strike."""
+
+import ctypes
+import os
+import signal
+import time
+import traceback
+from ctypes import c_int, c_void_p
+from typing import Any
+
+import pynvml
+
+from gpunode.sim.faults import CRASH, HANG, Faults
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.libnvml.exports import SIGNATURES, Device
+from gpunode.sim.libnvml.functions import Nvml
+
+
+class Library:
+    """What `ctypes.CDLL` would return: an object whose attributes are C functions."""
+
+    def __init__(self, host: SimulatedHost) -> None:
+        self._host = host
+        self._nvml = Nvml(host)
+        self._error_text = ctypes.create_string_buffer(64)
+        self.nvmlErrorString = ctypes.CFUNCTYPE(c_void_p, c_int)(self._describe_error)
+
+    def __getattr__(self, name: str) -> Any:
+        is_exported = self._host.faults.effect_on(name, None) != "FUNCTION_NOT_FOUND"
+        if name not in SIGNATURES or not is_exported:
+            raise AttributeError(f"undefined symbol: {name}")
+        prototype = ctypes.CFUNCTYPE(c_int, *SIGNATURES[name])
+        return prototype(lambda *arguments: self._call(name, list(arguments)))
+
+    def _call(self, name: str, arguments: list[Any]) -> int:
+        try:
+            if not self._nvml.initialised and not name.startswith("nvmlInit"):
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_UNINITIALIZED)
+            position = None
+            if arguments and isinstance(arguments[0], Device):
+                position = (arguments[0].value or 0) - 1
+            elif "ByIndex" in name and arguments[0] < len(self._nvml.listed):
+                position = self._nvml.listed[arguments[0]]
+            faults = self._suffer_faults(name, position)
+            if position is not None and "ByIndex" not in name:
+                arguments[0] = faults.applied_to(self._nvml.gpus[position], position)
+            getattr(self._nvml, name)(*arguments)
+        except pynvml.NVMLError as error:
+            return int(error.value)
+        except Exception:
+            # ctypes would swallow it and hand the caller an undefined result.
+            traceback.print_exc()
+            os._exit(1)
+        return 0
+
+    def _suffer_faults(self, name: str, position: int | None) -> Faults:
+        while (effect := (faults := self._host.faults).effect_on(name, position)) == HANG:
+            time.sleep(0.05)
+        if not faults.module_loaded:
+            effect = "DRIVER_NOT_LOADED"
+        if effect == CRASH:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if effect:
+            raise pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{effect}"))
+        return faults
+
+    def _describe_error(self, code: int) -> int:
+        self._error_text.value = f"Simulated error {code}".encode()
+        return ctypes.addressof(self._error_text)

@@ -1,0 +1,54 @@
+"""Prints verdicts.md from the rule table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from gpunode.base.root import Root
+from gpunode.config.settings import HealthConfig
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.health.context import Context
+from gpunode.health.ledger import Record
+from gpunode.health.rules import COMMON, Rules
+from gpunode.health.wording import next_step
+from gpunode.model import Action, Rule, Withdrawal
+
+NVIDIA = Nvidia(Root())
+CONTEXT = Context(Rules(NVIDIA.rules), HealthConfig(), {"nvidia": NVIDIA.reset_command}, 0, 0)
+ANY_GPU = Record("nvidia", pci_address="ADDRESS")
+HEADINGS = {
+    Withdrawal.UNTIL_RELEASE: "Withdrawn until it is replaced or released",
+    Withdrawal.UNTIL_PROOF: "Withdrawn until there is proof",
+    Withdrawal.WHILE_SEEN: "Withdrawn while it lasts",
+    Withdrawal.NEVER: "Not withdrawn",
+}
+INTRODUCTION = """\
+# Verdicts
+
+`make docs` generates this page from the rule table. [health.md](health.md) says how a GPU returns,
+and how to change a rule. One marked * cannot be changed."""
+
+
+def rows(rules: Iterable[Rule]) -> Iterator[str]:
+    for rule, alike in groupby(rules, key=lambda rule: replace(rule, code="")):
+        codes = ", ".join(f"`{each.code}`" for each in alike) + (" \\*" if rule.fixed else "")
+        meaning = rule.meaning[0].upper() + rule.meaning[1:]
+        meaning += f", in {rule.polls} polls running" if rule.polls > 1 else ""
+        meaning += f", unless `{rule.excused_by}` accounts for them" if rule.excused_by else ""
+        yield f"| {codes} | {meaning}. {rule.advice}".rstrip() + f" | {rule.blame.value} |"
+
+
+def section(withdrawal: Withdrawal) -> Iterator[str]:
+    yield f"\n## {HEADINGS[withdrawal]}"
+    for action in reversed(Action):
+        kind = action, withdrawal
+        if rules := [r for r in (*NVIDIA.rules, *COMMON) if (r.action, r.withdrawal) == kind]:
+            step = next_step(replace(rules[0], advice=""), ANY_GPU, CONTEXT)
+            yield f"\n**Action `{action.value}`.** {step}\n"
+            yield "| Code | Meaning | Blame |\n|---|---|---|"
+            yield from rows(rules)
+
+
+print(INTRODUCTION)
+for each in HEADINGS:
+    print(*section(each), sep="\n")

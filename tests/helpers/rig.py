@@ -1,0 +1,274 @@
+"""The agent's real health parts, on a clock moved by hand, over GPUs that are plain values.
+
+Everything from NVML's report and the kernel's lines onwards is the product's own code.
+"""
+
+import asyncio
+import errno
+import shutil
+import threading
+import uuid
+from dataclasses import dataclass, field, replace
+
+from gpunode.base.board import Board
+from gpunode.base.latest import Latest
+from gpunode.base.root import Root
+from gpunode.base.tasks import cancel, first_of
+from gpunode.config.settings import Config, HealthConfig, RuleOverride
+from gpunode.daemon.machine import Machine
+from gpunode.daemon.supervisor import supervise
+from gpunode.daemon.watch.wiring import Watch
+from gpunode.hardware.kmsg import Batch, Message
+from gpunode.hardware.nvidia.inventory import KernelView, build_inventory
+from gpunode.hardware.nvidia.report import Failure, GpuReport, Identity, Report, Telemetry
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.health.store import Store
+from gpunode.host.boot import BOOT_ID
+from gpunode.model import PciDevice, Signal, Snapshot, Status
+from helpers.clock import ManualClock, settle, soon
+
+POLL = 5
+LOST, RESET_REQUIRED, UNKNOWN = Failure(15, "GPU is lost"), Failure(16, "reset"), Failure(999, "?")
+SOUND = Telemetry(
+    memory_total_bytes=1 << 30,
+    gpu_utilization_percent=90,
+    uncorrected_ecc_errors=0,
+    remap_pending=False,
+    remap_failed=False,
+    clock_event_reasons=0,
+    nvlinks_up=18,
+    pcie_width=16,
+    pcie_generation=5,
+)
+
+
+@dataclass
+class Card:
+    slot: int
+    uuid: str = field(default_factory=lambda: f"GPU-{uuid.uuid4()}")
+    telemetry: Telemetry = SOUND
+    failure: Failure | None = None
+    listed: bool = True
+    driver: str = "nvidia"
+
+    @property
+    def address(self):
+        return f"0000:{self.slot + 1:02x}:00.0"
+
+    @property
+    def bridge(self):
+        return f"0000:00:{self.slot // 2 + 1:02x}.0"
+
+    @property
+    def serial(self):
+        return self.uuid[-12:]
+
+    def reads(self, **values):
+        self.telemetry = replace(self.telemetry, **values)
+
+
+class PatientClock(ManualClock):
+    """Stands still while a thread works, so that no deadline depends on this machine's speed."""
+
+    def __init__(self):
+        super().__init__()
+        self._seen = set(threading.enumerate())
+
+    async def advance(self, seconds):
+        await super().advance(seconds)
+        await self.settle()
+
+    async def settle(self):
+        while True:
+            working = set(threading.enumerate()) - self._seen
+            for thread in working:
+                thread.join(30)
+            await settle()
+            if not working and not set(threading.enumerate()) - self._seen:
+                return
+
+
+class Driver(Nvidia):
+    def __init__(self, rig):
+        super().__init__(rig.root)
+        self.rig = rig
+        self.services = None
+
+    def pci_gpus(self):
+        return tuple(
+            PciDevice(card.address, 0x10DE, 1, 0x030200, driver=card.driver, bridges=(card.bridge,))
+            for card in self.rig.cards
+        )
+
+    async def observe(self, services):
+        self.services = services
+        try:
+            while True:
+                nudges = services.nudges.value
+                yield self._inventory()
+                pause = services.clock.sleep(services.poll_interval())
+                await first_of(pause, services.nudges.changed_from(nudges))
+        finally:
+            self.services = None
+
+    def _inventory(self):
+        rig = self.rig
+        if rig.bug:
+            raise RuntimeError("a bug")
+        cards = [card for card in rig.cards if card.listed and card.driver == "nvidia"]
+        gpus = tuple(
+            GpuReport(
+                index,
+                Identity(card.uuid, card.address, "X", card.serial, card.slot),
+                card.telemetry,
+                card.failure,
+            )
+            for index, card in enumerate(cards)
+        )
+        nodes = {"/dev/nvidiactl", "/dev/nvidia-uvm", *(f"/dev/nvidia{n}" for n in range(64))}
+        view = KernelView(self.pci_gpus(), True, "570.1", frozenset(nodes), frozenset())
+        report = Report(failure=UNKNOWN) if rig.nvml_fails else Report("570.1", gpus=gpus)
+        return build_inventory(replace(view, **rig.view), report)
+
+
+class Log:
+    def __init__(self):
+        self.messages = Latest(())
+
+    async def follow(self, _clock):
+        position = 0
+        while True:
+            messages = self.messages.value
+            yield Batch(list(messages[position:]), is_last=True, has_gap=False)
+            position = len(messages)
+            await self.messages.changed_from(messages)
+
+
+class Disk(Store):
+    def __init__(self, rig):
+        super().__init__(rig.root)
+        self.rig = rig
+
+    def write(self, text):
+        if self.rig.disk_is_full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        super().write(text)
+
+
+class Rig:
+    def __init__(self, directory, count=4):
+        self.root = Root(directory)
+        self.clock = PatientClock()
+        self.cards = [Card(slot) for slot in range(count)]
+        self.nvml_fails = self.disk_is_full = self.bug = False
+        self.view = {}
+        self.configs = Latest(Config())
+        # Each list that kubelet could have got from this run of the agent.
+        self.lists = []
+        self._tasks = []
+        self._boot()
+
+    async def start(self):
+        self.board = Board(Status(Snapshot()))
+        self.driver, self.store = Driver(self), Disk(self)
+        machine = Machine(self.root, (self.driver,), self.log, self.store)
+        self.watch = Watch(machine, self.configs, self.board, self.clock)
+        self.lists = []
+        snapshots = self.watch.monitor.snapshots
+        publish = snapshots.set
+        snapshots.set = lambda snapshot: (self._note_list(snapshot), publish(snapshot))
+        self._tasks = [
+            asyncio.create_task(supervise(name, part, self.board, self.clock))
+            for name, part in self.watch.parts().items()
+        ]
+        await self.clock.settle()
+        return self
+
+    async def kill(self):
+        """As kill -9: nothing more is saved."""
+        await cancel(*self._tasks)
+        await self.clock.settle()
+
+    async def restart(self):
+        await self.kill()
+        await self.start()
+
+    async def shut_down(self):
+        await soon(self.watch.save())
+        await self.kill()
+        self._boot()
+
+    async def reboot(self):
+        await self.shut_down()
+        await self.start()
+
+    async def configure(self, *rules, **settings):
+        overrides = tuple(RuleOverride(**rule) for rule in rules)
+        self.configs.set(Config(health=HealthConfig(rules=overrides, **settings)))
+        await self.clock.settle()
+
+    async def poll(self, times=1):
+        for _ in range(times):
+            await self.clock.advance(POLL)
+
+    async def seconds_until_healthy(self, card, limit=600):
+        for seconds in range(limit):
+            if self.gpu(card).healthy:
+                return seconds
+            await self.clock.advance(1)
+        return None
+
+    async def kernel_says(self, text):
+        messages = self.log.messages
+        messages.set((*messages.value, Message(len(messages.value), self.clock.now(), text)))
+        await self.clock.settle()
+
+    async def xid(self, card, number, rest="pid=7, name=trainer, detail", channels=("log", "nvml")):
+        if "nvml" in channels and self.driver.services:
+            self.driver.services.report_events([Signal(f"xid.{number}", card.address, "nvml")])
+        if "log" in channels:
+            await self.kernel_says(f"NVRM: Xid (PCI:{card.address[:-2]}): {number}, {rest}")
+        await self.clock.settle()
+
+    async def ask(self, name, *cards, **arguments):
+        command = self.watch.commands[name]
+        if name in ("quarantine", "release"):
+            arguments = {"gpus": [card.uuid for card in cards], "reason": "test", **arguments}
+        answer = asyncio.ensure_future(command.run(command.takes(**arguments)))
+        await self.clock.settle()
+        if self.disk_is_full or name == "explain":  # These wait on the clock.
+            await self.clock.advance(3)
+        result = await soon(answer)
+        await self.clock.settle()
+        return result
+
+    @property
+    def snapshot(self):
+        return self.board.value.snapshot
+
+    @property
+    def problems(self):
+        return [problem.id for problem in self.board.value.problems]
+
+    @property
+    def withdrawn(self):
+        """The slots of the GPUs that are listed and take no pods, with the gravest reason."""
+        unhealthy = (gpu for gpu in self.snapshot.gpus if gpu.fault)
+        return {int(gpu.pci_address[5:7], 16) - 1: gpu.fault.id for gpu in unhealthy}
+
+    @property
+    def story(self):
+        return [(each.kind.value, each.code) for each in self.snapshot.history]
+
+    def gpu(self, card):
+        return next(gpu for gpu in self.snapshot.gpus if gpu.id == card.uuid)
+
+    def _note_list(self, snapshot):
+        if snapshot.gpus:
+            self.lists.append({gpu.id: gpu.healthy for gpu in snapshot.gpus})
+
+    def _boot(self):
+        shutil.rmtree(self.root.path("/run"), ignore_errors=True)
+        self.log = Log()
+        self.root.path(BOOT_ID).parent.mkdir(parents=True, exist_ok=True)
+        self.root.path(BOOT_ID).write_text(str(uuid.uuid4()))

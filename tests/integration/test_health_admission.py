@@ -1,0 +1,70 @@
+"""Health and the device plugin together, through real gRPC."""
+
+import asyncio
+
+import pytest
+from grpclib import GRPCError
+
+from gpunode.base.clock import Clock
+from gpunode.base.tasks import cancel
+from gpunode.node.condition import condition_of
+from gpunode.plugin import replies, service
+from gpunode.plugin.manager import serve_plugins
+from gpunode.plugin.outcomes import Outcomes
+from gpunode.sim.kubelet import StandInKubelet
+from helpers.clock import soon
+
+RESOURCE = "nvidia.com/gpu"
+
+
+def bug(*_arguments):
+    raise KeyError("a bug")
+
+
+@pytest.fixture
+async def stand_in(rig):
+    monitor = rig.watch.monitor
+    outcomes = Outcomes(rig.board, monitor.admission_failed)
+    async with StandInKubelet(rig.root) as kubelet:
+        plugins = asyncio.create_task(
+            serve_plugins(rig.root, monitor.snapshots, outcomes, rig.board, Clock())
+        )
+        await soon(kubelet.devices.until(lambda _: kubelet.allocatable(RESOURCE)))
+        yield kubelet
+        await cancel(plugins)
+
+
+async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
+    rig, stand_in, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(replies, "allocation", bug)
+        with pytest.raises(GRPCError, match="gpunode failed"):
+            await soon(stand_in.admit(RESOURCE, 1))
+
+    assert len(rig.withdrawn) == 4
+    assert ("fault", "plugin.allocate_failed") in rig.story
+    await soon(stand_in.devices.until(lambda _: not stand_in.allocatable(RESOURCE)))
+
+    await rig.poll(5)
+    await soon(stand_in.devices.until(lambda _: stand_in.allocatable(RESOURCE)))
+    assert await soon(stand_in.admit(RESOURCE, 1))
+
+
+async def test_a_bug_in_placement_costs_only_the_preference(rig, stand_in, monkeypatch):
+    monkeypatch.setattr(service, "prefer", bug)
+
+    assert len((await soon(stand_in.admit(RESOURCE, 2))).devices) == 4
+    assert rig.withdrawn == {}
+
+
+async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
+    await soon(stand_in.admit(RESOURCE, 1))
+
+    for card in rig.cards[:2]:
+        await rig.xid(card, 79)
+        await rig.clock.advance(1)
+        await soon(rig.board.until(lambda status: status.snapshot.history[-1].pods is not None))
+
+    assert [each.pods for each in rig.snapshot.history] == [("default/pod-1",), ()]
+    assert "Affected: default/pod-1." in condition_of(rig.snapshot).message

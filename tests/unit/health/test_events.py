@@ -1,0 +1,128 @@
+"""What an Xid or another line in the kernel's log costs."""
+
+import pytest
+
+from gpunode.health.history import MAX_LINES
+from gpunode.health.judge import MAX_COUNTED_CODES
+
+
+@pytest.mark.parametrize("channel", ["log", "nvml"])
+@pytest.mark.parametrize(("number", "action"), [(48, "reset"), (79, "reboot"), (119, "reset")])
+async def test_a_fatal_xid_withdraws_that_gpu_alone_with_no_time_passing(
+    rig, channel, number, action
+):
+    await rig.xid(rig.cards[2], number, channels=[channel])
+
+    assert rig.withdrawn == {2: f"xid.{number}"}
+    assert rig.gpu(rig.cards[2]).verdicts[0].action == action
+
+
+@pytest.mark.parametrize("number", [13, 31, 43, 45, 63, 68, 69, 92, 94, 121, 137, 149, 777])
+async def test_an_applications_or_an_unknown_xid_is_counted_and_costs_nothing(rig, number):
+    await rig.xid(rig.cards[1], number)
+    await rig.poll()
+
+    assert (rig.withdrawn, rig.problems) == ({}, [])
+    assert rig.gpu(rig.cards[1]).event_counts == {f"xid.{number}": 1}
+    assert [each.process for each in rig.snapshot.history] == ["trainer (pid 7)"]
+
+
+async def test_each_event_counts_once_and_none_masks_another(rig):
+    card = rig.cards[0]
+    await rig.xid(card, 62, channels=["log"])
+    for number in (45, 31, 31):
+        await rig.xid(card, number)
+    await rig.poll(2)
+    await rig.xid(card, 31, channels=["nvml"])
+    await rig.poll()
+
+    assert rig.gpu(card).event_counts == {"xid.62": 1, "xid.45": 1, "xid.31": 3}
+    assert rig.withdrawn == {0: "xid.62"}
+
+
+async def test_falling_off_the_bus_is_one_event_in_three_tellings(rig):
+    await rig.xid(rig.cards[0], 79)
+    await rig.kernel_says("NVRM: GPU 0000:01:00.0: GPU has fallen off the bus.")
+    await rig.poll()
+
+    assert rig.gpu(rig.cards[0]).event_counts == {"xid.79": 1}
+    assert [(each.code, each.count) for each in rig.snapshot.history] == [("xid.79", 1)]
+
+
+async def test_an_instances_fault_stays_with_it_and_the_gpus_reaches_every_one(rig):
+    await rig.kernel_says("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 109, pid=1, name=a, timeout")
+    gpu = rig.gpu(rig.cards[0])
+    assert (gpu.fault_of(5).id, gpu.fault_of(6)) == ("xid.109", None)
+
+    await rig.xid(rig.cards[0], 79)
+    assert {rig.gpu(rig.cards[0]).fault_of(instance).id for instance in (5, 6)} == {"xid.79"}
+
+
+async def test_a_fatal_pcie_error_takes_the_gpus_below_that_bridge(rig):
+    error = "pcieport {}: AER: PCIe Bus Error: severity={}, type=Transaction Layer, (Receiver ID)"
+    await rig.kernel_says(error.format("0000:00:1c.0", "Uncorrected (Fatal)"))
+    await rig.kernel_says(error.format(rig.cards[0].bridge, "Uncorrectable (Non-Fatal)"))
+    await rig.poll()
+    assert (rig.withdrawn, rig.gpu(rig.cards[1]).event_counts) == ({}, {"pcie.nonfatal": 1})
+
+    await rig.kernel_says(error.format(rig.cards[2].bridge, "Uncorrected (Fatal)"))
+    assert rig.withdrawn == {2: "pcie.fatal", 3: "pcie.fatal"}
+
+
+async def test_only_a_switch_error_that_takes_the_fabric_down_withdraws(rig):
+    error = "nvidia-nvswitch1: SXid (PCI:0000:86:00.0): {}, Fatal, Link 30 LTSSM Fault Up"
+    await rig.kernel_says(error.format(20034))
+    await rig.poll()
+    assert (rig.withdrawn, rig.story) == ({}, [("event", "sxid.20034")])
+
+    await rig.kernel_says(error.format(23001))
+    assert rig.withdrawn == dict.fromkeys(range(4), "sxid.23001")
+
+
+@pytest.mark.parametrize(
+    ("override", "number", "withdrawn"),
+    [
+        ({"code": "xid.109", "action": "restart-job"}, 109, False),
+        ({"code": "xid.48", "withdraw": False}, 48, False),
+        ({"code": "xid.94", "action": "reset"}, 94, True),
+        ({"code": "xid.777", "action": "replace"}, 777, True),
+        ({"code": "xid.*", "action": "reset"}, 778, True),
+        ({"code": "xid.*", "action": "reset"}, 13, False),
+    ],
+)
+async def test_an_override_changes_one_code(rig, override, number, withdrawn):
+    await rig.configure(override)
+    await rig.xid(rig.cards[0], number)
+    await rig.poll(20)
+
+    assert bool(rig.withdrawn) is withdrawn
+
+
+async def test_a_harmless_code_that_is_told_to_withdraw_does_so_for_one_hold(rig):
+    await rig.configure({"code": "xid.13", "withdraw": True})
+    await rig.xid(rig.cards[0], 13)
+
+    assert 15 <= await rig.seconds_until_healthy(rig.cards[0]) <= 20
+
+
+async def test_a_changed_rule_is_applied_to_a_fault_that_stands(rig):
+    await rig.xid(rig.cards[0], 109)
+    await rig.configure({"code": "xid.109", "action": "none"})
+    assert rig.withdrawn == {}
+
+    await rig.poll()
+    assert "its rule was changed" in rig.snapshot.history[-1].text
+
+
+async def test_a_storm_of_every_code_is_bounded_and_pushes_no_fault_out(rig):
+    await rig.xid(rig.cards[0], 48)
+    for minute in range(6):
+        for number in range(1000 + 100 * minute, 1100 + 100 * minute):
+            await rig.xid(rig.cards[1], number, channels=["log"])
+            await rig.xid(rig.cards[2], 1000 + number % 100, channels=["log"])
+        await rig.clock.advance(61)
+
+    counts = rig.gpu(rig.cards[1]).event_counts
+    assert (len(counts), sum(counts.values())) == (MAX_COUNTED_CODES + 1, 600)
+    assert len(rig.story) == MAX_LINES + 1
+    assert rig.story[0] == ("fault", "xid.48")

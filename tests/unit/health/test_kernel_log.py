@@ -1,0 +1,113 @@
+"""The shapes of the kernel's lines, and what must not be taken for one."""
+
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpunode.hardware import kmsg
+from gpunode.hardware.nvidia.fabric_manager import FabricManager
+from gpunode.hardware.nvidia.log import signals
+
+A = "0000:3b:00.0"
+
+
+def found(record):
+    message = kmsg.parse(record.encode())
+    return [(each.code, each.gpu) for each in signals(message.text)] if message else []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("NVRM: Xid (0000:3b:00): 13, Graphics Exception", [("xid.13", A)]),
+        (
+            "NVRM: Xid (PCI:0000:3B:00): 79, pid='<unknown>', name=<unknown>, fallen off the bus",
+            [("xid.79", A)],
+        ),
+        (
+            "NVRM: Xid (PCI:0018:01:00 GPU-I:05 GPU-CI:00): 94, pid=5, Contained",
+            [("xid.94", "0018:01:00.0")],
+        ),
+        (
+            "NVRM: Xid (PCI:0000:3b:00): 45, pid=5, name=a, Ch 3 caused by previous Xid 149",
+            [("xid.45", A)],
+        ),
+        ("NVRM: Xid (PCI:0000:3b:00): 145, RLW_RX Nonfatal XC0 i0 Link 00 (0x4)", [("xid.145", A)]),
+        (
+            "NVRM: Xid (PCI:0000:3b:00): 149, NETIR  Fatal   XC0 i0 Link -1 (0x2)",
+            [("xid.149", A), ("nvlink.fatal", A)],
+        ),
+        (
+            "NVRM: Xid (PCI:0000:3b:00): 154, "
+            "GPU recovery action changed from 0x0 (None) to 0x4 (Drain and Reset)",
+            [("xid.154", A), ("recovery.reset", A)],
+        ),
+        (
+            "NVRM: Xid (PCI:0000:3b:00): 154, "
+            "GPU recovery action changed from 0x1 (Reset) to 0x0 (None)",
+            [("xid.154", A)],
+        ),
+        ("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", [("xid.79", A)]),
+        (
+            r"NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: (PCI ID: 10de:2330) in this system has"
+            r"\x0aNVRM: fallen off the bus and",
+            [("xid.79", A)],
+        ),
+        (
+            "NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x62:0x40:2015)",
+            [("gpu.init_failed", A)],
+        ),
+        ("NVRM: GPU at PCI:0000:3b:00: GPU-6513270e", []),
+        (
+            "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32 egress",
+            [("sxid.12028", None)],
+        ),
+        ("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 12028, Severity 0 Engine instance 32", []),
+    ],
+)
+def test_each_shape(text, expected):
+    assert found(f"4,100,5000000,-,caller=T12;{text}") == expected
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "12,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, written by a user",
+        " SUBSYSTEM=NVRM: Xid (PCI:0000:3b:00): 79, a continuation",
+        '5,1,1,-;audit: name="/tmp/NVRM: Xid (PCI:0000:3b:00): 79, a file"',
+        r"5,1,1,-;overlayfs: bad name \x0aNVRM: Xid (PCI:0000:3b:00): 79, a file",
+    ],
+)
+def test_text_that_a_tenant_can_put_in_the_log_is_no_event(record):
+    assert found(record) == []
+
+
+@given(st.text(max_size=15), st.sampled_from([13, 145, 154]))
+def test_no_name_of_a_process_makes_its_xid_another(name, number):
+    text = f"NVRM: Xid (PCI:0000:3b:00): {number}, pid=5, name={name}, A Nonfatal XC0 i0 Link 00"
+    assert {each.code for each in signals(text)} <= {f"xid.{number}"}
+
+
+def test_records_are_whole_however_they_are_cut():
+    reading, writing = os.pipe2(os.O_NONBLOCK)
+    reader = kmsg.Reader(reading)
+    os.write(writing, b"4,7,1500000,-;first\n DEVICE=x\n4,8,2")
+    [first] = reader.read().messages
+    os.write(writing, b"000000,-;second \xff\n")
+    [second] = reader.read().messages
+    os.close(reading)
+    os.close(writing)
+
+    assert (first, second.position) == (kmsg.Message(7, 1.5, "first"), 8)
+
+
+def test_fabric_manager_is_found_again_under_another_pid(scratch_host):
+    manager = FabricManager(scratch_host.root)
+    scratch_host.add_process(7, "nv-fabricmanage")
+    assert manager.runs()
+    scratch_host.add_process(7, "bash")
+    assert not manager.runs()
+    scratch_host.add_process(9, "nv-fabricmanage")
+    assert manager.runs()

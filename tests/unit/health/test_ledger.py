@@ -1,0 +1,201 @@
+"""The ledger's files."""
+
+import json
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpunode.base.root import Root
+from gpunode.daemon.watch.keeper import BATCH_INTERVAL, RETRY_INTERVAL
+from gpunode.health.ledger import Ledger
+from gpunode.health.store import MAX_BYTES, Store
+from gpunode.host.boot import BOOT_ID
+from helpers.clock import soon
+from helpers.rig import Card, Rig
+
+FORMAT_1 = Path(__file__).with_name("ledger-format-1.json")
+
+
+def format_1():
+    return {key: value for key, value in json.loads(FORMAT_1.read_text()).items() if key != "crc32"}
+
+
+def sealed(document):
+    return json.dumps(document | {"crc32": zlib.crc32(json.dumps(document).encode())})
+
+
+def revision(rig):
+    return json.loads(rig.store.copy.read_text())["revision"]
+
+
+async def test_a_fault_is_stored_before_kubelet_can_hear_of_it(rig):
+    stored = []
+    snapshots = rig.watch.monitor.snapshots
+    publish = snapshots.set
+    snapshots.set = lambda new: (stored.append(Store(rig.root).peek()), publish(new))
+
+    await rig.xid(rig.cards[0], 48, channels=["nvml"])
+
+    assert stored[0].records[0].entries[0].code == "xid.48"
+
+
+async def test_repeats_are_batched_and_nothing_is_written_at_rest(rig):
+    await rig.xid(rig.cards[0], 48)
+    await rig.poll(4)
+    before = revision(rig)
+    await rig.poll(20)
+    assert revision(rig) == before
+
+    for _ in range(10 * BATCH_INTERVAL):
+        await rig.xid(rig.cards[0], 48)
+        await rig.clock.advance(0.25)
+    assert 0 < revision(rig) - before <= 3
+
+
+async def test_counts_that_a_kill_cut_off_are_made_good_from_the_log(rig):
+    await rig.xid(rig.cards[0], 13)
+    await rig.poll(4)
+    await rig.xid(rig.cards[0], 13)
+    await rig.restart()
+    await rig.poll()
+
+    assert rig.gpu(rig.cards[0]).event_counts == {"xid.13": 2}
+
+
+async def test_a_fault_while_the_agent_was_down_is_in_the_very_first_list(rig):
+    await rig.kill()
+    await rig.xid(rig.cards[3], 79)
+    await rig.start()
+
+    assert list(rig.lists[0].values()) == [True, True, True, False]
+
+
+async def test_a_boot_id_that_cannot_be_read_proves_no_reboot(rig):
+    await rig.xid(rig.cards[0], 48, channels=["nvml"])
+    rig.root.path(BOOT_ID).unlink()
+    await rig.restart()
+    await rig.reboot()
+
+    assert rig.withdrawn == {0: "xid.48"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: "",
+        lambda text: text[: len(text) // 2],
+        lambda text: "\0" * len(text),
+        lambda text: "{}",
+        lambda text: '{"format": 1, "revision": 9}',
+        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"entries": [', '"entries": [5, ', 1),
+        lambda text: text.replace('"entries"', '"entrees"'),
+        lambda text: text.replace("xid.48", "xid.49"),
+        lambda text: text.replace('"boot_seen_at": 0', '"boot_seen_at": NaN'),
+        lambda text: "[" * 100_000,
+        lambda text: text + " " * MAX_BYTES,
+    ],
+)
+async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
+    await rig.xid(rig.cards[0], 48)
+    rig.cards[1].reads(remap_failed=True)
+    rig.cards[2].reads(uncorrected_ecc_errors=2)
+    await soon(rig.watch.save())
+    await rig.kill()
+    damaged = damage(rig.store.path.read_text())
+    rig.store.path.write_text(damaged)
+    rig.store.copy.unlink()
+
+    await rig.start()
+
+    assert list(rig.lists[0].values()) == [False, False, False, True]
+    await rig.reboot()
+    assert "ledger.damaged" in rig.problems
+    set_aside = rig.root.path("/var/lib/gpunode/health.json.damaged")
+    assert set_aside.read_text() == damaged
+    set_aside.unlink()
+    await rig.clock.advance(BATCH_INTERVAL)
+    assert "ledger.damaged" not in rig.problems
+
+
+async def test_a_full_disk_stops_neither_withdrawing_nor_remembering_until_the_reboot(rig):
+    rig.disk_is_full = True
+    await rig.xid(rig.cards[0], 48, channels=["nvml"])
+    assert "a reboot would undo this" in (await rig.ask("quarantine", rig.cards[1]))["warnings"][0]
+    await rig.restart()
+    await soon(rig.board.until(lambda _: "ledger.unwritable" in rig.problems))
+    assert list(rig.lists[0].values()) == [False, False, True, True]
+
+    rig.disk_is_full = False
+    await rig.clock.advance(RETRY_INTERVAL)
+    await soon(rig.board.until(lambda _: "ledger.unwritable" not in rig.problems))
+    await rig.reboot()
+    assert rig.withdrawn == {1: "gpu.quarantined"}
+
+
+async def test_what_a_killed_write_left_is_removed(rig):
+    await soon(rig.watch.save())
+    leftover = rig.store.path.with_name(".health.json.x1y2")
+    leftover.touch()
+    await rig.restart()
+    assert not leftover.exists()
+
+
+def test_format_1_opens_whole(root):
+    store = Store(Root(root))
+    store.write(FORMAT_1.read_text())
+    original = format_1()
+
+    written = json.loads(store.encode(store.open()))
+
+    assert written | original == written | {"revision": original["revision"]}
+    assert store.damage() is None
+
+
+async def test_a_later_releases_keys_and_faults_are_kept_to(root):
+    document = format_1()
+    record = document["records"][0]
+    record["entries"][0] |= {"code": "future.fault", "novelty": 1}
+    rig = Rig(root, count=0)
+    rig.cards = [Card(0, record["id"])]
+    Store(rig.root).write(sealed(document | {"novelty": []}))
+
+    await rig.start()
+
+    assert rig.gpu(rig.cards[0]).fault.id == "future.fault"
+    assert "ledger.damaged" not in rig.problems
+    await rig.kill()
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3)
+    ),
+    max_leaves=5,
+)
+
+
+@given(st.data())
+def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data):
+    document = parent = format_1()
+    while True:
+        key = data.draw(
+            st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent)))
+        )
+        if not (
+            parent[key] and isinstance(parent[key], dict | list) and data.draw(st.integers(0, 4))
+        ):
+            break
+        parent = parent[key]
+    parent[key] = data.draw(JSON)
+    store = Store(Root(tmp_path_factory.mktemp("ledger")))
+    store.write_copy(sealed(document))
+
+    ledger = store.open()
+
+    assert (ledger == Ledger()) is (store.damage() is not None)
+    assert json.loads(store.encode(ledger))
