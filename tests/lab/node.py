@@ -31,6 +31,14 @@ class Node:
 
         eventually(f"{count} allocatable GPUs", lambda: allocatable() == str(count))
 
+    def wait_for_condition(self, status):
+        def find():
+            conditions = self.cluster.get(f"nodes/{NODE}")["status"]["conditions"]
+            wanted = {"type": "GpunodeUnhealthy", "status": status}.items()
+            return next((each for each in conditions if wanted <= each.items()), None)
+
+        return eventually(f"our condition to be {status}", find)
+
     def status(self):
         """The agent's status, or None while it does not answer."""
         return json.loads(self.vm.shell("gpunode status --json", check=False).stdout or "null")
@@ -91,6 +99,10 @@ class Node:
 
     def gpu_nodes_in(self, pod):
         return {name for name in self.in_pod(pod, "ls /dev").split() if name.startswith("nvidia")}
+
+    def gpu_ids_in(self, pod):
+        environment = dict(line.split("=", 1) for line in self.in_pod(pod, "env").splitlines())
+        return environment["NVIDIA_VISIBLE_DEVICES"].split(",")
 
     def delete_pods(self):
         self.cluster.request("DELETE", PODS)

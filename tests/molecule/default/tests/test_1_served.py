@@ -21,8 +21,7 @@ def test_the_node_shows_eight_gpus_and_their_labels(node):
 def test_a_pod_that_asks_for_two_gpus_sees_exactly_those(node):
     pod = node.start_pod(gpus=2)
 
-    environment = dict(line.split("=", 1) for line in node.in_pod(pod, "env").splitlines())
-    ids = environment["NVIDIA_VISIBLE_DEVICES"].split(",")
+    ids = node.gpu_ids_in(pod)
     gpus = [gpu for gpu in node.status()["gpus"] if gpu["id"] in ids]
     own_nodes = {gpu["device_nodes"][0].removeprefix("/dev/") for gpu in gpus}
     assert len(own_nodes) == 2
@@ -60,6 +59,7 @@ def test_a_lost_gpu_alone_leaves_the_node_and_returns(node):
 
     node.vm.shell("gpunode simulate clear")
     node.wait_for_gpus(8)
+    node.vm.shell("gpunode release 3 --reason 'so that its next hold is no longer'")
 
 
 def test_the_doctor_finds_every_link_whole(node):

@@ -1,11 +1,16 @@
-def test_all_of_it_is_back_by_itself_after_a_reboot(node):
+def test_all_of_it_is_back_by_itself_after_a_reboot_but_for_a_quarantined_gpu(node):
     unlabel = {"metadata": {"labels": {"nvidia.com/gpu.count": None}}}
+    node.vm.shell("gpunode simulate xid 48 --gpu 0; gpunode quarantine 7 --reason slow")
+    node.wait_until_served(6)
     node.vm.shell("systemctl stop gpunode")
     node.cluster.request("PATCH", "nodes/gpu-1", unlabel)
     node.wait_for_gpus(0)
 
     node.vm.reboot()
 
+    node.wait_until_served(7)
+    assert [gpu["fault"] for gpu in node.status()["gpus"]] == [None] * 7 + ["gpu.quarantined"]
+    node.vm.shell("gpunode release 7 --reason retested", check=False)
     node.wait_until_served()
     node.wait_for_status("the labels", lambda status: status["node"]["labels_published"])
     assert node.labels["nvidia.com/gpu.count"] == "8"
