@@ -1,0 +1,96 @@
+"""How soon kubelet hears of a fault, and what an event storm costs. See docs/health.md."""
+
+import statistics
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from gpunode.sim.events import QueuedXid, enqueue, write_log
+from gpunode.sim.faults import CallFault, Faults, store_faults
+from gpunode.sim.tree import STATE_DIRECTORY
+from helpers.agent import Agent
+from helpers.kubelet import Kubelet
+from lab.support import wait_for
+
+ROUNDS = 20
+STORM_SECONDS, XIDS_PER_SECOND = 30, 10_000
+
+
+def withdrawal_times(agent, session, strike):
+    for _ in range(ROUNDS):
+        started = time.perf_counter()
+        strike()
+        wait_for("the withdrawal", lambda: len(session.healthy) == 7, interval=0.0005)
+        yield time.perf_counter() - started
+        agent.inject()
+        agent.ask("release", gpus=["0"], reason="next round")
+        wait_for("the return", lambda: len(session.healthy) == 8)
+        time.sleep(1.1)  # An event may call for a poll once a second.
+
+
+def admission_times(session, seconds):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        started = time.perf_counter()
+        session.allocate(session.prefer(session.healthy[1:], 2))
+        yield time.perf_counter() - started
+        time.sleep(0.02)
+
+
+def storm(root, stop):
+    due = time.monotonic()
+    while not stop.wait(max(0, due - time.monotonic())):
+        due += 100 / XIDS_PER_SECOND
+        enqueue(root, [QueuedXid(1, 13)] * 100)
+        write_log(root, ["NVRM: Xid (PCI:0000:2a:00): 13, pid=1, name=a, storm"] * 100)
+
+
+def resident_mib(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) / 256
+
+
+def show(what, seconds):
+    times = sorted(1000 * each for each in seconds)
+    print(f"{what:<36} median {statistics.median(times):5.1f} ms, worst {times[-1]:5.1f} ms")
+
+
+def measure(agent, session):
+    root, lost = agent.host.root, Faults(calls=(CallFault("GPU_IS_LOST", gpu=0),))
+    faults_file = root.path(f"{STATE_DIRECTORY}/faults.json")
+    strikes = {
+        "Xid in the kernel's log": lambda: write_log(root, ["NVRM: Xid (PCI:0000:18:00): 48, a"]),
+        "Xid from NVML": lambda: enqueue(root, [QueuedXid(0, 119)]),
+        "GPU lost, told by NVML alone": lambda: store_faults(faults_file, lost),
+    }
+    for what, strike in strikes.items():
+        show(what, withdrawal_times(agent, session, strike))
+    show("Admission", admission_times(session, 5))
+
+    stop, before = threading.Event(), resident_mib(agent.process.pid)
+    threading.Thread(target=storm, args=(root, stop), daemon=True).start()
+    show("Admission in a storm", admission_times(session, STORM_SECONDS))
+    show(
+        "Xid in the kernel's log, in a storm",
+        withdrawal_times(agent, session, next(iter(strikes.values()))),
+    )
+    stop.set()
+    count = agent.ask("explain", gpu="1")["event_counts"]["xid.13"]
+    print(
+        f"{count} Xids: resident memory {before:.1f} to {resident_mib(agent.process.pid):.1f} MiB"
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
+        agent, kubelet = Agent(Path(directory)), Kubelet(Path(directory))
+        try:
+            kubelet.start()
+            agent.start(poll_interval_seconds=5)
+            measure(agent, kubelet.watching())
+        finally:
+            agent.stop()
+            kubelet.stop()
+
+
+main()
