@@ -1,0 +1,42 @@
+"""A child that cannot be killed, as one that is stuck in the driver."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from gpunode.hardware.child import EXIT_GRACE, MAX_STUCK_CHILDREN, Child, ChildHungError
+from helpers.clock import soon
+
+DEADLINE = 15
+
+
+async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, monkeypatch):
+    child, stuck, kill = Child(["sleep", "600"], clock), [], os.kill
+    monkeypatch.setattr(os, "kill", lambda pid, _signal: stuck.append(pid))
+
+    async def ask_in_vain():
+        asking = asyncio.create_task(child.ask("report", DEADLINE))
+        for seconds in (DEADLINE, EXIT_GRACE):
+            await clock.advance(await clock.someone_sleeps(seconds))
+        with pytest.raises(ChildHungError, match="no answer in 15 s"):
+            await soon(asking)
+
+    async def let_die(process):
+        kill(process.pid, signal.SIGKILL)
+        await soon(process.communicate(b""))
+
+    try:
+        for _ in range(MAX_STUCK_CHILDREN):
+            await ask_in_vain()
+        with pytest.raises(ChildHungError, match=f"processes {stuck[0]}, .* stuck in the kernel"):
+            await soon(child.ask("report", DEADLINE))
+
+        await let_die(child._killed[0])
+        await ask_in_vain()
+        assert len(set(stuck)) == MAX_STUCK_CHILDREN + 1
+    finally:
+        for process in child._killed:
+            if process.returncode is None:
+                await let_die(process)
