@@ -36,7 +36,7 @@ def test_a_late_kubelet_and_its_directory_is_never_made_by_us(running, kubelet, 
     assert not (root / "var/lib/kubelet").exists()
 
     (root / "elsewhere").mkdir()
-    (root / "var/lib").mkdir(parents=True)
+    (root / "var/lib").mkdir(parents=True, exist_ok=True)
     (root / "var/lib/kubelet").symlink_to(root / "elsewhere")
     kubelet.start()
 

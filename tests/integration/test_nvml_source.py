@@ -8,13 +8,9 @@ from dataclasses import replace
 import pytest
 
 from gpunode.daemon.preparation import Preparation
-from gpunode.hardware.nvidia.source import (
-    DEADLINE,
-    FIRST_DEADLINE,
-    FIRST_SEARCH,
-    RETRY_INTERVAL,
-    SLOW_START,
-)
+from gpunode.hardware.child import Stuck
+from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, FIRST_SEARCH, SECOND_TRY
+from gpunode.hardware.nvidia.source import RETRY_INTERVAL, SLOW_START, Source
 from gpunode.hardware.vendor import Services
 from gpunode.sim.faults import CRASH, HANG, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
@@ -38,9 +34,9 @@ class Watch:
         self.host.install(load_profile(find_profile("h100x8")))
         self.clock = clock
         preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
-        self.source = self.host.nvidia.observe(
-            Unhurried(clock, lambda: POLL_INTERVAL, preparation.request)
-        )
+        services = Unhurried(clock, lambda: POLL_INTERVAL, preparation.request)
+        source = Source(self.host.root, self.host.nvidia.worker_command, services, Stuck())
+        self.crew, self.source = source.crew, source.observe()
         self.is_pausing = False
 
     def inject(self, *calls, **faults):
@@ -55,6 +51,21 @@ class Watch:
 
     async def poll(self):
         return await soon(await self.begin_poll())
+
+    async def stall_on(self, index, seconds):
+        await self.clock.someone_sleeps(seconds)
+        await soon(
+            self.crew.worker.progress.until(lambda read: read and read[-1][0].index == index)
+        )
+        await self.clock.advance(seconds)
+
+    async def poll_until(self, condition):
+        async def poll_on():
+            while not condition(inventory := await self.poll()):
+                pass
+            return inventory
+
+        return await soon(poll_on())
 
 
 @pytest.fixture
@@ -96,6 +107,26 @@ async def test_a_call_that_fails_alone_costs_only_its_value(watch, error):
     gpu = inventory.gpus[0]
     assert gpu.product is gpu.readings.power_watts is inventory.driver.compute_api_version is None
     assert (gpu.readings.temperature_celsius, inventory.healthy_count) == (31, 8)
+    failed = "nvmlDeviceGetPowerUsage (Unknown Error)" if error == "UNKNOWN" else None
+    assert gpu.probes["gpu.readings_fail"] == failed
+
+
+async def test_a_gpu_whose_every_sensor_fails_is_not_watched(watch):
+    sensors = ["*Temperature", "*PowerUsage", "*UtilizationRates", "*ClockInfo"]
+    watch.inject(*(CallFault("UNKNOWN", function, gpu=2) for function in sensors))
+    assert faulty(await watch.poll()) == [2]
+
+
+async def test_events_that_keep_failing_are_reported_until_they_work(watch):
+    def problems(inventory):
+        return [problem.id for problem in inventory.problems]
+
+    watch.inject(CallFault("UNKNOWN", "nvmlEventSetWait*"))
+    inventory = await watch.poll_until(problems)
+    assert (problems(inventory), inventory.healthy_count) == (["driver.no_events"], 8)
+
+    watch.inject()
+    await watch.poll_until(lambda inventory: not problems(inventory))
 
 
 async def test_what_an_old_library_lacks_is_found_elsewhere(watch):
@@ -188,9 +219,13 @@ async def test_every_health_reading_arrives_through_pynvml(watch):
     sound, sick, *_ = (await watch.poll()).gpus
 
     assert set(sound.probes.values()) == {None}
-    assert (len(sick.probes), None in sick.probes.values()) == (11, False)
+    assert sum(detail is not None for detail in sick.probes.values()) == 11
     assert sick.probes["memory.many_retired"] == "61 pages"
-    assert sick.links == {"nvlink.down": 11, "pcie.narrow": 16, "pcie.slow": 5}
+    assert {code: link.value for code, link in sick.links.items()} == {
+        "nvlink.down": 11,
+        "pcie.narrow": 16,
+        "pcie.slow": 5,
+    }
 
 
 async def test_the_driver_is_awaited_visibly_and_picked_up_within_ten_seconds(watch, clock):
@@ -266,7 +301,7 @@ async def test_a_start_that_never_ends_is_a_fault_after_two_minutes(watch, clock
 
 async def test_a_hung_worker_is_a_fault_and_is_replaced(watch, clock):
     await watch.poll()
-    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature"))
+    watch.inject(CallFault(HANG, "nvmlDeviceGetCount*"))
     pending = await watch.begin_poll()
     await clock.advance(await clock.someone_sleeps(DEADLINE))
 
@@ -279,6 +314,35 @@ async def test_a_hung_worker_is_a_fault_and_is_replaced(watch, clock):
     await clock.advance(SLOW_START)
     watch.inject()
     assert (await soon(pending)).healthy_count == 8
+
+
+async def test_a_gpu_that_stalls_fails_alone_and_is_found_again(watch, clock):
+    await watch.poll()
+    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature", gpu=3))
+    pending = await watch.begin_poll()
+    await watch.stall_on(3, DEADLINE)
+
+    for inventory in (await soon(pending), await watch.poll()):
+        assert (faulty(inventory), inventory.healthy_count) == ([3], 7)
+        assert "0000:5d:00.0: it does not answer" in inventory.gpus[3].fault.seen
+
+    watch.inject()
+    await clock.advance(FIRST_SEARCH)
+    await watch.poll_until(lambda inventory: inventory.healthy_count == 8)
+
+
+async def test_when_every_gpu_stalls_it_is_the_driver_within_thirty_seconds(watch, clock):
+    await watch.poll()
+    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature"))
+    began = clock.now()
+    pending = await watch.begin_poll()
+    await watch.stall_on(0, DEADLINE)
+    await watch.stall_on(1, SECOND_TRY)
+
+    assert (await soon(pending)).problems[0].id == "driver.hung"
+    assert clock.now() - began < 30
+    watch.inject()
+    await watch.poll_until(lambda inventory: inventory.healthy_count == 8)
 
 
 @pytest.mark.parametrize(("effect", "words"), [(CRASH, "Killed"), ("UNKNOWN", "Unknown Error")])

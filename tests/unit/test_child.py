@@ -6,18 +6,21 @@ import signal
 
 import pytest
 
-from gpunode.hardware.child import EXIT_GRACE, MAX_STUCK_CHILDREN, Child, ChildHungError
+from gpunode.hardware.child import EXIT_GRACE, MAX_STUCK_CHILDREN, Child, ChildHungError, Stuck
 from helpers.clock import soon
 
 DEADLINE = 15
 
 
 async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, monkeypatch):
-    child, stuck, kill = Child(["sleep", "600"], clock), [], os.kill
+    shared, stuck, kill = Stuck(), [], os.kill
     monkeypatch.setattr(os, "kill", lambda pid, _signal: stuck.append(pid))
 
+    def child():
+        return Child(["sleep", "600"], clock, stuck=shared)
+
     async def ask_in_vain():
-        asking = asyncio.create_task(child.ask("report", DEADLINE))
+        asking = asyncio.create_task(child().ask("report", DEADLINE))
         for seconds in (DEADLINE, EXIT_GRACE):
             await clock.advance(await clock.someone_sleeps(seconds))
         with pytest.raises(ChildHungError, match="no answer in 15 s"):
@@ -31,12 +34,12 @@ async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, mon
         for _ in range(MAX_STUCK_CHILDREN):
             await ask_in_vain()
         with pytest.raises(ChildHungError, match=f"processes {stuck[0]}, .* stuck in the kernel"):
-            await soon(child.ask("report", DEADLINE))
+            await soon(child().ask("report", DEADLINE))
 
-        await let_die(child._killed[0])
+        await let_die(shared.processes[0])
         await ask_in_vain()
         assert len(set(stuck)) == MAX_STUCK_CHILDREN + 1
     finally:
-        for process in child._killed:
+        for process in shared.processes:
             if process.returncode is None:
                 await let_die(process)

@@ -96,7 +96,7 @@ def quarantine(
 
 @click.command()
 @gpus_argument
-@click.option("--all", "is_all", is_flag=True, help="Every GPU that something stands against.")
+@click.option("--all", "is_all", is_flag=True, help="Every GPU but the missing and the worn out.")
 @reason_option
 @dry_run_option
 @json_option

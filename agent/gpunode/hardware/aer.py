@@ -11,13 +11,19 @@ ERROR = re.compile(
     rf"\S+ ({ADDRESS}): +(?:AER: +)?PCIe Bus Error: severity=(?:Correct|Uncorrect\w+ \((Fatal|Non))"
 )
 CODES = {"Fatal": "pcie.fatal", "Non": "pcie.nonfatal", None: "pcie.corrected"}
+# The port has cut the link below it. It may go on to log the error too.
+CONTAINMENT = re.compile(rf"\S+ ({ADDRESS}): +DPC: containment event")
 
 
 def signals(message: str, gpus: Iterable[PciDevice]) -> list[Signal]:
-    if not (error := ERROR.match(message)):
+    if error := ERROR.match(message):
+        code, channel = CODES[error[2]], "log"
+    elif error := CONTAINMENT.match(message):
+        code, channel = "pcie.fatal", "log text"
+    else:
         return []
     return [
-        Signal(CODES[error[2]], gpu.address, "log", message)
+        Signal(code, gpu.address, channel, message)
         for gpu in gpus
         if error[1] in (gpu.address, *gpu.bridges) and not gpu.is_passed_through
     ]

@@ -39,6 +39,18 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", code, *arguments]
 
 
+class Stuck:
+    """The children that were killed, and have not ended. Whoever shares this shares the cap."""
+
+    def __init__(self) -> None:
+        self.processes: list[asyncio.subprocess.Process] = []
+
+    @property
+    def pids(self) -> list[int]:
+        self.processes = [process for process in self.processes if process.returncode is None]
+        return [process.pid for process in self.processes]
+
+
 class Child:
     def __init__(
         self,
@@ -46,13 +58,14 @@ class Child:
         clock: Clock,
         stderr: int | None = None,
         on_news: Callable[[Any], None] = lambda _news: None,
+        stuck: Stuck | None = None,
     ) -> None:
         self._on_news = on_news
         self._command = command
         self._stderr = stderr
         self._clock = clock
         self._process: asyncio.subprocess.Process | None = None
-        self._killed: list[asyncio.subprocess.Process] = []
+        self._stuck = stuck or Stuck()
         self._reading: asyncio.Task[Any] | None = None
 
     async def ask(self, question: str, deadline: float) -> Any:
@@ -72,7 +85,7 @@ class Child:
         process, self._process = self._process, None
         if process is None:
             return
-        self._killed.append(process)
+        self._stuck.processes.append(process)
         reading, self._reading = self._reading, None
         if process.returncode is None:
             # Not Process.kill(), which may reap the child behind asyncio's back.
@@ -84,10 +97,8 @@ class Child:
             await self._clock.within(EXIT_GRACE, process.communicate())
 
     async def _start(self) -> asyncio.subprocess.Process:
-        self._killed = [process for process in self._killed if process.returncode is None]
-        if len(self._killed) >= MAX_STUCK_CHILDREN:
-            pids = ", ".join(str(process.pid) for process in self._killed)
-            raise ChildHungError(f"processes {pids} are stuck in the kernel")
+        if len(pids := self._stuck.pids) >= MAX_STUCK_CHILDREN:
+            raise ChildHungError(f"processes {', '.join(map(str, pids))} are stuck in the kernel")
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *self._command,

@@ -7,7 +7,17 @@ from gpunode.health import history, judge, roster, wording
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
 from gpunode.health.rules import MISSING, UNWATCHED
-from gpunode.model import DriverState, Gpu, Happening, Inventory, Kind, Problem, Severity, Signal
+from gpunode.model import (
+    Blame,
+    DriverState,
+    Gpu,
+    Happening,
+    Inventory,
+    Kind,
+    Problem,
+    Severity,
+    Signal,
+)
 
 # Links train for a while after a boot.
 BOOT_GRACE = 300
@@ -28,6 +38,11 @@ def start(ledger: Ledger, boot_id: str | None, context: Context) -> Ledger:
     ledger = replace(ledger, records=records, maintenance=None)
     reboot = history.line(Kind.REBOOTED, "host.rebooted", judge.REBOOTED, None, context)
     return history.extended(ledger, [reboot])
+
+
+def note_damage(ledger: Ledger, damage: Problem, context: Context) -> Ledger:
+    line = history.line(Kind.WARNING, damage.id, damage.seen, None, context)
+    return history.extended(ledger, [replace(line, blame=Blame.HOST, next_step=damage.fix)])
 
 
 def observe(observed: Inventory, ledger: Ledger, context: Context) -> Ledger:
@@ -55,8 +70,9 @@ def hear(
     """After events that concern the vendor whose latest inventory this is."""
     records = {record.key: record for record in ledger.records}
     news: list[Happening] = []
-    for signal in signals:
-        rule = context.rules[signal.code]
+    for heard in signals:
+        rule = context.rules[heard.code]
+        signal = replace(heard, instance=None) if rule.reaches_all else heard
         if signal.gpu is None and not rule.withdraws:
             news.append(history.of_signal(signal, rule, None, context))
             continue

@@ -21,6 +21,6 @@ class Context:
     def rule_for(self, entry: Entry) -> Rule:
         """Today's rule. A fault that only another release knows stays what it was."""
         rule = self.rules[entry.code]
-        if entry.code in self.rules.table:
+        if entry.by_override or entry.code in self.rules.table:
             return rule
         return replace(rule, action=entry.action, withdrawal=entry.withdrawal)

@@ -7,7 +7,7 @@ from gpunode.health import wording
 from gpunode.health.context import Context
 from gpunode.health.judge import WAS_RESET, is_withdrawn
 from gpunode.health.ledger import Entry, Ledger, Record
-from gpunode.model import Happening, Kind, Rule, Signal, Withdrawal
+from gpunode.model import Blame, Happening, Kind, Rule, Signal, Withdrawal
 
 # For routine lines and for the rest, each. So a storm of the one never pushes out the other.
 MAX_LINES = 250
@@ -47,7 +47,7 @@ def of_changes(old: Record, new: Record, context: Context) -> Iterator[Happening
     is_unwatched = any(entry.fix is not None for entry in new.entries)
     for key, entry in before.items():
         # One reason for being unwatched that gives way to another has not ended.
-        if key not in after and not is_unwatched:
+        if key not in after and not (is_unwatched and entry.fix is not None):
             yield _of_end(entry, new, context)
     yield from (of_entry(entry, new, context) for key, entry in after.items() if key not in before)
 
@@ -121,7 +121,7 @@ def _index(open_lines: dict[Key, int], happening: Happening, position: int) -> N
 
 def _repeats(happening: Happening, earlier: Happening) -> bool:
     """A later event gets a line of its own, since it may be another pod's."""
-    if happening.kind is not earlier.kind:
+    if happening.kind is not earlier.kind or happening.blame is Blame.OPERATOR:
         return False
     return happening.kind is Kind.FAULT or abs(happening.time - earlier.time) < FOLD_SECONDS
 

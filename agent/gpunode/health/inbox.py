@@ -36,8 +36,9 @@ class Inbox:
 
         key = signal.gpu, signal.code, signal.instance
         self._counts[key] += max(burst.by_channel[signal.channel] - counted, 0)
-        if key not in self._waiting or not self._waiting[key].detail:
-            self._waiting[key] = signal
+        # In the order of their latest telling, since a fault that follows a reset outlasts it.
+        first = self._waiting.pop(key, signal)
+        self._waiting[key] = first if first.detail else signal
 
     def take(self, now: float) -> list[Signal]:
         signals = [replace(each, count=self._counts[key]) for key, each in self._waiting.items()]

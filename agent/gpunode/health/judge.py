@@ -12,6 +12,7 @@ HOLD_FACTOR = 4
 # The first outage and two relapses are held. The next one is latched.
 MAX_OUTAGES = 3
 OUTAGE_MEMORY = 24 * 3600
+EXCUSED_POLLS = 2
 MAX_ENTRIES = 64
 MAX_COUNTED_CODES = 64
 REBOOTED = "the host was rebooted"
@@ -24,6 +25,8 @@ def examine(record: Record, gpu: Gpu, judge_links: bool, context: Context) -> Re
     """After one poll. For a GPU that the poll did not show, `gpu.fault` says why."""
     record, probes = _interpret(record, gpu, judge_links, context)
     record = _note_findings(record, probes, context)
+    if any(context.rules[code].proves_reset for code in _found(probes)):
+        record = _awaiting_reset(record)
     if gpu.fault:
         return _note_unwatched(record, gpu.fault, context)
     record = _close_what_has_ended(_accept_reset(record, probes, context), probes, context)
@@ -34,15 +37,15 @@ def witness(record: Record, signal: Signal, context: Context) -> Record:
     """After an event. A harmless one is only counted, and so clears nothing."""
     code = filed_under(record, signal, context)
     counts = {**record.event_counts, code: record.event_counts.get(code, 0) + signal.count}
-    heard = record.heard if code in record.heard else (*record.heard, code)
-    record = replace(record, event_counts=counts, heard=heard)
+    record = replace(record, event_counts=counts, heard={**record.heard, code: EXCUSED_POLLS})
     if not (rule := context.rules[code]).withdraws:
         return record
     # With no room for more, a partition's fault goes to the whole GPU.
     instance = signal.instance if len(record.entries) < MAX_ENTRIES else None
     entry = new_entry(rule, signal.detail, context)
     entry = replace(entry, instance=instance, since=entry.since - signal.seconds_ago)
-    return add_entry(record, entry, context)
+    record = add_entry(record, entry, context)
+    return _awaiting_reset(record) if rule.proves_reset else record
 
 
 def filed_under(record: Record, signal: Signal, context: Context) -> str:
@@ -60,8 +63,8 @@ def after_reboot(record: Record, context: Context) -> Record:
         for entry in record.entries
         if (withdrawal := context.rule_for(entry).withdrawal) in kept
     )
-    fresh = replace(record, identified=False, in_service=False, heard=(), bad_polls={}, outages=())
-    return replace(fresh, entries=entries)
+    fresh = replace(record, identified=False, in_service=False, bad_polls={}, outages=())
+    return replace(fresh, heard={}, excused={}, entries=entries)
 
 
 def after_restart(record: Record) -> Record:
@@ -87,15 +90,17 @@ def release(record: Record, proof: str, context: Context) -> Record:
 
 
 def new_entry(rule: Rule, detail: str, context: Context) -> Entry:
-    return Entry(rule.code, detail, context.wall_time, rule.action, rule.withdrawal)
+    entry = Entry(rule.code, detail, context.wall_time, rule.action, rule.withdrawal)
+    return replace(entry, by_override=rule.is_overridden)
 
 
 def add_entry(record: Record, entry: Entry, context: Context) -> Record:
     """Seeing a fault again voids its proof and restarts its hold."""
     for position, old in enumerate(record.entries):
         if old.key == entry.key:
-            # A reading is told as it is now. Of an event, the first telling is the cause.
-            detail = entry.detail if entry.polled else old.detail or entry.detail
+            # What will pass is told as it is now. Of the rest, the first telling is the cause.
+            is_passing = entry.withdrawal in (Withdrawal.NEVER, Withdrawal.WHILE_SEEN)
+            detail = entry.detail if entry.polled and is_passing else old.detail or entry.detail
             entry = replace(entry, since=old.since, detail=detail)
             entries = (*record.entries[:position], entry, *record.entries[position + 1 :])
             return replace(record, entries=entries)
@@ -131,16 +136,31 @@ def _interpret(
     """The GPU's readings in the light of its past."""
     baseline = dict(record.baseline)
     probes = dict(gpu.probes)
-    for code, value in gpu.links.items():
-        best = baseline[code] = max(value, baseline.get(code, 0))
-        if judge_links:
-            probes[code] = f"{value}, down from {best}" if value < best else None
+    for code, link in gpu.links.items():
+        if not link.may_rest:
+            baseline[code] = max(link.value, baseline.get(code, 0))
+        if judge_links and (best := baseline.get(code)) is not None:
+            if link.value >= best:
+                probes[code] = None
+            elif not link.may_rest:
+                probes[code] = f"{link.value}, down from {best}"
+    record = _excuse(record, probes, context) if probes else record
     waived = tuple(code for code in record.waived if probes.get(code, "") is not None)
     # These are left out rather than called clean, so that a harmless event clears nothing.
-    for code in _found(probes):
-        if code in waived or context.rules[code].excused_by in record.heard:
+    for code, detail in _found(probes).items():
+        if code in waived or record.excused.get(code) == detail:
             del probes[code]
     return replace(record, baseline=baseline, waived=waived), probes
+
+
+def _excuse(record: Record, probes: Probes, context: Context) -> Record:
+    """An event accounts for the value that is read just after it, and for no later one."""
+    excused = {code: was for code, was in record.excused.items() if probes.get(code, was) == was}
+    for code, detail in _found(probes).items():
+        if context.rules[code].excused_by in record.heard:
+            excused[code] = detail
+    heard = {code: polls - 1 for code, polls in record.heard.items() if polls > 1}
+    return replace(record, heard=heard, excused=excused)
 
 
 def _found(probes: Probes) -> dict[str, str]:
@@ -169,12 +189,18 @@ def _note_unwatched(record: Record, problem: Problem, context: Context) -> Recor
     return replace(record, entries=entries)
 
 
+def _awaiting_reset(record: Record) -> Record:
+    entries = tuple(replace(entry, awaits_reset=True) for entry in record.entries)
+    return replace(record, entries=entries)
+
+
 def _accept_reset(record: Record, probes: Probes, context: Context) -> Record:
     """It takes two clean polls, since the first may have begun before the driver asked."""
     quiet = [
         entry
         for entry in record.entries
-        if entry.clean_since is not None
+        if entry.awaits_reset
+        and entry.clean_since is not None
         and context.rule_for(entry).withdrawal is Withdrawal.UNTIL_PROOF
     ]
     witnesses = (entry.code for entry in quiet if context.rule_for(entry).proves_reset)
@@ -188,7 +214,8 @@ def _accept_reset(record: Record, probes: Probes, context: Context) -> Record:
 
 
 def _close_what_has_ended(record: Record, probes: Probes, context: Context) -> Record:
-    actions = {context.rules[code].action for code in _found(probes)}
+    unread = [entry.code for entry in record.entries if not _is_gone(entry, probes)]
+    actions = {context.rules[code].action for code in (*_found(probes), *unread)}
     is_sound = not actions & {Action.RESET, Action.REBOOT}
     entries = []
     for entry in record.entries:

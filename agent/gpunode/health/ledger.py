@@ -16,12 +16,16 @@ class Entry:
     action: Action
     withdrawal: Withdrawal
     instance: int | None = None
+    # The verdict was the configuration's, and goes with it.
+    by_override: bool = False
     # It came from a reading, so only a clean reading shows that it has gone.
     polled: bool = False
     # Set if the source could not watch the GPU and said so in its own words, `detail` and this.
     fix: str | None = None
     # On the monotonic clock: the first poll that no longer showed it.
     clean_since: float | None = None
+    # The driver has asked for a reset since it was last seen, so that reset will mend it.
+    awaits_reset: bool = False
     proof: str | None = None
 
     @property
@@ -52,7 +56,10 @@ class Record:
     # The rest holds for one boot.
     identified: bool = False
     in_service: bool = False
-    heard: tuple[str, ...] = ()
+    # By an event's code: for how many more polls it accounts for a reading.
+    heard: dict[str, int] = field(default_factory=dict)
+    # By a reading's code: the value that an event has accounted for.
+    excused: dict[str, str] = field(default_factory=dict)
     bad_polls: dict[str, int] = field(default_factory=dict)
     # On the monotonic clock: each time that a passing fault took it out of service.
     outages: tuple[float, ...] = ()
@@ -63,6 +70,10 @@ class Record:
 
     def has(self, code: str) -> bool:
         return any(entry.code == code for entry in self.entries)
+
+    def suffers(self, code: str) -> bool:
+        """It has the fault, and not just the hold that follows."""
+        return any(entry.code == code and entry.clean_since is None for entry in self.entries)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def release(keys: Collection[str], reason: str, ledger: Ledger, context: Context
     """A GPU that is missing is given up, with its faults. That is the one way to accept fewer."""
     changed, news = [], []
     for record in (each for each in ledger.records if each.key in keys):
-        if record.has(MISSING):
+        if record.suffers(MISSING):
             released, text = roster.given_up(record), f"no longer expected: {reason}"
         elif record.id is None:  # No poll will ever look at it.
             released, text = replace(record, entries=()), reason

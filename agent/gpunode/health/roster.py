@@ -14,6 +14,9 @@ MAX_FORMER_GPUS = 32
 def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
     """The records by key, with one for each GPU that the driver has named."""
     seated = {record.key: record for record in records}
+    for device in observed.pci_devices:
+        if device.is_passed_through:  # No poll will ever clear this slot's faults.
+            seated.pop(device.address, None)
     for gpu in observed.gpus:
         record = seated.get(gpu.id) or _new_record(records, observed.vendor, gpu)
         if gpu.pci_address and (nameless := seated.pop(gpu.pci_address, None)):
@@ -52,7 +55,8 @@ def departures(records: Sequence[Record], observed: Inventory) -> dict[str, str]
     silent = {each.address for each in observed.pci_devices}
     silent -= {gpu.pci_address for gpu in observed.gpus}
     vacant = [each for each in absent if each.pci_address not in silent]
-    for is_same_slot in (True, False):
+    # Another slot's newcomer may be a GPU that has come up late, unless the whole host is new.
+    for is_same_slot in (True, False) if absent == expected else (True,):
         for record in (each for each in vacant if each.key not in reasons):
             heirs = (
                 g for g in newcomers if not is_same_slot or g.pci_address == record.pci_address
@@ -106,5 +110,5 @@ def _merged(record: Record, nameless: Record) -> Record:
         record,
         entries=tuple(entries.values()),
         event_counts=dict(Counter(record.event_counts) + Counter(nameless.event_counts)),
-        heard=tuple(dict.fromkeys((*record.heard, *nameless.heard))),
+        heard=record.heard | nameless.heard,
     )

@@ -88,7 +88,7 @@ COMMON = (
         "pcie.slow",
         "under load, the PCIe link runs at an older generation than it did",
         Blame.LINK,
-        advice="Reseat the card and its riser.",
+        advice="Reseat the card and its riser. Only load or `gpunode release` shows it mended.",
         polls=3,
     ),
     Rule(
@@ -146,6 +146,7 @@ def family_of(code: str) -> str:
 
 
 def _overridden(rule: Rule, override: RuleOverride) -> Rule:
+    rule = replace(rule, is_overridden=True)
     if override.action is not None:
         action = Action(override.action)
         rule = replace(rule, action=action, withdrawal=USUAL_WITHDRAWAL[action])

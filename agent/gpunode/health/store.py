@@ -60,6 +60,10 @@ class Store:
                     self._damage[_set_aside(path)] = self._damage.pop(path)
         return ledger
 
+    @property
+    def found_damage(self) -> bool:
+        return bool(self._damage)
+
     def damage(self) -> Problem | None:
         """Reported for as long as a file that was set aside lies there, over restarts too."""
         set_aside = [

@@ -1,7 +1,16 @@
 """The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI."""
 
 from gpunode.model.checks import Check, Fact, Finding, Inquiry, Link
-from gpunode.model.hardware import Driver, DriverState, Gpu, Inventory, PciDevice, Readings, Sample
+from gpunode.model.hardware import (
+    Driver,
+    DriverState,
+    Gpu,
+    Inventory,
+    LinkReading,
+    PciDevice,
+    Readings,
+    Sample,
+)
 from gpunode.model.health import (
     Action,
     Blame,
@@ -30,6 +39,7 @@ __all__ = [
     "Inventory",
     "Kind",
     "Link",
+    "LinkReading",
     "Maintenance",
     "PciDevice",
     "Problem",

@@ -47,6 +47,15 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class LinkReading:
+    """A width, speed or count that should never fall below this slot's best."""
+
+    value: int
+    # It may be saving power, so only a full value says anything.
+    may_rest: bool = False
+
+
+@dataclass(frozen=True)
 class Gpu:
     id: str
     index: int
@@ -60,8 +69,7 @@ class Gpu:
     samples: tuple[Sample, ...] = ()
     # By a rule's code: what is wrong, or None for a clean reading. One not taken is left out.
     probes: Mapping[str, str | None] = field(default_factory=dict)
-    # By a rule's code: a width, speed or count that should never fall below this slot's best.
-    links: Mapping[str, int] = field(default_factory=dict)
+    links: Mapping[str, LinkReading] = field(default_factory=dict)
     # From a source, why it cannot watch or serve the GPU. Once judged, the gravest verdict.
     fault: Problem | None = None
     verdicts: tuple[Verdict, ...] = ()

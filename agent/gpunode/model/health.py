@@ -48,10 +48,13 @@ class Rule:
     advice: str = ""
     # How many polls in a row must show it.
     polls: int = 1
-    # An event that accounts for the reading, for the rest of the boot.
+    # An event that accounts for the reading that comes with it.
     excused_by: str | None = None
     # The reading turns clean only through a reset, and so is proof of one.
     proves_reset: bool = False
+    # It stops every partition, whichever one it is reported for.
+    reaches_all: bool = False
+    is_overridden: bool = False
     # A promise rests on it, so the configuration cannot change it.
     fixed: bool = False
 

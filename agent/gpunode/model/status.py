@@ -16,6 +16,8 @@ class Snapshot:
     simulated: bool = False
     # What concerns no one vendor.
     problems: tuple[Problem, ...] = ()
+    # Why faults may be missing from it.
+    doubt: Problem | None = None
     maintenance: Maintenance | None = None
     history: tuple[Happening, ...] = ()
 

@@ -31,6 +31,10 @@ def condition_of(snapshot: Snapshot) -> Condition:
     causes += [each for each in of_host if each.severity is Severity.FAULT]
     causes = sorted(dict.fromkeys(causes), key=lambda each: each.severity is not Severity.FAULT)
     if not causes and not snapshot.maintenance:
+        if doubt := snapshot.doubt:
+            return Condition(
+                "Unknown", reason_of(doubt.id), f"{summary} {_sentence(snapshot, doubt)}"
+            )
         return Condition("False", "Healthy" if gpus else "NoGpus", summary)
 
     message = " ".join([summary, *(_sentence(snapshot, cause) for cause in causes)])

@@ -8,9 +8,9 @@ from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
 from gpunode.hardware import pci
 from gpunode.hardware.child import Child, ChildError
+from gpunode.hardware.nvidia.crew import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
 from gpunode.hardware.nvidia.report import GpuReport, Report
-from gpunode.hardware.nvidia.source import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.model import PciDevice
 from gpunode.sim.profile import Profile, SimulatedGpu

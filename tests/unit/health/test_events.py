@@ -54,6 +54,9 @@ async def test_an_instances_fault_stays_with_it_and_the_gpus_reaches_every_one(r
     gpu = rig.gpu(rig.cards[0])
     assert (gpu.fault_of(5).id, gpu.fault_of(6)) == ("xid.109", None)
 
+    await rig.kernel_says("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 95, pid=1, name=a, Uncontained")
+    assert rig.gpu(rig.cards[0]).fault_of(6).id == "xid.95"
+
     await rig.xid(rig.cards[0], 79)
     assert {rig.gpu(rig.cards[0]).fault_of(instance).id for instance in (5, 6)} == {"xid.79"}
 
@@ -67,6 +70,16 @@ async def test_a_fatal_pcie_error_takes_the_gpus_below_that_bridge(rig):
 
     await rig.kernel_says(error.format(rig.cards[2].bridge, "Uncorrected (Fatal)"))
     assert rig.withdrawn == {2: "pcie.fatal", 3: "pcie.fatal"}
+
+
+async def test_a_contained_link_is_one_fatal_error(rig):
+    port = f"pcieport {rig.cards[0].bridge}"
+    await rig.kernel_says(f"{port}: DPC: containment event, status:0x1f01 source:0x0000")
+    assert rig.withdrawn == {0: "pcie.fatal", 1: "pcie.fatal"}
+
+    await rig.kernel_says(f"{port}: PCIe Bus Error: severity=Uncorrected (Fatal), type=Link")
+    await rig.poll()
+    assert rig.gpu(rig.cards[0]).event_counts == {"pcie.fatal": 1}
 
 
 async def test_only_a_switch_error_that_takes_the_fabric_down_withdraws(rig):
@@ -112,6 +125,17 @@ async def test_a_changed_rule_is_applied_to_a_fault_that_stands(rig):
 
     await rig.poll()
     assert "its rule was changed" in rig.snapshot.history[-1].text
+
+
+@pytest.mark.parametrize("code", ["xid.*", "xid.777"])
+async def test_a_fault_goes_with_the_override_that_made_it_one(rig, code):
+    await rig.configure({"code": code, "action": "reset"})
+    await rig.xid(rig.cards[0], 777)
+    await rig.restart()
+    assert rig.withdrawn == {0: "xid.777"}
+
+    await rig.configure()
+    assert rig.withdrawn == {}
 
 
 async def test_a_storm_of_every_code_is_bounded_and_pushes_no_fault_out(rig):

@@ -13,6 +13,7 @@ from gpunode.daemon.watch.keeper import BATCH_INTERVAL, RETRY_INTERVAL
 from gpunode.health.ledger import Ledger
 from gpunode.health.store import MAX_BYTES, Store
 from gpunode.host.boot import BOOT_ID
+from gpunode.node.condition import condition_of
 from helpers.clock import soon
 from helpers.rig import Card, Rig
 
@@ -112,6 +113,7 @@ async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
     await rig.start()
 
     assert list(rig.lists[0].values()) == [False, False, False, True]
+    assert rig.story[0] == ("warning", "ledger.damaged")
     await rig.reboot()
     assert "ledger.damaged" in rig.problems
     set_aside = rig.root.path("/var/lib/gpunode/health.json.damaged")
@@ -119,6 +121,32 @@ async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
     set_aside.unlink()
     await rig.clock.advance(BATCH_INTERVAL)
     assert "ledger.damaged" not in rig.problems
+
+
+async def test_the_node_is_not_called_healthy_while_a_damaged_ledger_lies_there(rig):
+    await rig.shut_down()
+    rig.store.path.write_text("{")
+    await rig.start()
+    condition = condition_of(rig.snapshot)
+    assert (condition.status, condition.reason) == ("Unknown", "LedgerDamaged")
+
+    rig.root.path("/var/lib/gpunode/health.json.damaged").unlink()
+    await rig.poll(3)
+    assert condition_of(rig.snapshot).status == "False"
+
+
+@pytest.mark.parametrize(("lost", "is_reported"), [(400, False), (700, True)])
+async def test_messages_that_the_kernel_dropped_unread_are_reported(rig, lost, is_reported):
+    for number in range(800):
+        if number == 600:
+            await rig.poll(3)
+            await rig.kill()
+        await rig.kernel_says("eth0: link up")
+    rig.log.messages.set(rig.log.messages.value[lost:])
+    await rig.start()
+    await rig.poll()
+
+    assert rig.story == [("event", "log.overrun")] * is_reported
 
 
 async def test_a_full_disk_stops_neither_withdrawing_nor_remembering_until_the_reboot(rig):

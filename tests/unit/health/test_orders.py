@@ -93,3 +93,32 @@ async def test_a_fault_during_a_pause_is_kept(rig):
     await rig.xid(rig.cards[1], 79)
     await rig.ask("resume")
     assert rig.withdrawn == {1: "xid.79"}
+
+
+async def test_releasing_all_neither_gives_up_a_gpu_nor_waives_its_wear(rig):
+    rig.cards[0].reads(remap_failed=True)
+    await rig.xid(rig.cards[1], 48)
+    rig.cards.pop()
+    await rig.poll()
+
+    answer = await rig.ask("release", gpus=None)
+
+    assert rig.withdrawn == {0: "memory.remap_failed", 3: "gpu.missing"}
+    assert [each[:5] for each in answer["warnings"]] == ["GPU 0", "GPU 3"]
+
+
+async def test_a_gpu_that_is_back_is_released_and_not_given_up(rig):
+    card = rig.cards.pop()
+    await rig.poll()
+    rig.cards.append(card)
+    await rig.poll()
+
+    answer = await rig.ask("release", card)
+    assert answer["actions"] == ["release GPU 3 at 0000:04:00.0 from gpu.missing"]
+
+
+async def test_each_reason_for_a_quarantine_stays_in_the_history(rig):
+    for reason in ("slow", "ticket 12"):
+        await rig.ask("quarantine", rig.cards[0], reason=reason)
+    texts = [each.text for each in rig.snapshot.history]
+    assert texts == ["quarantined: slow", "quarantined: ticket 12"]

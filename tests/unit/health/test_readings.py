@@ -102,12 +102,13 @@ async def test_a_contained_error_accounts_for_the_count_and_clears_nothing(rig):
 
 
 async def test_nvml_asking_for_a_reset_is_remembered_when_it_answers_again(rig):
+    rig.cards[0].reads(recovery_action=0)
     rig.cards[0].failure = RESET_REQUIRED
     await rig.poll()
     rig.cards[0].failure = None
     await rig.poll(20)
 
-    assert rig.withdrawn == {0: "recovery.reset"}
+    assert rig.withdrawn == {0: "gpu.reset_required"}
 
 
 async def test_a_library_upgraded_under_the_module_withdraws_though_nvml_answers(rig):
@@ -126,3 +127,39 @@ async def test_gpus_that_report_no_fabric_state_wait_for_fabric_manager(rig):
     rig.view = {"fabric_manager_runs": True}
     await rig.poll()
     assert rig.withdrawn == {}
+
+
+async def test_a_contained_error_accounts_for_no_later_one(rig):
+    card = rig.cards[0]
+    card.reads(uncorrected_ecc_errors=1)
+    await rig.xid(card, 94)
+    await rig.poll(5)
+    await rig.restart()
+    assert rig.withdrawn == {}
+
+    card.reads(uncorrected_ecc_errors=2)
+    await rig.poll(2)
+    assert rig.withdrawn == {0: "memory.uncorrected"}
+
+
+async def test_a_rising_error_count_does_not_change_the_verdict(rig):
+    faults = set()
+    for count in range(1, 5):
+        rig.cards[0].reads(uncorrected_ecc_errors=count)
+        await rig.poll(2)
+        faults.add(rig.gpu(rig.cards[0]).fault.seen)
+    assert len(faults) == 1
+
+
+async def test_a_gpu_withdrawn_for_its_link_returns_though_it_is_idle(rig):
+    card = rig.cards[0]
+    await rig.configure({"code": "pcie.narrow", "withdraw": True})
+    await rig.clock.advance(BOOT_GRACE)
+    card.reads(pcie_width=8)
+    await rig.poll(3)
+    card.reads(gpu_utilization_percent=0)
+    await rig.poll(10)
+    assert rig.withdrawn == {0: "pcie.narrow"}
+
+    card.reads(pcie_width=16, pcie_generation=1)
+    assert await rig.seconds_until_healthy(card) < 30

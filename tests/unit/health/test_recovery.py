@@ -204,3 +204,43 @@ async def test_our_own_failure_to_admit_withdraws_the_resource_and_cannot_loop(r
         waits.append(await rig.seconds_until_healthy(rig.cards[0], limit=300))
 
     assert [wait and wait // 15 for wait in waits] == [1, 4, 16, None]
+
+
+ASKS = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
+
+
+@pytest.mark.parametrize("after_the_reset", [48, 119, None])
+async def test_a_reset_proves_nothing_about_a_fault_that_came_after_it(rig, after_the_reset):
+    card = rig.cards[0]
+    card.reads(recovery_action=0)
+    await rig.kill()
+    for number, rest in [(48, "DBE"), (154, ASKS), (after_the_reset or 13, "again")]:
+        await rig.xid(card, number, rest)
+    await rig.start()
+    await rig.poll(10)
+
+    assert rig.withdrawn == ({0: f"xid.{after_the_reset}"} if after_the_reset else {})
+
+
+async def test_a_pending_remap_that_can_no_longer_be_read_is_still_pending(rig):
+    card = rig.cards[0]
+    card.reads(remap_pending=True, recovery_action=1)
+    await rig.xid(card, 48)
+    card.reads(remap_pending=None, recovery_action=0)
+    await rig.poll(10)
+    assert 0 in rig.withdrawn
+
+    card.reads(remap_pending=False)
+    await rig.poll()
+    assert rig.withdrawn == {}
+
+
+async def test_the_end_of_each_fault_is_told_while_another_is_still_held(rig):
+    card = rig.cards[0]
+    card.reads(clock_event_reasons=0x40)
+    await rig.poll(3)
+    await outage(rig, card)
+    card.reads(clock_event_reasons=0)
+    await rig.poll()
+
+    assert rig.story[-1] == ("cleared", "thermal.slowdown")

@@ -118,3 +118,19 @@ async def test_an_index_that_two_gpus_have_had_is_refused(rig):
     await rig.reboot()
     with pytest.raises(GpunodeError, match=f"0 could mean .*{gone.uuid}"):
         await rig.ask("release", gpus=["0"])
+
+
+async def test_a_newcomer_in_another_slot_does_not_hide_a_card_that_left_the_bus(rig):
+    rig.cards = [*rig.cards[1:], Card(4)]
+    await rig.reboot()
+    assert rig.withdrawn == {0: "gpu.missing"}
+
+
+async def test_a_slot_that_is_set_aside_keeps_no_fault(rig):
+    rig.cards.append(Card(4, listed=False))
+    await rig.kernel_says("NVRM: GPU 0000:05:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
+    assert "gpu.init_failed" in rig.problems
+
+    rig.cards[4].driver = "vfio-pci"
+    await rig.poll()
+    assert rig.problems == []

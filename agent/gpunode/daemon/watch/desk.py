@@ -19,7 +19,7 @@ from gpunode.health import orders, roster, wording
 from gpunode.health.ledger import Record
 from gpunode.health.rules import MISSING
 from gpunode.host.changes import Changes
-from gpunode.model import DriverState, Snapshot
+from gpunode.model import Action, DriverState, Snapshot
 
 # For the outcome of an order. With the flush, within the control socket's deadline.
 PATIENCE = 5
@@ -89,9 +89,15 @@ class Desk:
 
     async def _release(self, order: Order) -> object:
         reason, records = _reason(order), self._records(order)
+        changes = Changes()
         if order.gpus is None:
-            records = [record for record in records if record.entries]
-        changes = Changes(actions=[_describe_release(record) for record in records])
+            grave = [record for record in records if self._is_grave(record)]
+            changes.warnings += (
+                f"{wording.name(record)} is missing or due for replacement: name it to release it."
+                for record in grave
+            )
+            records = [record for record in records if record.entries and record not in grave]
+        changes.actions += map(_describe_release, records)
         if records and not order.dry_run:
             keys = {record.key for record in records}
             self._monitor.change(partial(orders.release, keys, reason))
@@ -129,6 +135,11 @@ class Desk:
             )
         return await self._outcome(order, changes)
 
+    def _is_grave(self, record: Record) -> bool:
+        rules = map(self._monitor.context().rule_for, record.entries)
+        is_worn = any(rule.withdraws and rule.action is Action.REPLACE for rule in rules)
+        return is_worn or record.suffers(MISSING)
+
     def _records(self, order: Order) -> list[Record]:
         ledger = self._monitor.ledgers.value
         if order.gpus is None:
@@ -162,7 +173,7 @@ def _reason(order: Order) -> str:
 
 
 def _describe_release(record: Record) -> str:
-    if record.has(MISSING):
+    if record.suffers(MISSING):
         return f"stop expecting {wording.name(record)}"
     codes = ", ".join(dict.fromkeys(entry.code for entry in record.entries))
     return f"release {wording.name(record)}" + (f" from {codes}" if codes else "")

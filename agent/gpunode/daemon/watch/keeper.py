@@ -9,6 +9,8 @@ from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of, in_thread
+from gpunode.health import book
+from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger
 from gpunode.health.store import Store
 from gpunode.model import Problem, Severity
@@ -24,13 +26,16 @@ class Keeper:
         self._store = store
         self._board = board
         self._clock = clock
+        self.damage: Problem | None = None
         self._latest = self._sealed = Ledger()
         self._wanted = Latest("")
         self._written = Latest("")
 
-    def open(self) -> Ledger:
+    def open(self, context: Context) -> Ledger:
         self._latest = self._store.open()
-        self._board.report("ledger damage", self._store.damage())
+        self._look_for_damage()
+        if self.damage and self._store.found_damage:
+            self._latest = book.note_damage(self._latest, self.damage, context)
         return self._latest
 
     def keep(self, ledger: Ledger) -> None:
@@ -60,7 +65,11 @@ class Keeper:
         while True:
             await self._clock.sleep(BATCH_INTERVAL)
             self._seal()
-            self._board.report("ledger damage", self._store.damage())
+            self._look_for_damage()
+
+    def _look_for_damage(self) -> None:
+        self.damage = self._store.damage()
+        self._board.report("ledger damage", self.damage)
 
     async def _write_what_is_sealed(self) -> None:
         while True:
@@ -87,8 +96,6 @@ class Keeper:
 
 def _essence(ledger: Ledger) -> object:
     """What a verdict depends on."""
-    records = [
-        (each.key, each.expected, each.in_service, [(e.key, e.proof) for e in each.entries])
-        for each in ledger.records
-    ]
-    return ledger.boot_id, ledger.maintenance, records
+    records = [(each.key, each.expected, each.in_service, each.excused) for each in ledger.records]
+    entries = [[(e.key, e.awaits_reset, e.proof) for e in each.entries] for each in ledger.records]
+    return ledger.boot_id, ledger.maintenance, records, entries

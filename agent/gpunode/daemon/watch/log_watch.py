@@ -40,11 +40,15 @@ class LogWatch:
             await self._clock.sleep(RETRY_INTERVAL)
 
     async def _follow(self) -> None:
-        is_backlog = True
+        is_backlog, last_read = True, self._monitor.log_position
         async with contextlib.aclosing(self._machine.kernel_log.follow(self._clock)) as batches:
             async for batch in batches:
-                if batch.messages or batch.has_gap:
-                    self._take(batch, is_backlog)
+                has_gap = batch.has_gap
+                if batch.messages and last_read is not None:
+                    # If the last one that we read is gone, so may be those after it.
+                    has_gap, last_read = has_gap or batch.messages[0].position > last_read, None
+                if batch.messages or has_gap:
+                    self._take(replace(batch, has_gap=has_gap), is_backlog)
                 if is_backlog and batch.is_last:
                     is_backlog = False
                     self._board.report("log")
@@ -57,6 +61,7 @@ class LogWatch:
             if monitor.log_position is not None and message.position <= monitor.log_position:
                 continue
             monitor.log_position = message.position
+            monitor.unstored_messages += 1
             # The kernel's timestamps drift from our clock, so they date only what is old.
             age = max(0, self._clock.now() - message.seconds_since_boot) if is_backlog else 0
             for vendor in self._machine.vendors:

@@ -25,6 +25,8 @@ BATCH_INTERVAL = 1
 # While a GPU is on its way back, so that a long poll interval does not lengthen its hold.
 EAGER_POLL_INTERVAL = 2
 MAX_DETAIL_LENGTH = 200
+# Far fewer than the kernel keeps, so that a restart finds the stored position in its log.
+MAX_UNSTORED_MESSAGES = 500
 
 Step = Callable[[Ledger, Context], Ledger]
 
@@ -49,8 +51,10 @@ class Monitor:
             name: replace(vendor.unobserved, pci_devices=vendor.pci_gpus() or ())
             for name, vendor in self._vendors.items()
         }
-        self.ledgers = Latest(book.start(keeper.open(), boot_id(machine.root), self.context()))
+        context = self.context()
+        self.ledgers = Latest(book.start(keeper.open(context), boot_id(machine.root), context))
         self.log_position = self.ledgers.value.log_position
+        self.unstored_messages = 0
         self.snapshots = Latest(Snapshot())
         self.polls = Latest(0)
         self.nudges = Latest(0)
@@ -101,6 +105,9 @@ class Monitor:
         elif any(self._inboxes.values()) and not self._has_mail.value:
             self._has_mail.set(True)
 
+    def note_log_position(self) -> None:
+        self.change(lambda ledger, _context: self._with_log_position(ledger))
+
     def admission_failed(self, resource: str, cause: str) -> None:
         signals = [Signal(ALLOCATE_FAILED, None, "plugin", cause)]
         self.hear(
@@ -149,9 +156,14 @@ class Monitor:
         for name, inbox in self._inboxes.items():
             if signals := inbox.take(context.now):
                 ledger = book.hear(ledger, self.observed[name], map(_tidied, signals), context)
-                ledger = replace(ledger, log_position=self.log_position)
+                ledger = self._with_log_position(ledger)
                 self.nudge()  # The driver may now ask for something.
-        return ledger
+        is_behind = self.unstored_messages >= MAX_UNSTORED_MESSAGES
+        return self._with_log_position(ledger) if is_behind else ledger
+
+    def _with_log_position(self, ledger: Ledger) -> Ledger:
+        self.unstored_messages = 0
+        return replace(ledger, log_position=self.log_position)
 
     def _publish(self, ledger: Ledger, context: Context) -> None:
         snapshot = conclude(ledger, [*self.observed.values()], self._unheard_from, context)
@@ -159,7 +171,8 @@ class Monitor:
             replace(each, labels=self._vendors[each.vendor].labels(each))
             for each in snapshot.inventories
         )
-        self.snapshots.set(replace(snapshot, inventories=inventories, simulated=self._simulated))
+        snapshot = replace(snapshot, simulated=self._simulated, doubt=self._keeper.damage)
+        self.snapshots.set(replace(snapshot, inventories=inventories))
         self._board.post(snapshot=self.snapshots.value)
 
 

@@ -47,7 +47,7 @@ class Watch:
 
     async def save(self) -> None:
         """Before a stop, while the parts still run."""
-        self.monitor.change()
+        self.monitor.note_log_position()
         await self._keeper.flush()
 
     def _tracker(self, vendor: Vendor) -> Tracker:

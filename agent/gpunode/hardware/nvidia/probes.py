@@ -2,6 +2,7 @@
 
 from gpunode.hardware.nvidia import report
 from gpunode.hardware.nvidia.report import GpuReport, Telemetry
+from gpunode.model import LinkReading
 
 # nvmlDeviceGpuRecoveryAction_t. Zero asks for nothing.
 RECOVERY_CODES = {
@@ -28,9 +29,11 @@ FABRIC_STATES = {
 def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | None]:
     """`fabric_manager_runs` is None on a host that has no switches to manage."""
     if gpu.failure:
-        return {"recovery.reset": ""} if gpu.failure.code == report.RESET_REQUIRED else {}
+        return {"gpu.reset_required": ""} if gpu.failure.code == report.RESET_REQUIRED else {}
     telemetry = gpu.telemetry
     return {
+        "gpu.reset_required": None,
+        "gpu.readings_fail": ", ".join(gpu.failed_calls) or None,
         **_memory(telemetry),
         **_recovery(telemetry.recovery_action),
         **_fabric(telemetry, fabric_manager_runs),
@@ -38,11 +41,16 @@ def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | 
     }
 
 
-def links(telemetry: Telemetry) -> dict[str, int]:
-    measures = {"nvlink.down": telemetry.nvlinks_up}
-    if (telemetry.gpu_utilization_percent or 0) >= BUSY_PERCENT:
-        measures |= {"pcie.narrow": telemetry.pcie_width, "pcie.slow": telemetry.pcie_generation}
-    return {code: value for code, value in measures.items() if value is not None}
+def links(telemetry: Telemetry) -> dict[str, LinkReading]:
+    is_idle = (telemetry.gpu_utilization_percent or 0) < BUSY_PERCENT
+    measures = {
+        "nvlink.down": (telemetry.nvlinks_up, False),
+        "pcie.narrow": (telemetry.pcie_width, is_idle),
+        "pcie.slow": (telemetry.pcie_generation, is_idle),
+    }
+    return {
+        code: LinkReading(n, may_rest) for code, (n, may_rest) in measures.items() if n is not None
+    }
 
 
 def _memory(telemetry: Telemetry) -> dict[str, str | None]:

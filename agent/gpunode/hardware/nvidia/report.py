@@ -1,11 +1,12 @@
 """What the NVML worker tells the agent, in NVML's own units. None: the driver does not say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-REPORT, REPORT_AND_LISTEN = "report", "report and listen"
 # nvmlReturn_t values that the agent tells apart. It does not import pynvml itself.
 DRIVER_NOT_LOADED = 9
+TIMEOUT = 10
 LIBRARY_NOT_FOUND = 12
 RESET_REQUIRED = 16
 LIB_RM_VERSION_MISMATCH = 18
@@ -15,9 +16,24 @@ FABRIC_HEALTHY = 1
 
 
 @dataclass(frozen=True)
+class Question:
+    listen: bool = False
+    # The indexes of GPUs that must not be touched, when NVML listed `count` of them.
+    leave_out: Sequence[int] = ()
+    count: int = 0
+
+    def left_out_of(self, count: int) -> Sequence[int]:
+        """With another count, the indexes have shifted."""
+        return self.leave_out if count == self.count else ()
+
+
+@dataclass(frozen=True)
 class Failure:
     code: int
     message: str
+
+
+STALLED = Failure(TIMEOUT, "it does not answer")
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,8 @@ class GpuReport:
     identity: Identity | None = None
     telemetry: Telemetry = Telemetry()
     failure: Failure | None = None
+    # The calls that returned an error, though the GPU answers.
+    failed_calls: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +92,10 @@ class Report:
     failure: Failure | None = None
     # Why events are not heard, if they were asked for.
     deafness: str | None = None
+
+    @property
+    def answering(self) -> int:
+        return sum(gpu.failure is None for gpu in self.gpus)
 
     @property
     def minors(self) -> list[int]:
@@ -98,7 +120,17 @@ class News:
     wants_poll: bool
 
 
-def parse_news(data: dict[str, Any]) -> News:
+@dataclass(frozen=True)
+class Progress:
+    """Said before each GPU is read, so that a stall can be laid at its door."""
+
+    index: int
+    count: int
+
+
+def parse_news(data: dict[str, Any]) -> News | Progress:
+    if "index" in data:
+        return Progress(**data)
     return News(data["channel"], tuple(Xid(**xid) for xid in data["xids"]), data["wants_poll"])
 
 
@@ -110,6 +142,7 @@ def parse_report(data: dict[str, Any]) -> Report:
             gpu["identity"] and Identity(**gpu["identity"]),
             Telemetry(**gpu["telemetry"]),
             gpu["failure"] and Failure(**gpu["failure"]),
+            tuple(gpu["failed_calls"]),
         )
         for gpu in data["gpus"]
     )

@@ -2,7 +2,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequenc
 
 from gpunode.base.root import Root
 from gpunode.hardware import pci
-from gpunode.hardware.child import python_command
+from gpunode.hardware.child import Stuck, python_command
 from gpunode.hardware.nvidia import log
 from gpunode.hardware.nvidia.inventory import EMPTY
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
@@ -17,6 +17,8 @@ from gpunode.model import Check, Inquiry, Inventory, PciDevice, Rule, Signal
 class Nvidia:
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root
+        # Kept here, so that no pause or restart of the source lifts the cap.
+        self._stuck = Stuck()
         self.worker_command = worker_command or python_command(
             "gpunode.hardware.nvidia.worker.session", str(root.directory)
         )
@@ -34,7 +36,7 @@ class Nvidia:
         return "nvidia-smi --gpu-reset --id="
 
     def observe(self, services: Services) -> AsyncGenerator[Inventory, None]:
-        return Source(self.root, self.worker_command, services).observe()
+        return Source(self.root, self.worker_command, services, self._stuck).observe()
 
     def read_log(self, message: str) -> Sequence[Signal]:
         return log.signals(message)

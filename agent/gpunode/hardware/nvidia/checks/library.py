@@ -10,10 +10,11 @@ from gpunode.base.text import counted, listed
 from gpunode.hardware.child import Child, ChildError, ChildHungError
 from gpunode.hardware.nvidia import kernel, problems
 from gpunode.hardware.nvidia.checks import devices, fabric
+from gpunode.hardware.nvidia.crew import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.inventory import build_inventory
 from gpunode.hardware.nvidia.library import SONAME, find_library
 from gpunode.hardware.nvidia.report import Report
-from gpunode.hardware.nvidia.source import FIRST_DEADLINE, ask_worker, view_kernel
+from gpunode.hardware.nvidia.source import view_kernel
 from gpunode.model import Fact, Finding, Inquiry, Link, Problem, Severity
 
 UNWATCHED = "A GPU that NVML cannot read is not advertised."

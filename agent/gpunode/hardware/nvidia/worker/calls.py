@@ -30,6 +30,7 @@ class Calls:
     """A round of optional calls. One broken sensor costs its value; all of them, the GPU."""
 
     def __init__(self) -> None:
+        self.failed: list[str] = []
         self._answered = False
         self._error: Exception | None = None
 
@@ -43,6 +44,7 @@ class Calls:
                 raise
             if error.value not in UNAVAILABLE:
                 self._error = error
+                self.failed.append(f"{function.__name__.strip('_')} ({error})")
             return None
         self._answered = True
         return value

@@ -26,26 +26,47 @@ MAX_BATCH = 1000
 # Lets a storm gather into batches.
 BREATHER = 0.005
 PAUSE_AFTER_ERROR = 1
+ERRORS_BEFORE_A_WARNING = 3
+RETRY_INTERVAL = 60
 
 
 class Listener:
     def __init__(self, tell: Callable[[object], None]) -> None:
         self._tell = tell
-        self._followed: frozenset[str] = frozenset()
-        self._failure: str | None = None
-        self._superseded = threading.Event()
+        self._events = EventSet({}, tell)
 
     def follow(self, handles: Mapping[str, Any]) -> str | None:
         """Listen to these GPUs, by address or UUID, and no others. Returns what prevents it.
 
         One lost GPU may fail every wait on its set, so each change of GPUs gets a new set.
         """
-        if handles.keys() != self._followed:
-            self._followed = frozenset(handles)
-            self._superseded.set()
-            self._superseded = threading.Event()
-            self._failure = self._start(handles) if handles else None
-        return self._failure
+        old = self._events
+        if handles.keys() != old.followed:
+            self._events = EventSet(handles, self._tell)
+        elif old.failure and time.monotonic() - old.made_at >= RETRY_INTERVAL:
+            self._events = EventSet(handles, self._tell, old.wait_failure)
+        old.is_wanted = old is self._events
+        return self._events.failure
+
+
+class EventSet:
+    def __init__(
+        self,
+        handles: Mapping[str, Any],
+        tell: Callable[[object], None],
+        wait_failure: str | None = None,
+    ) -> None:
+        self.followed = frozenset(handles)
+        self.made_at = time.monotonic()
+        self.is_wanted = True
+        # It stands until a wait works.
+        self.wait_failure = wait_failure
+        self._tell = tell
+        self._setup_failure = self._start(handles) if handles else None
+
+    @property
+    def failure(self) -> str | None:
+        return self._setup_failure or self.wait_failure
 
     def _start(self, handles: Mapping[str, Any]) -> str | None:
         try:
@@ -60,26 +81,29 @@ class Listener:
                 names[_pointer(handle)] = name
             except pynvml.NVMLError as error:
                 failure = f"{name}: {error}"
-        arguments = (events, names, self._superseded)
-        threading.Thread(target=self._listen, args=arguments, daemon=True).start()
+        threading.Thread(target=self._listen, args=(events, names), daemon=True).start()
         return failure
 
-    def _listen(self, events: Any, names: dict[int, str], superseded: threading.Event) -> None:
-        while names and not superseded.is_set():
+    def _listen(self, events: Any, names: dict[int, str]) -> None:
+        errors = 0
+        while names and self.is_wanted:
             xids, wants_poll, error = _collect(events, names)
+            errors = errors + 1 if error else 0
+            if not error or errors >= ERRORS_BEFORE_A_WARNING:
+                self.wait_failure = error
             # Its own channel, since the set that takes over may hear the same events.
             if xids or wants_poll:
-                self._tell(asdict(News(f"nvml {id(superseded)}", xids, wants_poll)))
+                self._tell(asdict(News(f"nvml {id(self)}", xids, wants_poll)))
             if xids or wants_poll or error:
                 time.sleep(PAUSE_AFTER_ERROR if error else BREATHER)
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlEventSetFree(events)
 
 
-def _collect(events: Any, names: dict[int, str]) -> tuple[tuple[Xid, ...], bool, bool]:
+def _collect(events: Any, names: dict[int, str]) -> tuple[tuple[Xid, ...], bool, str | None]:
     """Wait for one event, and take those that are queued behind it."""
     counts: Counter[tuple[str, int, int | None]] = Counter()
-    wants_poll = has_failed = False
+    wants_poll, failure = False, None
     try:
         for position in range(MAX_BATCH):
             event = pynvml.nvmlEventSetWait_v2(events, 0 if position else WAIT_MILLISECONDS)
@@ -90,10 +114,10 @@ def _collect(events: Any, names: dict[int, str]) -> tuple[tuple[Xid, ...], bool,
             else:
                 wants_poll = True
     except pynvml.NVMLError as error:
-        has_failed = error.value != pynvml.NVML_ERROR_TIMEOUT
+        failure = None if error.value == pynvml.NVML_ERROR_TIMEOUT else str(error)
         # The error does not say whose it is, and a poll does.
         wants_poll |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
-    return tuple(Xid(*key, count) for key, count in counts.items()), wants_poll, has_failed
+    return tuple(Xid(*key, count) for key, count in counts.items()), wants_poll, failure
 
 
 def _pointer(handle: Any) -> int:

@@ -1,6 +1,8 @@
 """Opens NVML, and answers the agent's questions."""
 
+import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,21 +12,30 @@ import pynvml
 from gpunode.base.root import Root
 from gpunode.hardware.child import Parent
 from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.report import REPORT_AND_LISTEN, Failure, GpuReport, Identity, Report
+from gpunode.hardware.nvidia.report import (
+    STALLED,
+    Failure,
+    GpuReport,
+    Identity,
+    Progress,
+    Question,
+    Report,
+)
 from gpunode.hardware.nvidia.worker.calls import Calls
 from gpunode.hardware.nvidia.worker.listener import Listener
 from gpunode.hardware.nvidia.worker.telemetry import read_telemetry
 
 
 class Session:
-    def __init__(self, root: Root) -> None:
+    def __init__(self, root: Root, tell: Callable[[object], None]) -> None:
         self._root = root
+        self._tell = tell
         self._initialised = False
         self._identities: dict[int, Identity] = {}
         # Of the GPUs that answered last time, by address or else by UUID.
         self.handles: dict[str, Any] = {}
 
-    def report(self) -> Report:
+    def report(self, question: Question) -> Report:
         self.handles = {}
         try:
             if not self._initialised:
@@ -35,18 +46,26 @@ class Session:
                 driver_version=optional(pynvml.nvmlSystemGetDriverVersion)
                 or kernel.module_version(self._root),
                 cuda_version=optional(pynvml.nvmlSystemGetCudaDriverVersion),
-                gpus=tuple(map(self._report_gpu, range(pynvml.nvmlDeviceGetCount()))),
+                gpus=tuple(self._report_gpus(question)),
             )
         except pynvml.NVMLError as error:
             return Report(failure=_failure(error))
+
+    def _report_gpus(self, question: Question) -> Iterator[GpuReport]:
+        for index in range(count := pynvml.nvmlDeviceGetCount()):
+            if index in question.left_out_of(count):
+                yield GpuReport(index, failure=STALLED)
+            else:
+                self._tell(asdict(Progress(index, count)))
+                yield self._report_gpu(index)
 
     def _report_gpu(self, index: int) -> GpuReport:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             identity = self._identities[index] = self._identify(handle, self._identities.get(index))
-            telemetry = read_telemetry(handle)
+            telemetry, failed_calls = read_telemetry(handle)
             self.handles[identity.pci_address or identity.uuid] = handle
-            return GpuReport(index, identity, telemetry)
+            return GpuReport(index, identity, telemetry, failed_calls=failed_calls)
         except pynvml.NVMLError as error:
             # A lost GPU no longer says who it is, so the answer from before stands in.
             return GpuReport(index, self._identities.get(index), failure=_failure(error))
@@ -92,12 +111,13 @@ def _failure(error: Any) -> Failure:
 
 
 def serve(root: Root) -> None:
-    parent, session = Parent(), Session(root)
-    listener = Listener(parent.tell)
+    parent = Parent()
+    session, listener = Session(root, parent.tell), Listener(parent.tell)
 
-    def answer(question: str) -> object:
-        report = session.report()
-        if question == REPORT_AND_LISTEN:
+    def answer(line: str) -> object:
+        question = Question(**json.loads(line))
+        report = session.report(question)
+        if question.listen:
             report = replace(report, deafness=listener.follow(session.handles))
         return asdict(report)
 

@@ -10,12 +10,14 @@ from gpunode.hardware.nvidia.report import Telemetry
 from gpunode.hardware.nvidia.worker.calls import Calls
 
 
-def read_telemetry(handle: Any) -> Telemetry:
-    optional = Calls()
+def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
+    """With the calls that failed."""
+    # The driver can answer much from its own memory. Only the sensors show that the GPU lives.
+    optional, sensor = Calls(), Calls()
     # Only the second version tells the driver's reserve from what jobs use.
     memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    utilization = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    utilization = sensor(pynvml.nvmlDeviceGetUtilizationRates, handle)
     persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
     fabric = optional(_read_fabric_v3, handle) or optional(_read_fabric, handle)
     rows = optional(pynvml.nvmlDeviceGetRemappedRows, handle)
@@ -28,14 +30,14 @@ def read_telemetry(handle: Any) -> Telemetry:
         memory_used_bytes=getattr(memory, "used", None),
         memory_reserved_bytes=getattr(memory, "reserved", None),
         memory_free_bytes=getattr(memory, "free", None),
-        temperature_celsius=optional(
+        temperature_celsius=sensor(
             pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU
         ),
-        power_milliwatts=optional(pynvml.nvmlDeviceGetPowerUsage, handle),
+        power_milliwatts=sensor(pynvml.nvmlDeviceGetPowerUsage, handle),
         gpu_utilization_percent=getattr(utilization, "gpu", None),
         memory_utilization_percent=getattr(utilization, "memory", None),
-        sm_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        sm_clock_mhz=sensor(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=sensor(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
         persistence_mode=_flag(persistence),
         fabric_state=getattr(fabric, "state", None),
         fabric_status=getattr(fabric, "status", None),
@@ -57,8 +59,9 @@ def read_telemetry(handle: Any) -> Telemetry:
         pcie_generation=optional(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle),
         clock_event_reasons=reasons,
     )
+    sensor.raise_if_all_failed()
     optional.raise_if_all_failed()
-    return telemetry
+    return telemetry, tuple(dict.fromkeys([*sensor.failed, *optional.failed]))
 
 
 def _flag(value: int | None) -> bool | None:
