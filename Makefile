@@ -60,11 +60,13 @@ proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto files
 	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
 		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/plugin/api/*.proto
 
-docs: $(VENV)/runtime/ready ## Generate the pages on role variables and on verdicts
+docs: $(VENV)/runtime/ready ## Generate the reference pages
 	$(VENV)/runtime/bin/python docs/variables.py >docs/variables.md
-	PYTHONPATH=agent $(VENV)/runtime/bin/python docs/verdicts.py >docs/verdicts.md
+	for page in verdicts configuration compatibility; do \
+		PYTHONPATH=agent $(VENV)/runtime/bin/python docs/$$page.py >docs/$$page.md || exit; done
 
-bench: $(VENV)/test/ready ## Time withdrawals, and admission in an event storm
+bench: $(VENV)/test/ready ## Time placement, withdrawals, and admission in an event storm
+	PYTHONPATH=agent:tests $(VENV)/test/bin/python bench/placement.py
 	PYTHONPATH=agent:tests $(VENV)/test/bin/python bench/health.py
 
 clean: ## Delete what was built, but for the lab's cached images

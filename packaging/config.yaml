@@ -1,5 +1,6 @@
 ---
 # Every key is optional, and the values shown are the defaults. See gpunode(8).
+# A file for NVIDIA's device plugin can stand here as it is.
 # After a change: gpunode config check && systemctl reload gpunode
 
 # log_level: info
@@ -9,6 +10,10 @@
 #   hold_seconds: 15
 #   withdraw_all: false
 #   rules: []
+# mig_strategy: none
+# pools: []
+# injection:
+#   strategies: [auto]
 # metrics:
 #   enabled: true
 #   listen: ":9400"

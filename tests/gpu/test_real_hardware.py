@@ -2,12 +2,14 @@
 
 import asyncio
 import csv
+import re
 import shutil
 
 import pytest
 
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
+from gpunode.config.serving import InjectionConfig
 from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.hardware.vendor import Services
 from gpunode.model import DriverState
@@ -101,3 +103,23 @@ async def test_a_capture_is_a_profile_of_this_host(tmp_path):
     profile = load_profile(tmp_path / "host.yaml")
 
     assert [gpu.identity.uuid for gpu in profile.gpus] == [row["uuid"] for row in nvidia_smi()]
+
+
+async def test_the_structure_agrees_with_nvidia_smi():
+    query = "--query-gpu=compute_cap,mig.mode.current"
+    lines = run("nvidia-smi", query, "--format=csv,noheader").stdout.splitlines()
+    listing = run("nvidia-smi", "-L").stdout
+
+    profile = await capture(Nvidia(Root()), Clock())
+
+    for gpu, line in zip(profile.gpus, lines, strict=True):
+        capability, mode = line.split(", ")
+        assert gpu.structure.compute_capability == capability
+        assert gpu.structure.mig_mode == {"Enabled": True, "Disabled": False}.get(mode)
+    slices = [device.uuid for gpu in profile.gpus for device in gpu.structure.mig_devices]
+    assert slices == re.findall(r"MIG-[0-9a-f-]+", listing)
+
+
+async def test_the_kit_has_cuda_and_nvidia_smi():
+    kit = Nvidia(Root()).kit(await observe(), InjectionConfig())
+    assert {"libcuda.so.1", "libnvidia-ml.so.1", "nvidia-smi"} <= {f.name for f in kit.common.files}

@@ -1,5 +1,6 @@
 """Kubelet's side of the protocol in grpcio, so that a second gRPC implementation drives us."""
 
+import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 
 import grpc
 
+from gpunode.base.files import write_atomically
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from lab.support import wait_for
 
@@ -111,6 +113,31 @@ class Kubelet:
             return latest is not after and latest.lists and not latest.ended and latest
 
         return wait_for("an open ListAndWatch", current, timeout, interval=0.005)
+
+    def session_of(self, name):
+        live = (each for each in reversed(self.sessions) if each.lists and not each.ended)
+        return next((s for s in live if s.request.resource_name == f"nvidia.com/{name}"), None)
+
+    def wait_for_healthy(self, counts):
+        """Until just these resources are watched, by their short names."""
+
+        def current():
+            names = {each.request.resource_name.partition("/")[2] for each in self.sessions}
+            return {name: len(s.healthy) for name in names if (s := self.session_of(name))}
+
+        try:
+            wait_for(counts, lambda: current() == counts)
+        finally:
+            print(current())
+
+    def book(self, **device_ids):
+        """Write a checkpoint in which one pod holds these."""
+        entries = [
+            {"PodUID": "uid-1", "ResourceName": f"nvidia.com/{name}", "DeviceIDs": {"-1": ids}}
+            for name, ids in device_ids.items()
+        ]
+        text = json.dumps({"Data": {"PodDeviceEntries": entries or None}})
+        write_atomically(self.directory / "kubelet_internal_checkpoint", text)
 
     def _register(self, request, context):
         if self.refusal:

@@ -24,7 +24,7 @@ from gpunode.hardware.nvidia.report import Failure, GpuReport, Identity, Report,
 from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.health.store import Store
 from gpunode.host.boot import BOOT_ID
-from gpunode.model import PciDevice, Signal, Snapshot, Status
+from gpunode.model import Kit, PciDevice, Signal, Snapshot, Status
 from helpers.clock import ManualClock, settle, soon
 
 POLL = 5
@@ -99,6 +99,9 @@ class Driver(Nvidia):
             PciDevice(card.address, 0x10DE, 1, 0x030200, driver=card.driver, bridges=(card.bridge,))
             for card in self.rig.cards
         )
+
+    def kit(self, inventory, config):
+        return Kit("nvidia", "example.com")
 
     async def observe(self, services):
         self.services = services

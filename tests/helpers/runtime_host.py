@@ -146,9 +146,9 @@ class RuntimeHost:
         command = [*COMMAND, "--root", self.directory, "runtime", *arguments]
         return run(*command, env=ENVIRONMENT, check=False)
 
-    def examine(self, cdi=False):
+    def examine(self, cdi=False, toolkit=False):
         """The fact, and the findings by id."""
-        needs = Needs(cdi, NVIDIA_HANDLER)
+        needs = Needs(cdi, NVIDIA_HANDLER, toolkit)
         seen = list(examine_runtime(self.root, find_kubelet(self.root), needs))
         fact = next((each.text for each in seen if isinstance(each, Fact)), None)
         return fact, {each.id: each for each in seen if isinstance(each, Finding)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.sim.tree import bridges_above
 
 
 def test_status_exits_with_the_worst_that_it_shows(agent, kubelet):
@@ -20,6 +21,8 @@ def test_status_exits_with_the_worst_that_it_shows(agent, kubelet):
             "name": "nvidia.com/gpu",
             "total": 8,
             "healthy": 8,
+            "leaving": 0,
+            "sharing": ["none"],
             "kubelet_connected": True,
             "node_allocatable": None,
         }
@@ -55,7 +58,7 @@ def test_labels_are_the_same_as_lines_and_as_json(agent):
         ("simulate lost", 2, "no simulation runs here"),
         ("run --config /nonexistent.yaml", 2, "/nonexistent.yaml: cannot be read"),
         ("config check /", 2, "/: cannot be read: Is a directory"),
-        ("demo --profile h200", 2, "there are h100x8, t4"),
+        ("demo --profile h200", 2, "there are a100-halves, "),
     ],
 )
 def test_an_error_has_its_exit_code_and_no_traceback(agent, arguments, code, words):
@@ -88,14 +91,17 @@ def test_config_check(agent):
     assert (done.returncode, json.loads(done.stdout)) == (2, {"valid": False, "errors": [mistake]})
 
 
-@pytest.mark.parametrize("name", ["h100x8", "t4"])
+@pytest.mark.parametrize("name", ["h100x8", "t4", "a100-mig", "bridged"])
 def test_a_capture_holds_the_whole_host_and_can_be_simulated(agent, root, name):
     capture = root / "capture.yaml"
     assert agent.start(simulate=name).cli("capture", "--output", capture).returncode == 0
     gpus = agent.status()["gpus"]
 
     original = load_profile(find_profile(name))
-    assert load_profile(capture) == replace(original, origin=load_profile(capture).origin)
+    placed = (replace(g, pci=replace(g.pci, bridges=bridges_above(g.pci))) for g in original.gpus)
+    assert load_profile(capture) == replace(
+        original, origin=load_profile(capture).origin, gpus=tuple(placed)
+    )
     assert load_profile(capture).origin.startswith("captured from a simulation")
     agent.stop()
     assert agent.start(simulate=str(capture)).status()["gpus"] == gpus
@@ -115,7 +121,7 @@ def test_the_demo_shows_gpus_a_pod_labels_and_metrics(agent):
     done = agent.cli("demo")
 
     assert (done.returncode, done.stderr) == (0, "")
-    for shown in ("nvidia.com/gpu: 8", "/dev/nvidia2 /dev/nvidia3", "gpu.count=8", "DCGM_FI_DEV"):
+    for shown in ("nvidia.com/gpu: 8", ": nvidia2\n", "gpu.count=8", "DCGM_FI_DEV"):
         assert shown in done.stdout
     assert re.search(
         r"(?s)gpu: 7\n.*fault xid.48.*gpu: 8\n.*pod default/pod-1.*recovered", done.stdout

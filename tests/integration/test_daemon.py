@@ -25,11 +25,9 @@ def test_the_ordinary_loader_and_a_bare_library_serve_with_no_proc_sys_or_dev(ag
     session = kubelet.watching()
 
     assert session.healthy == ["GPU-minimal-0", "GPU-minimal-1"]
-    assert session.allocate(["GPU-minimal-1"])[0].envs == {
-        "NVIDIA_VISIBLE_DEVICES": "GPU-minimal-1"
-    }
-    assert agent.cli("labels").stdout == "nvidia.com/gpu.count=2\n"
-    missing = {"driver.no_events": "warning", "log.unreadable": "warning"}
+    assert session.allocate(["GPU-minimal-1"])[0].devices[-1].host_path.endswith("/GPU-minimal-1")
+    assert "nvidia.com/gpu.count=2\n" in agent.cli("labels").stdout
+    missing = dict.fromkeys(("driver.no_events", "log.unreadable", "injection.no_cuda"), "warning")
     status = agent.wait_for(
         "warnings", lambda s: {p["id"]: p["severity"] for p in s["problems"]} == missing
     )

@@ -94,7 +94,7 @@ def test_a_roles_defaults_match_its_argument_specs(role):
     assert {name: option["default"] for name, option in specs["options"].items()} == defaults
 
 
-@pytest.mark.parametrize("page", ["variables", "verdicts"])
+@pytest.mark.parametrize("page", ["variables", "verdicts", "configuration", "compatibility"])
 def test_a_generated_page_matches_its_source(page):
     generated = run(sys.executable, PROJECT / f"docs/{page}.py", env=ENVIRONMENT).stdout
 
@@ -130,7 +130,7 @@ def test_the_docs_have_every_key_metric_and_problem():
     source = "".join(path.read_text() for path in (PROJECT / "agent").rglob("*.py"))
     problems = re.findall(r'Problem\(\s*"([a-z_.]+)"', source)
     names = [*keys(json.loads(SCHEMA_FILE.read_text())), *HELP, *problems]
-    manual = read("docs/agent.md") + read("docs/problems.md")
+    manual = "".join(read(f"docs/{page}.md") for page in ("agent", "configuration", "problems"))
     assert len(problems) > 10
     assert [name for name in names if f"`{name}`" not in manual] == []
 

@@ -7,6 +7,7 @@ from grpclib import GRPCError
 
 from gpunode.base.clock import Clock
 from gpunode.base.tasks import cancel
+from gpunode.daemon.offers import dispatcher
 from gpunode.node.condition import condition_of
 from gpunode.plugin import replies, service
 from gpunode.plugin.manager import serve_plugins
@@ -24,7 +25,9 @@ def bug(*_arguments):
 @pytest.fixture
 async def stand_in(rig):
     monitor = rig.watch.monitor
-    outcomes = Outcomes(rig.board, monitor.admission_failed)
+    outcomes = Outcomes(
+        rig.board, rig.watch.dispatcher.bookings.note_grant, monitor.admission_failed
+    )
     async with StandInKubelet(rig.root) as kubelet:
         plugins = asyncio.create_task(
             serve_plugins(rig.root, monitor.snapshots, outcomes, rig.board, Clock())
@@ -54,7 +57,7 @@ async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
 async def test_a_bug_in_placement_costs_only_the_preference(rig, stand_in, monkeypatch):
     monkeypatch.setattr(service, "prefer", bug)
 
-    assert len((await soon(stand_in.admit(RESOURCE, 2))).devices) == 4
+    assert len((await soon(stand_in.admit(RESOURCE, 2))).devices) == 3
     assert rig.withdrawn == {}
 
 
@@ -68,3 +71,14 @@ async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
 
     assert [each.pods for each in rig.snapshot.history] == [("default/pod-1",), ()]
     assert "Affected: default/pod-1." in condition_of(rig.snapshot).message
+
+
+async def test_a_bug_in_the_offers_withdraws_them_until_it_passes(rig, stand_in, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatcher, "plan", bug)
+        await rig.poll()
+        await soon(stand_in.devices.until(lambda _: not stand_in.allocatable(RESOURCE)))
+        assert rig.problems[0] == "agent.part_failed"
+
+    await rig.poll()
+    await soon(stand_in.devices.until(lambda _: stand_in.allocatable(RESOURCE)))

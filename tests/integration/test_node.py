@@ -2,78 +2,12 @@
 
 import json
 import socket
-import uuid
-
-import pytest
 
 from gpunode.sim.faults import CallFault
-from helpers.tools import need
-from lab.cluster import Cluster, kubeconfig
 from lab.pki import Authority
 from lab.support import wait_for
 
-CREDENTIALS = "/var/lib/pki/kubelet-client-current.pem"
 NFD_LABEL = "feature.node.kubernetes.io/pci-10de.present"
-
-
-@pytest.fixture(scope="module")
-def control_plane(tmp_path_factory):
-    need("micromamba")
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        yield cluster, cluster.start()
-    finally:
-        cluster.stop()
-
-
-class Node:
-    def __init__(self, root, cluster, authority):
-        self.root, self.cluster, self.authority = root, cluster, authority
-        self.name = f"node-{uuid.uuid4().hex[:8]}"
-
-    def join(self, server=None, signer=None):
-        files = {
-            CREDENTIALS: (signer or self.authority).issue_node(self.name),
-            "/etc/kubernetes/kubelet.conf": kubeconfig(
-                server or self.cluster.url, self.authority.certificate, CREDENTIALS
-            ),
-        }
-        for name, text in files.items():
-            (self.root / name[1:]).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / name[1:]).write_text(text)
-        return self
-
-    def register(self, labels=None):
-        self.cluster.request("POST", "nodes", {"metadata": {"name": self.name, "labels": labels}})
-        return self
-
-    @property
-    def metadata(self):
-        return self.cluster.get(f"nodes/{self.name}")["metadata"]
-
-    def set_status(self, **status):
-        self.cluster.request("PATCH", f"nodes/{self.name}/status", {"status": status})
-
-    def wait_for_condition(self, status):
-        def find():
-            conditions = self.cluster.get(f"nodes/{self.name}")["status"].get("conditions", ())
-            wanted = {"type": "GpunodeUnhealthy", "status": status}.items()
-            return next((each for each in conditions if wanted <= each.items()), None)
-
-        return wait_for(f"the condition to be {status}", find)
-
-    def events(self):
-        listed = self.cluster.get(f"events?fieldSelector=involvedObject.name={self.name}")["items"]
-        return {event["reason"]: event for event in listed}
-
-    def wait_for_label(self, key, value):
-        wait_for(f"{key}={value}", lambda: self.metadata.get("labels", {}).get(key) == value)
-        return self.metadata["labels"]
-
-
-@pytest.fixture
-def node(root, control_plane):
-    return Node(root, *control_plane)
 
 
 def test_the_node_gets_what_the_labels_command_prints(agent, node):
@@ -125,13 +59,14 @@ def test_other_hardware_changes_our_labels_and_nobody_elses(agent, node):
 
 def test_a_driver_failure_and_a_restart_during_it_remove_no_label(agent, node):
     node.join().register()
-    agent.start(node={})
+    agent.start(node={}, labels={"timestamp": False})
     labels = node.wait_for_label("nvidia.com/gpu.count", "8")
     agent.inject(CallFault("UNKNOWN"))
     agent.wait_for_problem("driver.failed")
     agent.stop()
 
-    agent.start(node={}).wait_for("a sync", lambda status: status["node"]["labels_published"])
+    agent.start(node={}, labels={"timestamp": False})
+    agent.wait_for("a sync", lambda status: status["node"]["labels_published"])
 
     assert node.metadata["labels"] == labels
 

@@ -35,20 +35,18 @@ def test_a_gpu_with_no_numa_node_has_no_hint(agent, kubelet):
     assert not device.HasField("topology")
 
 
-def test_each_container_gets_exactly_its_own_gpus(session):
+def test_each_container_gets_exactly_its_own_gpus(agent, session):
     ids = session.healthy
 
     first, second, empty = session.allocate([ids[0], ids[7]], [ids[2]], [])
 
-    shared = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"]
-    assert [each.container_path for each in first.devices] == [
-        *shared,
-        "/dev/nvidia2",
-        "/dev/nvidia5",
-    ]
-    assert [each.host_path for each in second.devices] == [*shared, "/dev/nvidia0"]
+    def nodes(reply):
+        return [sorted(agent.host.root.names(each.host_path)) for each in reply.devices]
+
+    shared = ["nvidia-uvm", "nvidia-uvm-tools", "nvidiactl"]
+    assert nodes(first) == [shared, ["nvidia2"], ["nvidia5"]]
+    assert nodes(second) == [shared, ["nvidia0"]]
     assert {each.permissions for each in first.devices} == {"rw"}
-    assert first.envs == {"NVIDIA_VISIBLE_DEVICES": f"{ids[0]},{ids[7]}"}
     assert empty == api.ContainerAllocateResponse()
 
 
@@ -75,7 +73,7 @@ def test_admission_and_all_else_answer_while_the_driver_hangs(agent, session):
 
     [reply] = session.allocate(session.prefer(session.healthy, 2))
 
-    assert len(reply.devices) == 5
+    assert len(reply.devices) == 3
     assert agent.http().status_code == 200
     assert agent.children == [worker]
 

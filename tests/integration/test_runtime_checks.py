@@ -11,9 +11,9 @@ from lab.support import PROJECT
 __all__ = ["host"]
 
 
-def findings(host, cdi=False):
+def findings(host, cdi=False, toolkit=False):
     """All but the one that every host without a daemon has."""
-    found = host.examine(cdi)[1]
+    found = host.examine(cdi, toolkit)[1]
     return {name: each.severity for name, each in found.items() if name != "runtime.stopped"}
 
 
@@ -40,7 +40,8 @@ def test_no_runtime_is_a_fault_once_kubelet_runs(host):
 def test_cdi_matters_only_where_it_is_used(host, series, expected):
     host.install(series, KUBEADM)
     assert list(findings(host, cdi=True)) == [*expected, "runtime.handler_missing"]
-    assert findings(host) == {"runtime.handler_missing": Severity.WARNING}
+    assert findings(host) == {"runtime.handler_missing": Severity.NOTE}
+    assert findings(host, toolkit=True) == {"runtime.handler_missing": Severity.WARNING}
 
 
 @pytest.mark.parametrize(
@@ -56,12 +57,13 @@ def test_a_configuration_that_cannot_serve_kubelet(host, text, expected):
     assert findings(host)[expected] is Severity.FAULT
 
 
-def test_a_missing_toolkit_is_a_note_until_pods_depend_on_it(host):
+def test_a_missing_toolkit_matters_only_where_pods_depend_on_it(host):
     host.install("1.7", KUBEADM).configure(set_default=True)
     host.path(TOOLKIT).unlink()
     assert findings(host) == {"runtime.handler_broken": Severity.FAULT}
     host.revert()
-    assert findings(host) == {"runtime.toolkit_missing": Severity.NOTE}
+    assert findings(host) == {}
+    assert findings(host, toolkit=True) == {"runtime.toolkit_missing": Severity.FAULT}
 
 
 def test_each_handler_s_cgroup_driver_is_compared_with_kubelet_s(host):

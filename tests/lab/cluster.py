@@ -73,8 +73,7 @@ class Cluster:
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{peer_port}",
         )
-        self._start(
-            "kube-apiserver",
+        self._api_options = (
             f"--etcd-servers={etcd}",
             "--bind-address=127.0.0.1",
             f"--secure-port={api_port}",
@@ -91,8 +90,12 @@ class Cluster:
             f"--service-account-key-file={here}/accounts.pem",
             f"--service-account-signing-key-file={here}/accounts.pem",
         )
-        wait_for("the API server", self._is_ready, timeout=120, interval=0.25)
+        self._start_api_server()
         return authority
+
+    def restart_api_server(self):
+        self.daemons.stop("kube-apiserver")
+        self._start_api_server()
 
     def start_controllers(self):
         admin = f"--kubeconfig={self.directory}/admin.kubeconfig"
@@ -130,6 +133,10 @@ class Cluster:
         return httpx.request(
             method, self.url + path, verify=tls, trust_env=False, timeout=30, **options
         )
+
+    def _start_api_server(self):
+        self._start("kube-apiserver", *self._api_options)
+        wait_for("the API server", self._is_ready, timeout=120, interval=0.25)
 
     def _start(self, program, *options):
         self.daemons.start(program, kubernetes_binaries() / program, *options)

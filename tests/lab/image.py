@@ -69,23 +69,24 @@ def build(suite, scratch):
         timeout=1800,
     )
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/srv/packages ./\n")
-    (root / "srv/pod-image.tar").write_bytes(pod_image((root / "bin/busybox").read_bytes()))
+    busybox = {"bin/busybox": (root / "bin/busybox").read_bytes()}
+    (root / "srv/pod-image.tar").write_bytes(image_archive(POD_IMAGE, busybox))
     shutil.copy(next(root.glob("boot/vmlinuz-*")), result / "kernel")
     shutil.copy(next(root.glob("boot/initrd.img-*")), result / "initrd")
     run("mke2fs", "-q", "-t", "ext4", "-d", root, result / "disk", "8G", timeout=600)
     return result
 
 
-def pod_image(busybox):
-    """A docker-archive of busybox alone. It sleeps by default, so it is the pause image too."""
-    layer = tar({"bin/busybox": busybox})
+def image_archive(name, files, environment=()):
+    """A docker-archive. With its busybox it sleeps by default, so it serves as pause image too."""
+    layer = tar(files)
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Cmd": ["/bin/busybox", "sleep", "2147483647"]},
+        "config": {"Cmd": ["/bin/busybox", "sleep", "2147483647"], "Env": [*environment]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [POD_IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     return tar(
         {
             "layer.tar": layer,

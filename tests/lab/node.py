@@ -9,6 +9,8 @@ from lab.support import LabError, wait_for
 
 RESOURCE = "nvidia.com/gpu"
 PODS = "namespaces/default/pods"
+CONFIG = "/etc/gpunode/config.yaml"
+PROFILE = "/run/real-driver.yaml"
 PATIENCE = 300
 
 
@@ -25,11 +27,11 @@ class Node:
     def labels(self):
         return self.cluster.get(f"nodes/{NODE}")["metadata"]["labels"]
 
-    def wait_for_gpus(self, count):
+    def wait_for_gpus(self, count, resource=RESOURCE):
         def allocatable():
-            return self.cluster.get(f"nodes/{NODE}")["status"]["allocatable"].get(RESOURCE, "0")
+            return self.cluster.get(f"nodes/{NODE}")["status"]["allocatable"].get(resource, "0")
 
-        eventually(f"{count} allocatable GPUs", lambda: allocatable() == str(count))
+        eventually(f"{count} allocatable of {resource}", lambda: allocatable() == str(count))
 
     def wait_for_condition(self, status):
         def find():
@@ -70,10 +72,10 @@ class Node:
     def doctor(self):
         return json.loads(self.vm.shell("gpunode doctor --json --timeout=200", check=False).stdout)
 
-    def start_pod(self, gpus, **more_spec):
-        container = {"name": "main", "image": POD_IMAGE, "imagePullPolicy": "Never"}
+    def start_pod(self, gpus, resource=RESOURCE, image=POD_IMAGE, **more_spec):
+        container = {"name": "main", "image": image, "imagePullPolicy": "Never"}
         if gpus:
-            container["resources"] = {"limits": {RESOURCE: gpus}}
+            container["resources"] = {"limits": {resource: gpus}}
         name = f"pod-{uuid.uuid4().hex[:8]}"
         spec = {"containers": [container], "hostNetwork": True, "terminationGracePeriodSeconds": 0}
         self.cluster.request("POST", PODS, {"metadata": {"name": name}, "spec": spec | more_spec})
@@ -101,8 +103,13 @@ class Node:
         return {name for name in self.in_pod(pod, "ls /dev").split() if name.startswith("nvidia")}
 
     def gpu_ids_in(self, pod):
-        environment = dict(line.split("=", 1) for line in self.in_pod(pod, "env").splitlines())
-        return environment["NVIDIA_VISIBLE_DEVICES"].split(",")
+        """By the names of its nodes, each of which must have the number that the host's has."""
+        numbers = "stat -c '%n %t:%T'"
+        names = " ".join(f"/dev/{name}" for name in sorted(self.gpu_nodes_in(pod)))
+        assert self.in_pod(pod, f"{numbers} {names}").strip() == self.vm.output(
+            f"{numbers} {names}"
+        )
+        return [g["id"] for g in self.status()["gpus"] if g["device_nodes"][0] in names.split()]
 
     def delete_pods(self):
         self.cluster.request("DELETE", PODS)

@@ -1,6 +1,5 @@
 import json
 import os
-from dataclasses import asdict
 
 import fastjsonschema
 import pytest
@@ -75,8 +74,8 @@ def test_an_empty_file_or_section_means_the_defaults(load, content):
         CLEAN.replace("2", '"2"').replace("false", "'False'"),
         CLEAN.replace("false", "no"),
         CLEAN.replace("2", "0.2E+1"),
-        json.dumps(asdict(MEANING), indent=2),
-        json.dumps(asdict(MEANING), indent="\t"),
+        json.dumps(MEANING.as_document(), indent=2),
+        json.dumps(MEANING.as_document(), indent="\t"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
@@ -162,4 +161,4 @@ def test_the_published_schema_has_the_same_keys_and_defaults_as_the_code():
             return part.get("default")
         return {name: defaults(child) for name, child in part["properties"].items()}
 
-    assert defaults(schema) == json.loads(json.dumps(asdict(Config())))
+    assert defaults(schema) == json.loads(json.dumps(Config().as_document()))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RUNTIME_DIRECTORY = "/run/gpunode"
+# What running pods use, and so outlasts a purge.
+PODS_DIRECTORY = "/run/gpunode-pods"
 MAX_LINKS = 40
 
 

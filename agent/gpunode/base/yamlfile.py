@@ -23,7 +23,12 @@ class FileError(GpunodeError):
 
 def read_yaml(path: Path) -> yaml.Node | None:
     """The file's one document, or None if it holds nothing but comments."""
-    text = _read_text(path)
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path, skipped_lines: int = 0) -> yaml.Node | None:
+    """`text` is a part of the file, which begins after that many of its lines."""
+    text = "\n" * skipped_lines + _without_harmless_tabs(text)
     try:
         _check_limits(path, text)
         documents = [each for each in yaml.compose_all(text, yaml.SafeLoader) if not is_null(each)]
@@ -47,7 +52,7 @@ def line_of(node: yaml.Node | yaml.Event) -> int:
     return node.start_mark.line + 1 if node.start_mark else 1
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         # Opened without blocking, since a FIFO that nobody writes to would hang us for ever.
         with open(
@@ -67,7 +72,7 @@ def _read_text(path: Path) -> str:
         # Saved in a legacy code page, which in practice only touches comments.
         text = data.decode("cp1252", errors="replace")
     # Text pasted from a web page is often indented with no-break spaces.
-    return _without_harmless_tabs(text.replace("\N{NO-BREAK SPACE}", " "))
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _without_harmless_tabs(text: str) -> str:

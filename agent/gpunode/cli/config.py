@@ -1,7 +1,7 @@
 """`gpunode config`."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -16,7 +16,7 @@ from gpunode.daemon.client import ask_agent
 
 @click.group()
 def config() -> None:
-    """Check or reload the configuration."""
+    """Check, import or reload the configuration."""
 
 
 @config.command()
@@ -38,9 +38,31 @@ def check(root: Root, file: Path | None, as_json: bool) -> int:
 
     path = file or root.path(DEFAULT_FILE)
     if as_json:
-        click.echo(json.dumps({"valid": True, "errors": [], "config": asdict(settings)}, indent=2))
+        report = {"valid": True, "errors": [], "warnings": settings.warnings}
+        click.echo(json.dumps({**report, "config": settings.as_document()}, indent=2))
     else:
+        _warn(settings.warnings)
         click.echo(f"{path}: {'valid' if path.exists() else 'absent, so the defaults apply'}")
+    return exits.FINE
+
+
+@config.command("import")
+@click.argument("file", type=FILE)
+def import_(file: Path) -> int:
+    """Print our equivalent of NVIDIA's FILE: bare, a log, a ConfigMap or Helm values."""
+    import yaml
+
+    from gpunode.config.reading import read_config
+
+    try:
+        values, warnings = read_config(file)
+    except GpunodeError as error:
+        click.echo(error, err=True)
+        return exits.FAULT
+    _warn(warnings)
+    # Through JSON, so that a value which is there twice is written out and gets no alias.
+    plain = json.loads(json.dumps(values))
+    click.echo(yaml.safe_dump(plain, sort_keys=False, explicit_start=True), nl=False)
     return exits.FINE
 
 
@@ -62,3 +84,8 @@ def reload(root: Root, dry_run: bool) -> int:
 def schema() -> None:
     """Print the configuration's JSON Schema."""
     click.echo(SCHEMA_FILE.read_text(), nl=False)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)

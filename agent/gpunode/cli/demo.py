@@ -39,7 +39,7 @@ async def run_demo(profile: str) -> None:
             resource = await _await_devices(kubelet, agent, root)
             count = len(kubelet.allocatable(resource))
             click.echo(f"kubelet sees {resource}: {count}")
-            await _show_admission(kubelet, resource, min(count, 2))
+            await _show_admission(kubelet, root, resource, min(count, 2))
             await asyncio.to_thread(_show_agent, root)
             await _show_fault_and_recovery(kubelet, root, resource, count)
 
@@ -76,10 +76,13 @@ async def _await_devices(
     raise GpunodeError(f"the agent advertised nothing. Its log:\n{root.read('/agent.log')}")
 
 
-async def _show_admission(kubelet: StandInKubelet, resource: str, count: int) -> None:
+async def _show_admission(kubelet: StandInKubelet, root: Root, resource: str, count: int) -> None:
     _step(f"Admitting a pod that asks for {resource}: {count}")
     reply = await Clock().within(DEADLINE, kubelet.admit(resource, count))
-    click.echo(" ".join(device.container_path for device in reply.devices))
+    for path in (each.host_path for each in reply.devices):
+        click.echo(f"{path}: {' '.join(root.names(path) or ())}")
+    for mount in reply.mounts:
+        click.echo(mount.container_path)
     for name, value in reply.envs.items():
         click.echo(f"{name}={value}")
 

@@ -124,7 +124,9 @@ def diagnose(
     with observe_machine(root, config) as machine:
         inquiry = Inquiry(PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated)
         ask = partial(_ask, root, inquiry.patience / 2)
-        needs = Needs(cdi, NVIDIA_HANDLER)
+        injections = [each.injection for each in (config.serving, *config.profiles.values())]
+        cdi = cdi or any(each.needs_cdi for each in injections)
+        needs = Needs(cdi, NVIDIA_HANDLER, any(each.needs_toolkit for each in injections))
         examination = Examination(root, machine.vendors, config, inquiry, needs, daemonsets, ask)
         return report.describe(root, findings + examination.run(timeout), machine.simulated)
 

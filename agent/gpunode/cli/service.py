@@ -1,5 +1,6 @@
 """The commands that the systemd units run."""
 
+import contextlib
 import signal
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,7 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     if machine.maintenance(Clock()):
         click.echo("nothing is done while gpunode is paused: see `gpunode resume`")
         return
+    _make_room_for_labels(root, config, dry_run)
     is_unchanged = True
     for vendor in machine.vendors:
         for change in vendor.prepare(dry_run):
@@ -71,3 +73,13 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
             is_unchanged = False
     if is_unchanged:
         click.echo("nothing to do")
+
+
+def _make_room_for_labels(root: Root, config: Config, dry_run: bool) -> None:
+    """The agent's unit can make only a directory writable that is there when it starts."""
+    from gpunode.base.files import make_public_directory
+
+    for serving in (config.serving, *config.profiles.values()):
+        if serving.labels.output == "file" and not dry_run:
+            with contextlib.suppress(OSError):  # The agent reports it.
+                make_public_directory(root.path(serving.labels.file).parent)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gpunode.base.text import printable
 
-COLOURS = {"ok": "green", "starting": "yellow", "warning": "yellow", "fault": "red"}
+COLOURS = {"ok": "green", "starting": "yellow", "warning": "yellow", "fault": "red", "note": "blue"}
 UNKNOWN = "-"
 
 
@@ -39,6 +39,10 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> Table:
     table = Table("GPU", "PRODUCT", "PCI", "NUMA", "HEALTH", box=None, pad_edge=False)
     for heading in ("TEMP", "POWER", "BUSY", "MEMORY MiB"):
         table.add_column(heading, justify="right")
+    # On the usual host, every row would say the same.
+    is_varied = len({gpu.get("resource") for gpu in gpus}) > 1 or any(g.get("slices") for g in gpus)
+    if is_varied:
+        table.add_column("RESOURCE")
     for gpu in gpus:
         used, total = (_mib(gpu[key]) for key in ("memory_used_bytes", "memory_bytes"))
         table.add_row(
@@ -51,7 +55,12 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> Table:
             _number(gpu["power_watts"], " W"),
             _number(gpu["utilization_percent"], "%"),
             f"{used} / {total}",
+            *([_plain(gpu["resource"] or UNKNOWN)] if is_varied else []),
         )
+        for each in gpu.get("slices", ()):
+            health = _health({"healthy": not each["fault"], "fault": each["fault"]})
+            names = f"{gpu['index']}:{each['index']}", _plain(f"  {each['profile']}")
+            table.add_row(*names, "", "", health, *[""] * 4, _plain(each["resource"] or UNKNOWN))
     return table
 
 
@@ -69,7 +78,11 @@ def _parts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for resource in report["resources"]:
         link = "watched" if resource["kubelet_connected"] else "not watched"
         healthy = f"{resource['healthy']} of {resource['total']} healthy"
-        yield "Kubelet", f"{resource['name']}: {healthy}, {link}"
+        shared = "".join(f", {each}" for each in resource.get("sharing", ()) if each != "none")
+        shared += f", {resource['leaving']} leaving" if resource.get("leaving") else ""
+        yield "Kubelet", f"{resource['name']}: {healthy}{shared}, {link}"
+    if profile := report.get("profile"):
+        yield "Profile", profile
     node = report["node"]
     published = "labels published" if node["labels_published"] else "labels not published"
     published = published if node["enabled"] else "switched off"

@@ -1,1 +1,1 @@
-"""The configuration file: its schema and its reader."""
+"""The configuration file: its schema, its reader, and NVIDIA's formats."""

@@ -15,6 +15,7 @@ from typing import Any
 import fastjsonschema
 import yaml
 
+from gpunode.base.text import printable
 from gpunode.base.yamlfile import MERGE_TAG, FileError, is_null, line_of, read_yaml
 
 Schema = Mapping[str, Any]
@@ -22,51 +23,120 @@ MAX_MISTAKES_SHOWN = 20
 
 
 def load_document(path: Path, schema: Schema) -> dict[str, Any]:
-    node = read_yaml(path) or yaml.MappingNode("tag:yaml.org,2002:map", [])
-    reader = _Reader(schema)
-    document: dict[str, Any] = reader.read(node, schema, "")
-    if reader.mistakes:
-        lines = [f"{path}:{line}: {text}" for line, text in sorted(set(reader.mistakes))]
-        raise FileError("\n".join(lines[:MAX_MISTAKES_SHOWN]))
+    reader = Reader(path, schema)
+    document: dict[str, Any] = reader.read(read_yaml(path) or mapping_of({}), schema, "")
+    reader.raise_mistakes()
     return document
 
 
-class _Reader:
-    def __init__(self, schema: Schema) -> None:
-        self.mistakes: list[tuple[int, str]] = []
+def mapping_of(tree: Mapping[str, Any], place: yaml.Node | None = None) -> yaml.MappingNode:
+    """A mapping that is not in the file, of values that are."""
+    pairs = []
+    for name, value in tree.items():
+        node = value if isinstance(value, yaml.Node) else mapping_of(value, place)
+        pairs.append((yaml.ScalarNode("", name, node.start_mark), node))
+    return yaml.MappingNode("", pairs, place.start_mark if place else None)
+
+
+class Reader:
+    """A value that may be a collection or not is left as its node, for the caller to read."""
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        self._path = path
+        self._mistakes: set[tuple[int, str]] = set()
+        self._warnings: set[tuple[int, str]] = set()
         self._every_key = list(_keys_of(schema))
+        self._is_lenient = False
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(self._lines(self._warnings))
+
+    def raise_mistakes(self) -> None:
+        if self._mistakes:
+            raise FileError("\n".join(self._lines(self._mistakes)[:MAX_MISTAKES_SHOWN]))
+
+    def refuse(self, node: yaml.Node, key: str, reason: str) -> None:
+        self._mistakes.add((line_of(node), f"{_shorten(key)}: {reason}" if key else reason))
+
+    def warn(self, node: yaml.Node, key: str, reason: str) -> None:
+        self._warnings.add((line_of(node), f"{_shorten(key)}: {reason}"))
+
+    def read_leniently(self, node: yaml.Node, schema: Schema) -> dict[str, Any]:
+        """As NVIDIA's programs read: in any case, and past keys that they do not know."""
+        self._is_lenient = True
+        document: dict[str, Any] = self.read(node, schema, "")
+        self._is_lenient = False
+        self.raise_mistakes()
+        return document
 
     def read(self, node: yaml.Node, schema: Schema, key: str) -> Any:
-        if schema["type"] == "object":
-            if isinstance(node, yaml.MappingNode):
-                return self._read_mapping(node, schema, key)
-            example = next(iter(schema["properties"]))
-            self._refuse(node, key, f"expected keys and values, such as `{example}: ...`")
-        elif schema["type"] == "array":
-            if isinstance(node, yaml.SequenceNode):
-                items = enumerate(node.value)
-                return [self.read(item, schema["items"], f"{key}[{at}]") for at, item in items]
-            self._refuse(node, key, "expected a list")
+        kind = schema["type"]
+        if isinstance(kind, list) and {"object", "array"} & set(kind):
+            return node
+        if kind == "array":
+            return self._read_list(node, schema, key)
+        if kind == "object" and isinstance(node, yaml.MappingNode):
+            return self._read_mapping(node, schema, key)
+        if kind == "object":
+            example = next(iter(schema.get("properties", ())), "name")
+            self.refuse(node, key, f"expected keys and values, such as `{example}: ...`")
         elif isinstance(node, yaml.ScalarNode):
             return self._read_scalar(node, schema, key)
         else:
-            self._refuse(node, key, "expected a single value")
+            self.refuse(node, key, "expected a single value")
         return None
 
+    def _read_list(self, node: yaml.Node, schema: Schema, key: str) -> list[Any] | None:
+        items = node.value
+        if isinstance(node, yaml.ScalarNode) and schema["items"]["type"] != "object":
+            # One value needs no brackets, and a variable has only commas.
+            parts = node.value.split(",")
+            items = [yaml.ScalarNode(node.tag, part, node.start_mark) for part in parts]
+        elif not isinstance(node, yaml.SequenceNode):
+            self.refuse(node, key, "expected a list")
+            return None
+        if len(items) > schema.get("maxItems", len(items)):
+            self.refuse(node, key, f"more than the limit of {schema['maxItems']} entries")
+            return None
+        if len(items) < schema.get("minItems", 0):
+            self.refuse(node, key, "the list is empty; fill it in, or leave the key out")
+        return [self.read(item, schema["items"], f"{key}[{at}]") for at, item in enumerate(items)]
+
     def _read_mapping(self, node: yaml.MappingNode, schema: Schema, parent: str) -> dict[str, Any]:
-        values = {}
-        for name, (name_node, value_node) in self._entries(node, parent).items():
-            key = _join(parent, name)
-            if name not in schema["properties"]:
-                self._refuse(name_node, key, f"unknown key; {self._hint(name, parent, schema)}")
-            elif not is_null(value_node):
-                values[name] = self.read(value_node, schema["properties"][name], key)
+        values, properties = {}, schema.get("properties", {})
+        spellings = {name.lower(): name for name in properties} if self._is_lenient else {}
+        for typed, (name_node, value_node) in self.entries(node, parent).items():
+            name = spellings.get(typed.lower(), typed)
+            key, child = _join(parent, name), properties.get(name)
+            if not child and (child := schema.get("additionalProperties")):
+                values[name] = self.read(value_node, child, key)
+            elif not child:
+                self._note_unknown(name_node, parent, schema)
+            elif is_null(value_node) or (self._is_lenient and value_node.value == ""):
+                continue
+            elif "ignored" not in child:
+                values[name] = self.read(value_node, child, key)
+            elif value_node.value not in child["ignored"] and child["ignored"] != ["*"]:
+                self.warn(name_node, key, f"ignored. {child['description']}")
         for name in schema.get("required", ()):
             if name not in values:
-                self._refuse(node, _join(parent, name), "missing")
+                self.refuse(node, _join(parent, name), "missing")
         return values
 
-    def _entries(
+    def _note_unknown(self, node: yaml.Node, parent: str, schema: Schema) -> None:
+        key = _join(parent, node.value)
+        if not self._is_lenient:
+            self.refuse(node, key, f"unknown key; {self._hint(node.value, parent, schema)}")
+        elif close := difflib.get_close_matches(key[:80], self._near(parent, schema), 1, 0.85):
+            self.warn(node, key, f"ignored; did you mean {close[0]}?")
+        else:
+            self.warn(node, key, "ignored: it is unknown, or means nothing on a host")
+
+    def _near(self, parent: str, schema: Schema) -> list[str]:
+        return [*(_join(parent, name) for name in schema["properties"]), *self._every_key]
+
+    def entries(
         self, node: yaml.MappingNode, parent: str
     ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """The mapping's entries by name, on top of those that it merges in with `<<`."""
@@ -75,12 +145,12 @@ class _Reader:
         for name_node, value_node in node.value:
             name = name_node.value
             if not isinstance(name_node, yaml.ScalarNode):
-                self._refuse(name_node, parent, "a key must be plain text")
+                self.refuse(name_node, parent, "a key must be plain text")
             elif name_node.tag == MERGE_TAG and isinstance(value_node, yaml.MappingNode):
-                merged.update(self._entries(value_node, parent))
+                merged.update(self.entries(value_node, parent))
             elif name in own:
                 first = line_of(own[name][0])
-                self._refuse(name_node, _join(parent, name), f"already set on line {first}")
+                self.refuse(name_node, _join(parent, name), f"already set on line {first}")
             else:
                 own[name] = (name_node, value_node)
         return merged | own
@@ -92,7 +162,7 @@ class _Reader:
         try:
             return _validator(json.dumps(schema))(value)
         except fastjsonschema.JsonSchemaValueException as error:
-            self._refuse(node, key, f"{_shorten(text)!r} {_expectation(error, schema)}")
+            self.refuse(node, key, f"{_shorten(text)!r} {_expectation(error, schema)}")
             return None
 
     def _hint(self, name: str, parent: str, schema: Schema) -> str:
@@ -110,8 +180,8 @@ class _Reader:
                     return f"did you mean {keys[close[0]]}?"
         return f"the keys here are {', '.join(schema['properties'])}"
 
-    def _refuse(self, node: yaml.Node, key: str, reason: str) -> None:
-        self.mistakes.append((line_of(node), f"{_shorten(key)}: {reason}" if key else reason))
+    def _lines(self, notes: set[tuple[int, str]]) -> list[str]:
+        return [printable(f"{self._path}:{line}: {text}") for line, text in sorted(notes)]
 
 
 @functools.cache

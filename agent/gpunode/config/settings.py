@@ -1,11 +1,13 @@
 """The agent's settings. schema.json describes each one."""
 
-import json
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gpunode.base.root import Root
+from gpunode.config.serving import KEYS, Serving, overlaid, serving_of
 
 DEFAULT_FILE = "/etc/gpunode/config.yaml"
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
@@ -47,6 +49,19 @@ class Config:
     metrics: MetricsConfig = MetricsConfig()
     node: NodeConfig = NodeConfig()
     simulate: str | None = None
+    serving: Serving = field(default_factory=Serving)
+    profiles: Mapping[str, Serving] = field(default_factory=dict)
+    default_profile: str | None = None
+    profile_fallbacks: tuple[str, ...] = ("named", "single", "empty")
+    # About NVIDIA's keys that have no effect here.
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+
+    def as_document(self) -> dict[str, Any]:
+        """Every setting, under the file's keys."""
+        document = asdict(self)
+        del document["warnings"]
+        serving: dict[str, Any] = document.pop("serving")
+        return document | serving
 
 
 def load_config(root: Root, chosen: Path | None = None) -> Config:
@@ -55,11 +70,23 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
     if chosen is None and not os.path.lexists(path):
         return Config()
 
-    from gpunode.config.document import load_document
+    from gpunode.config.reading import read_config
 
-    values = load_document(path, json.loads(SCHEMA_FILE.read_text()))
+    values, warnings = read_config(path)
+    base = {key: values.pop(key) for key in KEYS if key in values}
+    profiles = values.pop("profiles", {})
+    if "profile_fallbacks" in values:
+        values["profile_fallbacks"] = tuple(values["profile_fallbacks"])
     metrics = MetricsConfig(**values.pop("metrics", {}))
     node = NodeConfig(**values.pop("node", {}))
     health = values.pop("health", {})
     rules = tuple(RuleOverride(**rule) for rule in health.pop("rules", ()))
-    return Config(health=HealthConfig(rules=rules, **health), metrics=metrics, node=node, **values)
+    return Config(
+        health=HealthConfig(rules=rules, **health),
+        metrics=metrics,
+        node=node,
+        serving=serving_of(base),
+        profiles={name: serving_of(overlaid(base, own)) for name, own in profiles.items()},
+        warnings=warnings,
+        **values,
+    )

@@ -25,7 +25,9 @@ from gpunode.daemon.watch.wiring import Watch
 from gpunode.exporter.server import Exporter
 from gpunode.model import Snapshot, Status
 from gpunode.node.announcer import Announcer
+from gpunode.node.features_file import keep_features
 from gpunode.node.publisher import NodePublisher
+from gpunode.node.watcher import NodeWatcher
 from gpunode.plugin.manager import serve_plugins
 from gpunode.plugin.outcomes import Outcomes
 
@@ -75,7 +77,10 @@ class Agent:
     def _parts(self) -> dict[str, Callable[[], Awaitable[None]]]:
         root, board, clock = self._machine.root, self.board, self._clock
         configs, monitor = self._reloader.configs, self._watch.monitor
-        outcomes = Outcomes(board, monitor.admission_failed)
+        outcomes = Outcomes(
+            board, self._watch.dispatcher.bookings.note_grant, monitor.admission_failed
+        )
+        watcher = NodeWatcher(root, configs, board, clock)
         commands = {
             "status": Command(self._status, is_read_only=True),
             "labels": Command(self._labels, is_read_only=True),
@@ -89,7 +94,9 @@ class Agent:
             "device plugin": partial(
                 serve_plugins, root, monitor.snapshots, outcomes, board, clock
             ),
-            "node publisher": NodePublisher(root, configs, board, clock).run,
+            "node publisher": NodePublisher(root, configs, watcher.seen, board, clock).run,
+            "node watcher": watcher.run,
+            "label file": partial(keep_features, root, board, clock),
             "event announcer": Announcer(root, configs, board, clock).run,
             "exporter": Exporter(configs, board, clock).run,
             "control socket": ControlServer(root.path(CONTROL_SOCKET), commands, clock).run,

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
@@ -18,6 +19,11 @@ class Machine:
     kernel_log: KernelLog
     store: Store
     simulated: bool = False
+
+    @property
+    def offers_file(self) -> Path:
+        """Beside the ledger, so that a simulation has its own."""
+        return self.store.path.with_name(self.store.path.name.replace("health", "offers", 1))
 
     def maintenance(self, clock: Clock) -> Maintenance | None:
         """The pause that is in force, for a process other than the agent."""

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 from gpunode.base.board import Board
@@ -20,6 +19,7 @@ log = logging.getLogger(__name__)
 class Reloader:
     def __init__(self, config: Config, load: Callable[[], Config], board: Board) -> None:
         self.configs = Latest(config)
+        log_warnings(config)
         self._load = load
         self._board = board
         self._simulating = config.simulate
@@ -40,16 +40,22 @@ class Reloader:
             outcome = self._compare(config)
             self.configs.set(config)
         set_log_level(config.log_level)
+        log_warnings(config)
         log.info("reloaded; changed: %s", ", ".join(outcome["changed"]) or "nothing")
         self._board.report("config", _RESTART_NEEDED if outcome["restart_needed"] else None)
         return outcome
 
     def _compare(self, config: Config) -> dict[str, Any]:
-        before = asdict(self.configs.value)
+        before = self.configs.value.as_document()
         return {
-            "changed": [key for key, value in asdict(config).items() if value != before[key]],
+            "changed": [key for key, value in config.as_document().items() if value != before[key]],
             "restart_needed": config.simulate != self._simulating,
         }
+
+
+def log_warnings(config: Config) -> None:
+    for warning in config.warnings:
+        log.warning("%s", warning)
 
 
 _RESTART_NEEDED = Problem(

@@ -1,20 +1,21 @@
 """The status in one line, and as the JSON that `gpunode status --json` prints."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from gpunode import __version__
 from gpunode.base.text import timestamp
 from gpunode.daemon.watch.story import describe_verdict
-from gpunode.model import Gpu, Inventory, Status
+from gpunode.model import Gpu, Inventory, Problem, Severity, Status
 
 
 def headline(status: Status) -> str:
     parts = [
-        f"{resource}: {inventory.healthy_count} of {len(inventory.gpus)} healthy"
-        for resource, inventory in status.snapshot.resources.items()
+        f"{resource}: {offer.healthy_count} of {offer.total} healthy"
+        for resource, offer in status.snapshot.resources.items()
     ]
-    if problems := status.problems:
+    if problems := _troubles(status):
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         parts.append(problems[0].seen + more)
     elif parts:
@@ -26,27 +27,35 @@ def headline(status: Status) -> str:
 def describe_status(status: Status) -> dict[str, Any]:
     snapshot, problems = status.snapshot, status.problems
     maintenance = snapshot.maintenance
+    offers = {unit.id: name for name, each in snapshot.resources.items() for unit in each.units}
     return {
         "version": __version__,
         "state": _state(status),
         "summary": headline(status),
         "simulated": snapshot.simulated,
         "drivers": [_describe_driver(inventory) for inventory in snapshot.inventories],
-        "gpus": [_describe_gpu(each, gpu) for each in snapshot.inventories for gpu in each.gpus],
+        "gpus": [
+            _describe_gpu(each, gpu, offers) for each in snapshot.inventories for gpu in each.gpus
+        ],
         "resources": [
             {
                 "name": resource,
-                "total": len(inventory.gpus),
-                "healthy": inventory.healthy_count,
+                "total": offer.total,
+                "healthy": offer.healthy_count,
+                "leaving": sum(len(unit.held) for unit in offer.units),
+                "sharing": sorted({unit.terms.sharing for unit in offer.units if unit.terms}),
                 "kubelet_connected": resource in status.connected_resources,
                 "node_allocatable": (status.node_allocatable or {}).get(resource),
             }
-            for resource, inventory in snapshot.resources.items()
+            for resource, offer in snapshot.resources.items()
         ],
+        "profile": snapshot.profile,
+        "cdi": {"usable": status.cdi_obstacle is None, "obstacle": status.cdi_obstacle},
         "node": {
             "enabled": status.node_enabled,
             "name": status.node_name,
             "labels_published": status.labels_published,
+            "label_file": snapshot.label_file,
         },
         "metrics": {"address": status.metrics_address},
         "maintenance": maintenance
@@ -55,8 +64,12 @@ def describe_status(status: Status) -> dict[str, Any]:
     }
 
 
+def _troubles(status: Status) -> list[Problem]:
+    return [problem for problem in status.problems if problem.severity is not Severity.NOTE]
+
+
 def _state(status: Status) -> str:
-    if problems := status.problems:
+    if problems := _troubles(status):
         return problems[0].severity.value
     return "ok" if _is_watched(status) else "starting"
 
@@ -74,12 +87,23 @@ def _describe_driver(inventory: Inventory) -> dict[str, Any]:
     }
 
 
-def _describe_gpu(inventory: Inventory, gpu: Gpu) -> dict[str, Any]:
+def _describe_gpu(inventory: Inventory, gpu: Gpu, offers: Mapping[str, str]) -> dict[str, Any]:
     return {
         "id": gpu.id,
         "index": gpu.index,
         "vendor": inventory.vendor,
-        "resource": inventory.resource,
+        "resource": offers.get(gpu.id),
+        "slices": [
+            {
+                "id": each.id,
+                "index": each.index,
+                "instance": each.instance,
+                "profile": each.profile,
+                "resource": offers.get(each.id),
+                "fault": fault.id if (fault := gpu.fault_of(each.instance)) else None,
+            }
+            for each in gpu.makeup.slices
+        ],
         "product": gpu.product,
         "serial": gpu.serial,
         "pci_address": gpu.pci_address,

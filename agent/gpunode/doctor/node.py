@@ -9,7 +9,7 @@ from gpunode.base.text import listed
 from gpunode.config.settings import NodeConfig
 from gpunode.doctor import daemonsets
 from gpunode.doctor.daemonsets import DaemonSet, Labels
-from gpunode.hardware.vendor import Vendor
+from gpunode.hardware.vendor import Circumstances, Vendor
 from gpunode.model import Fact, Finding, Link, Severity
 
 UNSCHEDULED = "The scheduler goes by the Node, so GPU pods stay Pending."
@@ -94,7 +94,8 @@ def _labels_from_bus(vendors: Sequence[Vendor]) -> Labels:
     """With no agent to ask, the labels that need no driver."""
     labels: dict[str, str] = {}
     for vendor in vendors:
-        labels |= vendor.labels(replace(vendor.unobserved, pci_devices=vendor.pci_gpus() or ()))
+        on_bus = replace(vendor.unobserved, pci_devices=vendor.pci_gpus() or ())
+        labels |= vendor.labels(on_bus, Circumstances())
     return labels
 
 

@@ -6,7 +6,20 @@ from typing import Protocol
 
 from gpunode.base.clock import Clock
 from gpunode.base.latest import Latest
-from gpunode.model import Check, Inquiry, Inventory, PciDevice, Problem, Rule, Signal
+from gpunode.config.serving import InjectionConfig
+from gpunode.model import (
+    Check,
+    Edits,
+    Gpu,
+    Inquiry,
+    Inventory,
+    Kit,
+    PciDevice,
+    Problem,
+    Rule,
+    Signal,
+    Unit,
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,39 @@ class Services:
         self.nudges.set(self.nudges.value + 1)
 
 
+@dataclass(frozen=True)
+class Circumstances:
+    """What labels depend on, besides the hardware."""
+
+    units: Sequence[Unit] = ()
+    mig_strategy: str = "none"
+    machine: str | None = None
+    started_at: float | None = None
+
+
+class Multiplexer(Protocol):
+    """A daemon through which the pods of an `mps` pool share a GPU."""
+
+    def refusal(self, gpu: Gpu, replicas: int) -> str | None:
+        """Why the GPU cannot be shared so. A pure function."""
+
+    def started(self) -> Sequence[str]:
+        """The GPUs for which it was started in this boot, and not stopped."""
+
+    def keep_running(self, gpu: Gpu, replicas: int) -> None:
+        """Return once it answers, with its limits set. Blocks, and raises if it does not."""
+
+    def stop(self, gpu_id: str) -> None:
+        """Blocks."""
+
+    def edits(self, unit: Unit, resource: str) -> Edits:
+        """What a client needs besides its GPU. A pure function."""
+
+
 class Vendor(Protocol):
+    @property
+    def multiplexer(self) -> Multiplexer: ...
+
     @property
     def unobserved(self) -> Inventory:
         """The inventory until the first observation is in."""
@@ -50,7 +95,13 @@ class Vendor(Protocol):
     def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
         """What its support would ask for, by file name. Each step may call the driver, and hang."""
 
-    def labels(self, inventory: Inventory) -> Mapping[str, str]:
+    def kit(self, inventory: Inventory, config: InjectionConfig) -> Kit:
+        """What containers need. It reads the host's files, and never calls the driver."""
+
+    def stock_edits(self, kit: Kit, config: InjectionConfig, units: Sequence[Unit]) -> Edits:
+        """The reply of the vendor's own plugin."""
+
+    def labels(self, inventory: Inventory, given: Circumstances) -> Mapping[str, str]:
         """The Node labels for an inventory. A pure function."""
 
     def prepare(self, dry_run: bool) -> Iterator[str]:

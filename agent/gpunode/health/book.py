@@ -103,10 +103,12 @@ def is_news(ledger: Ledger, signal: Signal, context: Context) -> bool:
     )
 
 
-def attribute(ledger: Ledger, numbers: set[int], pods: Mapping[str, Sequence[str]]) -> Ledger:
-    """Give these lines of the history the pods that hold their GPU."""
+def attribute(
+    ledger: Ledger, numbers: set[int], pods: Mapping[tuple[str, int | None], Sequence[str]]
+) -> Ledger:
+    """Give these lines of the history the pods that hold their GPU or instance."""
     lines = (
-        replace(each, pods=tuple(pods.get(each.gpu_id or "", ())))
+        replace(each, pods=tuple(pods.get((each.gpu_id or "", each.instance), ())))
         if each.number in numbers
         else each
         for each in ledger.history

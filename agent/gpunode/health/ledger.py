@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gpunode.model import Action, Happening, Maintenance, Withdrawal
+from gpunode.model import Action, Happening, Maintenance, Makeup, Withdrawal
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Record:
     index: int = 0
     memory_bytes: int | None = None
     numa_node: int | None = None
+    makeup: Makeup = field(default_factory=Makeup)
     # False once it is replaced or given up. It is still known, should it come back.
     expected: bool = True
     entries: tuple[Entry, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpunode.health.ledger import Record
-from gpunode.model import DriverState, Gpu, Inventory
+from gpunode.model import DriverState, Gpu, Inventory, Makeup
 
 MAX_SLOTS = 64
 MAX_FORMER_GPUS = 32
@@ -29,6 +29,7 @@ def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
             index=gpu.index,
             memory_bytes=gpu.memory_bytes or record.memory_bytes,
             numa_node=record.numa_node if gpu.numa_node is None else gpu.numa_node,
+            makeup=record.makeup if gpu.makeup == Makeup() and gpu.fault else gpu.makeup,
             baseline=record.baseline if gpu.pci_address in (None, record.pci_address) else {},
             expected=True,
             identified=True,

@@ -31,7 +31,10 @@ def conclude(
     )
     snapshot = Snapshot(inventories, maintenance=ledger.maintenance, history=ledger.history)
     snapshot = replace(snapshot, problems=tuple(_host_problems(snapshot, context)))
-    return _all_or_none(snapshot) if context.config.withdraw_all else snapshot
+    is_short = any(each.severity is Severity.FAULT for each in snapshot.hardware_problems)
+    if context.config.withdraw_all and (is_short or any(gpu.fault for gpu in snapshot.gpus)):
+        return withdraw_together(snapshot, "health.withdraw_all is set")
+    return snapshot
 
 
 def verdicts_of(record: Record, context: Context) -> list[Verdict]:
@@ -86,7 +89,12 @@ def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
         elif gpu.fault and all(each.problem != gpu.fault for each in verdicts):
             # The first promise does not wait for the ledger to catch up.
             verdicts.append(_passing(gpu.fault, context.rules[gpu.fault.id].blame))
-        gpu = replace(gpu, memory_bytes=record.memory_bytes, event_counts=record.event_counts)
+        gpu = replace(
+            gpu,
+            memory_bytes=record.memory_bytes,
+            makeup=record.makeup,
+            event_counts=record.event_counts,
+        )
         gpus.append(with_verdicts(gpu, verdicts))
     nameless = (record for record in records if record.id is None)
     of_slots = [verdict.problem for record in nameless for verdict in verdicts_of(record, context)]
@@ -107,16 +115,14 @@ def _host_problems(snapshot: Snapshot, context: Context) -> Iterator[Problem]:
         yield Problem("gpu.too_few", Severity.FAULT, seen, fix)
 
 
-def _all_or_none(snapshot: Snapshot) -> Snapshot:
-    is_short = any(each.severity is Severity.FAULT for each in snapshot.hardware_problems)
-    if not is_short and all(gpu.healthy for gpu in snapshot.gpus):
-        return snapshot
-    seen = "the other GPUs are withdrawn too, since health.withdraw_all is set"
+def withdraw_together(snapshot: Snapshot, cause: str) -> Snapshot:
+    seen = f"the other GPUs are withdrawn too, since {cause}"
     problem = Problem("gpu.withdrawn_together", Severity.WARNING, seen, "They return with it.")
     together = _passing(problem, Blame.OPERATOR)
 
     def withdrawn(gpu: Gpu) -> Gpu:
-        return with_verdicts(gpu, [*gpu.verdicts, together]) if gpu.healthy else gpu
+        is_out = any(each.withdraws and each.instance is None for each in gpu.verdicts)
+        return gpu if is_out else with_verdicts(gpu, [*gpu.verdicts, together])
 
     inventories = (
         replace(each, gpus=tuple(map(withdrawn, each.gpus))) for each in snapshot.inventories

@@ -29,6 +29,7 @@ def run(
     timeout: float = TIMEOUT,
     check: bool = True,
     environment: Mapping[str, str] | None = None,
+    stdin: str = "",
 ) -> subprocess.CompletedProcess[str]:
     place = find(root, program)
     if place is None:
@@ -36,7 +37,7 @@ def run(
     try:
         done = subprocess.run(
             [root.path(place), *arguments],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

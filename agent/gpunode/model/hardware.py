@@ -56,6 +56,32 @@ class LinkReading:
 
 
 @dataclass(frozen=True)
+class Slice:
+    """A partition of a GPU that a pod can have to itself."""
+
+    id: str
+    index: int
+    # Slices of one instance share their faults.
+    instance: int
+    profile: str
+    # Besides the GPU's own. Empty while they are not all there.
+    device_nodes: tuple[str, ...] = ()
+    traits: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Makeup:
+    """What is remembered of a GPU, so that it is offered and labelled alike while it is away."""
+
+    is_partitioned: bool = False
+    slices: tuple[Slice, ...] = ()
+    # By PCI address: how many direct links lead there.
+    peers: dict[str, int] = field(default_factory=dict)
+    # Only its vendor's code reads these.
+    traits: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Gpu:
     id: str
     index: int
@@ -65,6 +91,7 @@ class Gpu:
     memory_bytes: int | None = None
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
+    makeup: Makeup = Makeup()
     readings: Readings = Readings()
     samples: tuple[Sample, ...] = ()
     # By a rule's code: what is wrong, or None for a clean reading. One not taken is left out.
@@ -111,7 +138,10 @@ class Inventory:
     pci_devices: tuple[PciDevice, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     shared_device_nodes: tuple[str, ...] = ()
-    visible_devices_variable: str | None = None
+    # Before its profile, in the name of a slice's own resource.
+    slice_resource_prefix: str = ""
+    # Of the host. Only the vendor's code reads these.
+    traits: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 

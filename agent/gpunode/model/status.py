@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 from gpunode.model.hardware import DriverState, Gpu, Inventory
 from gpunode.model.health import Happening, Maintenance
+from gpunode.model.offers import Resource
 from gpunode.model.problems import Problem, Severity
+
+PROFILE_LABEL = "nvidia.com/device-plugin.config"
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,19 @@ class Snapshot:
     doubt: Problem | None = None
     maintenance: Maintenance | None = None
     history: tuple[Happening, ...] = ()
+    # What to advertise. A resource that has no GPU or slice is not shown at all.
+    resources: Mapping[str, Resource] = field(default_factory=dict)
+    # A resource is being made ready for its first list.
+    is_preparing: bool = False
+    # Rises when kubelet should get its lists again, which makes it write down its bookings.
+    recounts: int = 0
+    profile: str | None = None
+    # Where the labels go, if not onto the Node.
+    label_file: str | None = None
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
         return tuple(gpu for inventory in self.inventories for gpu in inventory.gpus)
-
-    @property
-    def resources(self) -> Mapping[str, Inventory]:
-        """What to advertise. A host without a vendor's GPUs does not show its resource at all."""
-        return {inventory.resource: inventory for inventory in self.inventories if inventory.gpus}
 
     @property
     def hardware_problems(self) -> tuple[Problem, ...]:
@@ -46,7 +53,8 @@ class Snapshot:
     @property
     def complete(self) -> bool:
         """Every source has answered, if only to say that it has no driver."""
-        return all(each.driver.state is not DriverState.STARTING for each in self.inventories)
+        states = [each.driver.state for each in self.inventories]
+        return DriverState.STARTING not in states and not self.is_preparing
 
     @property
     def conclusive(self) -> bool:
@@ -64,7 +72,11 @@ class Status:
     node_enabled: bool = True
     node_name: str | None = None
     labels_published: bool = False
+    # Empty if the Node has none. None until the Node has been seen.
+    profile_label: str | None = None
     node_allocatable: Mapping[str, int] | None = None
+    # Why CDI devices would not reach a container. None if they would.
+    cdi_obstacle: str | None = "kubelet has not connected yet"
     metrics_address: str | None = None
     # By resource and outcome.
     allocations: Mapping[tuple[str, str], int] = field(default_factory=dict)
@@ -76,4 +88,4 @@ class Status:
         found = list(self.snapshot.hardware_problems)
         found += [problem for part in self.problems_by_part.values() for problem in part]
         distinct = dict.fromkeys(found)
-        return tuple(sorted(distinct, key=lambda problem: problem.severity is not Severity.FAULT))
+        return tuple(sorted(distinct, key=lambda problem: -list(Severity).index(problem.severity)))

@@ -84,7 +84,7 @@ class Announcer:
             seen = f"Events are not published: {error}"
             fix = "`gpunode events` shows them, and gpunode keeps trying."
             self._board.report("events", Problem("node.events_failed", Severity.WARNING, seen, fix))
-            await self._clock.sleep(RETRY_INTERVAL)
+            await self._clock.sleep(max(RETRY_INTERVAL, getattr(error, "retry_after", 0)))
         else:
             self._board.report("events")
             self._sent |= {event.key: (event, self._clock.now()) for event in events}

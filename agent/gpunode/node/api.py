@@ -1,7 +1,9 @@
 """Blocking calls to the API server about this host's own Node, as its kubelet."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import json
+import random
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -14,8 +16,12 @@ from gpunode.config.settings import NodeConfig
 from gpunode.node.credentials import Credentials, load_credentials
 
 REQUEST_TIMEOUT = 10
+# A silent connection is found out, and a rotated certificate taken up, within this time.
+WATCH_SECONDS = (120, 240)
+MAX_RETRY_AFTER = 300
 # Strategic, so that conditions are merged by their type.
 PATCH_TYPE = "application/strategic-merge-patch+json"
+OBJECTIONS = (httpx.codes.BAD_REQUEST, httpx.codes.FORBIDDEN, httpx.codes.UNPROCESSABLE_ENTITY)
 
 
 class NodeError(GpunodeError):
@@ -24,6 +30,7 @@ class NodeError(GpunodeError):
         self.id = f"node.{reason}"
         self.fix = fix
         self.node_name = node_name
+        self.retry_after = 0.0
 
 
 class NodeApi:
@@ -31,6 +38,7 @@ class NodeApi:
         self.name = name
         self._client = client
         core = f"{credentials.server.rstrip('/')}/api/v1"
+        self._nodes_url = f"{core}/nodes"
         self._url = f"{core}/nodes/{quote(name, safe='')}"
         self._events_url = f"{core}/namespaces/default/events"
         self._extensions = {"sni_hostname": credentials.tls_server_name}
@@ -40,6 +48,38 @@ class NodeApi:
 
     def patch(self, patch: Mapping[str, Any], subresource: str = "") -> None:
         self._patch(self._url + subresource, patch).raise_for_status()
+
+    def try_patch(self, patch: Mapping[str, Any]) -> str | None:
+        """Returns the server's objection to what the patch says."""
+        reply = self._patch(self._url, patch)
+        if reply.status_code in OBJECTIONS:
+            return _detail(reply)
+        reply.raise_for_status()
+        return None
+
+    def watch(self, tell: Callable[[Any], bool]) -> None:
+        """Tell the Node as it is and at each change, until the watch ends or `tell` says no."""
+        seconds = random.randint(*WATCH_SECONDS)
+        query = {"fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": str(seconds)}
+        with self._client.stream(
+            "GET",
+            self._nodes_url,
+            params={"watch": "true", **query},
+            timeout=httpx.Timeout(REQUEST_TIMEOUT, read=seconds + REQUEST_TIMEOUT),
+            extensions=self._extensions,
+        ) as reply:
+            if not reply.is_success:
+                reply.read()
+                reply.raise_for_status()
+            # Not iter_lines, which also splits at separators that JSON leaves in its strings.
+            unfinished = b""
+            for chunk in reply.iter_bytes():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        return
+                    if event["type"] in ("ADDED", "MODIFIED") and not tell(event["object"]):
+                        return
 
     def record_event(self, event: Mapping[str, Any]) -> None:
         """Update the Event of that name, or create it. A kubelet may not read Events."""
@@ -79,7 +119,7 @@ def open_node(
             yield NodeApi(client, credentials, name)
     except httpx.HTTPStatusError as error:
         raise _refusal(name, error.response) from None
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
         cause = f"no usable answer from {credentials.server}: {describe(error)}"
         fix = "Check the route to the API server."
         raise NodeError("api_unreachable", cause, fix, name) from None
@@ -94,9 +134,20 @@ def _refusal(name: str, response: httpx.Response) -> NodeError:
     if response.status_code == httpx.codes.NOT_FOUND:
         fix = "Wait for kubelet to register it, or set node.name."
         return NodeError("not_found", f"the API server has no Node {name}", fix, name)
+    cause = f"the API server answered {response.status_code} for Node {name}: {_detail(response)}"
+    if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+        return NodeError(
+            "refused", cause, "Check kubelet's credentials, and node.name if set.", name
+        )
+    error = NodeError("throttled", cause, "gpunode waits as long as it is told to.", name)
+    seconds = response.headers.get("Retry-After", "")
+    asked = min(int(seconds[:9]), MAX_RETRY_AFTER) if seconds.isdecimal() else 1
+    error.retry_after = asked * random.uniform(1, 1.3)
+    return error
+
+
+def _detail(response: httpx.Response) -> str:
     try:
-        detail = str(response.json()["message"])[:300]
+        return str(response.json()["message"])[:300]
     except (ValueError, KeyError, TypeError):
-        detail = response.reason_phrase
-    cause = f"the API server answered {response.status_code} for Node {name}: {detail}"
-    return NodeError("refused", cause, "Check kubelet's credentials, and node.name if set.", name)
+        return response.reason_phrase

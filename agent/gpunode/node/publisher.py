@@ -1,6 +1,5 @@
 """Keeps the Node's labels and condition in line with the snapshot. Nothing else waits for it."""
 
-import random
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,55 +10,74 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.model import Snapshot, Status
+from gpunode.node.backoff import Backoff, jittered
 from gpunode.node.condition import condition_of
 
 if TYPE_CHECKING:
     from gpunode.node.sync import Outcome
 
-FIRST_RETRY = 1
 RESYNC_INTERVAL = 60
 
 
 class NodePublisher:
-    def __init__(self, root: Root, configs: Latest[Config], board: Board, clock: Clock) -> None:
+    def __init__(
+        self, root: Root, configs: Latest[Config], seen: Latest[object], board: Board, clock: Clock
+    ) -> None:
         self._root = root
         self._configs = configs
+        self._seen = seen
         self._board = board
         self._clock = clock
 
     async def run(self) -> None:
-        await self._board.until(lambda status: status.snapshot.complete)
-        retry = FIRST_RETRY
+        retries, repairs = Backoff(), Backoff()
         while True:
-            config, status = self._configs.value, self._board.value
-            is_settled = await self._publish(config.node, status.snapshot)
-            delay = RESYNC_INTERVAL if is_settled else retry
-            retry = FIRST_RETRY if is_settled else min(2 * retry, RESYNC_INTERVAL)
-            if await first_of(
+            status = await self._board.until(lambda status: status.snapshot.complete)
+            config, seen = self._configs.value, self._seen.value
+            outcome = await self._publish(config.node, status.snapshot)
+            if outcome:
+                await self._clock.sleep(outcome.retry_after)
+            is_settled = not outcome or (
+                not outcome.problem and outcome.allocatable == _healthy_counts(status.snapshot)
+            )
+            if is_settled:
+                retries.reset()
+            # Another labeller may put its values back at once, and that must not become a race.
+            calm = repairs.next_delay() if outcome and outcome.has_patched else 0
+            cause = await first_of(
                 self._configs.changed_from(config),
                 self._board.until(partial(_concerns_node, status)),
-                # Jittered, so that a fleet does not call in step after an outage.
-                self._clock.sleep(delay * random.uniform(0.8, 1)),
-            ):
-                retry = FIRST_RETRY
+                self._until_changed_by_others(seen, calm),
+                self._clock.sleep(
+                    jittered(RESYNC_INTERVAL) if is_settled else retries.next_delay()
+                ),
+            )
+            if isinstance(cause, Config | Status):
+                retries.reset()
+            if isinstance(cause, Config | Status) or (cause is None and is_settled and not calm):
+                repairs.reset()
 
-    async def _publish(self, config: NodeConfig, snapshot: Snapshot) -> bool:
-        """Whether the Node now shows all that it should, kubelet's count included."""
+    async def _until_changed_by_others(self, seen: object, calm: float) -> bool:
+        await self._clock.sleep(calm)
+        await self._seen.changed_from(seen)
+        return True
+
+    async def _publish(self, config: NodeConfig, snapshot: Snapshot) -> "Outcome | None":
         self._board.post(node_enabled=config.enabled)
         if not config.enabled:
             self._board.post(node_name=None, labels_published=False, node_allocatable=None)
             self._board.report("node")
-            return True
+            return None
         outcome = await in_thread(
             partial(_sync, self._root, config, snapshot, self._clock.wall_time())
         )
         self._board.post(
             node_name=outcome.node_name,
-            labels_published=outcome.problem is None,
+            labels_published=outcome.allocatable is not None,
             node_allocatable=outcome.allocatable,
         )
         self._board.report("node", outcome.problem)
-        return outcome.allocatable == _healthy_counts(snapshot)
+        return outcome
 
 
 def _sync(root: Root, config: NodeConfig, snapshot: Snapshot, wall_time: float) -> "Outcome":
@@ -77,6 +95,7 @@ def _concerns_node(before: Status, now: Status) -> bool:
     """A change that the Node should show. A kubelet that connects has often just made the Node."""
     return (
         now.snapshot.labels != before.snapshot.labels
+        or now.snapshot.label_file != before.snapshot.label_file
         or now.snapshot.conclusive != before.snapshot.conclusive
         or _healthy_counts(now.snapshot) != _healthy_counts(before.snapshot)
         or condition_of(now.snapshot) != condition_of(before.snapshot)

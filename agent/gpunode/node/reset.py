@@ -2,14 +2,25 @@
 
 from gpunode.base.root import Root
 from gpunode.base.text import listed
-from gpunode.config.settings import NodeConfig
+from gpunode.config.settings import Config, NodeConfig
 from gpunode.host.changes import Changes
 from gpunode.node.api import NodeApi, NodeError, open_node
 from gpunode.node.condition import PREFIX
+from gpunode.node.features_file import our_files
 from gpunode.node.labels import reset_patch
 
 
-def reset_node(root: Root, config: NodeConfig, dry_run: bool) -> Changes:
+def reset_node(root: Root, config: Config, dry_run: bool) -> Changes:
+    changes = _reset_through_api(root, config.node, dry_run)
+    paths = {each.labels.file for each in (config.serving, *config.profiles.values())}
+    for path in our_files(root, *paths):
+        changes.actions.append(f"delete {path}")
+        if not dry_run:
+            root.path(path).unlink()
+    return changes
+
+
+def _reset_through_api(root: Root, config: NodeConfig, dry_run: bool) -> Changes:
     try:
         with open_node(root, config) as api:
             return _reset(api, dry_run)

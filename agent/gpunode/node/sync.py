@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gpunode.base.root import Root
+from gpunode.base.text import listed
 from gpunode.config.settings import NodeConfig
 from gpunode.model import Problem, Severity, Snapshot
-from gpunode.node.api import NodeError, allocatable, open_node
+from gpunode.node.api import NodeApi, NodeError, allocatable, open_node
 from gpunode.node.condition import condition_of, condition_patch
 from gpunode.node.labels import label_patch
 
@@ -19,20 +21,50 @@ class Outcome:
     node_name: str | None = None
     allocatable: Mapping[str, int] | None = None
     problem: Problem | None = None
+    has_patched: bool = False
+    retry_after: float = 0
 
 
 def sync_node(root: Root, config: NodeConfig, snapshot: Snapshot, wall_time: float) -> Outcome:
     try:
         with open_node(root, config) as api:
             node = api.get()
-            if patch := label_patch(node["metadata"], snapshot.labels, snapshot.conclusive):
-                api.patch(patch)
-                log.info("changed %d labels on Node %s", len(patch["metadata"]["labels"]), api.name)
-            if patch := condition_patch(node["status"], condition_of(snapshot), wall_time):
-                api.patch(patch, "/status")
-            return Outcome(api.name, {name: allocatable(node, name) for name in snapshot.resources})
+            # With a file, the labels are NFD's to set, and any that we set earlier must go.
+            wanted = {} if snapshot.label_file else snapshot.labels
+            labels = label_patch(node["metadata"], wanted, snapshot.conclusive)
+            problem = labels and _patch_labels(api, labels, wanted)
+            if condition := condition_patch(node["status"], condition_of(snapshot), wall_time):
+                api.patch(condition, "/status")
+            counts = {name: allocatable(node, name) for name in snapshot.resources}
+            return Outcome(api.name, counts, problem or None, bool(labels or condition))
     except NodeError as error:
-        seen = f"labels are not published: {error}"
-        return Outcome(
-            error.node_name, problem=Problem(error.id, Severity.WARNING, seen, error.fix)
+        problem = Problem(
+            error.id, Severity.WARNING, f"labels are not published: {error}", error.fix
         )
+        return Outcome(error.node_name, problem=problem, retry_after=error.retry_after)
+
+
+def _patch_labels(
+    api: NodeApi, patch: Mapping[str, Any], wanted: Mapping[str, str]
+) -> Problem | None:
+    """A label that the server refuses, as an admission policy may, does not cost the rest."""
+    keys = list(patch["metadata"]["labels"])
+    if not (objection := api.try_patch(patch)):
+        log.info("changed %d labels on Node %s", len(keys), api.name)
+        return None
+    refused = keys
+    if len(keys) > 1:
+        refused = [key for key in keys if _is_refused(api, key, wanted)]
+    if not refused:
+        return None
+    seen = f"the API server refuses the labels {listed(refused, 3)}: {objection}"
+    return Problem("node.labels_refused", Severity.WARNING, seen, "Check its admission policies.")
+
+
+def _is_refused(api: NodeApi, key: str, wanted: Mapping[str, str]) -> bool:
+    metadata = api.get()["metadata"]
+    # Our other labels are wanted as they are.
+    others = {name: value for name, value in metadata.get("labels", {}).items() if name != key}
+    alone = others | ({key: wanted[key]} if key in wanted else {})
+    patch = label_patch(metadata, alone, remove_others=key not in wanted)
+    return bool(patch and api.try_patch(patch))

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+import zlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from gpunode.plugin.service import DevicePlugin
 log = logging.getLogger(__name__)
 
 KUBELET_SOCKET = "kubelet.sock"
+# A socket's whole path may have 107 bytes.
+MAX_NAME_LENGTH = 36
 POLL_INTERVAL = 0.5
 # Kubelet creates its socket a moment before it listens, and no event marks the listening.
 FIRST_RETRY = 0.01
@@ -40,7 +43,10 @@ FileIdentity = tuple[int, int] | None
 
 
 def socket_name(resource: str) -> str:
-    return f"gpunode-{resource.replace('/', '_')}.sock"
+    name = resource.replace("/", "_")
+    if len(name) > MAX_NAME_LENGTH:
+        name = f"{name[: MAX_NAME_LENGTH - 9]}-{zlib.crc32(resource.encode()):08x}"
+    return f"gpunode-{name}.sock"
 
 
 def identity(path: Path) -> FileIdentity:

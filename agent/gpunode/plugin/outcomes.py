@@ -1,16 +1,23 @@
 """What became of the allocations that kubelet asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gpunode.base.board import Board
 
 
 class Outcomes:
-    def __init__(self, board: Board, on_failure: Callable[[str, str], None]) -> None:
+    def __init__(
+        self,
+        board: Board,
+        on_grant: Callable[[str, Sequence[str]], None],
+        on_failure: Callable[[str, str], None],
+    ) -> None:
         self._board = board
+        self._on_grant = on_grant
         self._on_failure = on_failure
 
-    def granted(self, resource: str) -> None:
+    def granted(self, resource: str, device_ids: Sequence[str]) -> None:
+        self._on_grant(resource, device_ids)
         self._count(resource, "granted")
 
     def refused(self, resource: str) -> None:

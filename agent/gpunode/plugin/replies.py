@@ -1,43 +1,69 @@
-"""Pure functions from an inventory to what kubelet is told."""
+"""Pure functions from a resource to what kubelet is told."""
 
 from collections.abc import Sequence
 
 from grpclib import GRPCError, Status
 
-from gpunode.model import Gpu, Inventory
+from gpunode.model import Resource, Unit, unit_id_of
 from gpunode.plugin.api import deviceplugin_pb2 as api
 
 OPTIONS = api.DevicePluginOptions(get_preferred_allocation_available=True)
 
+Listing = list[tuple[Sequence[str], bool, int | None]]
 
-def device_list(gpus: Sequence[Gpu]) -> api.ListAndWatchResponse:
+
+def listing(resource: Resource) -> Listing:
+    """All that goes into the list, in a form that is cheap to compare."""
+    return [(unit.device_ids, unit.fault is None, unit.numa_node) for unit in resource.units]
+
+
+def device_list(units: Listing) -> api.ListAndWatchResponse:
     reply = api.ListAndWatchResponse()
-    for gpu in gpus:
-        device = reply.devices.add(id=gpu.id, health="Healthy" if gpu.healthy else "Unhealthy")
-        if gpu.numa_node is not None:
-            device.topology.nodes.add(id=gpu.numa_node)
+    for device_ids, is_healthy, numa_node in units:
+        for device_id in device_ids:
+            device = reply.devices.add(
+                id=device_id, health="Healthy" if is_healthy else "Unhealthy"
+            )
+            if numa_node is not None:
+                device.topology.nodes.add(id=numa_node)
     return reply
 
 
-def allocation(inventory: Inventory, ids: Sequence[str]) -> api.ContainerAllocateResponse:
-    """Device nodes always go in the reply: those that a hook adds are lost at a daemon-reload."""
-    by_id = {gpu.id: gpu for gpu in inventory.gpus}
-    gpus = []
-    for device_id in dict.fromkeys(ids):
-        gpu = by_id.get(device_id)
-        if gpu is None:
-            reason = f"{inventory.resource} has no device {device_id[:100]!r}"
-            raise GRPCError(Status.INVALID_ARGUMENT, reason)
-        if gpu.fault:
-            raise GRPCError(Status.FAILED_PRECONDITION, f"{gpu.id} is unhealthy: {gpu.fault.seen}")
-        gpus.append(gpu)
-
+def allocation(resource: Resource, ids: Sequence[str]) -> api.ContainerAllocateResponse:
     reply = api.ContainerAllocateResponse()
-    if not gpus:
+    if not (units := _units(resource, list(dict.fromkeys(ids)))):
         return reply
-    if inventory.visible_devices_variable:
-        reply.envs[inventory.visible_devices_variable] = ",".join(gpu.id for gpu in gpus)
-    own_nodes = (node for gpu in gpus for node in gpu.device_nodes)
-    for node in (*inventory.shared_device_nodes, *own_nodes):
-        reply.devices.add(container_path=node, host_path=node, permissions="rw")
+    edits = resource.inject(units)
+    reply.envs.update(edits.env)
+    reply.annotations.update(edits.annotations)
+    for mount in edits.mounts:
+        reply.mounts.add(
+            container_path=mount.container_path,
+            host_path=mount.host_path,
+            read_only=mount.is_read_only,
+        )
+    for container_path, host_path in edits.devices.items():
+        reply.devices.add(container_path=container_path, host_path=host_path, permissions="rw")
+    for name in edits.cdi_devices:
+        reply.cdi_devices.add(name=name)
     return reply
+
+
+def _units(resource: Resource, ids: Sequence[str]) -> list[Unit]:
+    """Raises GRPCError for a request that is rightly refused."""
+    asked_for = set(map(unit_id_of, ids))
+    by_id = {each: u for u in resource.units if u.id in asked_for for each in u.device_ids}
+    for device_id in ids:
+        if (unit := by_id.get(device_id)) is None:
+            reason = f"{resource.name} has no device {device_id[:100]!r}"
+            raise GRPCError(Status.INVALID_ARGUMENT, reason)
+        if unit.fault:
+            raise GRPCError(
+                Status.FAILED_PRECONDITION, f"{unit.id} is unhealthy: {unit.fault.seen}"
+            )
+        if unit.held:
+            raise GRPCError(Status.FAILED_PRECONDITION, f"{unit.id} is leaving {resource.name}")
+        if unit.is_one_per_container and len(ids) > 1:
+            reason = f"{resource.name} is shared, so a container may ask for 1 and not {len(ids)}"
+            raise GRPCError(Status.INVALID_ARGUMENT, reason)
+    return list({by_id[each].id: by_id[each] for each in ids}.values())

@@ -9,7 +9,7 @@ from grpclib.server import Stream
 from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of
-from gpunode.model import Inventory, Snapshot
+from gpunode.model import Inventory, Resource, Snapshot
 from gpunode.plugin import replies
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.api.deviceplugin_grpc import DevicePluginBase
@@ -59,7 +59,7 @@ class DevicePlugin(DevicePluginBase):
         for each in request.container_requests:
             available, required = each.available_device_ids, each.must_include_device_ids
             try:
-                ids = prefer(self._inventory().gpus, available, required, each.allocation_size)
+                ids = prefer(self._offer(), available, required, each.allocation_size)
             except Exception:  # An error would fail the pod. With no preference, kubelet chooses.
                 log.exception("placement failed")
                 ids = []
@@ -72,7 +72,7 @@ class DevicePlugin(DevicePluginBase):
         wanted = [each.device_ids for each in request.container_requests]
         fields = {"GPUNODE_RESOURCE": self._resource}
         try:
-            allocations = [replies.allocation(self._inventory(), ids) for ids in wanted]
+            allocations = [replies.allocation(self._offer(), ids) for ids in wanted]
         except GRPCError as error:
             log.warning("refused an allocation: %s", error.message, extra=fields)
             self._outcomes.refused(self._resource)
@@ -81,8 +81,9 @@ class DevicePlugin(DevicePluginBase):
             log.exception("an allocation failed", extra=fields)
             self._outcomes.failed(self._resource, describe(error))
             raise GRPCError(Status.INTERNAL, f"gpunode failed: {describe(error)}") from None
+        # Before any other task can run, and offer these GPUs on other terms.
+        self._outcomes.granted(self._resource, [each for ids in wanted for each in ids])
         await stream.send_message(api.AllocateResponse(container_responses=allocations))
-        self._outcomes.granted(self._resource)
         for ids in wanted:
             log.info("allocated %s", ", ".join(ids) or "nothing", extra=fields)
 
@@ -96,13 +97,13 @@ class DevicePlugin(DevicePluginBase):
         sent = None
         while True:
             snapshot = self._snapshots.value
-            devices = replies.device_list(self._inventory().gpus)
-            if devices != sent:
-                await stream.send_message(devices)
-                log.debug("sent kubelet %s", {each.id: each.health for each in devices.devices})
-                sent = devices
+            units = replies.listing(self._offer())
+            if (units, snapshot.recounts) != sent:
+                await stream.send_message(replies.device_list(units))
+                log.debug("sent kubelet %s", units)
+                sent = units, snapshot.recounts
             await self._snapshots.changed_from(snapshot)
 
-    def _inventory(self) -> Inventory:
+    def _offer(self) -> Resource:
         served = self._snapshots.value.resources.get(self._resource)
-        return served or Inventory(vendor="", resource=self._resource)
+        return served or Resource(self._resource, Inventory("", self._resource))

@@ -32,6 +32,8 @@ class Needs:
 
     cdi: bool
     handler: Handler | None
+    # The replies mean nothing without that handler.
+    toolkit: bool = False
 
 
 def examine_runtime(root: Root, kubelet: Kubelet, needs: Needs) -> Iterator[Finding | Fact]:
@@ -216,7 +218,7 @@ class _Examination:
         handler = self.needs.handler
         if handler is None or handler.name in summary.handlers:
             return
-        severity = Severity.NOTE if self.needs.cdi else Severity.WARNING
+        severity = Severity.WARNING if self.needs.toolkit else Severity.NOTE
         if programs.find(self.root, handler.program):
             yield Finding(
                 "runtime.handler_missing",
@@ -226,14 +228,14 @@ class _Examination:
                 why=f"Pods of the {handler.name} RuntimeClass will not start.",
                 fix=CONFIGURE,
             )
-        else:
+        elif self.needs.toolkit:
             yield Finding(
                 "runtime.toolkit_missing",
                 Link.RUNTIME,
-                Severity.NOTE,
+                Severity.FAULT,
                 seen=f"{handler.program} is not installed",
-                why="Without it or CDI, pods get their GPUs' device nodes but no driver libraries.",
-                fix=f"Install the container toolkit, then: {CONFIGURE}",
+                why="With the strategies envvar and volume-mounts, pods get no driver without it.",
+                fix=f"Use the strategy auto, or install the container toolkit, then: {CONFIGURE}",
             )
 
     def _programs(self, summary: Summary) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from gpunode.base.root import Root
 TIMEOUT = 2
 LIST_TIMEOUT = 30
 VERSION_CALL = "/runtime.v1.RuntimeService/Version"
+STATUS_CALL = "/runtime.v1.RuntimeService/Status"
 LIST_PODS_CALL = "/runtime.v1.RuntimeService/ListPodSandbox"
 
 
@@ -40,7 +41,17 @@ def pods_using(root: Root, path: str, handlers: Collection[str]) -> list[str]:
     """The running pods, as namespace/name, that have asked for one of these handlers."""
     if not handlers or cri_state(root, path) is not CriState.READY:
         return []
-    return sorted(_pods_in(asyncio.run(_list_pods(str(root.path(path)))), handlers))
+    return sorted(_pods_in(asyncio.run(_call(str(root.path(path)), LIST_PODS_CALL)), handlers))
+
+
+async def describe_runtime(root: Root, path: str) -> tuple[str, str, str]:
+    """The running daemon's name, its version, and containerd's configuration as JSON."""
+    name, version, info, verbose = 2, 3, 2, b"\x08\x01"
+    said = dict(_fields(await _call(str(root.path(path)), VERSION_CALL)))
+    status = _fields(await _call(str(root.path(path)), STATUS_CALL, verbose))
+    entries = (dict(_fields(entry)) for number, entry in status if number == info)
+    config = next((each.get(2, b"") for each in entries if each.get(1) == b"config"), b"")
+    return said.get(name, b"").decode(), said.get(version, b"").decode(), config.decode()
 
 
 def listener_pid(root: Root, path: str) -> int | None:
@@ -92,16 +103,16 @@ async def _ask_version(path: str) -> CriState:
     return CriState.READY
 
 
-async def _list_pods(path: str) -> bytes:
+async def _call(path: str, call: str, request: bytes = b"") -> bytes:
     from google.protobuf.empty_pb2 import Empty
     from grpclib import GRPCError
     from grpclib.client import Channel, UnaryUnaryMethod
     from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
     async with Channel(path=path) as channel:
-        list_pods = UnaryUnaryMethod(channel, LIST_PODS_CALL, Empty, Empty)
+        method = UnaryUnaryMethod(channel, call, Empty, Empty)
         try:
-            reply = await asyncio.wait_for(list_pods(Empty()), LIST_TIMEOUT)
+            reply = await asyncio.wait_for(method(Empty.FromString(request)), LIST_TIMEOUT)
         except (
             GRPCError,
             OSError,
@@ -109,22 +120,23 @@ async def _list_pods(path: str) -> bytes:
             ProtocolError,
             StreamTerminatedError,
         ) as error:
-            raise GpunodeError(f"the runtime does not list its pods: {describe(error)}") from None
+            raise GpunodeError(f"the runtime does not answer: {describe(error)}") from None
     return reply.SerializeToString()
 
 
-def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
-    """Reads five fields of CRI's PodSandbox by number, which spares us its whole schema."""
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    """Reading the few fields that we need by number spares us CRI's whole schema."""
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.unknown_fields import UnknownFieldSet
 
-    def fields(message: bytes) -> list[tuple[int, Any]]:
-        unknown: Any = UnknownFieldSet(Empty.FromString(message))
-        return [(each.field_number, each.data) for each in unknown]
+    unknown: Any = UnknownFieldSet(Empty.FromString(message))
+    return [(each.field_number, each.data) for each in unknown]
 
+
+def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
     metadata, state, handler, name, namespace = 2, 3, 7, 1, 3
-    pods = [dict(fields(item)) for _, item in fields(reply)]
+    pods = [dict(_fields(item)) for _, item in _fields(reply)]
     # The state is left out when it is zero, which means ready.
     using = [p for p in pods if not p.get(state) and p.get(handler, b"").decode() in handlers]
-    names = (dict(fields(pod[metadata])) for pod in using)
+    names = (dict(_fields(pod[metadata])) for pod in using)
     return [f"{each.get(namespace, b'').decode()}/{each[name].decode()}" for each in names]

@@ -37,7 +37,10 @@ def anonymised(profile: Profile) -> Profile:
     for index, gpu in enumerate(profile.gpus):
         serial = gpu.identity.serial and f"{index:013}"
         identity = replace(gpu.identity, uuid=f"GPU-{uuid.uuid4()}", serial=serial)
-        gpus.append(replace(gpu, identity=identity))
+        devices = tuple(replace(d, uuid=f"MIG-{uuid.uuid4()}") for d in gpu.structure.mig_devices)
+        clique = gpu.structure.clique and f"{uuid.UUID(int=1)}.0"
+        structure = replace(gpu.structure, mig_devices=devices, clique=clique)
+        gpus.append(replace(gpu, identity=identity, structure=structure))
     return replace(profile, gpus=tuple(gpus))
 
 
@@ -64,4 +67,4 @@ def _record(gpu: GpuReport, devices: dict[str, PciDevice]) -> SimulatedGpu:
     minor = gpu.index if gpu.identity.minor is None else gpu.identity.minor
     device = devices.get(address) or PciDevice(address, PCI_VENDOR, None, CONTROLLER_3D)
     identity = replace(gpu.identity, pci_address=address, minor=minor)
-    return SimulatedGpu(replace(device, driver=None), identity, gpu.telemetry)
+    return SimulatedGpu(replace(device, driver=None), identity, gpu.telemetry, gpu.structure)

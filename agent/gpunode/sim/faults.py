@@ -49,6 +49,8 @@ class Faults:
     unlisted: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()
     replaced: tuple[int, ...] = ()
+    # The UUIDs of MIG devices.
+    destroyed: tuple[str, ...] = ()
 
     def effect_on(self, function: str, gpu: int | None) -> str | None:
         for fault in self.calls:
@@ -59,6 +61,9 @@ class Faults:
     def applied_to(self, gpu: SimulatedGpu, position: int) -> SimulatedGpu:
         if values := {r.name: r.value for r in self.readings if r.gpu in (None, position)}:
             gpu = replace(gpu, telemetry=replace(gpu.telemetry, **values))  # type: ignore[arg-type]
+        if self.destroyed:
+            left = tuple(d for d in gpu.structure.mig_devices if d.uuid not in self.destroyed)
+            gpu = replace(gpu, structure=replace(gpu.structure, mig_devices=left))
         if position in self.replaced:
             other = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, gpu.identity.uuid)}"
             gpu = replace(

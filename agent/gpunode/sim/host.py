@@ -17,7 +17,7 @@ from gpunode.host.boot import BOOT_ID
 from gpunode.sim import events
 from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.profile import Profile, dump_profile, load_profile
-from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, bridge_above, write_tree
+from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, bridges_above, write_tree
 
 CHANNELS = ("log", "nvml")
 
@@ -70,9 +70,9 @@ class SimulatedHost:
         self.log(f"nvidia-nvswitch0: SXid (PCI:0000:07:00.0): {number}, Fatal, simulated")
 
     def raise_pcie_error(self, gpu: int) -> None:
-        address = self.profile.gpus[gpu].pci.address
+        bridge = bridges_above(self.profile.gpus[gpu].pci)[-1]
         severity = "severity=Uncorrectable (Fatal), type=simulated"
-        self.log(f"pcieport {bridge_above(address)}: PCIe Bus Error: {severity}")
+        self.log(f"pcieport {bridge}: PCIe Bus Error: {severity}")
 
     def log(self, *messages: str) -> None:
         events.write_log(self.root, messages)

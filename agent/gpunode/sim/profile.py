@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import yaml
 from gpunode.base.yamlfile import FileError
 from gpunode.config.document import load_document
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
-from gpunode.hardware.nvidia.report import Identity, Telemetry
+from gpunode.hardware.nvidia.report import Identity, Structure, Telemetry, parse_structure
 from gpunode.model import PciDevice
 
 FORMAT = 1
@@ -24,6 +24,7 @@ class SimulatedGpu:
     pci: PciDevice
     identity: Identity
     telemetry: Telemetry
+    structure: Structure = field(default_factory=Structure)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ def load_profile(path: Path) -> Profile:
         values = [gpu[key] for gpu in nvidia["gpus"]]
         if repeated := [value for value in values if values.count(value) > 1]:
             raise FileError(f"{path}: two GPUs have the {key} {repeated[0]}")
+    slices = [device["uuid"] for gpu in nvidia["gpus"] for device in gpu.get("mig_devices", ())]
+    if len(set(slices)) < len(slices):
+        raise FileError(f"{path}: two MIG devices have the same uuid")
     gpus = tuple(map(_parse_gpu, nvidia["gpus"]))
     return Profile(
         document["origin"], nvidia.get("driver_version"), nvidia.get("cuda_version"), gpus
@@ -59,7 +63,7 @@ def load_profile(path: Path) -> Profile:
 
 def parse_reading(name: str, text: str) -> bool | int | None:
     """One of a GPU's readings, as a profile would have it."""
-    names = [field.name for field in fields(Telemetry)]
+    names = [each.name for each in fields(Telemetry)]
     if name not in names:
         raise ValueError(f"{name!r} is not one of {', '.join(names)}")
     gpu = json.loads(SCHEMA_FILE.read_text())["properties"]["nvidia"]["properties"]["gpus"]
@@ -88,7 +92,7 @@ def dump_profile(profile: Profile) -> str:
 
 def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
     def pick(kind: type) -> dict[str, Any]:
-        return {field.name: values.get(field.name) for field in fields(kind)}
+        return {each.name: values.get(each.name) for each in fields(kind)}
 
     pci = PciDevice(
         address=values["pci_address"],
@@ -97,8 +101,11 @@ def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
         class_code=int(values.get("pci_class", "0x030200"), 16),
         numa_node=values.get("numa_node"),
         sriov_capable=values.get("sriov_capable", False),
+        bridges=tuple(values.get("pci_bridges", ())),
     )
-    return SimulatedGpu(pci, Identity(**pick(Identity)), Telemetry(**pick(Telemetry)))
+    return SimulatedGpu(
+        pci, Identity(**pick(Identity)), Telemetry(**pick(Telemetry)), parse_structure(values)
+    )
 
 
 def _dump_gpu(gpu: SimulatedGpu) -> dict[str, Any]:
@@ -107,9 +114,15 @@ def _dump_gpu(gpu: SimulatedGpu) -> dict[str, Any]:
         "pci_class": f"{gpu.pci.class_code:#08x}",
         "numa_node": gpu.pci.numa_node,
         "sriov_capable": gpu.pci.sriov_capable,
+        "pci_bridges": gpu.pci.bridges,
     }
-    return _known(asdict(gpu.identity) | pci | asdict(gpu.telemetry))
+    return _known(
+        asdict(gpu.identity)
+        | pci
+        | asdict(gpu.telemetry)
+        | asdict(gpu.structure, dict_factory=lambda pairs: _known(dict(pairs)))
+    )
 
 
 def _known(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
+    return {key: value for key, value in values.items() if value not in (None, ())}

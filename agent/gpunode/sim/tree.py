@@ -7,8 +7,10 @@ from pathlib import Path
 
 from gpunode.base.root import RUNTIME_DIRECTORY, Root
 from gpunode.hardware import kmsg
+from gpunode.hardware.nvidia.kernel import CAPABILITIES
 from gpunode.hardware.nvidia.library import LOADER_CACHE, SONAME
 from gpunode.host.boot import BOOT_ID
+from gpunode.model import PciDevice
 from gpunode.sim.faults import Faults
 from gpunode.sim.profile import Profile
 
@@ -25,7 +27,7 @@ GRAFTS = (
 # These outlast a change of the tree.
 FILES = {kmsg.DEVICE: f"{STATE_DIRECTORY}/kmsg", BOOT_ID: f"{STATE_DIRECTORY}/boot_id"}
 # From the range that Linux keeps for experiments, so that a node can never lead to a real GPU.
-MAJOR, UVM_MAJOR = 120, 121
+MAJOR, UVM_MAJOR, CAPABILITY_MAJOR = 120, 121, 122
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class SimulatedRoot(Root):
         return int(number) if number.isdecimal() else None
 
 
-def bridge_above(address: str) -> str:
-    return f"{address.rpartition(':')[0]}:1f.7"
+def bridges_above(pci: PciDevice) -> tuple[str, ...]:
+    return pci.bridges or (f"{pci.address.rpartition(':')[0]}:1f.7",)
 
 
 def write_tree(root: Root, profile: Profile, faults: Faults) -> None:
@@ -86,11 +88,12 @@ def _populate(directory: Path, files: dict[str, str | Path]) -> None:
 def _hardware_files(profile: Profile) -> dict[str, str | Path]:
     files: dict[str, str | Path] = {"proc/devices": "Character devices:\n  1 mem"}
     for pci in (gpu.pci for gpu in profile.gpus):
-        device = f"sys/devices/{bridge_above(pci.address)}/{pci.address}"
+        device = f"sys/devices/{'/'.join(bridges_above(pci))}/{pci.address}"
         files[f"sys/bus/pci/devices/{pci.address}"] = Path("../../../..", device)
         files[f"{device}/vendor"] = f"{pci.vendor_id:#06x}"
         files[f"{device}/class"] = f"{pci.class_code:#08x}"
         files[f"{device}/numa_node"] = str(-1 if pci.numa_node is None else pci.numa_node)
+        files[f"{device}/config"] = "\0" * 255
         if pci.device_id is not None:
             files[f"{device}/device"] = f"{pci.device_id:#06x}"
         if pci.sriov_capable:
@@ -99,19 +102,20 @@ def _hardware_files(profile: Profile) -> dict[str, str | Path]:
 
 
 def _library_files(version: str | None) -> dict[str, str | Path]:
-    """Only its name, which tells the version."""
-    name = f"libnvidia-ml.so.{version or 'unknown'}".replace("/", "_")
-    return {
-        LOADER_CACHE[1:]: f"{LIBRARIES}/{SONAME}\0",
-        f"{LIBRARIES[1:]}/{name}": "",
-        f"{LIBRARIES[1:]}/{SONAME}": Path(name),
-    }
+    """Only their names, which tell the version."""
+    files: dict[str, str | Path] = {LOADER_CACHE[1:]: f"{LIBRARIES}/{SONAME}\0"}
+    for library in ("libnvidia-ml", "libcuda"):
+        name = f"{library}.so.{version or 'unknown'}".replace("/", "_")
+        files |= {f"{LIBRARIES[1:]}/{name}": "", f"{LIBRARIES[1:]}/{library}.so.1": Path(name)}
+    return files
 
 
 def _driver_files(profile: Profile) -> dict[str, str | Path]:
     version = profile.driver_version or ""
     files: dict[str, str | Path] = {
-        "proc/devices": f"Character devices:\n  1 mem\n{MAJOR} nvidia\n{UVM_MAJOR} nvidia-uvm",
+        "proc/devices": f"Character devices:\n  1 mem\n{MAJOR} nvidia\n{UVM_MAJOR} nvidia-uvm\n"
+        f"{CAPABILITY_MAJOR} nvidia-caps",
+        f"{CAPABILITIES[1:]}/mig/monitor": "DeviceFileMinor: 2",
         "proc/driver/nvidia/version": f"NVRM version: simulated {version}",
         "sys/module/nvidia/version": version,
         "sys/module/nvidia_uvm/version": version,
@@ -121,4 +125,11 @@ def _driver_files(profile: Profile) -> dict[str, str | Path]:
         files[f"proc/driver/nvidia/gpus/{gpu.pci.address}/information"] = (
             f"GPU UUID: \t {gpu.identity.uuid}\nDevice Minor: \t {gpu.identity.minor}"
         )
+        for device in gpu.structure.mig_devices:
+            # The driver's numbering: 15 GPU instances to a GPU, each with 8 compute instances.
+            minor = 3 + 9 * (15 * (gpu.identity.minor or 0) + device.gpu_instance)
+            instance = f"{CAPABILITIES[1:]}/gpu{gpu.identity.minor}/mig/gi{device.gpu_instance}"
+            part = device.compute_instance
+            files[f"{instance}/access"] = f"DeviceFileMinor: {minor}"
+            files[f"{instance}/ci{part}/access"] = f"DeviceFileMinor: {minor + 1 + part}"
     return files

@@ -8,7 +8,7 @@ argument_specs:
         type: str
         default: ""
       gpunode_agent_config:
-        description: The content of /etc/gpunode/config.yaml, which this role owns.
+        description: The content of /etc/gpunode/config.yaml, which this role owns, in our format or NVIDIA's.
         type: dict
         default: {}
       gpunode_agent_reset_node:

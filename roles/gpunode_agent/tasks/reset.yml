@@ -54,8 +54,16 @@
              + __gpunode_agent_unneeded.stdout | regex_findall('(?m)^Purg (\S+)')
                | intersect(['libyaml-0-2', 'python3-systemd', 'python3-yaml']) }}
       environment: "{{ __gpunode_agent_apt_environment }}"
+      register: __gpunode_agent_purge
       changed_when: true
       check_mode: false
+
+    - name: Say what stays for the pods that are left
+      ansible.builtin.debug:
+        msg: "{{ item }}"
+      loop: "{{ __gpunode_agent_purge.stdout_lines | select('match', 'Kept until') | list }}"
+      loop_control:
+        label: kept
 
 # Left by a first run that stopped before the package was installed.
 - name: Remove the configuration

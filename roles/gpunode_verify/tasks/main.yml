@@ -34,7 +34,7 @@
 
     - name: Run a test pod for each resource
       ansible.builtin.include_tasks: pod.yml
-      loop: "{{ __gpunode_verify_resources | map(attribute='name') | list }}"
+      loop: "{{ __gpunode_verify_resources | selectattr('healthy') | map(attribute='name') | list }}"
       loop_control:
         loop_var: __gpunode_verify_resource
       when: gpunode_verify_pod_image | length > 0 and not ansible_check_mode

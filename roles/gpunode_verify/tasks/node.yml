@@ -7,7 +7,8 @@
   failed_when: not __gpunode_verify_query.stdout
   check_mode: false
   until: >-
-    __gpunode_verify_resources | sum(attribute='healthy') >= __gpunode_verify_expected | int
+    __gpunode_verify_fit_gpus | length >= __gpunode_verify_expected | int
+    and __gpunode_verify_resources | rejectattr('leaving') | map(attribute='healthy') is all
     and (__gpunode_verify_cluster_agrees | bool or not gpunode_verify_cluster | bool)
   retries: "{{ 1 if ansible_check_mode else __gpunode_verify_retries }}"
   delay: 5

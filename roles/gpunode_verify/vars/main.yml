@@ -1,6 +1,8 @@
 ---
 __gpunode_verify_status: "{{ (__gpunode_verify_query.stdout or '{}') | from_json }}"
 __gpunode_verify_resources: "{{ __gpunode_verify_status.resources | default([]) }}"
+# Not the resources' counts, which replicas and slices raise and an exclusion lowers.
+__gpunode_verify_fit_gpus: "{{ __gpunode_verify_status.gpus | default([]) | selectattr('healthy') | list }}"
 __gpunode_verify_node_agrees: >-
   {{ __gpunode_verify_resources | map(attribute='healthy') | list
      == __gpunode_verify_resources | map(attribute='node_allocatable') | list }}

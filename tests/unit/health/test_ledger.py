@@ -28,6 +28,15 @@ def sealed(document):
     return json.dumps(document | {"crc32": zlib.crc32(json.dumps(document).encode())})
 
 
+def holds(whole, part):
+    """Whether all of `part` is there, beside any keys that are newer."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
 def revision(rig):
     return json.loads(rig.store.copy.read_text())["revision"]
 
@@ -179,7 +188,7 @@ def test_format_1_opens_whole(root):
 
     written = json.loads(store.encode(store.open()))
 
-    assert written | original == written | {"revision": original["revision"]}
+    assert holds(written | {"revision": original["revision"]}, original)
     assert store.damage() is None
 
 

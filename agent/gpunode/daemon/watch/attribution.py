@@ -1,6 +1,7 @@
 """Names the pods that a fault or event befell, while they are still there to be named."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from gpunode.base.clock import Clock
@@ -9,11 +10,15 @@ from gpunode.daemon.watch.monitor import Monitor
 from gpunode.health import book
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger
-from gpunode.plugin.pods import PodsByDevice, pods_by_device
+from gpunode.model import Gpu, Holding, unit_id_of
+from gpunode.plugin.pods import list_holdings
 
 # Kubelet limits how often it is asked, for all of its clients together.
 MIN_INTERVAL = 0.25
 MAX_PODS = 8
+
+# By a GPU's ID, and one of its instances or None for all of it.
+PodsByDevice = Mapping[tuple[str, int | None], list[str]]
 
 
 class Attribution:
@@ -32,7 +37,9 @@ class Attribution:
             if self._asked_at <= wanted_at:
                 await self._clock.sleep(max(0, self._asked_at + MIN_INTERVAL - self._clock.now()))
                 asked_at = self._clock.now()
-                self._answer = await pods_by_device(self._root, self._clock)
+                holdings = await list_holdings(self._root, self._clock)
+                gpus = self._monitor.snapshots.value.gpus
+                self._answer = None if holdings is None else _by_device(holdings, gpus)
                 self._asked_at = asked_at
             return self._answer
 
@@ -40,6 +47,17 @@ class Attribution:
         while True:
             numbers = _unattributed(await self._monitor.ledgers.until(_unattributed))
             self._monitor.change(partial(_attribute, numbers, await self.pods() or {}))
+
+
+def _by_device(holdings: Sequence[Holding], gpus: Sequence[Gpu]) -> PodsByDevice:
+    slices = {each.id: (gpu.id, each.instance) for gpu in gpus for each in gpu.makeup.slices}
+    pods: dict[tuple[str, int | None], dict[str, None]] = {}
+    for holding in holdings:
+        unit_id = unit_id_of(holding.device_id)
+        gpu_id, instance = slices.get(unit_id, (unit_id, None))
+        for key in ((gpu_id, None), (gpu_id, instance)):
+            pods.setdefault(key, {})[holding.pod] = None
+    return {key: list(names) for key, names in pods.items()}
 
 
 def _unattributed(ledger: Ledger) -> set[int]:

@@ -64,7 +64,7 @@ class Desk:
         pods = await self._attribution.pods()
         monitor = self._monitor
         record = orders.find(monitor.ledgers.value, question.gpu or "")
-        own_pods = None if pods is None else pods.get(record.key, [])
+        own_pods = None if pods is None else pods.get((record.key, None), [])
         return story.explain(record, monitor.snapshots.value, own_pods, monitor.context())
 
     async def _events(self, question: Question) -> object:

@@ -33,12 +33,19 @@ Step = Callable[[Ledger, Context], Ledger]
 
 class Monitor:
     def __init__(
-        self, machine: Machine, configs: Latest[Config], keeper: Keeper, board: Board, clock: Clock
+        self,
+        machine: Machine,
+        configs: Latest[Config],
+        keeper: Keeper,
+        complete: Callable[[Snapshot], Snapshot],
+        board: Board,
+        clock: Clock,
     ) -> None:
         self._vendors = {vendor.unobserved.vendor: vendor for vendor in machine.vendors}
         self._simulated = machine.simulated
         self._configs = configs
         self._keeper = keeper
+        self._complete = complete
         self._board = board
         self._clock = clock
         self._config = configs.value.health
@@ -84,7 +91,10 @@ class Monitor:
         name, state = observed.vendor, observed.driver.state
         if state is not DriverState.READY:
             # The last known versions stay, so that labels do not flap with a passing failure.
-            observed = replace(observed, driver=replace(self.observed[name].driver, state=state))
+            last = self.observed[name]
+            observed = replace(
+                observed, driver=replace(last.driver, state=state), traits=last.traits
+            )
         self.observed[name] = observed
         if state is not DriverState.STARTING:
             self._unheard_from.discard(name)
@@ -109,10 +119,10 @@ class Monitor:
         self.change(lambda ledger, _context: self._with_log_position(ledger))
 
     def admission_failed(self, resource: str, cause: str) -> None:
-        signals = [Signal(ALLOCATE_FAILED, None, "plugin", cause)]
-        self.hear(
-            {name: signals for name, each in self.observed.items() if each.resource == resource}
-        )
+        if offer := self.snapshots.value.resources.get(resource):
+            gpu_ids = dict.fromkeys(unit.gpu_id for unit in offer.units)
+            signals = [Signal(ALLOCATE_FAILED, each, "plugin", cause) for each in gpu_ids]
+            self.hear({offer.inventory.vendor: signals})
 
     def nudge(self) -> None:
         self.nudges.set(self.nudges.value + 1)
@@ -167,12 +177,8 @@ class Monitor:
 
     def _publish(self, ledger: Ledger, context: Context) -> None:
         snapshot = conclude(ledger, [*self.observed.values()], self._unheard_from, context)
-        inventories = tuple(
-            replace(each, labels=self._vendors[each.vendor].labels(each))
-            for each in snapshot.inventories
-        )
         snapshot = replace(snapshot, simulated=self._simulated, doubt=self._keeper.damage)
-        self.snapshots.set(replace(snapshot, inventories=inventories))
+        self.snapshots.set(self._complete(snapshot))
         self._board.post(snapshot=self.snapshots.value)
 
 

@@ -8,6 +8,7 @@ from gpunode.base.clock import Clock
 from gpunode.base.latest import Latest
 from gpunode.config.settings import Config
 from gpunode.daemon.machine import Machine
+from gpunode.daemon.offers.dispatcher import Dispatcher
 from gpunode.daemon.preparation import Preparation
 from gpunode.daemon.watch.attribution import Attribution
 from gpunode.daemon.watch.desk import Desk
@@ -28,7 +29,10 @@ class Watch:
         self._machine = machine
         self._clock = clock
         self._keeper = Keeper(machine.store, board, clock)
-        self.monitor = Monitor(machine, configs, self._keeper, board, clock)
+        self.dispatcher = Dispatcher(machine, configs, board, clock)
+        self.monitor = Monitor(
+            machine, configs, self._keeper, self.dispatcher.complete, board, clock
+        )
         self._log_watch = LogWatch(machine, self.monitor, board, clock)
         self._attribution = Attribution(machine.root, self.monitor, clock)
         self.commands = Desk(self.monitor, self._keeper, self._attribution, clock).commands
@@ -43,6 +47,7 @@ class Watch:
             "pause timer": self.monitor.expire_maintenance,
             "ledger keeper": self._keeper.run,
             "pod attribution": self._attribution.run,
+            **self.dispatcher.parts(self.monitor.change),
         }
 
     async def save(self) -> None:

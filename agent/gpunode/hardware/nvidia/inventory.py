@@ -1,13 +1,14 @@
 """Pure functions from what NVML and the kernel said to an inventory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpunode.hardware.nvidia import kernel, probes, problems, report
+from gpunode.hardware.nvidia.makeup import CapabilityNodes, makeup
 from gpunode.hardware.nvidia.metrics import samples
 from gpunode.hardware.nvidia.report import GpuReport, Identity, Report
 from gpunode.model import Driver, DriverState, Gpu, Inventory, PciDevice, Problem, Readings
 
-EMPTY = Inventory("nvidia", "nvidia.com/gpu", visible_devices_variable="NVIDIA_VISIBLE_DEVICES")
+EMPTY = Inventory("nvidia", "nvidia.com/gpu", slice_resource_prefix="nvidia.com/mig-")
 DRIVER_ABSENT = (report.DRIVER_NOT_LOADED, report.LIBRARY_NOT_FOUND)
 
 
@@ -23,6 +24,7 @@ class KernelView:
     library_version: str | None = None
     # None on a host that has no switches to manage.
     fabric_manager_runs: bool | None = None
+    capability_nodes: CapabilityNodes = field(default_factory=dict)
 
     @property
     def host_gpus(self) -> list[PciDevice]:
@@ -103,6 +105,7 @@ def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> 
         memory_bytes=telemetry.memory_total_bytes,
         numa_node=numa_nodes.get(identity.pci_address or ""),
         device_nodes=tuple(node for node in own_nodes if node in view.present_nodes),
+        makeup=makeup(gpu, identity.minor, view.capability_nodes),
         readings=Readings(
             temperature_celsius=telemetry.temperature_celsius,
             power_watts=None if milliwatts is None else milliwatts / 1000,

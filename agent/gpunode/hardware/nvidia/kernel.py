@@ -24,6 +24,7 @@ MODESET_NODE = "/dev/nvidia-modeset"
 SHARED_NODES = (CONTROL_NODE, UVM_NODE, UVM_TOOLS_NODE, MODESET_NODE)
 # Without UVM, nvidia-smi works in a container and CUDA does not.
 ESSENTIAL_NODES = (CONTROL_NODE, UVM_NODE)
+CAPABILITIES = f"{PROC}/capabilities"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,27 @@ def gpu_node(minor: int) -> str:
     return f"/dev/nvidia{minor}"
 
 
+def capability_node(minor: int) -> str:
+    return f"/dev/nvidia-caps/nvidia-cap{minor}"
+
+
+def mig_capabilities(root: Root) -> dict[tuple[int, int, int | None], int]:
+    """By a GPU's minor number, GPU instance and compute instance: the minor that grants access."""
+
+    def numbered(directory: str, prefix: str) -> list[int]:
+        numbers = (name.removeprefix(prefix) for name in root.names(directory) or ())
+        return [int(number) for number in numbers if number.isdecimal()]
+
+    found: dict[tuple[int, int, int | None], int | None] = {}
+    for gpu in numbered(CAPABILITIES, "gpu"):
+        for instance in numbered(f"{CAPABILITIES}/gpu{gpu}/mig", "gi"):
+            directory = f"{CAPABILITIES}/gpu{gpu}/mig/gi{instance}"
+            found[gpu, instance, None] = _capability_minor(root, f"{directory}/access")
+            for part in numbered(directory, "ci"):
+                found[gpu, instance, part] = _capability_minor(root, f"{directory}/ci{part}/access")
+    return {key: minor for key, minor in found.items() if minor is not None}
+
+
 def gpu_information(root: Root, address: str) -> GpuInformation:
     """Takes the driver's locks, so it can hang: never call it in the agent's own process."""
     fields = _fields(root, f"{PROC}/gpus/{address}/information")
@@ -99,6 +121,10 @@ def wanted_nodes(root: Root, minors: Iterable[int]) -> dict[str, int | None]:
     if modules.is_loaded(root, "nvidia-modeset"):
         nodes[MODESET_NODE] = (major, 254)
     nodes |= {gpu_node(minor): (major, minor) for minor in minors}
+    if granting := list(mig_capabilities(root).values()):
+        # Without the monitor's node, NVML does not tell the confined agent an instance's kind.
+        granting += filter(None, [_capability_minor(root, f"{CAPABILITIES}/mig/monitor")])
+        nodes |= {capability_node(minor): (majors.get("nvidia-caps"), minor) for minor in granting}
     return {
         path: None if node_major is None else os.makedev(node_major, minor)
         for path, (node_major, minor) in nodes.items()
@@ -132,6 +158,11 @@ def node_access(root: Root) -> devices.Access | None:
         uid=options.get("DeviceFileUID", 0),
         gid=options.get("DeviceFileGID", 0),
     )
+
+
+def _capability_minor(root: Root, path: str) -> int | None:
+    minor = _fields(root, path).get("DeviceFileMinor", "")
+    return int(minor) if minor.isdecimal() else None
 
 
 def _fields(root: Root, path: str) -> dict[str, str]:

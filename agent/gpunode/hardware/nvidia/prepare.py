@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.hardware import pci
-from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia import kernel, vgpu
 from gpunode.host import devices, modules
 
 
@@ -13,6 +13,8 @@ def prepare(root: Root, dry_run: bool) -> Iterator[str]:
     gpus = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
     if not kernel.is_loaded(root) and all(gpu.is_passed_through for gpu in gpus):
         return
+    if not dry_run:
+        vgpu.keep_copies(root, (gpu.address for gpu in gpus if not gpu.is_passed_through))
     # The GPUs' nodes are made before UVM is tried, so that NVML works even if UVM will not load.
     done: set[str] = set()
     steps = {kernel.MODULE: kernel.is_loaded, kernel.UVM_MODULE: kernel.is_uvm_loaded}

@@ -86,5 +86,25 @@ def node_unknown(index: int) -> Problem:
     return Problem("devices.unknown", Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
 
 
+def cuda_missing(version: str, is_certain: bool) -> Problem:
+    seen = f"libcuda.so.{version} is not installed, so pods would get no CUDA"
+    fix = f"Install libcuda1 (Debian) or libnvidia-compute-N-server (Ubuntu); {PICKED_UP}"
+    return Problem(
+        "injection.no_cuda", Severity.FAULT if is_certain else Severity.WARNING, seen, fix
+    )
+
+
+def no_toolkit() -> Problem:
+    seen = "envvar and volume-mounts need NVIDIA's container runtime, which is not in sight"
+    fix = "Leave the strategy out, for `auto`, or install the container toolkit."
+    return Problem("injection.no_toolkit", Severity.WARNING, seen, fix)
+
+
+def extra_missing(name: str, is_required: bool) -> Problem:
+    severity = Severity.FAULT if is_required else Severity.WARNING
+    seen = f"the configuration asks for {name}, and the host has no device node for it"
+    return Problem("injection.extra_missing", severity, seen, f"Provide it; {PICKED_UP}")
+
+
 def _count(gpus: Sequence[PciDevice]) -> str:
     return f"{len(gpus)} NVIDIA GPU{'' if len(gpus) == 1 else 's'}"

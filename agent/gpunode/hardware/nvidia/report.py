@@ -75,6 +75,35 @@ class Telemetry:
 
 
 @dataclass(frozen=True)
+class MigDevice:
+    uuid: str
+    index: int
+    gpu_instance: int
+    gpu_slices: int
+    compute_slices: int
+    memory_mib: int
+    compute_instance: int = 0
+    suffix: str = ""
+    name: str | None = None
+    multiprocessors: int = 0
+    copy_engines: int = 0
+    decoders: int = 0
+    encoders: int = 0
+    jpeg_engines: int = 0
+    ofa_engines: int = 0
+
+
+@dataclass(frozen=True)
+class Structure:
+    compute_capability: str | None = None
+    clique: str | None = None
+    # The PCI address at the far end of each link that is up.
+    nvlink_peers: tuple[str, ...] = ()
+    mig_mode: bool | None = None
+    mig_devices: tuple[MigDevice, ...] = ()
+
+
+@dataclass(frozen=True)
 class GpuReport:
     index: int
     identity: Identity | None = None
@@ -82,6 +111,7 @@ class GpuReport:
     failure: Failure | None = None
     # The calls that returned an error, though the GPU answers.
     failed_calls: tuple[str, ...] = ()
+    structure: Structure = Structure()
 
 
 @dataclass(frozen=True)
@@ -134,6 +164,16 @@ def parse_news(data: dict[str, Any]) -> News | Progress:
     return News(data["channel"], tuple(Xid(**xid) for xid in data["xids"]), data["wants_poll"])
 
 
+def parse_structure(data: dict[str, Any]) -> Structure:
+    return Structure(
+        data.get("compute_capability"),
+        data.get("clique"),
+        tuple(data.get("nvlink_peers", ())),
+        data.get("mig_mode"),
+        tuple(MigDevice(**device) for device in data.get("mig_devices", ())),
+    )
+
+
 def parse_report(data: dict[str, Any]) -> Report:
     """The inverse of `dataclasses.asdict`."""
     gpus = tuple(
@@ -143,6 +183,7 @@ def parse_report(data: dict[str, Any]) -> Report:
             Telemetry(**gpu["telemetry"]),
             gpu["failure"] and Failure(**gpu["failure"]),
             tuple(gpu["failed_calls"]),
+            parse_structure(gpu["structure"]),
         )
         for gpu in data["gpus"]
     )

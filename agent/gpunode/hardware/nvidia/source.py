@@ -8,7 +8,7 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import cancel, first_of
 from gpunode.hardware import pci
 from gpunode.hardware.child import ChildError, ChildHungError, Stuck
-from gpunode.hardware.nvidia import kernel, problems
+from gpunode.hardware.nvidia import kernel, problems, vgpu
 from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, Crew
 from gpunode.hardware.nvidia.fabric_manager import FabricManager
 from gpunode.hardware.nvidia.inventory import (
@@ -31,14 +31,17 @@ MIN_NUDGE_INTERVAL = 1
 
 def view_kernel(root: Root, minors: Sequence[int]) -> KernelView:
     missing = kernel.missing_nodes(root, minors)
+    present = frozenset(kernel.existing_nodes(root)) - missing
+    granting = {key: kernel.capability_node(n) for key, n in kernel.mig_capabilities(root).items()}
     library = find_library(root)
     return KernelView(
         pci_gpus=pci.find_gpus(root, kernel.PCI_VENDOR),
         module_loaded=kernel.is_loaded(root),
         module_version=kernel.module_version(root),
-        present_nodes=frozenset(kernel.existing_nodes(root)) - missing,
+        present_nodes=present,
         missing_nodes=missing,
         library_version=library.version if library else None,
+        capability_nodes={key: node for key, node in granting.items() if node in present},
     )
 
 
@@ -53,6 +56,7 @@ class Source:
         self._fabric_manager = FabricManager(root)
         self._nudged_at = -float("inf")
         self._minors: list[int] = []
+        self._traits: dict[str, str] = {}
         self._may_need_preparation = False
         # The kernel's side of things when the worker first answered. None until it has.
         self._session_view: KernelView | None = None
@@ -131,7 +135,8 @@ class Source:
         is_mute = not all(gpu.telemetry.fabric_state for gpu in nvml.gpus)
         if is_mute and kernel.find_switches(self._root):
             view = replace(view, fabric_manager_runs=self._fabric_manager.runs())
-        return build_inventory(view, nvml)
+        self._traits = self._traits or vgpu.traits(self._root, (g.address for g in view.host_gpus))
+        return replace(build_inventory(view, nvml), traits=self._traits)
 
     async def _end_session(self) -> None:
         self._session_view = None

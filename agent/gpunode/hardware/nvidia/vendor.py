@@ -1,22 +1,27 @@
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 
 from gpunode.base.root import Root
+from gpunode.config.serving import InjectionConfig
 from gpunode.hardware import pci
 from gpunode.hardware.child import Stuck, python_command
 from gpunode.hardware.nvidia import log
 from gpunode.hardware.nvidia.inventory import EMPTY
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
+from gpunode.hardware.nvidia.kit import find_kit
 from gpunode.hardware.nvidia.labels import labels, operator_labels
+from gpunode.hardware.nvidia.mps import Mps
 from gpunode.hardware.nvidia.prepare import prepare
 from gpunode.hardware.nvidia.rules import RULES
 from gpunode.hardware.nvidia.source import Source
-from gpunode.hardware.vendor import Services
-from gpunode.model import Check, Inquiry, Inventory, PciDevice, Rule, Signal
+from gpunode.hardware.nvidia.strategies import upstream_edits
+from gpunode.hardware.vendor import Circumstances, Services
+from gpunode.model import Check, Edits, Inquiry, Inventory, Kit, PciDevice, Rule, Signal, Unit
 
 
 class Nvidia:
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root
+        self.multiplexer = Mps(root)
         # Kept here, so that no pause or restart of the source lifts the cap.
         self._stuck = Stuck()
         self.worker_command = worker_command or python_command(
@@ -51,8 +56,14 @@ class Nvidia:
 
         return steps(self.root, self.worker_command, timeout)
 
-    def labels(self, inventory: Inventory) -> Mapping[str, str]:
-        return labels(inventory)
+    def kit(self, inventory: Inventory, config: InjectionConfig) -> Kit:
+        return find_kit(self.root, inventory, config)
+
+    def stock_edits(self, kit: Kit, config: InjectionConfig, units: Sequence[Unit]) -> Edits:
+        return upstream_edits(kit, config, units)
+
+    def labels(self, inventory: Inventory, given: Circumstances) -> Mapping[str, str]:
+        return labels(inventory, given)
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         return prepare(self.root, dry_run)

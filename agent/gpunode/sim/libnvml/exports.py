@@ -14,6 +14,8 @@ class Device(c_void_p):
     """A device handle: the GPU's position plus one, since zero would be a null pointer."""
 
 
+# A MIG device's handle is its GPU's, plus this many times its index plus one.
+SLICE_STEP = 1024
 TEXT = (c_void_p, c_uint)
 OUT = POINTER(c_uint)
 SIGNATURES: dict[str, tuple[Any, ...]] = {}
@@ -31,3 +33,9 @@ def supported(value: T | None) -> T:
     if value is None:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return value
+
+
+def fill_pci_info(info: Any, address: str) -> None:
+    domain, bus, slot = address.split(":")
+    info.busId = f"{domain:0>8}:{bus}:{slot}".upper()
+    info.domain, info.bus, info.device = (int(part, 16) for part in (domain, bus, slot[:2]))

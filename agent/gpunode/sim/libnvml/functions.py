@@ -7,13 +7,14 @@ from typing import Any
 import pynvml
 
 from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia.report import MigDevice
 from gpunode.sim.host import SimulatedHost
-from gpunode.sim.libnvml.exports import OUT, TEXT, Device, export, supported
-from gpunode.sim.libnvml.health import HealthFunctions
+from gpunode.sim.libnvml.exports import OUT, TEXT, Device, export, fill_pci_info, supported
+from gpunode.sim.libnvml.structure import StructureFunctions
 from gpunode.sim.profile import SimulatedGpu
 
 
-class Nvml(HealthFunctions):
+class Nvml(StructureFunctions):
     def __init__(self, host: SimulatedHost) -> None:
         self._profile = host.profile
         super().__init__(host, self._profile.gpus)
@@ -55,12 +56,16 @@ class Nvml(HealthFunctions):
         c_void_p.from_address(out).value = self.listed[index] + 1
 
     @export(Device, *TEXT)
-    def nvmlDeviceGetUUID(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
-        _copy_text(gpu.identity.uuid, buffer, size)
+    def nvmlDeviceGetUUID(self, device: SimulatedGpu | MigDevice, buffer: int, size: int) -> None:
+        _copy_text(
+            (device if isinstance(device, MigDevice) else device.identity).uuid, buffer, size
+        )
 
     @export(Device, *TEXT)
-    def nvmlDeviceGetName(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
-        _copy_text(gpu.identity.name, buffer, size)
+    def nvmlDeviceGetName(self, device: SimulatedGpu | MigDevice, buffer: int, size: int) -> None:
+        _copy_text(
+            (device if isinstance(device, MigDevice) else device.identity).name, buffer, size
+        )
 
     @export(Device, *TEXT)
     def nvmlDeviceGetSerial(self, gpu: SimulatedGpu, buffer: int, size: int) -> None:
@@ -72,11 +77,8 @@ class Nvml(HealthFunctions):
 
     @export(Device, POINTER(pynvml.nvmlPciInfo_t))
     def nvmlDeviceGetPciInfo_v3(self, gpu: SimulatedGpu, out: Any) -> None:
-        domain, bus, slot = gpu.pci.address.split(":")
-        info = out.contents
-        info.busId = f"{domain:0>8}:{bus}:{slot}".upper()
-        info.domain, info.bus, info.device = (int(part, 16) for part in (domain, bus, slot[:2]))
-        info.pciDeviceId = (gpu.pci.device_id or 0) << 16 | gpu.pci.vendor_id
+        fill_pci_info(out.contents, gpu.pci.address)
+        out.contents.pciDeviceId = (gpu.pci.device_id or 0) << 16 | gpu.pci.vendor_id
 
     @export(Device, POINTER(pynvml.c_nvmlMemory_t))
     def nvmlDeviceGetMemoryInfo(self, gpu: SimulatedGpu, out: Any) -> None:

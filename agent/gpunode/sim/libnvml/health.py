@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+import uuid
 from collections.abc import Sequence
 from ctypes import POINTER, c_int, c_uint, c_ulonglong, c_void_p
 from typing import Any
@@ -25,10 +26,17 @@ class HealthFunctions:
         self._host = host
         self._event_sets: dict[int, EventSet] = {}
 
+    def position_of(self, gpu: SimulatedGpu) -> int:
+        return [each.pci for each in self.gpus].index(gpu.pci)
+
     @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_t))
     def nvmlDeviceGetGpuFabricInfo(self, gpu: SimulatedGpu, out: Any) -> None:
         out.contents.state = supported(gpu.telemetry.fabric_state)
         out.contents.status = gpu.telemetry.fabric_status or 0
+        if gpu.structure.clique:
+            cluster, _, clique = gpu.structure.clique.partition(".")
+            out.contents.clusterUuid[:] = uuid.UUID(cluster).bytes
+            out.contents.cliqueId = int(clique)
 
     @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_v3_t))
     def nvmlDeviceGetGpuFabricInfoV(self, gpu: SimulatedGpu, out: Any) -> None:
@@ -114,7 +122,7 @@ class HealthFunctions:
     @export(Device, c_ulonglong, c_void_p)
     def nvmlDeviceRegisterEvents(self, gpu: SimulatedGpu, types: int, handle: int) -> None:
         supported(types if types == pynvml.nvmlEventTypeXidCriticalError else None)
-        self._event_sets[handle].gpus.add([each.pci for each in self.gpus].index(gpu.pci))
+        self._event_sets[handle].gpus.add(self.position_of(gpu))
 
     @export(c_void_p, POINTER(pynvml.c_nvmlEventData_t), c_uint)
     def nvmlEventSetWait_v2(self, handle: int, out: Any, milliseconds: int) -> None:

@@ -12,8 +12,9 @@ import pynvml
 
 from gpunode.sim.faults import CRASH, HANG, Faults
 from gpunode.sim.host import SimulatedHost
-from gpunode.sim.libnvml.exports import SIGNATURES, Device
+from gpunode.sim.libnvml.exports import SIGNATURES, SLICE_STEP, Device
 from gpunode.sim.libnvml.functions import Nvml
+from gpunode.sim.libnvml.structure import mig_device
 
 
 class Library:
@@ -36,14 +37,15 @@ class Library:
         try:
             if not self._nvml.initialised and not name.startswith("nvmlInit"):
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_UNINITIALIZED)
-            position = None
-            if arguments and isinstance(arguments[0], Device):
-                position = (arguments[0].value or 0) - 1
+            position, part = None, 0
+            if is_about_device := arguments and isinstance(arguments[0], Device):
+                part, position = divmod((arguments[0].value or 0) - 1, SLICE_STEP)
             elif "ByIndex" in name and arguments[0] < len(self._nvml.listed):
                 position = self._nvml.listed[arguments[0]]
             faults = self._suffer_faults(name, position)
-            if position is not None and "ByIndex" not in name:
-                arguments[0] = faults.applied_to(self._nvml.gpus[position], position)
+            if is_about_device and position is not None:
+                gpu = faults.applied_to(self._nvml.gpus[position], position)
+                arguments[0] = mig_device(gpu, part - 1) if part else gpu
             getattr(self._nvml, name)(*arguments)
         except pynvml.NVMLError as error:
             return int(error.value)

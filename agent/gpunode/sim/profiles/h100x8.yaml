@@ -15,6 +15,8 @@ nvidia:
       temperature_celsius: 31
       power_milliwatts: 73332
       name: NVIDIA H100 80GB HBM3
+      compute_capability: "9.0"
+      mig_mode: false
       pci_device_id: "0x2330"
       pci_class: "0x030200"
       sriov_capable: true

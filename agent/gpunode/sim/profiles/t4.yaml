@@ -9,6 +9,7 @@ nvidia:
       pci_address: "0000:00:1e.0"
       name: Tesla T4
       minor: 0
+      compute_capability: "7.5"
       pci_device_id: "0x1eb8"
       pci_class: "0x030200"
       memory_total_bytes: 16106127360

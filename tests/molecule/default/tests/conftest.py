@@ -3,11 +3,15 @@
 import functools
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
+from gpunode.sim.profile import dump_profile
+from helpers.hosts import profile
+from lab import driver
 from lab.lab import Lab
-from lab.node import Node
+from lab.node import CONFIG, PROFILE, Node
 from lab.support import PROJECT, run
 
 
@@ -16,6 +20,30 @@ def node():
     node = Node()
     yield node
     node.delete_pods()
+
+
+@pytest.fixture(scope="module")
+def real_driver():
+    """The node, with Debian's NVIDIA files and a simulation of their version."""
+    node, files = Node(), driver.driver_files()
+    original = node.vm.read(CONFIG)
+    node.vm.write("/var/tmp/driver.tgz", driver.packed(files))
+    node.vm.write("/var/tmp/glibc.tar", driver.glibc_image())
+    matching = replace(profile("h100x8"), driver_version=driver.driver_version())
+    node.vm.write(PROFILE, dump_profile(matching))
+    node.vm.write(CONFIG, f"simulate: {PROFILE}\n")
+    node.vm.shell("""
+        tar -xzf /var/tmp/driver.tgz -C /
+        ctr --namespace k8s.io images import /var/tmp/glibc.tar
+        systemctl restart gpunode
+    """)
+    yield node
+    node.vm.write(CONFIG, original)
+    node.vm.shell(f"""
+        rm -r {" ".join(files)} /usr/lib/nvidia /usr/lib/*/nvidia
+        rm /var/tmp/driver.tgz /var/tmp/glibc.tar {PROFILE}
+        systemctl restart gpunode
+    """)
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def test_a_lost_gpu_alone_leaves_the_node_and_returns(node):
 def test_the_doctor_finds_every_link_whole(node):
     report = node.doctor()
 
-    assert [finding["id"] for finding in report["findings"]] == ["runtime.toolkit_missing"]
+    assert [finding["id"] for finding in report["findings"]] == []
     assert [link["name"] for link in report["links"] if link["state"] != "ok"] == ["reboot"]
 
 

@@ -6,9 +6,8 @@ import time
 import pytest
 
 from lab.image import POD_IMAGE
-from lab.node import PODS, RESOURCE, eventually
+from lab.node import CONFIG, PODS, RESOURCE, eventually
 
-CONFIG = "/etc/gpunode/config.yaml"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 
 

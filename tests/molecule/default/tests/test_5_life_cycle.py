@@ -35,10 +35,18 @@ def test_reset_leaves_the_files_and_the_node_as_they_were_and_the_pod_running(no
     played = playbook("reset")
 
     assert played.returncode == 0, played.stdout
-    assert differences_from_the_original(node) == ([], [])
+    assert "Kept until the next boot" in played.stdout
+    assert differences_from_the_original(node) == ([], ["/run/gpunode-pods"])
     assert [key for key in node.labels if re.search("nvidia|gpunode|10de", key)] == []
     assert node.container_id(pod) == container
     node.wait_for_gpus(0)
+
+    try:
+        node.vm.shell(f"ctr --namespace k8s.io tasks kill --signal KILL {container}")
+        eventually("a replay", lambda: node.container_id(pod) not in (None, container))
+        assert len(node.gpu_nodes_in(pod)) == 4
+    finally:
+        node.vm.shell("rm -r /run/gpunode-pods /dev/gpunode")
 
 
 @pytest.mark.slow

@@ -65,10 +65,15 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
     assert "No such device" in node.in_pod(pod, "cat /dev/nvidiactl")
 
 
-def test_a_purge_leaves_nothing_of_the_package(node):
-    node.vm.shell("apt-get purge --yes gpunode python3-systemd python3-yaml")
+def test_a_purge_with_no_pod_booked_leaves_nothing_of_the_package(node):
+    node.vm.shell("""
+        systemctl stop kubelet
+        rm /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint
+        apt-get purge --yes gpunode python3-systemd python3-yaml
+        systemctl start kubelet
+    """)
 
-    left = node.vm.output("find /etc /run /usr /var/lib -name '*gpunode*' | sort").split()
+    left = node.vm.output("find /dev /etc /run /usr /var/lib -name '*gpunode*' | sort").split()
     of_the_roles = "modules-load.d|sysctl.d|service.d|/var/lib/gpunode|nvidia|nouveau|gpunode-lab"
     assert "/etc/sysctl.d/90-gpunode.conf" in left
     assert [path for path in left if not re.search(of_the_roles, path)] == []

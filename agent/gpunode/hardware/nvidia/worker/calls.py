@@ -1,5 +1,6 @@
-"""What an error from NVML costs: one value, or the GPU."""
+"""What an error from NVML costs, one value or the GPU, and how NVML spells an address."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -52,3 +53,10 @@ class Calls:
     def raise_if_all_failed(self) -> None:
         if self._error is not None and not self._answered:
             raise self._error
+
+
+def pci_address(pci: Any) -> str | None:
+    """sysfs's spelling. NVML pads the domain to eight digits and writes in capitals."""
+    bus_id = (pci.busId or pci.busIdLegacy).lower() if pci else ""
+    match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", bus_id)
+    return f"{int(match[1], 16):04x}:{match[2]}" if match else None

@@ -1,7 +1,6 @@
 """Opens NVML, and answers the agent's questions."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,8 +20,9 @@ from gpunode.hardware.nvidia.report import (
     Question,
     Report,
 )
-from gpunode.hardware.nvidia.worker.calls import Calls
+from gpunode.hardware.nvidia.worker.calls import Calls, pci_address
 from gpunode.hardware.nvidia.worker.listener import Listener
+from gpunode.hardware.nvidia.worker.structure import read_structure
 from gpunode.hardware.nvidia.worker.telemetry import read_telemetry
 
 
@@ -64,8 +64,9 @@ class Session:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             identity = self._identities[index] = self._identify(handle, self._identities.get(index))
             telemetry, failed_calls = read_telemetry(handle)
+            structure = read_structure(handle)
             self.handles[identity.pci_address or identity.uuid] = handle
-            return GpuReport(index, identity, telemetry, failed_calls=failed_calls)
+            return GpuReport(index, identity, telemetry, None, failed_calls, structure)
         except pynvml.NVMLError as error:
             # A lost GPU no longer says who it is, so the answer from before stands in.
             return GpuReport(index, self._identities.get(index), failure=_failure(error))
@@ -77,7 +78,7 @@ class Session:
         if known and is_whole and uuid == known.uuid:
             return known
 
-        address = _pci_address(optional(pynvml.nvmlDeviceGetPciInfo, handle))
+        address = pci_address(optional(pynvml.nvmlDeviceGetPciInfo, handle))
         minor = optional(pynvml.nvmlDeviceGetMinorNumber, handle)
         if address and (not uuid or minor is None):
             from_kernel = kernel.gpu_information(self._root, address)
@@ -97,13 +98,6 @@ def _initialise() -> None:
     except pynvml.NVMLError_FunctionNotFound:
         # pynvml only tries nvmlInitWithFlags, but every library has the plain entry point.
         pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer("nvmlInit_v2")())
-
-
-def _pci_address(pci: Any) -> str | None:
-    """sysfs's spelling. NVML pads the domain to eight digits and writes in capitals."""
-    bus_id = (pci.busId or pci.busIdLegacy).lower() if pci else ""
-    match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", bus_id)
-    return f"{int(match[1], 16):04x}:{match[2]}" if match else None
 
 
 def _failure(error: Any) -> Failure:

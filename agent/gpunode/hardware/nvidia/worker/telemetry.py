@@ -19,7 +19,8 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
     memory = memory or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
     utilization = sensor(pynvml.nvmlDeviceGetUtilizationRates, handle)
     persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
-    fabric = optional(_read_fabric_v3, handle) or optional(_read_fabric, handle)
+    fabric = optional(_read_fabric_v3, handle) or optional(read_fabric, handle)
+    links = optional(nvlinks_up, handle)
     rows = optional(pynvml.nvmlDeviceGetRemappedRows, handle)
     remap_pending, remap_failed = rows[2:] if rows else (None, None)
     reasons = optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
@@ -54,7 +55,7 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
         retired_pages=optional(_count_retired_pages, handle),
         retirement_pending=_flag(optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)),
         recovery_action=optional(_read_field, handle, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
-        nvlinks_up=optional(_count_nvlinks_up, handle),
+        nvlinks_up=None if links is None else len(links),
         pcie_width=optional(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle),
         pcie_generation=optional(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle),
         clock_event_reasons=reasons,
@@ -68,7 +69,7 @@ def _flag(value: int | None) -> bool | None:
     return None if value is None else bool(value)
 
 
-def _read_fabric(handle: Any) -> Any:
+def read_fabric(handle: Any) -> Any:
     fabric = pynvml.c_nvmlGpuFabricInfo_t()
     pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
     return fabric
@@ -98,10 +99,11 @@ def _read_field(handle: Any, field_id: int) -> int:
     return int(field.value.uiVal)
 
 
-def _count_nvlinks_up(handle: Any) -> int:
+def nvlinks_up(handle: Any) -> list[int]:
     """A link that is off, as under MIG or with no bridge, may be "not supported" and not down."""
-    up = 0
+    up = []
     for link in range(_read_field(handle, pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT)):
         with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
-            up += pynvml.nvmlDeviceGetNvLinkState(handle, link) == pynvml.NVML_FEATURE_ENABLED
+            if pynvml.nvmlDeviceGetNvLinkState(handle, link) == pynvml.NVML_FEATURE_ENABLED:
+                up.append(link)
     return up

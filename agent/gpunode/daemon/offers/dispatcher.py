@@ -1,0 +1,170 @@
+"""Completes each snapshot with its resources and labels."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.errors import describe
+from gpunode.base.labels import is_valid_label
+from gpunode.base.latest import Latest
+from gpunode.config.serving import Serving
+from gpunode.config.settings import Config
+from gpunode.daemon.machine import Machine
+from gpunode.daemon.offers.bookings import Bookings
+from gpunode.daemon.offers.cdi_watch import CdiWatch
+from gpunode.daemon.offers.chooser import Chooser
+from gpunode.daemon.offers.memory import Memory
+from gpunode.daemon.offers.mps_keeper import MpsKeeper
+from gpunode.daemon.offers.outfitter import Outfitter
+from gpunode.daemon.offers.supplier import Supplier
+from gpunode.hardware.vendor import Circumstances
+from gpunode.health.verdicts import withdraw_together
+from gpunode.model import Holding, Inventory, Problem, Severity, Snapshot, Status, Unit, unit_id_of
+from gpunode.pools.handover import Handover, hand_over
+from gpunode.pools.plan import plan
+
+log = logging.getLogger(__name__)
+
+HANDOVER_INTERVAL = 1
+
+
+class Dispatcher:
+    def __init__(
+        self, machine: Machine, configs: Latest[Config], board: Board, clock: Clock
+    ) -> None:
+        self.bookings = Bookings(machine.root, clock)
+        self._root = machine.root
+        self._configs = configs
+        self._board = board
+        self._clock = clock
+        self._started_at = clock.wall_time()
+        self._memory = Memory(machine.offers_file, board, clock)
+        self._chooser = Chooser(configs.value, self._memory)
+        self._cdi = CdiWatch(machine.root, board, clock)
+        self._suppliers = {
+            vendor.unobserved.vendor: Supplier(
+                vendor,
+                Outfitter(vendor, machine.root, clock, lambda: self._cdi.obstacle is None),
+                MpsKeeper(vendor.multiplexer, clock),
+                self._is_held,
+            )
+            for vendor in machine.vendors
+        }
+        # The bookings that something waits for. None if nothing waits.
+        self._awaited = Latest[Sequence[Holding] | None](None)
+        self._latest = Snapshot()
+
+    def parts(self, republish: Callable[[], None]) -> dict[str, Callable[[], Awaitable[None]]]:
+        keepers = self._suppliers.items()
+        return {
+            "profile switch": partial(self._follow_label, republish),
+            "handover": partial(self._follow_pods, republish),
+            "offers memory": self._memory.keep_written,
+            "CDI watch": self._cdi.run,
+            **{f"{name} MPS": partial(each.mps.run, republish) for name, each in keepers},
+        }
+
+    def complete(self, judged: Snapshot) -> Snapshot:
+        """Never fails: after a bug here, what was offered is withdrawn."""
+        try:
+            self._latest = self._complete(judged)
+        except Exception as error:
+            seen = f"the offers cannot be worked out: {describe(error)}"
+            fix = "Report it, with `gpunode bundle`."
+            problem = Problem("agent.part_failed", Severity.FAULT, seen, fix)
+            if problem not in self._latest.problems:
+                log.exception("the offers failed")
+            resources = {
+                name: replace(each, units=tuple(replace(u, fault=problem) for u in each.units))
+                for name, each in self._latest.resources.items()
+            }
+            problems = (*judged.problems, problem)
+            self._latest = replace(judged, resources=resources, problems=problems)
+        return self._latest
+
+    def _complete(self, snapshot: Snapshot) -> Snapshot:
+        choice, unknown = self._chooser.choose(self._configs.value, self._board.value.profile_label)
+        serving = choice.serving
+        wanted, problems = plan(snapshot, serving)
+        if any(unit.withdraws_all and unit.fault for unit in wanted):
+            snapshot = withdraw_together(snapshot, "a pool has withdraw_all")
+            wanted, problems = plan(snapshot, serving)
+        handover = self._hand_over(snapshot, wanted)
+
+        inventories, supplies = [], []
+        for inventory in snapshot.inventories:
+            own, offered = _of(inventory, wanted), _of(inventory, handover.offered)
+            supplier = self._suppliers[inventory.vendor]
+            supplies.append(supplier.supply(inventory, own, offered, serving.injection))
+            inventories.append(replace(inventory, labels=self._labels(inventory, own, serving)))
+        if any(supply.awaits_pods for supply in supplies):
+            self._awaited.set(self.bookings.holdings() or ())
+        else:
+            self._awaited.set(None if handover.is_done else handover.awaited)
+        problems += [
+            *handover.problems,
+            *filter(None, [unknown, self._cdi.doubt(serving.injection)]),
+        ]
+        problems += [unit.fault for unit in handover.offered if unit.held and unit.fault]
+        problems += [problem for supply in supplies for problem in supply.problems]
+        return replace(
+            snapshot,
+            inventories=tuple(inventories),
+            problems=tuple(dict.fromkeys([*snapshot.problems, *problems])),
+            resources={each.name: each for supply in supplies for each in supply.resources},
+            is_preparing=any(supply.is_preparing for supply in supplies),
+            recounts=self.bookings.recounts,
+            profile=choice.name,
+            label_file=serving.labels.file if serving.labels.output == "file" else None,
+        )
+
+    def _hand_over(self, snapshot: Snapshot, wanted: Sequence[Unit]) -> Handover:
+        remembered = self._memory.value
+        handover = hand_over(wanted, remembered.served, self.bookings.holdings)
+        present = {gpu.id for gpu in snapshot.gpus}
+        served = {
+            key: each
+            for key, each in handover.served.items()
+            if each.gpu_id in present or not snapshot.conclusive
+        }
+        if served != remembered.served:
+            self._memory.set(replace(remembered, served=served))
+        return handover
+
+    def _is_held(self, unit_id: str) -> bool:
+        holdings = self.bookings.holdings()
+        return holdings is None or any(unit_id_of(each.device_id) == unit_id for each in holdings)
+
+    def _labels(
+        self, inventory: Inventory, units: Sequence[Unit], serving: Serving
+    ) -> dict[str, str]:
+        machine = self._root.read(serving.labels.machine_type_file)
+        started_at = self._started_at if serving.labels.timestamp else None
+        given = Circumstances(units, serving.mig_strategy, machine, started_at)
+        labels = self._suppliers[inventory.vendor].vendor.labels(inventory, given)
+        return {key: value for key, value in labels.items() if is_valid_label(key, value)}
+
+    async def _follow_label(self, republish: Callable[[], None]) -> None:
+        while True:
+            label = self._board.value.profile_label
+            republish()
+            await self._board.until(partial(_has_other_label, label))
+
+    async def _follow_pods(self, republish: Callable[[], None]) -> None:
+        while True:
+            awaited = await self._awaited.until(lambda awaited: awaited is not None)
+            await self.bookings.refresh(awaited or ())
+            republish()
+            await self._clock.sleep(HANDOVER_INTERVAL)
+
+
+def _of(inventory: Inventory, units: Sequence[Unit]) -> list[Unit]:
+    gpu_ids = {gpu.id for gpu in inventory.gpus}
+    return [unit for unit in units if unit.gpu_id in gpu_ids]
+
+
+def _has_other_label(label: str | None, status: Status) -> bool:
+    return status.profile_label != label

@@ -1,0 +1,124 @@
+"""What a container needs for NVIDIA's GPUs, as found on the host."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpunode.base.root import Root
+from gpunode.config.serving import InjectionConfig
+from gpunode.hardware import pci
+from gpunode.hardware.nvidia import kernel, problems
+from gpunode.hardware.nvidia.driver_files import CONTAINER_LIBRARIES, CUDA, driver_files, existing
+from gpunode.hardware.nvidia.library import SONAME
+from gpunode.hardware.nvidia.runtime import HANDLER_PROGRAM
+from gpunode.host import programs
+from gpunode.model import Gpu, Inventory, Kit, Parts
+
+CDI_VENDOR = "k8s.device-plugin.nvidia.com"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+IMEX = "imex-channel"
+IMEX_NODES = "/dev/nvidia-caps-imex-channels"
+# These are kept in place unasked, for the replays of pods that were given one earlier.
+USUAL_CHANNELS = range(64)
+RUNTIMES = (
+    HANDLER_PROGRAM,
+    f"{HANDLER_PROGRAM}-hook",
+    f"/usr/local/nvidia/toolkit/{HANDLER_PROGRAM}",
+)
+
+
+def imex_node(channel: int) -> str:
+    return f"{IMEX_NODES}/channel{channel}"
+
+
+def find_kit(root: Root, inventory: Inventory, config: InjectionConfig) -> Kit:
+    version = inventory.driver.version or ""
+    files = driver_files(root, version)
+    extras = _extras(root, config)
+    asked = [f"{name}=all" for name in config.features]
+    asked += [f"{IMEX}={channel}" for channel in config.imex_channels]
+    chosen = tuple(dict.fromkeys(name for name in asked if extras[name].device_nodes))
+
+    found = []
+    for name in dict.fromkeys(name for name in asked if name not in chosen):
+        is_needed = config.imex_required and name.startswith(IMEX)
+        found.append(problems.extra_missing(name.removesuffix("=all"), is_needed))
+    names = {file.name for file in files}
+    if config.needs_toolkit:
+        found += (
+            [] if any(programs.find(root, each) for each in RUNTIMES) else [problems.no_toolkit()]
+        )
+    elif CUDA not in names and inventory.healthy_count:
+        # Without NVML's file and a module in sight, we cannot be sure that we looked everywhere.
+        found.append(problems.cuda_missing(version, SONAME in names and kernel.is_loaded(root)))
+    return Kit(
+        inventory.vendor,
+        CDI_VENDOR,
+        Parts(inventory.shared_device_nodes, files),
+        {unit: nodes for gpu in inventory.gpus for unit, nodes in _nodes(root, gpu)},
+        extras,
+        chosen,
+        # Or NVIDIA's runtime, where it is the default, would act on an image's `all`.
+        {VISIBLE_DEVICES: "void"},
+        tuple(_hooks(root, config, version)),
+        tuple(found),
+    )
+
+
+def _nodes(root: Root, gpu: Gpu) -> Iterator[tuple[str, tuple[str, ...]]]:
+    if not gpu.device_nodes:
+        return
+    names = root.names(f"{pci.DEVICES}/{gpu.pci_address}/drm") or ()
+    graphics = _present(root, *(f"/dev/dri/{name}" for name in names))
+    slices = [each for each in gpu.makeup.slices if each.device_nodes]
+    # A divided GPU that is offered whole can run a job only in its slices.
+    granting = dict.fromkeys(node for each in slices for node in each.device_nodes)
+    yield gpu.id, (*gpu.device_nodes, *graphics, *granting)
+    for each in slices:
+        own_graphics = graphics if each.profile.endswith("+gfx") else ()
+        yield each.id, (*gpu.device_nodes, *own_graphics, *each.device_nodes)
+
+
+def _present(root: Root, *nodes: str) -> tuple[str, ...]:
+    return tuple(node for node in nodes if root.device_number(node) is not None)
+
+
+def _extras(root: Root, config: InjectionConfig) -> dict[str, Parts]:
+    def nodes(directory: str, *prefixes: str) -> tuple[str, ...]:
+        names = (name for name in root.names(directory) or () if name.startswith(prefixes))
+        return _present(root, *(f"{directory}/{name}" for name in names))
+
+    present = set(root.names(IMEX_NODES) or ())
+    channels = [*config.imex_channels, *(n for n in USUAL_CHANNELS if f"channel{n}" in present)]
+    return {
+        "gds=all": Parts(
+            nodes("/dev", "nvidia-fs"), tuple(existing(root, "/run/udev", "/etc/cufile.json"))
+        ),
+        "mofed=all": Parts(nodes("/dev/infiniband", "uverbs", "rdma_cm")),
+        "gdrcopy=all": Parts(_present(root, "/dev/gdrdrv")),
+        **{f"{IMEX}={each}": Parts(_present(root, imex_node(each))) for each in channels},
+    }
+
+
+def _hooks(root: Root, config: InjectionConfig, version: str) -> Iterator[tuple[str, ...]]:
+    """Only those that the installed toolkit knows, since an unknown one fails the container."""
+    names = [config.hook_program] if config.hook_program else ["nvidia-cdi-hook", "nvidia-ctk"]
+    program = next(filter(None, (programs.find(root, name) for name in names)), None)
+    if program is None:
+        return
+    hooks = {
+        "enable-cuda-compat": (f"--host-driver-version={version}",),
+        "update-ldcache": ("--folder", CONTAINER_LIBRARIES[0]),
+        "disable-device-node-modification": (),
+    }
+    path = root.path(program)
+    prefix = (program, "hook") if path.name == "nvidia-ctk" else (program,)
+    for name in _named_in(path, path.stat().st_mtime_ns, tuple(hooks)):
+        yield *prefix, name, *hooks[name]
+
+
+@functools.lru_cache(maxsize=1)
+def _named_in(program: Path, _changed_at: int, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Reading it cannot hang, as running it could."""
+    content = program.read_bytes()
+    return tuple(name for name in names if name.encode() in content)

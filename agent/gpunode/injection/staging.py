@@ -1,0 +1,89 @@
+"""Paths of our own that lead to a GPU and its driver, whatever numbers and version they have now.
+
+Kubelet replays a reply for as long as its pod lives, so only these paths may go into one.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Collection
+from pathlib import Path
+from urllib.parse import quote
+
+from gpunode.base.files import make_public_directory
+from gpunode.base.root import PODS_DIRECTORY, Root
+from gpunode.model import File, Kit
+
+DEVICES = "/dev/gpunode"
+COMMON = "common"
+SHARED = "shared"
+
+
+def unit_directory(kit: Kit, unit_id: str) -> str:
+    return f"{DEVICES}/{kit.vendor}/{quote(unit_id, safe='')}"
+
+
+def shared_directory(kit: Kit, name: str) -> str:
+    return f"{DEVICES}/{kit.vendor}/{SHARED}/{name.removesuffix('=all').replace('=', '-')}"
+
+
+def file_link(kit: Kit, file: File) -> str:
+    return f"{PODS_DIRECTORY}/{kit.vendor}/{file.name}"
+
+
+def stage(root: Root, kit: Kit) -> None:
+    """Changes only what differs. Raises OSError."""
+    # First, since a GPU that is gone may have left its number to another.
+    units = {unit_directory(kit, unit_id): nodes for unit_id, nodes in kit.nodes.items()}
+    for name in root.names(f"{DEVICES}/{kit.vendor}") or ():
+        if name != SHARED and f"{DEVICES}/{kit.vendor}/{name}" not in units:
+            shutil.rmtree(root.path(f"{DEVICES}/{kit.vendor}/{name}"))
+    shared = {COMMON: kit.common, **kit.extras}
+    directories = {shared_directory(kit, name): each.device_nodes for name, each in shared.items()}
+    for directory, nodes in (units | directories).items():
+        _mirror_nodes(root, directory, nodes)
+    _link_files(root, kit, [file for parts in shared.values() for file in parts.files])
+
+
+def _mirror_nodes(root: Root, directory: str, nodes: Collection[str]) -> None:
+    """The directory holds the nodes under the names that they have below /dev, and no others."""
+    make_public_directory(root.path(directory))
+    wanted = {directory + node.removeprefix("/dev"): node for node in nodes}
+    for place, _, names in os.walk(root.path(directory)):
+        for name in names:
+            path = f"/{Path(place, name).relative_to(root.directory)}"
+            if path not in wanted or root.device_number(path) != root.device_number(wanted[path]):
+                root.path(path).unlink()
+    for path, node in wanted.items():
+        if not root.exists(path):
+            make_public_directory(root.path(path).parent)
+            _copy_node(root, node, path)
+
+
+def _copy_node(root: Root, node: str, path: str) -> None:
+    """A hard link needs no privilege, and runtimes pass over symbolic ones."""
+    try:
+        os.link(root.path(node).resolve(), root.path(path))
+    except OSError:
+        status = root.path(node).stat()
+        root.make_device(path, status.st_rdev)
+        root.path(path).chmod(stat.S_IMODE(status.st_mode))
+
+
+def _link_files(root: Root, kit: Kit, files: Collection[File]) -> None:
+    directory = root.path(f"{PODS_DIRECTORY}/{kit.vendor}")
+    make_public_directory(directory)
+    # A link to nothing would keep a replayed container from starting.
+    (empty := directory.with_name("empty")).touch(0o644)
+    targets = {path.name: empty for path in directory.iterdir() if not path.exists()}
+    targets |= {file.name: root.path(file.host_path) for file in files}
+    for name, target in targets.items():
+        link, staged = directory / name, directory.with_name("next")
+        if link.is_symlink() and link.readlink() == target:
+            continue
+        with contextlib.suppress(OSError):
+            link.rmdir()  # What a runtime leaves behind when told to mount a path that is missing.
+        staged.unlink(missing_ok=True)
+        staged.symlink_to(target)
+        staged.replace(link)

@@ -1,0 +1,99 @@
+"""What kubelet is offered, and what its pods hold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from gpunode.model.hardware import Inventory
+from gpunode.model.injection import Edits
+from gpunode.model.problems import Problem
+
+REPLICA_MARK = "::"
+
+
+class Sharing(str, Enum):
+    NONE = "none"
+    TIME_SLICING = "time-slicing"
+    MPS = "mps"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a pod relies on, and so cannot change under it."""
+
+    resource: str
+    sharing: Sharing = Sharing.NONE
+    replicas: int = 1
+
+    def device_ids(self, unit_id: str) -> list[str]:
+        if self.sharing is Sharing.NONE:
+            return [unit_id]
+        return [f"{unit_id}{REPLICA_MARK}{number}" for number in range(self.replicas)]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A GPU or a slice: what a container gets, alone or as one of its replicas."""
+
+    id: str
+    gpu_id: str
+    # `0`, or `0:1` for a slice.
+    index: str
+    # The name under which its vendor's own plugin offers it.
+    stock_name: str
+    # None: it is not offered.
+    terms: Terms | None = None
+    numa_node: int | None = None
+    device_nodes: tuple[str, ...] = ()
+    fault: Problem | None = None
+    is_packed: bool = False
+    is_one_per_container: bool = False
+    withdraws_all: bool = False
+    # Set while a change waits for these IDs. They alone are listed, and go to no new pod.
+    held: tuple[str, ...] = ()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.id == self.gpu_id
+
+    @property
+    def device_ids(self) -> Sequence[str]:
+        return self.held or (self.terms.device_ids(self.id) if self.terms else ())
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    inventory: Inventory
+    units: tuple[Unit, ...] = ()
+    inject: Callable[[Sequence[Unit]], Edits] = field(default=lambda _: Edits(), compare=False)
+
+    @property
+    def total(self) -> int:
+        return sum(map(_count, self.units))
+
+    @property
+    def healthy_count(self) -> int:
+        return sum(_count(unit) for unit in self.units if not unit.fault)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One device ID that kubelet has booked."""
+
+    resource: str
+    device_id: str
+    # As namespace/name, or else by its UID.
+    pod: str
+    # What kubelet replays when it starts the container again.
+    reply: bytes = b""
+    # Kubelet has admitted the pod since it started.
+    is_admitted: bool = False
+
+
+def unit_id_of(device_id: str) -> str:
+    return device_id.partition(REPLICA_MARK)[0]
+
+
+def _count(unit: Unit) -> int:
+    return len(unit.held) or (unit.terms.replicas if unit.terms else 0)

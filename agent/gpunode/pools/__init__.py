@@ -1,0 +1,1 @@
+"""Pure functions from the judged GPUs and the configuration to what is offered."""

@@ -1,0 +1,86 @@
+"""The functions that tell how a GPU is built, divided and linked."""
+
+from ctypes import POINTER, c_int, c_uint, c_void_p
+from typing import Any
+
+import pynvml
+
+from gpunode.hardware.nvidia.report import MigDevice
+from gpunode.hardware.nvidia.worker.structure import SUFFIXES
+from gpunode.sim.libnvml.exports import OUT, SLICE_STEP, Device, export, fill_pci_info, supported
+from gpunode.sim.libnvml.health import HealthFunctions
+from gpunode.sim.profile import SimulatedGpu
+
+MAX_MIG_DEVICES = 7
+# On real GPUs too, a profile's ID is not the number by which it is asked for.
+FIRST_PROFILE_ID = 100
+
+
+class StructureFunctions(HealthFunctions):
+    @export(Device, POINTER(c_int), POINTER(c_int))
+    def nvmlDeviceGetCudaComputeCapability(self, gpu: SimulatedGpu, major: Any, minor: Any) -> None:
+        major[0], minor[0] = map(int, supported(gpu.structure.compute_capability).split("."))
+
+    @export(Device, c_uint, POINTER(pynvml.nvmlPciInfo_t))
+    def nvmlDeviceGetNvLinkRemotePciInfo_v2(self, gpu: SimulatedGpu, link: int, out: Any) -> None:
+        fill_pci_info(
+            out.contents, supported(dict(enumerate(gpu.structure.nvlink_peers)).get(link))
+        )
+
+    @export(Device, OUT, OUT)
+    def nvmlDeviceGetMigMode(self, gpu: SimulatedGpu, current: Any, pending: Any) -> None:
+        current[0] = pending[0] = supported(gpu.structure.mig_mode)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetMaxMigDeviceCount(self, _gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = MAX_MIG_DEVICES
+
+    @export(Device, c_uint, c_void_p)
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, gpu: SimulatedGpu, index: int, out: int) -> None:
+        mig_device(gpu, index)
+        c_void_p.from_address(out).value = self.position_of(gpu) + 1 + SLICE_STEP * (index + 1)
+
+    @export(Device, OUT)
+    def nvmlDeviceGetGpuInstanceId(self, device: MigDevice, out: Any) -> None:
+        out[0] = device.gpu_instance
+
+    @export(Device, OUT)
+    def nvmlDeviceGetComputeInstanceId(self, device: MigDevice, out: Any) -> None:
+        out[0] = device.compute_instance
+
+    @export(Device, POINTER(pynvml.c_nvmlDeviceAttributes))
+    def nvmlDeviceGetAttributes_v2(self, device: MigDevice, out: Any) -> None:
+        out[0] = pynvml.c_nvmlDeviceAttributes(
+            multiprocessorCount=device.multiprocessors,
+            sharedCopyEngineCount=device.copy_engines,
+            sharedDecoderCount=device.decoders,
+            sharedEncoderCount=device.encoders,
+            sharedJpegCount=device.jpeg_engines,
+            sharedOfaCount=device.ofa_engines,
+            gpuInstanceSliceCount=device.gpu_slices,
+            computeInstanceSliceCount=device.compute_slices,
+            memorySizeMB=device.memory_mib,
+        )
+
+    @export(Device, c_uint, c_void_p)
+    def nvmlDeviceGetGpuInstanceById(self, gpu: SimulatedGpu, instance: int, out: int) -> None:
+        """The handle is the instance's profile ID, which is all that it is ever asked for."""
+        devices = (each for each in gpu.structure.mig_devices if each.gpu_instance == instance)
+        suffix = supported(next(devices, None)).suffix
+        kind = next((kind for kind, each in SUFFIXES.items() if each == suffix), 0)
+        c_void_p.from_address(out).value = FIRST_PROFILE_ID + kind
+
+    @export(c_void_p, POINTER(pynvml.c_nvmlGpuInstanceInfo_t))
+    def nvmlGpuInstanceGetInfo(self, handle: int, out: Any) -> None:
+        out.contents.profileId = handle
+
+    @export(Device, c_uint, POINTER(pynvml.c_nvmlGpuInstanceProfileInfo_t))
+    def nvmlDeviceGetGpuInstanceProfileInfo(self, _gpu: SimulatedGpu, kind: int, out: Any) -> None:
+        out.contents.id = FIRST_PROFILE_ID + kind
+
+
+def mig_device(gpu: SimulatedGpu, index: int) -> MigDevice:
+    for device in gpu.structure.mig_devices:
+        if device.index == index:
+            return device
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)

@@ -1,0 +1,35 @@
+"""Times the choice of GPUs, for every size of request. Nothing is cached between requests."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from gpunode.plugin.placement import prefer
+from helpers.hosts import fit, resource
+
+ROUNDS = 20
+CASES = [
+    ("8 GPUs", "h100x8", []),
+    ("16 GPUs", "l40sx16", []),
+    ("8 x 100 replicas, spread", "h100x8", [{"replicas": 100}]),
+    ("8 x 100 replicas, packed", "h100x8", [{"replicas": 100, "placement": "pack"}]),
+]
+
+
+def milliseconds(offer, ids, size):
+    began = time.perf_counter()
+    assert len(prefer(offer, ids, [], size)) == size
+    return 1000 * (time.perf_counter() - began)
+
+
+for name, host, pools in CASES:
+    with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
+        offer = resource(fit(Path(directory), host)[1], pools=pools)
+    ids = [each for unit in offer.units for each in unit.device_ids]
+    medians = {
+        size: statistics.median(milliseconds(offer, ids, size) for _ in range(ROUNDS))
+        for size in range(1, len(ids) + 1)
+    }
+    worst = max(medians, key=medians.get)
+    print(f"{name}: {medians[4]:.2f} ms for 4, and at worst {medians[worst]:.2f} ms, for {worst}")

@@ -1,0 +1,57 @@
+"""Prints configuration.md from the schema."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gpunode.base import yamlfile
+from gpunode.config.reading import SCHEMA
+
+INTRODUCTION = f"""\
+# Configuration
+
+`make docs` generates this page from the schema, which `gpunode config schema` prints.
+[examples.md](examples.md) has whole files. NVIDIA's are [read too](compatibility.md).
+
+`/etc/gpunode/config.yaml` is optional, and so is each key. `systemctl reload gpunode` applies it. A
+bad file changes nothing at a reload. At a start it is fatal, because the defaults might not be what
+you meant; systemd tries again until the file is mended.
+
+YAML and JSON are read, in UTF-8 or UTF-16, with any line ends. A list of one value needs no
+brackets. A file, and each file within it, may have up to {yamlfile.MAX_BYTES // 1024} KiB, \
+{yamlfile.MAX_DEPTH} levels and {yamlfile.MAX_VALUES:,} values,
+counting what aliases expand to.
+
+| Key | Values | Default | Meaning |
+|---|---|---|---|"""
+
+
+def values(schema: dict[str, Any]) -> str:
+    if schema["type"] == "array":
+        limit = f"up to {schema['maxItems']}" if "maxItems" in schema else "list"
+        items = values(schema["items"])
+        return f"{limit} of: {items}" if items else limit
+    if "enum" in schema:
+        return ", ".join(f"`{each}`" for each in schema["enum"])
+    if "minimum" in schema:
+        return f"{schema['minimum']} " + (
+            f"to {schema['maximum']}" if "maximum" in schema else "up"
+        )
+    if "maxProperties" in schema:
+        return f"up to {schema['maxProperties']}"
+    if "examples" in schema and "default" not in schema:
+        return f"like `{schema['examples'][0]}`"
+    return {"boolean": "yes or no", "object": ""}.get(str(schema["type"]), "text")
+
+
+def rows(schema: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, child in schema.get("properties", {}).items():
+        if "description" in child:
+            default = json.dumps(child.get("default")).replace('"', "")
+            shown = "" if default in ("null", "[]", "{}") else f"`{default}`"
+            yield f"| `{prefix}{name}` | {values(child)} | {shown} | {child['description']} |"
+        yield from rows(child, f"{prefix}{name}.")
+        yield from rows(child.get("items", {}), f"{prefix}{name}[].")
+
+
+print(INTRODUCTION, *rows(SCHEMA), sep="\n")
