@@ -52,3 +52,4 @@ nvidia:
       mig_mode: false
       mig_devices: []
       gpu_utilization_percent: 0
+      memory_utilization_percent: 0

@@ -23,6 +23,7 @@ nvidia:
       sm_clock_mhz: 210
       uncorrected_ecc_errors: 0
       gpu_utilization_percent: 0
+      memory_utilization_percent: 0
       pci_class: "0x030000"
       nvlinks_up: 4
       nvlink_peers: ["0000:41:00.0", "0000:41:00.0", "0000:41:00.0", "0000:41:00.0"]

@@ -23,6 +23,7 @@ nvidia:
       sm_clock_mhz: 210
       uncorrected_ecc_errors: 0
       gpu_utilization_percent: 0
+      memory_utilization_percent: 0
       pci_bridges: ["0000:10:01.0", "0000:11:00.0", "0000:12:00.0"]
     - <<: *l40s
       uuid: GPU-b52a43ab-ad8d-494a-9892-139600ddb74d

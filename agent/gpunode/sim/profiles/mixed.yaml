@@ -23,6 +23,7 @@ nvidia:
       sm_clock_mhz: 210
       uncorrected_ecc_errors: 0
       gpu_utilization_percent: 0
+      memory_utilization_percent: 0
     - &t4
       uuid: GPU-32ea6928-f623-4bf2-904b-74ba4a0fe75d
       pci_address: "0000:5e:00.0"
@@ -41,6 +42,7 @@ nvidia:
       sm_clock_mhz: 210
       uncorrected_ecc_errors: 0
       gpu_utilization_percent: 0
+      memory_utilization_percent: 0
     - <<: *v100
       uuid: GPU-a02fdaa1-ad86-4c44-a049-548e8a0a8c96
       pci_address: "0000:86:00.0"
