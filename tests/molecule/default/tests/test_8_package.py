@@ -90,6 +90,7 @@ def test_apt_install_alone_serves_the_gpus_of_the_installed_library(node, tmp_pa
     assert node.unit("gpunode", "UnitFileState") == "enabled"
     assert node.labels["nvidia.com/gpu.count"] == "2"
     assert "gpunode/simulated" not in node.labels
-    assert "GPU" in node.vm.output("gpunode status")
+    # It exits with 1, since this library has no events and no CUDA beside it.
+    assert "2 of 2 healthy" in node.vm.shell("gpunode status", check=False).stdout
     complete = "_GPUNODE_COMPLETE=bash_complete COMP_WORDS='gpunode st' COMP_CWORD=1 gpunode"
     assert node.vm.output(complete) == "plain,status"
