@@ -36,6 +36,7 @@ def real_driver():
         tar -xzf /var/tmp/driver.tgz -C /
         ctr --namespace k8s.io images import /var/tmp/glibc.tar
         systemctl restart gpunode
+        gpunode release --all --reason "a new ledger reads the earlier tests' Xids" || true
     """)
     yield node
     node.vm.write(CONFIG, original)

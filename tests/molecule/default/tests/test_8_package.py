@@ -67,10 +67,8 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
 
 def test_a_purge_with_no_pod_booked_leaves_nothing_of_the_package(node):
     node.vm.shell("""
-        systemctl stop kubelet
         rm /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint
         apt-get purge --yes gpunode python3-systemd python3-yaml
-        systemctl start kubelet
     """)
 
     left = node.vm.output("find /dev /etc /run /usr /var/lib -name '*gpunode*' | sort").split()
