@@ -10,7 +10,7 @@ from gpunode.sim.profile import dump_profile
 from helpers.hosts import profile, with_gpu
 from lab.containerd import containerd_binaries
 from lab.driver import GLIBC_IMAGE, driver_version, packed
-from lab.node import PROFILE, eventually
+from lab.node import PODS, PROFILE, eventually
 
 CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
@@ -71,7 +71,9 @@ def ready(node, takes_cdi):
 def test_a_glibc_pod_loads_the_driver_and_reaches_only_its_own_gpus(node, takes_cdi):
     pod, bystander = (node.start_pod(gpus, image=GLIBC_IMAGE) for gpus in (2, 0))
 
-    [entry] = json.loads(node.vm.read(CHECKPOINT))["Data"]["PodDeviceEntries"]
+    uid = node.cluster.get(f"{PODS}/{pod}")["metadata"]["uid"]
+    entries = json.loads(node.vm.read(CHECKPOINT))["Data"]["PodDeviceEntries"]
+    [entry] = (each for each in entries if each["PodUID"] == uid)
     booked = {each for ids in entry["DeviceIDs"].values() for each in ids}
     assert (b"k8s.device-plugin" in base64.b64decode(entry["AllocResp"])) is takes_cdi
     assert set(node.gpu_ids_in(pod)) == booked
