@@ -19,16 +19,6 @@ MEANING = Config(
 
 
 @pytest.fixture
-def load(tmp_path):
-    def load(content):
-        path = tmp_path / "config.yaml"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_config(Root(tmp_path), path)
-
-    return load
-
-
-@pytest.fixture
 def mistakes(load, tmp_path):
     def mistakes(content):
         with pytest.raises(FileError) as caught:

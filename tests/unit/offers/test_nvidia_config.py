@@ -12,11 +12,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from gpunode.base.root import Root
 from gpunode.base.yamlfile import FileError
 from gpunode.cli.main import gpunode
 from gpunode.config.serving import InjectionConfig, LabelsConfig, Pool, Serving
-from gpunode.config.settings import load_config
 from gpunode.model import Snapshot
 from gpunode.pools.plan import plan
 from gpunode.pools.profiles import choose
@@ -87,23 +85,15 @@ SAVINGS = {
 }
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(content):
-        path = tmp_path / "c"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_config(Root(tmp_path), path)
-
-    return load
-
-
 @pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_every_form_means_the_same_and_so_does_its_import(load, tmp_path, form, save):
     config = load(save(form))
     assert (choose(config, "").serving, config.warnings) == (MEANING, ())
 
-    imported = CliRunner().invoke(gpunode, ["config", "import", str(tmp_path / "c")]).stdout
+    imported = (
+        CliRunner().invoke(gpunode, ["config", "import", str(tmp_path / "config.yaml")]).stdout
+    )
     assert "renameByDefault" not in imported
     assert load(imported) == config
 

@@ -1,0 +1,14 @@
+import pytest
+
+from gpunode.base.root import Root
+from gpunode.config.settings import load_config
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "config.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config(Root(tmp_path), path)
+
+    return load
