@@ -185,7 +185,7 @@ async def test_a_stream_waits_for_a_peer_that_does_not_read_and_then_goes_on():
 
 
 @pytest.mark.parametrize("how", ["reset", "goodbye", "lost", "garbage"])
-async def test_a_stream_ends_however_its_peer_leaves(how):
+async def test_a_stream_ends_however_its_peer_leaves(how, caplog):
     peer = Peer()
     stream = peer.call("/thrice", bytes(40_000))
     peer.send()
@@ -202,3 +202,4 @@ async def test_a_stream_ends_however_its_peer_leaves(how):
 
     await soon(peer.service.has_ended.wait())
     assert (peer.service.sent, peer.is_closed) == (1, how != "reset")
+    assert ("broke HTTP/2: Received frame with invalid header" in caplog.text) == (how == "garbage")

@@ -3,11 +3,13 @@
 gRPC is imported late, since the agent loads it while its workers start.
 """
 
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from gpunode.base.clock import Clock
+from gpunode.base.errors import describe
 from gpunode.base.root import Root
 from gpunode.base.tasks import in_thread
 from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY, find_kubelet
@@ -16,6 +18,8 @@ from gpunode.model import Holding
 if TYPE_CHECKING:
     from gpunode.plugin.api.podresources_grpc import PodResourcesListerStub
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 SOCKET = "pod-resources/kubelet.sock"
 DEADLINE = 3
@@ -23,12 +27,10 @@ DEADLINE = 3
 
 async def list_pods(root: Root, clock: Clock) -> dict[str, list[Holding]] | None:
     """Every pod of the node, as namespace/name. None if kubelet does not say."""
-    try:
-        from gpunode.plugin.api.podresources_pb2 import ListPodResourcesRequest
+    from gpunode.plugin.api.podresources_pb2 import ListPodResourcesRequest
 
-        request = ListPodResourcesRequest()
-        reply = await clock.within(DEADLINE, _ask(root, lambda stub: stub.List(request)))
-    except Exception:  # When the peer dies mid-call grpclib raises all sorts.
+    reply = await _ask(root, clock, lambda stub: stub.List(ListPodResourcesRequest()))
+    if reply is None:
         return None
     return {
         name: [
@@ -49,14 +51,11 @@ async def list_holdings(root: Root, clock: Clock) -> list[Holding] | None:
 
 async def list_advertised(root: Root, clock: Clock) -> dict[str, set[str]] | None:
     """The healthy device IDs of every plugin, by resource. None if kubelet does not say."""
-    try:
-        from gpunode.plugin.api.podresources_pb2 import AllocatableResourcesRequest
+    from gpunode.plugin.api.podresources_pb2 import AllocatableResourcesRequest
 
-        request = AllocatableResourcesRequest()
-        reply = await clock.within(
-            DEADLINE, _ask(root, lambda stub: stub.GetAllocatableResources(request))
-        )
-    except Exception:
+    request = AllocatableResourcesRequest()
+    reply = await _ask(root, clock, lambda stub: stub.GetAllocatableResources(request))
+    if reply is None:
         return None
     advertised: dict[str, set[str]] = {}
     for each in reply.devices:
@@ -64,13 +63,22 @@ async def list_advertised(root: Root, clock: Clock) -> dict[str, set[str]] | Non
     return advertised
 
 
-async def _ask(root: Root, call: Callable[["PodResourcesListerStub"], Awaitable[T]]) -> T:
+async def _ask(
+    root: Root, clock: Clock, call: Callable[["PodResourcesListerStub"], Awaitable[T]]
+) -> T | None:
     from grpclib.client import Channel
 
     from gpunode.plugin.api.podresources_grpc import PodResourcesListerStub
 
-    path = f"{DEFAULT_ROOT_DIRECTORY}/{SOCKET}"
-    if not root.exists(path):
-        path = f"{(await in_thread(partial(find_kubelet, root))).root_directory}/{SOCKET}"
-    async with Channel(path=str(root.path(path))) as channel:
-        return await call(PodResourcesListerStub(channel))
+    async def ask() -> T:
+        path = f"{DEFAULT_ROOT_DIRECTORY}/{SOCKET}"
+        if not root.exists(path):
+            path = f"{(await in_thread(partial(find_kubelet, root))).root_directory}/{SOCKET}"
+        async with Channel(path=str(root.path(path))) as channel:
+            return await call(PodResourcesListerStub(channel))
+
+    try:
+        return await clock.within(DEADLINE, ask())
+    except Exception as error:  # When the peer dies mid-call grpclib raises all sorts.
+        log.debug("kubelet's pod-resources API gave no answer: %s", describe(error))
+        return None

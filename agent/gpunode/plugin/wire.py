@@ -18,6 +18,8 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.exceptions import ProtocolError
 
+from gpunode.base.errors import describe
+
 log = logging.getLogger(__name__)
 
 # Before each message: whether it is compressed, and its length.
@@ -112,7 +114,8 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, size: int) -> None:
         try:
             received = self._h2.receive_data(bytes(self._buffer[:size]))
-        except ProtocolError:
+        except ProtocolError as error:
+            log.warning("hung up on a peer that broke HTTP/2: %s", describe(error))
             self._hang_up()
             return
         # h2 has taken in all of them already, so a call that a later one ends must not start.
