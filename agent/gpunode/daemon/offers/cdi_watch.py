@@ -27,10 +27,9 @@ class CdiWatch:
         self._obstacle: str | None = UNKNOWN
         self._sockets: dict[str, object] = {}
 
-    @property
-    def obstacle(self) -> str | None:
+    def takes_cdi(self) -> bool:
         """An answer from before either was restarted says nothing."""
-        return self._obstacle if self._is_current() else UNKNOWN
+        return self._obstacle is None and self._is_current()
 
     def doubt(self, config: InjectionConfig) -> Problem | None:
         """About a strategy that uses CDI regardless."""
