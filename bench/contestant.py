@@ -1,7 +1,9 @@
 """Any device plugin's command, on a host of its own with a stand-in kubelet and NVML."""
 
 import os
+import random
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -23,8 +25,8 @@ MAJOR = 120
 
 
 def build_library(directory):
-    library = directory / "libnvidia-ml.so.1"
-    run("cc", "-O2", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("nvml.c"))
+    library, source = directory / "libnvidia-ml.so.1", Path(__file__).with_name("nvml.c")
+    run("cc", "-O2", "-shared", "-fPIC", "-finstrument-functions", "-o", library, source)
 
 
 def unpack_package(directory):
@@ -53,6 +55,7 @@ class Contestant:
             "PATH": os.environ["PATH"],
             "LD_LIBRARY_PATH": str(self._libraries),
             "BENCH_GPUS": str(gpus),
+            "BENCH_CALLS": str(self.root / "calls"),
             "GPUNODE_ROOT": str(self.root),
             "NODE_NAME": "bench",
         }
@@ -92,16 +95,23 @@ class Contestant:
         return time.perf_counter() - started
 
     def prefer(self, size):
+        # Kubelet sends them in no order.
+        available = random.sample(self.session.healthy, len(self.session.healthy))
         started = time.perf_counter()
-        self.chosen = self.session.prefer(self.session.healthy, size)
+        self.chosen = self.session.prefer(available, size)
         assert len(self.chosen) == size
         return time.perf_counter() - started
 
     def admit(self, size):
+        to_prefer = self.prefer(size)
         started = time.perf_counter()
-        self.prefer(size)
         self.session.allocate(self.chosen)
-        return time.perf_counter() - started
+        return to_prefer + time.perf_counter() - started
+
+    def driver_calls_to_admit(self, size):
+        before = self._driver_calls()
+        self.admit(size)
+        return self._driver_calls() - before
 
     @property
     def pids(self):
@@ -110,12 +120,16 @@ class Contestant:
         ).read_text()
         return [pid for process in self.processes for pid in family(process.pid)]
 
+    def _driver_calls(self):
+        return int.from_bytes((self.root / "calls").read_bytes(), sys.byteorder)
+
     def _latest(self):
         return self.kubelet.sessions[-1] if self.kubelet.sessions else None
 
     def _fit(self, gpus):
         for name in ("dev", "etc/gpunode", "usr/lib", "var/lib/gpunode"):
             (self.root / name).mkdir(parents=True, exist_ok=True)
+        (self.root / "calls").write_bytes(bytes(8))
         for ledger in (*self.root.glob("var/lib/gpunode/*"), *self.root.glob("run/gpunode/*.json")):
             ledger.unlink()
         if self._kernel_log is None:

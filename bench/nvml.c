@@ -1,8 +1,10 @@
 /* A libnvidia-ml.so.1 whose calls cost nothing, with BENCH_GPUS like GPUs, for any plugin to load. */
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { SUCCESS, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, TIMEOUT = 10 };
@@ -23,7 +25,23 @@ struct Pci {
     int name(Device gpu, unsigned which, unsigned *out) { *out = (value); return SUCCESS; }
 #define WRITES(...) snprintf(text, size, __VA_ARGS__); return SUCCESS
 
-static unsigned count(void) { return atoi(getenv("BENCH_GPUS")); }
+#define UNCOUNTED __attribute__((no_instrument_function))
+
+/* Shared with the benchmark, through the file BENCH_CALLS. */
+static uint64_t *calls;
+
+UNCOUNTED __attribute__((constructor)) static void share_calls(void) {
+    int file = open(getenv("BENCH_CALLS"), O_RDWR);
+    calls = mmap(NULL, sizeof *calls, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (calls == MAP_FAILED) perror("BENCH_CALLS"), exit(1);
+    close(file);
+}
+
+/* With -finstrument-functions, every other function calls this first. */
+UNCOUNTED __attribute__((visibility("hidden")))
+void __cyg_profile_func_enter(void *function, void *caller) { ++*calls; }
+
+UNCOUNTED static unsigned count(void) { return atoi(getenv("BENCH_GPUS")); }
 
 DOES_NOTHING(nvmlInit_v2)
 DOES_NOTHING(nvmlInitWithFlags)

@@ -41,6 +41,11 @@ def admit_in_a_burst(contestant):
     return statistics.median(contestant.admit(2) for _ in range(BURST))
 
 
+def driver_calls(contestant):
+    """The median leaves out a poll that falls into one of them."""
+    return statistics.median(contestant.driver_calls_to_admit(2) for _ in range(BURST))
+
+
 def scrape(ours):
     inside = ["nsenter", "--net", "--target", ours.pids[0]]
     run(*inside, "busybox", "ip", "link", "set", "lo", "up")
@@ -53,6 +58,7 @@ def measure(everyone):
     time.sleep(10)
     yield "Admission, 2 of 8, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.admit, 2))
     yield "The same in a burst, ms", in_turns(everyone, ADMISSIONS // BURST, admit_in_a_burst)
+    yield "NVML calls in an admission", list(map(driver_calls, everyone))
     yield "An empty call, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.ask_nothing))
     yield (
         "Kubelet restart to first list, ms",
