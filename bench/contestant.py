@@ -7,19 +7,14 @@ import sys
 import time
 from pathlib import Path
 
-import yaml
-
 from gpunode.hardware.nvidia.library import LOADER_CACHE
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from helpers.kubelet import Kubelet
 from helpers.processes import family
-from lab.package import package
 from lab.support import run
 
 # Other plugins know no other place for kubelet's sockets.
 ENTER = 'mount -t tmpfs none /var/lib; ln -s "$0/var/lib/kubelet" /var/lib; exec "$@"'
-# The package's own interpreter. A distribution's build is optimised, and a developer's may not be.
-PYTHON = "/usr/bin/python3"
 # From the range that Linux keeps for experiments.
 MAJOR = 120
 
@@ -29,19 +24,9 @@ def build_library(directory):
     run("cc", "-O2", "-shared", "-fPIC", "-finstrument-functions", "-o", library, source)
 
 
-def unpack_package(directory):
-    """Returns the command of the .deb, compiled as it is on a host."""
-    run("dpkg-deb", "--extract", package(), directory / "deb")
-    code = directory / "deb/usr/lib/gpunode"
-    (code / "yaml").symlink_to(Path(yaml.__file__).parent)
-    run(PYTHON, "-m", "compileall", "-q", code)
-    launcher = directory / "deb/usr/bin/gpunode"
-    launcher.write_text(launcher.read_text().replace("/usr/lib/gpunode", str(code)))
-    return [PYTHON, "-IS", launcher, "run"]
-
-
 class Contestant:
-    def __init__(self, root, libraries, commands):
+    def __init__(self, root, libraries, commands, **environment):
+        self._environment = environment
         self.root, self._libraries, self._commands = root, libraries, commands
         self.kubelet = Kubelet(root)
         self.processes = []
@@ -56,13 +41,12 @@ class Contestant:
             "LD_LIBRARY_PATH": str(self._libraries),
             "BENCH_GPUS": str(gpus),
             "BENCH_CALLS": str(self.root / "calls"),
-            "GPUNODE_ROOT": str(self.root),
-            "NODE_NAME": "bench",
+            **self._environment,
         }
         before, started = self._latest(), time.perf_counter()
         with (self.root / "log").open("ab") as log:
             for command in self._commands:
-                wrapped = ["unshare", "--mount", "--net", "sh", "-ec", ENTER, self.root, *command]
+                wrapped = ["unshare", "--mount", "sh", "-ec", ENTER, self.root, *command]
                 self.processes.append(
                     subprocess.Popen(
                         wrapped, env=environment, cwd=self.root, stdout=log, stderr=log
@@ -139,5 +123,7 @@ class Contestant:
         for minor, name in enumerate([*range(gpus), "ctl", "-uvm"]):
             (self.root / f"dev/nvidia{name}").unlink(missing_ok=True)
             os.mknod(self.root / f"dev/nvidia{name}", 0o20666, os.makedev(MAJOR, minor))
-        (self.root / "usr/lib/libcuda.so.550.163.01").touch()
+        (cuda := self.root / "usr/lib/libcuda.so.550.163.01").touch()
+        cuda.with_name("libcuda.so.1").unlink(missing_ok=True)
+        cuda.with_name("libcuda.so.1").symlink_to(cuda.name)
         (self.root / LOADER_CACHE[1:]).write_text("/usr/lib/libcuda.so.550.163.01\0")

@@ -9,13 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from contestant import Contestant, build_library, unpack_package
+from contestant import Contestant, build_library
+from installed import Installed
 
+from helpers.node import Node
 from helpers.processes import cpu_seconds, mebibytes
-from lab.support import run
+from lab.cluster import Cluster
 
 STARTS, RESTARTS, ADMISSIONS, BURST, CHOICES, IDLE_SECONDS = 9, 21, 500, 25, 3, 60
-SCRAPE = "import urllib.request as u; u.urlopen('http://127.0.0.1:9400/metrics').read()"
 
 
 def in_turns(contestants, rounds, measure):
@@ -46,15 +47,9 @@ def driver_calls(contestant):
     return statistics.median(contestant.driver_calls_to_admit(2) for _ in range(BURST))
 
 
-def scrape(ours):
-    inside = ["nsenter", "--net", "--target", ours.pids[0]]
-    run(*inside, "busybox", "ip", "link", "set", "lo", "up")
-    run(*inside, sys.executable, "-c", SCRAPE, env={"PATH": os.environ["PATH"]})
-
-
 def measure(everyone):
     yield "Start to first list, ms", in_turns(everyone, STARTS, lambda each: start(each, 8))
-    scrape(everyone[0])
+    everyone[0].use_every_part()
     time.sleep(10)
     yield "Admission, 2 of 8, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.admit, 2))
     yield "The same in a burst, ms", in_turns(everyone, ADMISSIONS // BURST, admit_in_a_burst)
@@ -76,20 +71,44 @@ def measure(everyone):
     yield "Choosing 4 of 16, ms", in_turns(everyone, CHOICES, rested(Contestant.prefer, 4))
 
 
+def define_node_features(cluster):
+    """The custom resource in which a labeller hands its labels to Node Feature Discovery."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1alpha1", "served": True, "storage": True}
+    spec = {
+        "group": "nfd.k8s-sigs.io",
+        "names": {"kind": "NodeFeature", "plural": "nodefeatures"},
+        "scope": "Namespaced",
+        "versions": [version | {"schema": {"openAPIV3Schema": anything}}],
+    }
+    definition = {"metadata": {"name": "nodefeatures.nfd.k8s-sigs.io"}, "spec": spec}
+    cluster.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+
+
 def main():
     if os.geteuid():
-        sys.exit("bench/plugin.py needs root, to give each plugin mounts and a network of its own")
+        sys.exit("bench/plugin.py needs root, to give each plugin mounts of its own")
     peer = [shlex.split(os.environ[name]) for name in ("PEER", "LABELLER") if os.environ.get(name)]
     with contextlib.ExitStack() as stack:
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp"))
         )
         build_library(scratch)
-        commands = {"ours": [unpack_package(scratch)], **({"peer": peer} if peer else {})}
-        everyone = [Contestant(scratch / name, scratch, own) for name, own in commands.items()]
+        cluster = Cluster(scratch / "cluster")
+        stack.callback(cluster.stop)
+        node = Node(scratch / "ours", cluster, cluster.start()).join().register()
+        everyone = [Installed(scratch, node)]
+        if peer:
+            define_node_features(cluster)
+            access = {
+                "NODE_NAME": "peer",
+                "KUBECONFIG": str(cluster.directory / "admin.kubeconfig"),
+            }
+            everyone.append(Contestant(scratch / "peer", scratch, peer, **access))
         for each in everyone:
             stack.callback(each.stop)
-        print(f"{'':34}" + "".join(f"{name:>10}" for name in (*commands, *["ratio"] * bool(peer))))
+        columns = ("ours", "peer", "ratio") if peer else ("ours",)
+        print(f"{'':34}" + "".join(f"{name:>10}" for name in columns))
         for what, figures in measure(everyone):
             ratio = f"{figures[0] / figures[1]:10.3g}" if peer else ""
             print(f"{what:34}" + "".join(f"{each:10.2f}" for each in figures) + ratio, flush=True)
