@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 from enum import Enum
 from functools import partial
 
@@ -15,6 +14,7 @@ from gpunode.base.root import RUNTIME_DIRECTORY, Root
 from gpunode.base.tasks import first_of
 from gpunode.config.settings import Config
 from gpunode.hardware.child import python_command
+from gpunode.host.programs import inherited_environment
 from gpunode.model import Checkup, Status
 
 RESULT = f"{RUNTIME_DIRECTORY}/checkup.json"
@@ -64,8 +64,7 @@ class Checkups:
             return None
 
     async def _run_command(self) -> None:
-        environment = {k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"}
-        process = await asyncio.create_subprocess_exec(*self._command, env=environment)
+        process = await asyncio.create_subprocess_exec(*self._command, env=inherited_environment())
         try:
             await process.wait()
         finally:

@@ -9,6 +9,7 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import first_of, in_thread
 from gpunode.hardware.vendor import Vendor
 from gpunode.host import modules
+from gpunode.host.programs import inherited_environment
 from gpunode.model import Problem, Severity
 
 PREPARE_UNIT = "gpunode-prepare.service"
@@ -61,5 +62,7 @@ class Preparation:
     def _prepare(self) -> None:
         if not self._is_confined:
             list(self._vendor.prepare(dry_run=False))
-        elif subprocess.run(["systemctl", "start", PREPARE_UNIT], capture_output=True).returncode:
+            return
+        command = ["systemctl", "start", PREPARE_UNIT]
+        if subprocess.run(command, capture_output=True, env=inherited_environment()).returncode:
             raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`")

@@ -16,6 +16,7 @@ from typing import Any
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.tasks import cancel
+from gpunode.host.programs import inherited_environment
 
 MAX_STUCK_CHILDREN = 3
 MAX_REPLY_BYTES = 4 * 1024 * 1024
@@ -102,6 +103,7 @@ class Child:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=self._stderr,
+                env=inherited_environment(),
                 limit=MAX_REPLY_BYTES,
                 start_new_session=True,
             )

@@ -22,6 +22,11 @@ def find(root: Root, program: str) -> str | None:
     return next((place for place in places if _is_executable(root.path(place))), None)
 
 
+def inherited_environment() -> dict[str, str]:
+    """systemd's tools report to its socket for notifications, and it warns of each such child."""
+    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+
+
 def run(
     root: Root,
     program: str,
@@ -43,7 +48,12 @@ def run(
             errors="replace",
             timeout=timeout,
             # Output is parsed, so it must not be translated.
-            env={**os.environ, "LC_ALL": "C.UTF-8", "LANGUAGE": "", **(environment or {})},
+            env={
+                **inherited_environment(),
+                "LC_ALL": "C.UTF-8",
+                "LANGUAGE": "",
+                **(environment or {}),
+            },
         )
     except subprocess.TimeoutExpired:
         raise ProgramError(f"{program} gave no answer in {timeout:g} s") from None
