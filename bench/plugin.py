@@ -51,8 +51,8 @@ def measure(everyone):
     yield "Start to first list, ms", in_turns(everyone, STARTS, lambda each: start(each, 8))
     everyone[0].use_every_part()
     time.sleep(10)
-    yield "Admission, 2 of 8, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.admit, 2))
-    yield "The same in a burst, ms", in_turns(everyone, ADMISSIONS // BURST, admit_in_a_burst)
+    yield "Admission after a rest, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.admit, 2))
+    yield "Admission back to back, ms", in_turns(everyone, ADMISSIONS // BURST, admit_in_a_burst)
     yield "NVML calls in an admission", list(map(driver_calls, everyone))
     yield "An empty call, ms", in_turns(everyone, ADMISSIONS, rested(Contestant.ask_nothing))
     yield (
