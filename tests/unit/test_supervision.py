@@ -81,6 +81,23 @@ async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(root
     assert attempts == [0, 2, 6, 14]
 
 
+@pytest.mark.parametrize(
+    ("script", "deadline", "hint"),
+    [("exit 1", 20, "journalctl -u"), ("exec /bin/sleep 60", 0.1, "systemctl list-jobs")],
+)
+async def test_a_preparing_unit_that_fails_or_never_ends_is_reported(
+    root, clock, monkeypatch, script, deadline, hint
+):
+    (root / "systemctl").write_text(f"#!/bin/sh\n{script}\n")
+    (root / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(root))
+    monkeypatch.setattr("gpunode.daemon.preparation.UNIT_DEADLINE", deadline)
+
+    problem = await soon(Preparation(None, Root(root), clock, is_confined=True).request())
+
+    assert hint in problem.seen
+
+
 async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(root, clock):
     release, attempts = threading.Event(), threading.Semaphore(0)
 

@@ -13,6 +13,8 @@ from gpunode.host.programs import inherited_environment
 from gpunode.model import Problem, Severity
 
 PREPARE_UNIT = "gpunode-prepare.service"
+# The unit allows itself 300 s, but its job may wait in systemd's queue without end.
+UNIT_DEADLINE = 330
 PATIENCE = 3
 FIRST_RETRY = 2
 MAX_RETRY = 60
@@ -63,6 +65,15 @@ class Preparation:
         if not self._is_confined:
             list(self._vendor.prepare(dry_run=False))
             return
-        command = ["systemctl", "start", PREPARE_UNIT]
-        if subprocess.run(command, capture_output=True, env=inherited_environment()).returncode:
-            raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`")
+        try:
+            subprocess.run(
+                ["systemctl", "start", PREPARE_UNIT],
+                capture_output=True,
+                env=inherited_environment(),
+                timeout=UNIT_DEADLINE,
+                check=True,
+            )
+        except subprocess.TimeoutExpired:
+            raise GpunodeError(f"{PREPARE_UNIT} has not ended: see `systemctl list-jobs`") from None
+        except subprocess.CalledProcessError:
+            raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`") from None
