@@ -27,9 +27,10 @@ class CdiWatch:
         self._obstacle: str | None = UNKNOWN
         self._sockets: dict[str, object] = {}
 
-    def takes_cdi(self) -> bool:
-        """An answer from before either was restarted says nothing."""
-        return self._obstacle is None and self._is_current()
+    @property
+    def obstacle(self) -> str | None:
+        """A yes from before either was restarted says nothing."""
+        return UNKNOWN if self._obstacle is None and not self._is_current() else self._obstacle
 
     def doubt(self, config: InjectionConfig) -> Problem | None:
         """About a strategy that uses CDI regardless."""

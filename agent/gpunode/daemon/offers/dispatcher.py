@@ -54,7 +54,7 @@ class Dispatcher:
         self._suppliers = {
             vendor.unobserved.vendor: Supplier(
                 vendor,
-                Outfitter(vendor, machine.root, clock, self._cdi.takes_cdi),
+                Outfitter(vendor, machine.root, clock, lambda: self._cdi.obstacle is None),
                 MpsKeeper(vendor.multiplexer, clock),
                 self._is_held,
             )
