@@ -59,9 +59,12 @@ class Vm:
         )
         wait_for("ssh", self._boot_id, BOOT_TIMEOUT, interval=2)
 
+    def begin_reboot(self):
+        self.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
+
     def reboot(self):
         before = self.read("/proc/sys/kernel/random/boot_id")
-        self.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
+        self.begin_reboot()
         wait_for("a new boot", lambda: self._boot_id() not in ("", before), BOOT_TIMEOUT, 2)
 
     def stop(self):
