@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 MAX_NAME_LENGTH = 36
 MAX_RETRY = 0.5
 # Kubelet creates its socket a moment before it listens, and no event marks the listening.
-FIRST_RETRY = 0.01
+FIRST_RETRY = 0.001
 # Older kubelets drop a new connection if they notice the end of the old one after it is made.
 SETTLE_TIME = 0.1
 # Kubelet dials back within Register, and allows itself 10 s for that.

@@ -17,7 +17,9 @@ SETTLE_TIME = 2
 RESTART_GRACE = 30
 
 
-def find_rivals(root: Root, patterns: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def find_rivals(
+    root: Root, patterns: Mapping[str, str | re.Pattern[str]]
+) -> Iterator[tuple[str, str]]:
     """Each vendor and socket where a rival listens. `patterns` has their names by vendor."""
     for name in root.names(PLUGIN_DIRECTORY) or ():
         path = f"{PLUGIN_DIRECTORY}/{name}"
@@ -45,7 +47,8 @@ class _Sighting:
 class RivalWatch:
     def __init__(self, root: Root, patterns: Mapping[str, str], board: Board, clock: Clock) -> None:
         self._root = root
-        self._patterns = patterns
+        # Or they would be compiled when kubelet's socket appears, and delay our first list.
+        self._patterns = {vendor: re.compile(pattern) for vendor, pattern in patterns.items()}
         self._board = board
         self._clock = clock
         self._last: dict[str, _Sighting] = {}
