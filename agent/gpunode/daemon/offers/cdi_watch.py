@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 2
 RETRY_INTERVAL = 30
+# A resource that waits for a rival to go may never register.
+REGISTRATION_DEADLINE = 2
 UNKNOWN = "the runtime and kubelet have not been asked yet"
 
 
@@ -41,8 +43,10 @@ class CdiWatch:
         return Problem("injection.no_cdi", Severity.WARNING, seen, fix)
 
     async def run(self) -> None:
-        # Nothing here may hold up the registration.
+        # The import alone would hold up the lists of the resources that register later.
         await self._board.until(lambda status: status.connected_resources)
+        all_registered = self._board.until(lambda status: status.is_watched)
+        await first_of(all_registered, self._clock.sleep(REGISTRATION_DEADLINE))
         from gpunode.runtime.cdi_support import find_support
 
         while True:
