@@ -10,11 +10,12 @@ from helpers.kubelet import Kubelet
 
 
 @contextlib.contextmanager
-def agent_and_kubelet():
+def agent_and_kubelet(is_kubelet_up=True):
     with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
         agent, kubelet = Agent(Path(directory)), Kubelet(Path(directory))
         try:
-            kubelet.start()
+            if is_kubelet_up:
+                kubelet.start()
             yield agent, kubelet
         finally:
             agent.stop()

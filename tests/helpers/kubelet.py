@@ -13,7 +13,7 @@ import grpc
 from gpunode.base.files import write_atomically
 from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.api import podresources_pb2 as pod_api
-from lab.support import wait_for
+from lab.support import LabError, wait_for
 
 
 @dataclass
@@ -133,8 +133,8 @@ class Kubelet:
 
         try:
             wait_for(counts, lambda: current() == counts)
-        finally:
-            print(current())
+        except LabError as error:
+            raise LabError(f"{error}; there are {current()}") from None
 
     def run_pod(self, name, resource="", device_ids=(), container="main"):
         """From the first on, the pod-resources API is served."""
