@@ -18,6 +18,12 @@ VERBOSE = """
 logging:
   vmodule: [{filePattern: client, verbosity: 2}, {filePattern: kubelet, verbosity: 2}]
 """
+# The pods' busybox ignores SIGTERM, and each shutdown would wait 90 s for it.
+PROMPT_SHUTDOWN = """
+    mkdir -p /etc/systemd/system/cri-containerd-.scope.d
+    printf '[Scope]\\nKillSignal=SIGKILL\\n' >/etc/systemd/system/cri-containerd-.scope.d/kill.conf
+    systemctl daemon-reload
+"""
 # In seconds since 1970, by the guest's clock, the last as late as can be.
 MOMENTS = """
     date +%s.%N -d "$(systemctl show --value --timestamp=us+utc -p ExecMainStartTimestamp kubelet)"
@@ -111,6 +117,7 @@ def boots(node, count):
 def report_reboots(count):
     node = Node()
     node.vm.shell("cat >>/etc/kubernetes/kubelet.yaml", input=VERBOSE)
+    node.vm.shell(PROMPT_SHUTDOWN)
     measured = list(boots(node, count))
     for span in (field.name for field in fields(Boot) if field.type is float):
         times = [getattr(boot, span) for boot in measured]
