@@ -15,6 +15,9 @@ DIRECTORY = "/run/cdi"
 # The oldest that allows a name to begin with a digit. A runtime rejects any that it does not know.
 VERSION = "0.5.0"
 BIND = ["nosuid", "nodev", "rbind", "rprivate"]
+# A hook runs as root on the host. If its environment is missing or empty, older runc gives it the
+# container's, with which an image could make it load a library (as in CVE-2025-23266).
+HOOK_ENVIRONMENT = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
 
 
 def write_specs(
@@ -48,13 +51,19 @@ def _specs(root: Root, kit: Kit, indexes: Mapping[str, str]) -> dict[str, dict[s
         if parts.device_nodes:
             spec["devices"].append({"name": device, "containerEdits": _edits(root, kit, parts)})
 
-    hooks = [
-        {"hookName": "createContainer", "path": path, "args": [posixpath.basename(path), *rest]}
-        for path, *rest in kit.hooks
-    ]
+    hooks = [_hook(*command) for command in kit.hooks]
     common = {"env": [f"{name}={value}" for name, value in kit.env.items()], "hooks": hooks}
     specs["gpu"]["containerEdits"] = _edits(root, kit, kit.common) | _filled(common)
     return specs
+
+
+def _hook(program: str, *arguments: str) -> dict[str, Any]:
+    return {
+        "hookName": "createContainer",
+        "path": program,
+        "args": [posixpath.basename(program), *arguments],
+        "env": HOOK_ENVIRONMENT,
+    }
 
 
 def _empty_spec(kit: Kit, kind: str) -> dict[str, Any]:

@@ -10,52 +10,14 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from grpclib import GRPCError
 
-from gpunode.config.serving import serving_of
 from gpunode.config.settings import load_config
-from gpunode.daemon.offers.outfitter import RECHECK_INTERVAL, Outfitter
-from gpunode.model import Resource
+from gpunode.daemon.offers.outfitter import RECHECK_INTERVAL
 from gpunode.plugin import replies
-from helpers.hosts import add_nodes, fit, plan_for, profile, with_gpu
+from helpers.hosts import add_nodes, profile, with_gpu
+from helpers.replies import KIND, Bench
 
 LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
-KIND = "k8s.device-plugin.nvidia.com"
 VERSION = "550.163.01"
-
-
-class Bench:
-    def __init__(self, root, clock, host_profile="h100x8"):
-        self.root, self.clock, self.takes_cdi = root, clock, False
-        self.fit(host_profile)
-        self.outfitter = Outfitter(self.host.nvidia, self.host.root, clock, lambda: self.takes_cdi)
-
-    def fit(self, host_profile):
-        self.host, self.inventory = fit(self.root, host_profile)
-
-    def offer(self, serving=None, **values):
-        serving = serving or serving_of(values)
-        units, _ = plan_for(serving, self.inventory)
-        self.problems = self.outfitter.prepare(self.inventory, units, serving.injection)
-        units = tuple(unit for unit in units if unit.terms)
-        return Resource(units[0].terms.resource, self.inventory, units, self.outfitter.edits_for)
-
-    def reply(self, *positions, **values):
-        offer = self.offer(**values)
-        return replies.allocation(offer, [offer.units[n].id for n in positions])
-
-    def nodes(self, reply):
-        """As a runtime finds them, by name."""
-        found = [self.host.root.path(each.host_path) for each in reply.devices]
-        return {
-            str(p.relative_to(d)): p.read_text() for d in found for p in d.rglob("*") if p.is_file()
-        }
-
-    def write(self, path, text=""):
-        self.host.root.path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.host.root.path(path).write_text(text)
-        self.host.root.path(path).chmod(0o755)
-
-    def spec(self, kind="gpu"):
-        return json.loads(self.host.root.read(f"/run/cdi/{KIND}-{kind}.json"))
 
 
 @pytest.fixture
