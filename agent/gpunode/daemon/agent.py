@@ -29,6 +29,7 @@ from gpunode.exporter.server import Exporter
 from gpunode.model import Snapshot, Status
 from gpunode.node.announcer import Announcer
 from gpunode.node.features_file import keep_features
+from gpunode.node.mps_volumes import warn_of_hidden_memory
 from gpunode.node.publisher import NodePublisher
 from gpunode.node.watcher import NodeWatcher
 from gpunode.plugin.outcomes import Outcomes
@@ -107,6 +108,7 @@ class Agent:
             "node watcher": watcher.run,
             "label file": partial(keep_features, root, board, clock),
             "event announcer": Announcer(root, configs, board, clock).run,
+            "MPS volume check": partial(warn_of_hidden_memory, root, configs, board, clock),
             "exporter": Exporter(root, dialects, configs, board, clock).run,
             "tenant watch": partial(follow_tenants, root, outcomes.grants, board, clock),
             "checkup": Checkups(root, systemd.is_confined(), configs, board, clock).run,

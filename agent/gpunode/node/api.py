@@ -41,11 +41,18 @@ class NodeApi:
         core = f"{credentials.server.rstrip('/')}/api/v1"
         self._nodes_url = f"{core}/nodes"
         self._url = f"{core}/nodes/{quote(name, safe='')}"
-        self._events_url = f"{core}/namespaces/default/events"
+        self._namespaces_url = f"{core}/namespaces"
         self._extensions = {"sni_hostname": credentials.tls_server_name}
 
     def get(self) -> Any:
         return self._client.get(self._url, extensions=self._extensions).raise_for_status().json()
+
+    def get_pod(self, namespace: str, name: str) -> Any:
+        """Returns a pod of this node, or None if it is gone or may not be read."""
+        url = f"{self._namespaces_url}/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
+        reply = self._client.get(url, extensions=self._extensions)
+        is_out_of_reach = reply.status_code in (httpx.codes.FORBIDDEN, httpx.codes.NOT_FOUND)
+        return None if is_out_of_reach else reply.raise_for_status().json()
 
     def patch(self, patch: Mapping[str, Any], subresource: str = "") -> None:
         self._patch(self._url + subresource, patch).raise_for_status()
@@ -91,9 +98,10 @@ class NodeApi:
 
     def record_event(self, event: Mapping[str, Any]) -> None:
         """Update the Event of that name, or create it. A kubelet may not read Events."""
-        reply = self._patch(f"{self._events_url}/{event['metadata']['name']}", event)
+        url = f"{self._namespaces_url}/{event['metadata'].get('namespace', 'default')}/events"
+        reply = self._patch(f"{url}/{event['metadata']['name']}", event)
         if reply.status_code == httpx.codes.NOT_FOUND:
-            reply = self._client.post(self._events_url, json=event, extensions=self._extensions)
+            reply = self._client.post(url, json=event, extensions=self._extensions)
         reply.raise_for_status()
 
     def _patch(self, url: str, patch: Mapping[str, Any]) -> httpx.Response:

@@ -1,0 +1,99 @@
+"""Warns a pod, with an Event, if a volume of its own hides the MPS daemon's /dev/shm."""
+
+import hashlib
+import logging
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError
+from gpunode.base.latest import Latest
+from gpunode.base.root import Root
+from gpunode.base.tasks import in_thread
+from gpunode.base.text import timestamp
+from gpunode.config.settings import Config, NodeConfig
+from gpunode.model import Holding, Sharing, Status
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 5
+REASON = "MpsSharedMemoryHidden"
+
+
+async def warn_of_hidden_memory(
+    root: Root, configs: Latest[Config], board: Board, clock: Clock
+) -> None:
+    """Reads each pod that holds an MPS replica once. A failure is tried again."""
+    examined: set[Holding] = set()
+    while True:
+        await board.until(lambda status: status.labels_published and _uses_mps(status))
+        clients = set(_mps_clients(board.value))
+        examined &= clients
+        for client in clients - examined:
+            try:
+                await in_thread(partial(_examine, root, configs.value.node, client, clock))
+            except GpunodeError as error:
+                log.debug("cannot check the volumes of %s: %s", client.pod, error)
+                break
+            examined.add(client)
+        await clock.sleep(INTERVAL)
+
+
+def _uses_mps(status: Status) -> bool:
+    return bool(_mps_resources(status))
+
+
+def _mps_resources(status: Status) -> set[str]:
+    return {
+        name
+        for name, resource in status.snapshot.resources.items()
+        if any(unit.terms and unit.terms.sharing is Sharing.MPS for unit in resource.units)
+    }
+
+
+def _mps_clients(status: Status) -> Iterator[Holding]:
+    resources = _mps_resources(status)
+    return (holding for holding in status.holdings or () if holding.resource in resources)
+
+
+def _examine(root: Root, config: NodeConfig, client: Holding, clock: Clock) -> None:
+    from gpunode.node.api import open_node  # httpx is slow to import.
+
+    with open_node(root, config) as api:
+        pod = api.get_pod(*client.pod.split("/"))
+        if pod and (volume := _volume_at_shm(pod, client.container)):
+            api.record_event(_event(pod, client.container, volume, api.name, clock.wall_time()))
+
+
+def _volume_at_shm(pod: Any, container_name: str) -> str | None:
+    containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
+    volumes = (
+        mount["name"]
+        for container in containers
+        if container["name"] == container_name
+        for mount in container.get("volumeMounts", ())
+        if posixpath.normpath(mount["mountPath"]) == "/dev/shm"
+    )
+    return next(volumes, None)
+
+
+def _event(pod: Any, container: str, volume: str, node_name: str, now: float) -> dict[str, Any]:
+    names = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+    digest = hashlib.sha256(f"{names['uid']} {container} {REASON}".encode()).hexdigest()[:16]
+    return {
+        "metadata": {"name": f"gpunode.{digest}", "namespace": names["namespace"]},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **names},
+        "source": {"component": "gpunode", "host": node_name},
+        "reportingComponent": "gpunode",
+        "type": "Warning",
+        "reason": REASON,
+        "message": f"The volume {volume} hides the MPS daemon's /dev/shm from the container "
+        f"{container}, and MPS needs it. Remove that volume mount: the daemon's "
+        "/dev/shm is as large as the host's.",
+        "count": 1,
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+    }
