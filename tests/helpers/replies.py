@@ -13,9 +13,18 @@ KIND = "k8s.device-plugin.nvidia.com"
 
 class Bench:
     def __init__(self, root, clock, host_profile="h100x8"):
-        self.root, self.clock, self.takes_cdi = root, clock, False
+        self.root, self.clock = root, clock
+        self.takes_cdi, self.default_program = False, None
         self.fit(host_profile)
-        self.outfitter = Outfitter(self.host.nvidia, self.host.root, clock, lambda: self.takes_cdi)
+        self.restart()
+
+    def restart(self):
+        self.outfitter = Outfitter(self.host.nvidia, self.host.root, self.clock, self)
+
+    @property
+    def obstacle(self):
+        """With `default_program`, this is what the agent has learnt from the runtime."""
+        return None if self.takes_cdi else "CDI is off"
 
     def fit(self, host_profile):
         self.host, self.inventory = fit(self.root, host_profile)

@@ -10,11 +10,11 @@ import uuid
 
 import grpc
 
+from lab.binaries import conda_binaries
 from lab.containerd import containerd_binaries
 from lab.debian import unpacked
 from lab.support import run, wait_for
 
-RUNC_SUITES = {"1.1": "bookworm", "newest": "sid"}
 TIMEOUT = 60
 SOCKET = "run/containerd/containerd.sock"
 CONFIG = """
@@ -37,7 +37,11 @@ START = 'busybox ip link set lo up && mount --bind "$0/run" /run && containerd -
 
 
 def runc_program(series):
-    return next(unpacked("runc", RUNC_SUITES[series]).glob("usr/*bin/runc"))
+    """Debian 12's runc for "1.1", and conda-forge's for "1.4"."""
+    is_debians = series == "1.1"
+    return (
+        unpacked("runc", "bookworm") / "usr/sbin" if is_debians else conda_binaries("runc")
+    ) / "runc"
 
 
 class Runtime:

@@ -139,6 +139,7 @@ def diagnose(
     from gpunode.cli.machine import load_checked_config, observe_machine
     from gpunode.doctor import agent, report
     from gpunode.doctor.examination import Examination
+    from gpunode.hardware.nvidia.runtime import obeys_visible_devices
     from gpunode.runtime.checks import Needs
 
     try:
@@ -155,7 +156,8 @@ def diagnose(
         present = [vendor for vendor in machine.vendors if vendor.pci_gpus()] or machine.vendors
         injections = [vendor.injection(each) for vendor in present for each in servings]
         cdi = cdi or any(each.needs_cdi for each in injections)
-        needs = Needs(cdi, NVIDIA_HANDLER, any(each.needs_toolkit for each in injections))
+        toolkit = any(each.needs_toolkit for each in injections)
+        needs = Needs(cdi, NVIDIA_HANDLER, toolkit, partial(obeys_visible_devices, root))
         examination = Examination(root, machine.vendors, config, inquiry, needs, daemonsets, ask)
         return report.describe(root, findings + examination.run(timeout), machine.simulated)
 

@@ -119,6 +119,7 @@ def _lines(report: dict[str, Any], has_metrics: bool) -> Iterator[str]:
         yield f"Metrics: {report['metrics']['kept']} names stay"
         yield from _changes(report["metrics"]["lost"], [])
     yield from (f"Not compared: {gap}" for gap in report["gaps"])
+    yield from (f"Warning: {warning}" for warning in report["warnings"])
     yield from (f"In the way: {obstacle}" for obstacle in report["obstacles"])
     if report["adoption"] is not None:
         yield "`gpunode adopt` takes on the names and IDs."

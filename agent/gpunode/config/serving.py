@@ -38,6 +38,7 @@ class InjectionConfig:
     features: tuple[str, ...] = ()
     imex_channels: tuple[int, ...] = ()
     imex_required: bool = False
+    prefer_host_driver: bool = True
 
     @property
     def needs_cdi(self) -> bool:

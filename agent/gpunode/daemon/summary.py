@@ -51,6 +51,7 @@ def describe_status(status: Status) -> dict[str, Any]:
                 "healthy": offer.healthy_count,
                 "leaving": sum(len(unit.held) for unit in offer.units),
                 "sharing": sorted({unit.terms.sharing for unit in offer.units if unit.terms}),
+                "reply": offer.reply,
                 "kubelet_connected": resource in status.connected_resources,
                 "node_allocatable": (status.node_allocatable or {}).get(resource),
             }

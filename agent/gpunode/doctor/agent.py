@@ -39,6 +39,25 @@ def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Findin
         yield Fact(Link.AGENT, f"gpunode {status['version']}")
         for each in status["resources"]:
             yield Fact(Link.AGENT, f"{each['name']}: {each['healthy']} of {each['total']} healthy")
+        yield from _examine_replies(status)
+
+
+def _examine_replies(status: dict[str, Any]) -> Iterator[Finding]:
+    """Yields a note if NVIDIA's GPUs get the direct reply, under which no hook runs."""
+    # An agent that has not been upgraded yet does not name its reply.
+    if not any((r["vendor"], r.get("reply")) == ("nvidia", "direct") for r in status["resources"]):
+        return
+    cause = status["cdi"]["obstacle"] or "the strategy is `direct`, or the CDI specs are missing"
+    yield Finding(
+        "injection.no_hooks",
+        Link.AGENT,
+        Severity.NOTE,
+        seen=f"pods get the direct reply, which cannot update their ld cache: {cause}",
+        why="An image whose ld cache names an older compat libcuda, and whose LD_LIBRARY_PATH "
+        "lacks /usr/local/nvidia/lib64, fails with CUDA error 803. vLLM 0.9 and 0.10 do.",
+        fix="Use CDI, with containerd 1.7.2 or later, kubelet 1.31 or later and `gpunode runtime "
+        "configure`. Or put /usr/local/nvidia/lib64 first in such a pod's LD_LIBRARY_PATH.",
+    )
 
 
 def further_problems(status: dict[str, Any], results: Sequence[Fact | Finding]) -> list[Finding]:

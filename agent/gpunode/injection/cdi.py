@@ -2,12 +2,12 @@
 
 import json
 import os
-import posixpath
 from collections.abc import Mapping
 from typing import Any
 
 from gpunode.base.files import make_public_directory, write_atomically
 from gpunode.base.root import Root
+from gpunode.injection.hooks import guarded
 from gpunode.injection.staging import file_link
 from gpunode.model import Kit, Parts
 
@@ -15,9 +15,6 @@ DIRECTORY = "/run/cdi"
 # The oldest that allows a name to begin with a digit. A runtime rejects any that it does not know.
 VERSION = "0.5.0"
 BIND = ["nosuid", "nodev", "rbind", "rprivate"]
-# A hook runs as root on the host. If its environment is missing or empty, older runc gives it the
-# container's, with which an image could make it load a library (as in CVE-2025-23266).
-HOOK_ENVIRONMENT = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
 
 
 def write_specs(
@@ -51,19 +48,10 @@ def _specs(root: Root, kit: Kit, indexes: Mapping[str, str]) -> dict[str, dict[s
         if parts.device_nodes:
             spec["devices"].append({"name": device, "containerEdits": _edits(root, kit, parts)})
 
-    hooks = [_hook(*command) for command in kit.hooks]
+    hooks = [guarded(command) for command in kit.hooks]
     common = {"env": [f"{name}={value}" for name, value in kit.env.items()], "hooks": hooks}
     specs["gpu"]["containerEdits"] = _edits(root, kit, kit.common) | _filled(common)
     return specs
-
-
-def _hook(program: str, *arguments: str) -> dict[str, Any]:
-    return {
-        "hookName": "createContainer",
-        "path": program,
-        "args": [posixpath.basename(program), *arguments],
-        "env": HOOK_ENVIRONMENT,
-    }
 
 
 def _empty_spec(kit: Kit, kind: str) -> dict[str, Any]:
@@ -75,7 +63,7 @@ def _edits(root: Root, kit: Kit, parts: Parts) -> dict[str, Any]:
         {
             "hostPath": file_link(kit, file),
             "containerPath": path,
-            "options": ["noexec" if file.is_writable else "ro", *BIND],
+            "options": ["noexec" if file.is_socket else "ro", *BIND],
         }
         for file in parts.files
         for path in file.container_paths
@@ -88,7 +76,9 @@ def _node(root: Root, path: str) -> dict[str, Any]:
     """With its number, so that a new one changes the file and the runtime reads it again."""
     status, number = root.path(path).stat(), root.device_number(path) or 0
     place = {"path": path, "type": "c", "major": os.major(number), "minor": os.minor(number)}
-    return {**place, "fileMode": status.st_mode & 0o777, "permissions": "rw"}
+    # With no `uid`, the runtime gives the node to the container's user, as it does without a `gid`.
+    group = {"gid": status.st_gid} if status.st_gid else {}
+    return {**place, **group, "fileMode": status.st_mode & 0o777, "permissions": "rw"}
 
 
 def _filled(edits: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,10 @@ import os
 import shutil
 import stat
 from collections.abc import Collection
+from pathlib import Path
 from urllib.parse import quote
 
-from gpunode.base.files import make_public_directory
+from gpunode.base.files import make_public_directory, write_atomically
 from gpunode.base.root import PODS_DIRECTORY, Root
 from gpunode.model import File, Kit
 
@@ -43,6 +44,10 @@ def stage(root: Root, kit: Kit) -> None:
     for directory, nodes in (units | directories).items():
         _mirror_nodes(root, directory, nodes)
     _link_files(root, kit, [file for parts in shared.values() for file in parts.files])
+    for path, text in kit.hook_files.items():
+        if not root.exists(path):
+            make_public_directory(root.path(path).parent)
+            write_atomically(root.path(path), text, durable=False)
 
 
 def _mirror_nodes(root: Root, directory: str, nodes: Collection[str]) -> None:
@@ -67,6 +72,7 @@ def _copy_node(root: Root, node: str, path: str) -> None:
     except OSError:
         status = root.path(node).stat()
         root.make_device(path, status.st_rdev)
+        os.chown(root.path(path), status.st_uid, status.st_gid)
         root.path(path).chmod(stat.S_IMODE(status.st_mode))
 
 
@@ -77,12 +83,41 @@ def _link_files(root: Root, kit: Kit, files: Collection[File]) -> None:
     (empty := directory.with_name("empty")).touch(0o644)
     targets = {path.name: empty for path in directory.iterdir() if not path.exists()}
     targets |= {file.name: root.path(file.host_path) for file in files}
+    sockets = {file.name for file in files if file.is_socket}
     for name, target in targets.items():
         link, staged = directory / name, directory.with_name("next")
-        if link.is_symlink() and link.readlink() == target:
+        if name in sockets and _hard_link_socket(target, link, staged):
             continue
-        with contextlib.suppress(OSError):
-            link.rmdir()  # What a runtime leaves behind when told to mount a path that is missing.
+        if not (link.is_symlink() and link.readlink() == target):
+            staged.unlink(missing_ok=True)
+            staged.symlink_to(target)
+            _replace(link, staged)
+
+
+def _hard_link_socket(socket: Path, link: Path, staged: Path) -> bool:
+    """Links a daemon's socket, and returns False if it is on another file system.
+
+    A daemon deletes its socket when it stops. A symbolic link would then lead nowhere, and keep
+    every GPU container from starting.
+    """
+    try:
+        if not (os.path.lexists(link) and os.path.samestat(link.lstat(), socket.lstat())):
+            staged.unlink(missing_ok=True)
+            os.link(socket, staged, follow_symlinks=False)
+            # The daemon's user owns the directory, and could have put any link there meanwhile.
+            if not stat.S_ISSOCK(staged.lstat().st_mode):
+                raise FileNotFoundError(socket)
+            _replace(link, staged)
+    except FileNotFoundError:
         staged.unlink(missing_ok=True)
-        staged.symlink_to(target)
-        staged.replace(link)
+        staged.symlink_to(staged.with_name("empty"))
+        _replace(link, staged)
+    except OSError:
+        return False
+    return True
+
+
+def _replace(link: Path, staged: Path) -> None:
+    with contextlib.suppress(OSError):
+        link.rmdir()  # What a runtime leaves behind when told to mount a path that is missing.
+    staged.replace(link)

@@ -24,7 +24,7 @@ from gpunode.model.health import (
     Verdict,
     Withdrawal,
 )
-from gpunode.model.injection import Edits, File, Kit, Mount, Parts
+from gpunode.model.injection import Edits, File, Kit, Mount, Parts, VendorRuntime
 from gpunode.model.metrics import Durations, Metric, Samples, Scrape, SourceState
 from gpunode.model.offers import Holding, Resource, Sharing, Terms, Unit, unit_id_of
 from gpunode.model.problems import Problem, Severity
@@ -75,6 +75,7 @@ __all__ = [
     "Terms",
     "Unit",
     "Use",
+    "VendorRuntime",
     "Verdict",
     "Withdrawal",
     "unit_id_of",

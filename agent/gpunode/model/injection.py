@@ -1,6 +1,6 @@
 """What a container needs of the host in order to use a GPU, and how it is handed over."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpunode.model.problems import Problem
@@ -12,13 +12,25 @@ class File:
     container_paths: tuple[str, ...]
     # The same for every version of the driver.
     name: str
-    is_writable: bool = False
+    is_socket: bool = False
 
 
 @dataclass(frozen=True)
 class Parts:
     device_nodes: tuple[str, ...] = ()
     files: tuple[File, ...] = ()
+
+
+@dataclass(frozen=True)
+class VendorRuntime:
+    """How to ask the vendor's own container runtime for GPUs."""
+
+    # The environment variable in which it takes their IDs.
+    variable: str
+    # What is mounted as well, at paths that the runtime does not use.
+    files: tuple[File, ...]
+    # Whether a handler's program is that runtime, and set up to obey the variable.
+    is_usable: Callable[[str], bool] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,10 +47,18 @@ class Kit:
     extras: Mapping[str, Parts] = field(default_factory=dict)
     # The extras that every container gets.
     chosen: tuple[str, ...] = ()
+    # Under CDI these replace a pod's own variables.
     env: Mapping[str, str] = field(default_factory=dict)
     # Command lines, run by the runtime as it creates a container.
     hooks: tuple[tuple[str, ...], ...] = ()
     problems: tuple[Problem, ...] = ()
+    # Variables that a pod may set otherwise.
+    default_env: Mapping[str, str] = field(default_factory=dict)
+    # Further places for the common files, where no hook runs.
+    direct_files: tuple[File, ...] = ()
+    # The text of each file that the hooks need, by its path on the host.
+    hook_files: Mapping[str, str] = field(default_factory=dict)
+    runtime: VendorRuntime | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What kubelet is offered, and what its pods hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -69,6 +69,10 @@ class Resource:
     inventory: Inventory
     units: tuple[Unit, ...] = ()
     inject: Callable[[Sequence[Unit]], Edits] = field(default=lambda _: Edits(), compare=False)
+    # `cdi`, `runtime` or `direct` for our own replies, and otherwise the strategies' names.
+    reply: str = ""
+    # Returns what an allocation should wait for first, if anything.
+    pending: Callable[[], Awaitable[None] | None] = field(default=lambda: None, compare=False)
 
     @property
     def total(self) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from grpclib import GRPCError, Status
 
@@ -38,7 +38,7 @@ class DevicePlugin:
             unary={
                 f"{PATH}/GetDevicePluginOptions": self._tell_options,
                 f"{PATH}/GetPreferredAllocation": self._timed("prefer", self._prefer),
-                f"{PATH}/Allocate": self._timed("allocate", self._allocate),
+                f"{PATH}/Allocate": self._allocate_when_ready,
                 f"{PATH}/PreStartContainer": lambda call: call.answer(b""),
             },
             streaming={f"{PATH}/ListAndWatch": self._list_and_watch},
@@ -79,6 +79,18 @@ class DevicePlugin:
             reply += replies.encoded_preference(tuple(ids))
             log.debug("preferred %s of %s", ids, available)
         call.answer(reply)
+
+    def _allocate_when_ready(self, call: Call) -> Awaitable[None] | None:
+        allocate = self._timed("allocate", self._allocate)
+
+        async def allocate_after(pending: Awaitable[None]) -> None:
+            await pending
+            allocate(call)
+
+        if pending := self._offer().pending():
+            return allocate_after(pending)
+        allocate(call)
+        return None
 
     def _allocate(self, call: Call) -> None:
         wanted = replies.wanted_ids(call.request)

@@ -9,6 +9,7 @@ import logging
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 from urllib.parse import quote
 
@@ -85,9 +86,12 @@ class Call:
 
 @dataclass(frozen=True)
 class Methods:
-    """By path. A stream ends when its method returns, and is cancelled when the peer leaves."""
+    """By path. A stream ends when its method returns, and is cancelled when the peer leaves.
 
-    unary: Mapping[str, Callable[[Call], None]]
+    A unary method that cannot answer at once returns the rest of its work.
+    """
+
+    unary: Mapping[str, Callable[[Call], Awaitable[None] | None]]
     streaming: Mapping[str, Callable[[Call], Awaitable[None]]]
 
 
@@ -98,7 +102,7 @@ class Connection(asyncio.BufferedProtocol):
         # Without one, asyncio would allocate 256 KiB for each read.
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._calls: dict[int, Call] = {}
-        self._streams: dict[int, asyncio.Task[None]] = {}
+        self._streams: dict[int, asyncio.Future[None]] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -143,19 +147,21 @@ class Connection(asyncio.BufferedProtocol):
 
     def _start(self, stream_id: int) -> None:
         call = self._calls[stream_id]
-        if call.path in self._methods.streaming:
-            self._streams[stream_id] = asyncio.create_task(self._stream(call))
-        elif call.path in self._methods.unary:
-            try:
-                self._methods.unary[call.path](call)
-            except Exception as error:
-                call.fail(error)
-        else:
-            call.end(Status.UNIMPLEMENTED, "no such method")
-
-    async def _stream(self, call: Call) -> None:
+        method = self._methods.streaming.get(call.path) or self._methods.unary.get(call.path)
         try:
-            await self._methods.streaming[call.path](call)
+            if not method:
+                call.end(Status.UNIMPLEMENTED, "no such method")
+            elif rest := method(call):
+                task = self._streams[stream_id] = asyncio.ensure_future(rest)
+                task.add_done_callback(partial(self._finish, call))
+        except Exception as error:
+            call.fail(error)
+
+    def _finish(self, call: Call, task: asyncio.Future[None]) -> None:
+        if task.cancelled():
+            return
+        try:
+            task.result()
         except Exception as error:
             call.fail(error)
         call.end()

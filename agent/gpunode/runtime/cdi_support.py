@@ -29,6 +29,8 @@ class Support:
     # The answer holds for as long as this socket has this incarnation.
     socket: str | None = None
     incarnation: str | None = None
+    # What containerd's default handler runs in place of runc, if anything.
+    default_program: str | None = None
 
 
 async def find_support(root: Root) -> Support:
@@ -38,11 +40,22 @@ async def find_support(root: Root) -> Support:
         if runtime is None:
             return Support("no container runtime is installed")
         incarnation = cri.incarnation(root, runtime.socket)
-        obstacle = runtime_obstacle(*await cri.describe_runtime(root, runtime.socket))
+        name, version, config_json = await cri.describe_runtime(root, runtime.socket)
+        obstacle = runtime_obstacle(name, version, config_json)
         obstacle = obstacle or await in_thread(partial(_kubelet_obstacle, root, kubelet))
     except (GpunodeError, OSError) as error:
         return Support(str(error))
-    return Support(obstacle, runtime.socket, incarnation)
+    return Support(obstacle, runtime.socket, incarnation, default_program(config_json))
+
+
+def default_program(config_json: str) -> str | None:
+    """Returns the default handler's BinaryName from the configuration that containerd reports."""
+    try:
+        config = json.loads(config_json)["containerd"]
+        program = config["runtimes"][config["defaultRuntimeName"]]["options"]["BinaryName"]
+    except (ValueError, LookupError, TypeError):
+        return None
+    return str(program) if program else None
 
 
 def runtime_obstacle(name: str, version: str, config_json: str) -> str | None:

@@ -1,6 +1,6 @@
 """The doctor's look at the container runtime. It reads, and changes nothing."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 from gpunode.base.errors import GpunodeError, describe
@@ -34,6 +34,8 @@ class Needs:
     handler: Handler | None
     # The replies mean nothing without that handler.
     toolkit: bool = False
+    # Whether a handler with this program gives containers the GPUs that their variables name.
+    obeys_images: Callable[[str | None], bool] = lambda _program: False
 
 
 def examine_runtime(
@@ -117,6 +119,7 @@ class _Examination:
             yield from self._cdi(summary)
             yield from self._needed_handler(summary)
             yield from self._programs(summary)
+            yield from self._default_handler(summary)
             yield from self._cgroup_drivers(summary)
         # Our own records are for root's eyes only.
         if state is not CriState.FORBIDDEN:
@@ -257,6 +260,20 @@ class _Examination:
                     why="No pod can start." if is_default else "Pods that ask for it cannot start.",
                     fix=f"Install {program}, or correct the handler in {self.runtime.config}",
                 )
+
+    def _default_handler(self, summary: Summary) -> Iterator[Finding]:
+        default = summary.handlers.get(summary.default_handler)
+        if default and self.needs.obeys_images(default.program):
+            yield Finding(
+                "runtime.gpus_exposed",
+                Link.RUNTIME,
+                Severity.NOTE,
+                seen=f"the default handler, {summary.default_handler}, runs {default.program}",
+                why="A pod that requests no GPU gets all of them if its image sets "
+                "NVIDIA_VISIBLE_DEVICES=all, as nvidia/cuda and pytorch/pytorch do.",
+                fix=f"gpunode needs no such default. Drain the node, make runc the default in "
+                f"{self.runtime.config}, then: systemctl restart {self.unit}",
+            )
 
     def _handlers_in_use(self, summary: Summary) -> list[str]:
         names = (summary.default_handler, self.needs.handler and self.needs.handler.name)

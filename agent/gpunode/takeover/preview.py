@@ -14,6 +14,11 @@ from gpunode.takeover import devices
 from gpunode.takeover.adoption import adopt
 from gpunode.takeover.replays import replays_of
 
+NO_HOOKS = (
+    "new pods of {} would get the direct reply, which runs no hook, so some images would load "
+    "the wrong libcuda. `gpunode doctor` says which, and how to turn CDI on."
+)
+
 
 @dataclass(frozen=True)
 class KubeletView:
@@ -52,6 +57,11 @@ def preview(
         "replies": {name: each for name, each in examples.items() if each},
         "obstacles": [*misfits, *devices.unexplained(snapshot, advertised, view.capacity)]
         + [obstacle for r in replays for obstacle in r.obstacles(cdi_names)],
+        "warnings": [
+            NO_HOOKS.format(name)
+            for name, offer in snapshot.resources.items()
+            if (offer.inventory.vendor, offer.reply) == ("nvidia", "direct")
+        ],
         "fits": not misfits,
         # With the old plugin gone, the pods' IDs are too few to go by.
         "adoption": adopt(snapshot, vendors, theirs, is_whole) if misfits and advertised else None,

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,8 @@ from helpers.replies import KIND, Bench
 
 LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
 VERSION = "550.163.01"
+OPERATOR = "/usr/local/nvidia/toolkit"
+RUNTIME = f"{OPERATOR}/nvidia-container-runtime"
 
 
 @pytest.fixture
@@ -95,7 +98,7 @@ def test_the_direct_reply_has_only_its_own_gpus_and_leaves_the_loaders_path_alon
     }
     assert len({each.container_path for each in reply.devices}) == 3
     assert {os.path.normpath(each.container_path) for each in reply.devices} == {"/dev"}
-    assert reply.envs == {"NVIDIA_VISIBLE_DEVICES": "void"}
+    assert reply.envs == {"NVIDIA_VISIBLE_DEVICES": "void", "TRITON_LIBCUDA_PATH": LIBRARIES}
     assert f"{LIBRARIES}/libcuda.so.1" in [each.container_path for each in reply.mounts]
     assert all(each.read_only for each in reply.mounts)
 
@@ -170,48 +173,141 @@ async def test_libraries_are_mounted_under_the_names_by_which_they_are_loaded(be
     ]:
         bench.host.root.path(f"{LIBRARIES}/{link}").symlink_to(f"{target}.so.{VERSION}")
     bench.write("/usr/lib/nvidia/current/nvidia-smi")
-    bench.write("/run/nvidia-persistenced/socket")
     await clock.advance(RECHECK_INTERVAL)
 
-    mounts = {each.container_path: each for each in bench.reply(0).mounts}
+    mounts = bench.reply(0).mounts
 
-    assert {path.removeprefix("/usr/lib64/") for path in mounts if LIBRARIES not in path} == {
-        *("libcuda.so.1", "libnvidia-ml.so.1", "libGLX_nvidia.so.0", "libnvcuvid.so.1"),
-        *(f"libnvidia-gpucomp.so.{VERSION}", "libnvidia-nvvm70.so.4"),
-        *("/usr/bin/nvidia-smi", "/run/nvidia-persistenced/socket"),
-    }
-    assert not any(VERSION in each.host_path for each in mounts.values())
+    for directory in (LIBRARIES, "/usr/lib64", "/usr/local/nvidia/lib64"):
+        assert names_in(directory, mounts) == {
+            *("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1", "libGLX_nvidia.so.0"),
+            *("libnvcuvid.so.1", f"libnvidia-gpucomp.so.{VERSION}", "libnvidia-nvvm70.so.4"),
+        }
+    assert names_in("/usr/bin", mounts) == {"nvidia-smi"}
+    assert not any(VERSION in each.host_path for each in mounts)
 
-    socket = mounts["/run/nvidia-persistenced/socket"]
-    bench.host.root.path(socket.container_path).unlink()
-    await clock.advance(RECHECK_INTERVAL)
-    bench.offer()
-    assert (socket.read_only, bench.host.root.exists(socket.host_path)) == (False, True)
+
+def names_in(directory, mounts):
+    places = (os.path.split(mount.container_path) for mount in mounts)
+    return {name for parent, name in places if parent == directory}
+
+
+def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(bench):
+    platforms = "/usr/share/egl/egl_external_platform.d"
+    for link, target in {
+        "libnvidia-egl-gbm.so.1": "libnvidia-egl-gbm.so.1.1.2",
+        "libnvidia-egl-wayland.so.1": "libnvidia-egl-wayland.so.1.1.13",
+        "libnvidia-allocator.so.1": f"libnvidia-allocator.so.{VERSION}",
+        "vdpau/libvdpau_nvidia.so.1": f"vdpau/libvdpau_nvidia.so.{VERSION}",
+    }.items():
+        bench.write(f"{LIBRARIES}/{target}")
+        bench.host.root.path(f"{LIBRARIES}/{link}").symlink_to(target.removeprefix("vdpau/"))
+    for name in ("10_nvidia_wayland.json", "15_nvidia_gbm.json", "50_other.json"):
+        bench.write(f"{platforms}/{name}")
+
+    mounts = bench.reply(0).mounts
+
+    assert names_in(LIBRARIES, mounts) > {"libnvidia-egl-gbm.so.1", "libnvidia-egl-wayland.so.1"}
+    assert names_in(f"{LIBRARIES}/gbm", mounts) == {"nvidia-drm_gbm.so"}
+    assert names_in(f"{LIBRARIES}/vdpau", mounts) == {"libvdpau_nvidia.so.1"}
+    assert names_in(platforms, mounts) == {"10_nvidia_wayland.json", "15_nvidia_gbm.json"}
+
+
+async def test_a_daemons_socket_outlasts_it_and_follows_its_restart(bench, clock):
+    path = bench.host.root.path("/run/nvidia-persistenced/socket")
+    path.parent.mkdir(parents=True)
+    for _ in range(2):
+        with socket.create_server(str(path), family=socket.AF_UNIX):
+            await clock.advance(RECHECK_INTERVAL)
+            [mount] = (each for each in bench.reply(0).mounts if not each.read_only)
+            source = bench.host.root.path(mount.host_path)
+            assert source.samefile(path)
+        path.unlink()
+        assert source.exists()
+
+
+def test_a_link_in_place_of_a_daemons_socket_is_not_mounted(bench):
+    bench.write("/etc/shadow")
+    path = bench.host.root.path("/run/nvidia-persistenced/socket")
+    path.parent.mkdir(parents=True)
+    path.symlink_to(bench.host.root.path("/etc/shadow"))
+    assert all(mount.read_only for mount in bench.reply(0).mounts)
+
+
+def hook_commands(bench):
+    """Those of the toolkit, which come before our own."""
+    *toolkits, own = (hook["args"][4:] for hook in bench.spec()["containerEdits"]["hooks"])
+    assert f"{LIBRARIES}/libcuda.so.1" in json.loads(own[-1])["libraries"]
+    return [" ".join(command[:3]).removesuffix(" --folder") for command in toolkits]
 
 
 @pytest.mark.parametrize(
-    ("program", "knows", "expected"),
+    ("files", "expected"),
     [
-        ("nvidia-ctk", "update-ldcache", [["nvidia-ctk", "hook", "update-ldcache"]]),
+        ({"/usr/bin/nvidia-ctk": "update-ldcache"}, ["/usr/bin/nvidia-ctk hook update-ldcache"]),
         (
-            "nvidia-cdi-hook",
-            "update-ldcache enable-cuda-compat",
+            {"/usr/bin/nvidia-cdi-hook": "update-ldcache enable-cuda-compat"},
             [
-                ["nvidia-cdi-hook", "enable-cuda-compat", f"--host-driver-version={VERSION}"],
-                ["nvidia-cdi-hook", "update-ldcache", "--folder"],
+                f"/usr/bin/nvidia-cdi-hook enable-cuda-compat --host-driver-version={VERSION}",
+                "/usr/bin/nvidia-cdi-hook update-ldcache",
             ],
         ),
-        ("no-toolkit", "update-ldcache", []),
+        (
+            {f"{OPERATOR}/nvidia-cdi-hook": "update-ldcache"},
+            [f"{OPERATOR}/nvidia-cdi-hook update-ldcache"],
+        ),
+        (
+            {f"{OPERATOR}/nvidia-ctk": "a script", f"{OPERATOR}/nvidia-ctk.real": "update-ldcache"},
+            [f"{OPERATOR}/nvidia-ctk hook update-ldcache"],
+        ),
+        ({"/usr/bin/no-toolkit": "update-ldcache"}, []),
     ],
 )
-def test_the_spec_has_the_hooks_that_the_toolkit_knows(bench, program, knows, expected):
-    bench.write(f"/usr/bin/{program}", knows)
+def test_the_spec_has_the_hooks_that_the_toolkit_knows(bench, files, expected):
+    for path, text in files.items():
+        bench.write(path, text)
     bench.write("/run/cdi/nvidia.yaml", "theirs")
     bench.offer()
-    assert [
-        each["args"][:3] for each in bench.spec()["containerEdits"].get("hooks", ())
-    ] == expected
+    assert hook_commands(bench) == expected
     assert bench.host.root.read("/run/cdi/nvidia.yaml") == "theirs"
+
+
+def test_the_toolkit_is_not_asked_for_forward_compatibility_on_geforce(root, clock):
+    bench = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": "NVIDIA GeForce 4090"}))
+    bench.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
+    bench.offer()
+    assert hook_commands(bench) == ["/usr/bin/nvidia-cdi-hook update-ldcache"]
+
+
+def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(bench):
+    bench.default_program = "/usr/bin/nvidia-container-runtime"
+    direct = bench.reply(0, 7, injection={"strategies": ["direct"]})
+
+    reply = bench.reply(0, 7)
+
+    ids = ",".join(bench.inventory.gpus[position].id for position in (0, 7))
+    assert (reply.envs, reply.devices) == ({"NVIDIA_VISIBLE_DEVICES": ids}, direct.devices)
+    assert len(names_in("/usr/lib", reply.mounts)) == len(reply.mounts) == 3
+    bench.takes_cdi = True
+    assert bench.reply(0).cdi_devices
+
+
+@pytest.mark.parametrize(
+    ("program", "config", "expected"),
+    [
+        (RUNTIME, '[nvidia-container-runtime]\nmode = "legacy"', "runtime"),
+        (RUNTIME, '[nvidia-container-runtime]\nmode = "cdi"', "direct"),
+        (RUNTIME, "accept-nvidia-visible-devices-envvar-when-unprivileged = false", "direct"),
+        (RUNTIME, '[nvidia-container-cli]\nroot = "/run/nvidia/driver"', "direct"),
+        (RUNTIME, "not = = TOML", "direct"),
+        (f"{RUNTIME}.cdi", "", "direct"),
+        ("/usr/bin/crun", "", "direct"),
+    ],
+)
+def test_that_runtime_is_asked_only_if_it_would_obey(bench, program, config, expected):
+    bench.default_program = program
+    bench.write(f"{OPERATOR}/.config/nvidia-container-runtime/config.toml", config)
+    bench.offer()
+    assert bench.outfitter.reply == expected
 
 
 def test_further_devices_come_under_every_strategy_where_the_host_has_them(bench):

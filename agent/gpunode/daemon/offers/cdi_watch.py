@@ -1,13 +1,15 @@
 """Follows whether CDI devices would reach a container, as the runtime and kubelet restart."""
 
+import asyncio
 import logging
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import first_of
 from gpunode.config.serving import InjectionConfig
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, Status
 from gpunode.plugin import PLUGIN_DIRECTORY
 from gpunode.plugin.sockets import KUBELET_SOCKET
 from gpunode.runtime.cri import incarnation
@@ -18,6 +20,8 @@ CHECK_INTERVAL = 2
 RETRY_INTERVAL = 30
 # A resource that waits for a rival to go may never register.
 REGISTRATION_DEADLINE = 2
+# How long an allocation waits for the answer before it gets the direct reply.
+ANSWER_DEADLINE = 5
 UNKNOWN = "the runtime and kubelet have not been asked yet"
 
 
@@ -27,15 +31,35 @@ class CdiWatch:
         self._board = board
         self._clock = clock
         self._obstacle: str | None = UNKNOWN
+        self._default_program: str | None = None
         self._sockets: dict[str, object] = {}
+        self._answers = Latest(0)
+        self._is_awaited = asyncio.Event()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the answer comes from the runtime and kubelet that are running now."""
+        unchanged = (incarnation(self._root, path) == was for path, was in self._sockets.items())
+        return bool(self._sockets) and all(unchanged)
 
     @property
     def obstacle(self) -> str | None:
-        """A yes from before either was restarted says nothing."""
-        return UNKNOWN if self._obstacle is None and not self._is_current() else self._obstacle
+        """Why CDI cannot be used, or None if it can. A yes does not outlast a restart of either."""
+        return UNKNOWN if self._obstacle is None and not self.is_current else self._obstacle
+
+    @property
+    def default_program(self) -> str | None:
+        """The program of the running runtime's default handler, if it is known."""
+        return self._default_program if self._default_program and self.is_current else None
+
+    async def until_current(self) -> None:
+        """Has the runtime and kubelet asked at once, and waits a limited time for the answer."""
+        self._is_awaited.set()
+        answered = self._answers.until(lambda _: self.is_current)
+        await first_of(answered, self._clock.sleep(ANSWER_DEADLINE))
 
     def doubt(self, config: InjectionConfig) -> Problem | None:
-        """About a strategy that uses CDI regardless."""
+        """Returns a warning if the strategy uses CDI although it is known not to work."""
         if not config.needs_cdi or self._obstacle in (None, UNKNOWN):
             return None
         seen = f"the strategy uses CDI, and pods may start without their GPUs: {self._obstacle}"
@@ -44,12 +68,11 @@ class CdiWatch:
 
     async def run(self) -> None:
         # The import alone would hold up the lists of the resources that register later.
-        await self._board.until(lambda status: status.connected_resources)
-        all_registered = self._board.until(lambda status: status.is_watched)
-        await first_of(all_registered, self._clock.sleep(REGISTRATION_DEADLINE))
+        await first_of(self._until_registered(), self._is_awaited.wait())
         from gpunode.runtime.cdi_support import find_support
 
         while True:
+            self._is_awaited.clear()
             kubelet = f"{PLUGIN_DIRECTORY}/{KUBELET_SOCKET}"
             sockets: dict[str, object] = {kubelet: incarnation(self._root, kubelet)}
             support = await find_support(self._root)
@@ -58,15 +81,25 @@ class CdiWatch:
             if support.obstacle != self._obstacle:
                 log.info("CDI: %s", support.obstacle or "the runtime and kubelet take it")
             self._obstacle, self._sockets = support.obstacle, sockets
+            self._default_program = support.default_program
+            self._answers.set(self._answers.value + 1)
             self._board.post(cdi_obstacle=support.obstacle)
             retry = [] if support.socket else [self._clock.sleep(RETRY_INTERVAL)]
             await first_of(self._until_outdated(), *retry)
 
+    async def _until_registered(self) -> None:
+        await self._board.until(lambda status: status.connected_resources or _stands_by(status))
+        is_done = self._board.until(lambda status: status.is_watched or _stands_by(status))
+        await first_of(is_done, self._clock.sleep(REGISTRATION_DEADLINE))
+
     async def _until_outdated(self) -> None:
         while True:
-            await self._clock.sleep(CHECK_INTERVAL)
-            if not self._is_current():
+            await first_of(self._clock.sleep(CHECK_INTERVAL), self._is_awaited.wait())
+            self._is_awaited.clear()
+            if not self.is_current:
                 return
 
-    def _is_current(self) -> bool:
-        return all(incarnation(self._root, path) == was for path, was in self._sockets.items())
+
+def _stands_by(status: Status) -> bool:
+    """Whether another plugin serves the GPUs. `gpunode diff` then needs the answer."""
+    return status.snapshot.is_shadow or bool(status.rivals)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
@@ -54,7 +55,7 @@ class Dispatcher:
         self._suppliers = {
             vendor.unobserved.vendor: Supplier(
                 vendor,
-                Outfitter(vendor, machine.root, clock, lambda: self._cdi.obstacle is None),
+                Outfitter(vendor, machine.root, clock, self._cdi),
                 MpsKeeper(vendor.multiplexer, clock),
                 self._is_held,
             )
@@ -176,4 +177,5 @@ def _of(inventory: Inventory, units: Sequence[Unit]) -> list[Unit]:
 
 
 def _concerns_offers(before: Status, now: Status) -> bool:
-    return now.profile_label != before.profile_label or now.rivals != before.rivals
+    parts = attrgetter("profile_label", "rivals", "cdi_obstacle")
+    return bool(parts(now) != parts(before))

@@ -1,30 +1,32 @@
 """Keeps one vendor's stable paths and CDI specs in place, and makes its containers' replies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Sequence
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.root import Root
 from gpunode.config.serving import InjectionConfig
+from gpunode.daemon.offers.cdi_watch import CdiWatch
 from gpunode.hardware.vendor import Vendor
 from gpunode.injection import cdi, edits, staging
 from gpunode.model import DriverState, Edits, Inventory, Kit, Problem, Severity, Sharing, Unit
 
 # For changes that no poll shows: a library that is installed, a path that is deleted.
 RECHECK_INTERVAL = 4
+OWN_REPLIES = {"cdi": edits.through_cdi, "runtime": edits.through_runtime, "direct": edits.directly}
 
 
 class Outfitter:
-    def __init__(
-        self, vendor: Vendor, root: Root, clock: Clock, takes_cdi: Callable[[], bool]
-    ) -> None:
+    def __init__(self, vendor: Vendor, root: Root, clock: Clock, runtime: CdiWatch) -> None:
         self._vendor = vendor
         self._root = root
         self._clock = clock
-        self._takes_cdi = takes_cdi
+        self._runtime = runtime
         self._kit: Kit | None = None
         self._config = InjectionConfig()
         self._has_specs = False
+        # Whether each handler program that was asked about is the vendor's usable runtime.
+        self._usable_programs: dict[str, bool] = {}
         self._problems: list[Problem] = []
         self._inputs: object = None
         self._checked_at = 0.0
@@ -50,25 +52,44 @@ class Outfitter:
                 self._problems = [_failed("the paths that pods use", error, Severity.FAULT)]
         return self._problems
 
+    @property
+    def reply(self) -> str:
+        """The kind of reply that a container gets now: one of ours, or the strategies' names."""
+        if self._config.strategies[0] != "auto":
+            return ",".join(dict.fromkeys(self._config.strategies))
+        if self._has_specs and self._runtime.obstacle is None:
+            return "cdi"
+        return "runtime" if self._is_vendor_runtime_the_default() else "direct"
+
+    def pending(self) -> Awaitable[None] | None:
+        """Returns what to wait for before `reply` is right. Kubelet keeps a reply for good."""
+        is_unsure = self._config.strategies[0] == "auto" and not self._runtime.is_current
+        return self._runtime.until_current() if is_unsure else None
+
     def edits_for(self, units: Sequence[Unit]) -> Edits:
-        kit, strategy = self._kit, self._config.strategies[0]
-        assert kit, "no unit is healthy before its kit is in place"
-        unit_ids = [unit.id for unit in units]
-        if strategy == "cdi" or (strategy == "auto" and self._has_specs and self._takes_cdi()):
-            result = edits.through_cdi(kit, unit_ids)
-        elif strategy in ("auto", "direct"):
-            result = edits.directly(kit, unit_ids)
+        assert self._kit, "no unit is healthy before its kit is in place"
+        if own_reply := OWN_REPLIES.get(self.reply):
+            result = own_reply(self._kit, [unit.id for unit in units])
         else:
-            result = self._vendor.stock_edits(kit, self._config, units)
+            result = self._vendor.stock_edits(self._kit, self._config, units)
         for unit in units:
             if unit.terms and unit.terms.sharing is Sharing.MPS:
                 result |= self._vendor.multiplexer.edits(unit, unit.terms.resource)
         return result
 
+    def _is_vendor_runtime_the_default(self) -> bool:
+        program = self._runtime.default_program
+        if not (program and self._kit and self._kit.runtime):
+            return False
+        if program not in self._usable_programs:
+            self._usable_programs[program] = self._kit.runtime.is_usable(program)
+        return self._usable_programs[program]
+
     def _put_in_place(
         self, inventory: Inventory, indexes: dict[str, str], stands_by: bool
     ) -> list[Problem]:
         kit = self._kit = self._vendor.kit(inventory, self._config)
+        self._usable_programs = {}
         staging.stage(self._root, kit)
         self._has_specs = False
         try:

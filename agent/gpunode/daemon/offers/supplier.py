@@ -69,8 +69,9 @@ class Supplier:
 
         # A first list must be whole, or kubelet fails the pods that it admits again.
         unready -= self._listed
+        inject, reply = self._outfitter.edits_for, self._outfitter.reply
         resources = [
-            Resource(name, inventory, tuple(units), self._outfitter.edits_for)
+            Resource(name, inventory, tuple(units), inject, reply, self._outfitter.pending)
             for name, units in by_name.items()
             if name not in unready
         ]

@@ -7,6 +7,7 @@ from functools import partial
 
 from gpunode.base.root import Root
 from gpunode.base.text import counted, listed
+from gpunode.hardware.access import examine_access
 from gpunode.hardware.amd import kernel, models
 from gpunode.hardware.amd.install import has_firmware, has_module
 from gpunode.hardware.amd.kernel import KFD_NODE, MODULE
@@ -67,24 +68,8 @@ def _examine_devices(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | F
         seen, fix = f"missing: {listed(missing)}", "findmnt /dev  # it must be a devtmpfs"
         yield Finding("devices.kfd_missing", Link.DEVICES, Severity.FAULT, seen, NO_JOBS, fix)
     needed = (node for node in nodes if node not in missing and "/card" not in node)
-    yield from _examine_access(root, list(needed))
-
-
-def _examine_access(root: Root, nodes: Sequence[str]) -> Iterator[Finding]:
-    """A container's nodes have the host's group and mode."""
-    stats = {node: root.path(node).stat() for node in nodes}
-    private = {node: each for node, each in stats.items() if each.st_mode & 0o006 != 0o006}
-    why = "Otherwise a pod that does not run as root cannot open its GPU."
-    if closed := [
-        n for n, each in private.items() if each.st_mode & 0o060 != 0o060 or not each.st_gid
-    ]:
-        seen = f"only root may open {listed(closed, 3)}"
-        fix = "udevadm trigger --subsystem-match=drm --subsystem-match=kfd  # for the group render"
-        yield Finding("devices.root_only", Link.DEVICES, Severity.WARNING, seen, why, fix)
-    elif groups := sorted({each.st_gid for each in private.values()}):
-        seen = f"the render nodes belong to the group {listed(map(str, groups))}"
-        fix = f"Give such pods `securityContext.supplementalGroups: {groups}`."
-        yield Finding("devices.render_group", Link.DEVICES, Severity.NOTE, seen, why, fix)
+    fix = "udevadm trigger --subsystem-match=drm --subsystem-match=kfd  # for the group render"
+    yield from examine_access(root, list(needed), "render", "devices.render_group", fix)
 
 
 def _examine_hardening(root: Root) -> Iterator[Finding]:

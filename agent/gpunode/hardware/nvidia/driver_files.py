@@ -4,7 +4,9 @@ import functools
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gpunode.base.root import Root
 from gpunode.hardware.nvidia.library import LOADER_CACHE, find_library
@@ -17,8 +19,13 @@ CONTAINER_LIBRARIES = (MULTIARCH, "/usr/lib64")
 HOST_LIBRARIES = (f"{MULTIARCH}/nvidia/current", MULTIARCH, "/usr/lib64", "/usr/lib")
 CUDA = "libcuda.so.1"
 LIBRARY_NAME = re.compile(r"lib(cuda|nv|\w+_nvidia).*\.so(\.|$)")
-# The one library whose name does not carry the driver's version.
-UNVERSIONED = "libnvidia-nvvm70.so."
+# The libraries whose names do not carry the driver's version.
+UNVERSIONED = re.compile(r"/libnvidia-(nvvm70|egl-[a-z0-9]+)\.so\.")
+# Other libraries load these by a path below their own directory, and not through the loader.
+BACKENDS = {
+    "libnvidia-allocator.so.1": "gbm/nvidia-drm_gbm.so",
+    "libvdpau_nvidia.so.1": "vdpau/libvdpau_nvidia.so.1",
+}
 PROGRAMS = (
     "nvidia-smi",
     "nvidia-debugdump",
@@ -39,10 +46,13 @@ DATA = (
     "/usr/share/glvnd/egl_vendor.d/10_nvidia.json",
     "/usr/share/nvidia/nvoptix.bin",
 )
+# EGL's platforms for GBM, Wayland and X11 each have a file here.
+EGL_PLATFORMS = "/usr/share/egl/egl_external_platform.d"
 
 
 def driver_files(root: Root, version: str) -> tuple[File, ...]:
-    files = list(_libraries(root, version, _changed_at(root, LOADER_CACHE, *HOST_LIBRARIES)))
+    changed_at = _changed_at(root, LOADER_CACHE, f"{MULTIARCH}/vdpau", *HOST_LIBRARIES)
+    files = list(_libraries(root, version, changed_at))
     for name in PROGRAMS:
         # Debian's own place, which has no link in /usr/bin until an alternative is chosen.
         if path := programs.find(root, name) or programs.find(
@@ -50,13 +60,33 @@ def driver_files(root: Root, version: str) -> tuple[File, ...]:
         ):
             files.append(File(path, (f"/usr/bin/{name}",), name))
     files += existing(root, *DATA)
-    files += existing(root, *SOCKETS, is_writable=True)
-    return tuple(files)
+    platforms = (name for name in root.names(EGL_PLATFORMS) or () if "nvidia" in name)
+    files += existing(root, *(f"{EGL_PLATFORMS}/{name}" for name in platforms))
+    sockets = existing(root, *(path for path in SOCKETS if _is_socket(root, path)))
+    return (*files, *(replace(socket, is_socket=True) for socket in sockets))
 
 
-def existing(root: Root, *paths: str, is_writable: bool = False) -> Iterator[File]:
+def libraries_in(directory: str, files: Iterable[File]) -> tuple[File, ...]:
+    """Returns the libraries among the files, each to be mounted in this directory alone."""
+    places = ((file, *posixpath.split(file.container_paths[0])) for file in files)
+    return tuple(
+        replace(file, container_paths=(f"{directory}/{name}",))
+        for file, usual_directory, name in places
+        if usual_directory == MULTIARCH
+    )
+
+
+def _is_socket(root: Root, path: str) -> bool:
+    """A link does not count, since the daemon's user could point one at any file of the host."""
+    try:
+        return stat.S_ISSOCK(root.path(path).lstat().st_mode)
+    except OSError:
+        return False
+
+
+def existing(root: Root, *paths: str) -> Iterator[File]:
     for path in filter(root.exists, paths):
-        yield File(path, (path,), path[1:].replace("/", "_"), is_writable)
+        yield File(path, (path,), path[1:].replace("/", "_"))
 
 
 def _changed_at(root: Root, *paths: str) -> tuple[int, ...]:
@@ -69,12 +99,15 @@ def _libraries(root: Root, version: str, _fingerprint: object) -> tuple[File, ..
     nvml = find_library(root)
     directories = [*HOST_LIBRARIES, *([posixpath.dirname(nvml.path)] if nvml else [])]
     targets: dict[str, str] = {}
-    for directory in directories:
+    for directory in (*directories, *(f"{directory}/vdpau" for directory in directories)):
         for name in filter(LIBRARY_NAME.match, root.names(directory) or ()):
             target = root.resolve(f"{directory}/{name}")
-            is_ours = target.endswith(f".so.{version}") or UNVERSIONED in target
+            is_ours = target.endswith(f".so.{version}") or UNVERSIONED.search(target)
             if is_ours and root.exists(target):
                 targets.setdefault(name, target)
+    # Linking with -lcuda needs this name, which some packages leave to their -dev counterpart.
+    if CUDA in targets:
+        targets.setdefault("libcuda.so", targets[CUDA])
     # A library that has a numbered link is never loaded by its full name.
     linked = {
         posixpath.basename(target)
@@ -84,7 +117,11 @@ def _libraries(root: Root, version: str, _fingerprint: object) -> tuple[File, ..
     return tuple(
         File(
             target,
-            tuple(f"{directory}/{name}" for directory in CONTAINER_LIBRARIES),
+            tuple(
+                f"{directory}/{place}"
+                for place in filter(None, (name, BACKENDS.get(name)))
+                for directory in CONTAINER_LIBRARIES
+            ),
             name.replace(version, "current"),
         )
         for name, target in targets.items()

@@ -1,18 +1,24 @@
 """What a container needs for NVIDIA's GPUs, as found on the host."""
 
-import functools
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 from gpunode.base.root import Root
 from gpunode.config.serving import InjectionConfig
 from gpunode.hardware import pci
 from gpunode.hardware.nvidia import kernel, problems
-from gpunode.hardware.nvidia.driver_files import CONTAINER_LIBRARIES, CUDA, driver_files, existing
+from gpunode.hardware.nvidia.driver_files import (
+    CUDA,
+    MULTIARCH,
+    driver_files,
+    existing,
+    libraries_in,
+)
+from gpunode.hardware.nvidia.hooks import hook_commands, own_hook_files
 from gpunode.hardware.nvidia.library import SONAME
-from gpunode.hardware.nvidia.runtime import HANDLER_PROGRAM
+from gpunode.hardware.nvidia.runtime import HANDLER_PROGRAM, OPERATOR_TOOLKIT, obeys_visible_devices
 from gpunode.host import programs
-from gpunode.model import Gpu, Inventory, Kit, Parts
+from gpunode.model import Gpu, Inventory, Kit, Parts, VendorRuntime
 
 CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
@@ -20,11 +26,12 @@ IMEX = "imex-channel"
 IMEX_NODES = "/dev/nvidia-caps-imex-channels"
 # These are kept in place unasked, for the replays of pods that were given one earlier.
 USUAL_CHANNELS = range(64)
-RUNTIMES = (
-    HANDLER_PROGRAM,
-    f"{HANDLER_PROGRAM}-hook",
-    f"/usr/local/nvidia/toolkit/{HANDLER_PROGRAM}",
-)
+RUNTIMES = (HANDLER_PROGRAM, f"{HANDLER_PROGRAM}-hook", f"{OPERATOR_TOOLKIT}/{HANDLER_PROGRAM}")
+# Most CUDA images have this in LD_LIBRARY_PATH, which the loader searches before their ld cache.
+IMAGE_LIBRARY_PATH = "/usr/local/nvidia/lib64"
+# Debian's loader searches this last. NVIDIA's runtime makes links in the usual directories, and
+# fails where a mount is in the way.
+SPARE_LIBRARY_PATH = "/usr/lib"
 
 
 def imex_node(channel: int) -> str:
@@ -60,8 +67,17 @@ def find_kit(root: Root, inventory: Inventory, config: InjectionConfig) -> Kit:
         chosen,
         # Or NVIDIA's runtime, where it is the default, would act on an image's `all`.
         {VISIBLE_DEVICES: "void"},
-        tuple(_hooks(root, config, version)),
+        tuple(hook_commands(root, inventory, files, config.hook_program)),
         tuple(found),
+        default_env={"TRITON_LIBCUDA_PATH": MULTIARCH},
+        direct_files=libraries_in(IMAGE_LIBRARY_PATH, files) if config.prefer_host_driver else (),
+        hook_files=own_hook_files(),
+        # The runtime leaves out what the image's NVIDIA_DRIVER_CAPABILITIES does not ask for.
+        runtime=VendorRuntime(
+            VISIBLE_DEVICES,
+            libraries_in(SPARE_LIBRARY_PATH, files),
+            partial(obeys_visible_devices, root),
+        ),
     )
 
 
@@ -98,27 +114,3 @@ def _extras(root: Root, config: InjectionConfig) -> dict[str, Parts]:
         "gdrcopy=all": Parts(_present(root, "/dev/gdrdrv")),
         **{f"{IMEX}={each}": Parts(_present(root, imex_node(each))) for each in channels},
     }
-
-
-def _hooks(root: Root, config: InjectionConfig, version: str) -> Iterator[tuple[str, ...]]:
-    """Only those that the installed toolkit knows, since an unknown one fails the container."""
-    names = [config.hook_program] if config.hook_program else ["nvidia-cdi-hook", "nvidia-ctk"]
-    program = next(filter(None, (programs.find(root, name) for name in names)), None)
-    if program is None:
-        return
-    hooks = {
-        "enable-cuda-compat": (f"--host-driver-version={version}",),
-        "update-ldcache": ("--folder", CONTAINER_LIBRARIES[0]),
-        "disable-device-node-modification": (),
-    }
-    path = root.path(program)
-    prefix = (program, "hook") if path.name == "nvidia-ctk" else (program,)
-    for name in _named_in(path, path.stat().st_mtime_ns, tuple(hooks)):
-        yield *prefix, name, *hooks[name]
-
-
-@functools.lru_cache(maxsize=1)
-def _named_in(program: Path, _changed_at: int, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Reading it cannot hang, as running it could."""
-    content = program.read_bytes()
-    return tuple(name for name in names if name.encode() in content)

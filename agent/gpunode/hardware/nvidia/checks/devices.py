@@ -5,11 +5,16 @@ from collections.abc import Iterator
 
 from gpunode.base.root import Root
 from gpunode.base.text import counted, listed
+from gpunode.hardware.access import examine_access
 from gpunode.hardware.nvidia import kernel, users
 from gpunode.host import devices
 from gpunode.model import Fact, Finding, Link, Severity
 
 PREPARE = "gpunode prepare"
+GPU_NODE = re.compile(r"/dev/nvidia\d+")
+OPEN_NODES = (
+    "Set NVreg_DeviceFileMode=0666, or a group with NVreg_DeviceFileGID, in /etc/modprobe.d."
+)
 
 
 def examine(root: Root) -> Iterator[Fact | Finding]:
@@ -31,6 +36,8 @@ def examine(root: Root) -> Iterator[Fact | Finding]:
         seen = f"/dev/char has no link to {listed(unlinked, 4)}"
         why = "`systemctl daemon-reload` then takes the GPUs from running containers."
         yield Finding("devices.unlinked", Link.DEVICES, Severity.WARNING, seen, why, PREPARE)
+    needed = [path for path in nodes if path in kernel.ESSENTIAL_NODES or GPU_NODE.fullmatch(path)]
+    yield from examine_access(root, needed, "GPU", "devices.gpu_group", OPEN_NODES)
 
 
 def examine_containers(root: Root) -> Iterator[Finding]:
@@ -55,5 +62,5 @@ def suffice_for_nvml(root: Root) -> bool:
 
 def _gpus_without_node(root: Root) -> int:
     # By count, since asking which node is whose can hang.
-    nodes = [path for path in kernel.existing_nodes(root) if re.fullmatch(r"/dev/nvidia\d+", path)]
+    nodes = [path for path in kernel.existing_nodes(root) if GPU_NODE.fullmatch(path)]
     return max(0, len(root.names(f"{kernel.PROC}/gpus") or ()) - len(nodes))
