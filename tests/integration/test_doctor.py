@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -116,12 +117,12 @@ def test_what_only_nvml_knows(agent, root, old, new, expected):
     assert list(findings(agent)) == ([expected] if expected else [])
 
 
-def test_a_fabric_behind_infiniband_names_the_modules_that_it_lacks(agent, root, scratch_host):
-    agent.start(simulate=edited_profile(root, "fabric_state: 3", "fabric_state: 2"))
-    scratch_host.script("nv-fabricmanager", "")
-    scratch_host.write("/sys/module/mlx5_ib/refcnt", 0)
+def test_a_gb200_outside_its_fabric_is_not_told_to_install_fabric_manager(agent, root):
+    profile = Path(edited_profile(root, "fabric_state: 3", "fabric_state: 2"))
+    profile.write_text(profile.read_text().replace('"0x2330"', '"0x2941"'))
+    agent.configure(simulate=str(profile))
 
-    assert findings(agent)["fabric.not_ready"]["fix"].startswith("modprobe --all ib_umad && ")
+    assert "NMX Controller" in findings(agent)["fabric.not_ready"]["fix"]
 
 
 def test_it_ends_within_ten_seconds_with_nvml_hung_and_the_api_server_silent(agent, scratch_host):

@@ -146,6 +146,7 @@ def test_nvlink_5_gets_its_managers_with_no_switch_on_the_bus(host):
     host.add_device("0000:01:00.0", B200)
     host.add_device("0000:05:00.0", 0x1021, 0x020700, vendor=0x15B3)
     host.write("sys/bus/pci/devices/0000:05:00.0/vpd", "\x82\x00VA:SMDL=SW_MNG\x00")
+    host.write(f"lib/modules/{KERNEL}/modules.builtin", "kernel/mlx5_ib.ko\nkernel/ib_umad.ko\n")
     names = ("nvidia-kernel-open-dkms", "libcuda1", "nvidia-driver-cuda", "nvidia-fabricmanager")
     host.offer(*(Package(name, "580.95.05-1") for name in names))
     host.offer(Package("nvlsm", "2025.06.6-1"), Package("infiniband-diags", "44.0-2"))

@@ -288,6 +288,7 @@ def test_a_masked_fabric_manager_is_down_also_where_the_switches_are_off_the_bus
     host.script("nv-fabricmanager", "echo Fabric Manager version is : 580.95.05")
     host.write("/run/systemd/system/.booted", "")
     host.script("systemctl", "echo LoadState=masked")
+    host.write(f"/lib/modules/{KERNEL}/modules.builtin", "kernel/mlx5_ib.ko\nkernel/ib_umad.ko\n")
 
     assert ids(host) == {"fabric.manager_down", "reboot.fabric_disabled"}
 

@@ -6,6 +6,7 @@ import click
 
 from gpunode.base.root import Root
 from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, spelled
+from gpunode.host.changes import Changes
 from gpunode.host.tuning.floors import Floors
 
 # The kernel keeps these limits in an int, and rounds that of open files down to this.
@@ -51,6 +52,7 @@ def configure(
     from gpunode.cli.changing import change_host
     from gpunode.hardware.amd import kernel as amd
     from gpunode.hardware.nvidia import kernel as nvidia
+    from gpunode.hardware.nvidia.install import switch_modules
     from gpunode.hardware.nvidia.users import reload_hazard
     from gpunode.host.tuning import apply
     from gpunode.host.tuning.boot_modules import USUAL_MODULES
@@ -62,7 +64,11 @@ def configure(
         apply.configure,
         root,
         modules=modules if no_usual_modules else USUAL_MODULES + modules,
-        gpu_modules=nvidia.wanted_modules(root, peermem) + amd.wanted_modules(root),
+        gpu_modules=[
+            *nvidia.wanted_modules(root, peermem),
+            *switch_modules.wanted_modules(root),
+            *amd.wanted_modules(root),
+        ],
         floors=floors,
         more_units=[f"{unit.removesuffix('.service')}.service" for unit in units],
         reload_hazard=partial(reload_hazard, root),
@@ -96,8 +102,16 @@ def install(
 ) -> int:
     """Install or upgrade kernel packages, with their headers for DKMS. Never reboots."""
     from gpunode.cli.changing import change_host
+    from gpunode.hardware.nvidia.install import switch_modules
     from gpunode.host.apt.transaction import Stage
     from gpunode.host.kernel_packages import install_kernel
 
-    change = partial(install_kernel, root, packages, Stage(dry_run, download_only))
+    def change() -> Changes:
+        stage = Stage(dry_run, download_only)
+        changes = install_kernel(root, packages, stage)
+        # Until the kernel is installed, it is also listed as a dependency of its extra modules.
+        actions = changes.actions + switch_modules.install_for_kernels(root, packages, stage)
+        changes.actions = list(dict.fromkeys(actions))
+        return changes
+
     return change_host(root, change, dry_run, as_json)

@@ -28,6 +28,8 @@ GENERATIONS = (
 )
 # What the open module calls "self-hosted" Hopper.
 GRACE_HOPPER_IDS = range(0x2340, 0x2380)
+# Its "self-hosted" Blackwell: GB200 and GB300.
+GRACE_BLACKWELL_IDS = frozenset((*range(0x2940, 0x2980), 0x31A1, *range(0x31C0, 0x3200)))
 
 
 def generation(gpu: PciDevice) -> Generation:

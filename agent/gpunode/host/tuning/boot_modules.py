@@ -5,7 +5,7 @@ from functools import partial
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
-from gpunode.host import boot, module_files, modules, programs
+from gpunode.host import boot, dropins, module_files, modules, programs
 from gpunode.host.tuning.plan import HEADER, Plan
 
 FILE = "/etc/modules-load.d/gpunode.conf"
@@ -36,6 +36,12 @@ def is_active(root: Root, name: str) -> bool:
     """A built-in module is often in neither /proc/modules nor /sys/module."""
     release = boot.running_kernel(root)
     return modules.is_loaded(root, name) or module_files.is_built_in(root, release, name)
+
+
+def is_listed(root: Root, file: str, name: str) -> bool:
+    """Returns whether a list of modules, in the format of modules-load.d, has this one."""
+    lines = dropins.text_of(root, file).replace("-", "_").splitlines()
+    return [name.replace("-", "_")] in (line.split()[:1] for line in lines)
 
 
 def _try_loading(plan: Plan, root: Root, name: str) -> None:

@@ -1,26 +1,45 @@
 """The NVSwitch fabric, and Fabric Manager, which sets it up."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.hardware.nvidia import kernel, report
-from gpunode.hardware.nvidia.install.needs import read_needs
+from gpunode.hardware.nvidia.checks.obstacles import Obstacle
+from gpunode.hardware.nvidia.install import switch_modules
+from gpunode.hardware.nvidia.install.needs import Needs, read_needs
 from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER as UNIT
 from gpunode.hardware.nvidia.report import Report
-from gpunode.host import modules, programs, units
+from gpunode.host import boot, dropins, module_files, programs, units
+from gpunode.host.system import read_system
+from gpunode.host.tuning.boot_modules import is_listed
 from gpunode.model import Fact, Finding, Inquiry, Link, Severity
 
 PROGRAM = "nv-fabricmanager"
-# From NVLink 5 the switches are off the PCI bus, and are managed through InfiniBand.
-SWITCH_ACCESS_MODULES = ("mlx5_ib", "ib_umad")
 WHY = "Without the fabric, CUDA fails with error 802 while nvidia-smi looks fine."
 RESTART = f"systemctl restart {UNIT}  # `journalctl -u {UNIT}` says why it stopped"
+# This is not `gpunode kernel configure`, which would drop the options of its last run.
+LIST_FOR_BOOT = (
+    f"printf '%s\\n' {' '.join(switch_modules.NAMES)} >>/etc/modules-load.d/nvswitch.conf"
+)
+INSTALL_KERNEL = "Install a kernel with InfiniBand support, then drain the node and reboot."
+CHECK_SWITCH_TRAYS = (
+    "Check the NMX Controller with `nv show cluster apps running` on the rack's NVLink switch "
+    "trays, and that these GPUs are in an NVLink partition. If the switches came up after this "
+    "host did, drain and reboot it."
+)
+CHECK_HYPERVISOR = (
+    "In a virtual machine, check Fabric Manager on the hypervisor or its service VM. On bare "
+    "metal, check that `lspci` lists the NVSwitches or their ConnectX bridge, and run the doctor "
+    "as root."
+)
 
 
 def examine_manager(root: Root, inquiry: Inquiry) -> Iterator[Fact | Finding]:
-    if not read_needs(root).fabric_manager:
+    needs = read_needs(root)
+    if not needs.fabric_manager:
         return
     driver = kernel.module_version(root)
     install = f"gpunode driver install --version {driver or 'VERSION'} --fabric-manager yes"
@@ -40,8 +59,9 @@ def examine_manager(root: Root, inquiry: Inquiry) -> Iterator[Fact | Finding]:
         seen = f"Fabric Manager is {version}, and the driver is {driver}"
         yield Finding("fabric.manager_mismatch", Link.FABRIC, Severity.FAULT, seen, WHY, install)
     elif driver and state != "active":
-        seen = f"{UNIT} is {state}"
-        yield Finding("fabric.manager_down", Link.FABRIC, Severity.FAULT, seen, WHY, RESTART)
+        cause, fix = _restart_advice(root, needs)
+        seen = f"{UNIT} is {state}{cause}"
+        yield Finding("fabric.manager_down", Link.FABRIC, Severity.FAULT, seen, WHY, fix)
 
 
 def unit_state(root: Root, name: str) -> str | None:
@@ -59,14 +79,74 @@ def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Finding]:
         if gpu.telemetry.fabric_state != report.FABRIC_COMPLETED or gpu.telemetry.fabric_status
     ]
     if outside:
-        seen, fix = f"GPU {listed(outside, 16)} did not join the fabric", RESTART
-        unloaded = [name for name in SWITCH_ACCESS_MODULES if not modules.is_loaded(root, name)]
-        if not programs.find(root, PROGRAM):
-            seen += ", and Fabric Manager is not installed"
-            fix = f"gpunode driver install --version {nvml.driver_version} --fabric-manager yes"
-        elif unloaded and not kernel.find_switches(root):
-            seen += f", and Fabric Manager lacks the modules {listed(unloaded)}"
-            fix = f"modprobe --all {' '.join(unloaded)} && {RESTART}"
+        cause, fix = _joining_advice(root, nvml.driver_version)
+        seen = f"GPU {listed(outside, 16)} did not join the fabric{cause}"
         yield Finding("fabric.not_ready", Link.FABRIC, Severity.FAULT, seen, WHY, fix)
     elif members:
         yield Fact(Link.FABRIC, "every GPU has joined")
+
+
+def obstacles_at_boot(root: Root, release: str) -> Iterator[Obstacle]:
+    """Yields what would keep an installed Fabric Manager from starting under this kernel."""
+    needs = read_needs(root)
+    if not needs.fabric_manager or not programs.find(root, PROGRAM):
+        return
+    if (state := unit_state(root, "UnitFileState")) in ("disabled", "masked or missing"):
+        fix = f"systemctl unmask {UNIT}; systemctl enable {UNIT}"
+        yield Obstacle("fabric_disabled", f"{UNIT} is {state}", fix)
+    if not needs.subnet_manager:
+        return
+    if absent := switch_modules.absent_from(root, release):
+        seen = f"kernel {release} has no {listed(absent)}, which Fabric Manager needs"
+        fix = _package_command(root, release) or INSTALL_KERNEL
+        yield Obstacle("fabric_modules_missing", seen, fix)
+    elif not _is_mad_module_loaded_at_boot(root, release):
+        seen = f"nothing loads {switch_modules.MAD_MODULE} at boot, and Fabric Manager needs it"
+        yield Obstacle("fabric_modules_unlisted", seen, LIST_FOR_BOOT)
+
+
+def _joining_advice(root: Root, driver_version: str | None) -> tuple[str, str]:
+    """Returns a clause on why GPUs are outside the fabric, which may be empty, and the fix."""
+    needs = read_needs(root)
+    if needs.is_grace_blackwell:
+        return ", which the rack's NVLink switch trays manage", CHECK_SWITCH_TRAYS
+    if not needs.fabric_manager:
+        return ", and this host shows no NVSwitch to manage", CHECK_HYPERVISOR
+    if not programs.find(root, PROGRAM):
+        install = f"gpunode driver install --version {driver_version} --fabric-manager yes"
+        return ", and Fabric Manager is not installed", install
+    return _restart_advice(root, needs)
+
+
+def _restart_advice(root: Root, needs: Needs) -> tuple[str, str]:
+    """Returns a clause on what Fabric Manager lacks, which may be empty, and how to start it."""
+    unloaded = switch_modules.unloaded(root) if needs.subnet_manager else []
+    if not unloaded:
+        return "", RESTART
+    cause = f", and Fabric Manager lacks the modules {listed(unloaded)}"
+    fix = f"modprobe --all {' '.join(unloaded)} && {LIST_FOR_BOOT} && {RESTART}"
+    release = boot.running_kernel(root)
+    if set(unloaded).isdisjoint(switch_modules.absent_from(root, release)):
+        return cause, fix
+    install = _package_command(root, release)
+    cause += f", which are not installed for kernel {release}"
+    return cause, f"{install} && {fix}" if install else INSTALL_KERNEL
+
+
+def _package_command(root: Root, release: str) -> str | None:
+    """Returns the command that adds the modules to a kernel. Only Ubuntu packages them apart."""
+    package = shlex.quote(switch_modules.PACKAGE_PREFIX + release)
+    return f"apt install {package}" if read_system(root).id == "ubuntu" else None
+
+
+def _is_mad_module_loaded_at_boot(root: Root, release: str) -> bool:
+    """Returns whether ib_umad is built in, or is loaded by systemd, rdma-core or NVIDIA's OFED."""
+    name = switch_modules.MAD_MODULE
+    rdma_core = (f"/etc/rdma/modules/{kind}.conf" for kind in ("rdma", "infiniband"))
+    lists = (*dropins.files(root, "modules-load.d"), "/etc/modules", *rdma_core)
+    ofed = root.read("/etc/infiniband/openib.conf")
+    return (
+        module_files.is_built_in(root, release, name)
+        or any(is_listed(root, file, name) for file in lists)
+        or (ofed is not None and not re.search(r"^(ONBOOT|UMAD_LOAD)=\W?no", ofed, re.M))
+    )

@@ -8,10 +8,8 @@ from gpunode.hardware.nvidia import kernel, users
 from gpunode.hardware.nvidia.checks import fabric, obstacles
 from gpunode.hardware.nvidia.checks.module import BLACKLIST_NOUVEAU, REBUILD_INITRAMFS
 from gpunode.hardware.nvidia.checks.obstacles import Obstacle
-from gpunode.hardware.nvidia.install.needs import read_needs
-from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER
 from gpunode.hardware.nvidia.library import find_library
-from gpunode.host import boot, module_files, programs
+from gpunode.host import boot, module_files
 from gpunode.host.module_files import ModuleFile
 from gpunode.model import Fact, Finding, Inquiry, Link, Severity
 
@@ -46,10 +44,7 @@ def _obstacles(root: Root, release: str, module: ModuleFile | None) -> Iterator[
     if has_nouveau and not module_files.blacklisting_file(root, "nouveau"):
         seen = "nouveau is not blacklisted, and may take the cards first"
         yield Obstacle("nouveau", seen, f"{BLACKLIST_NOUVEAU} && {REBUILD_INITRAMFS}")
-    state = fabric.unit_state(root, "UnitFileState") if read_needs(root).fabric_manager else None
-    if state in ("disabled", "masked or missing") and programs.find(root, fabric.PROGRAM):
-        fix = f"systemctl unmask {FABRIC_MANAGER}; systemctl enable {FABRIC_MANAGER}"
-        yield Obstacle("fabric_disabled", f"{FABRIC_MANAGER} is {state}", fix)
+    yield from fabric.obstacles_at_boot(root, release)
 
 
 def _examine_jobs(root: Root, module: ModuleFile) -> Iterator[Finding]:

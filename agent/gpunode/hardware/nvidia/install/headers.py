@@ -36,13 +36,17 @@ def find_headers(root: Root, catalogue: Catalogue) -> Headers:
     missing: dict[str, str | None] = {
         PREFIX + each: None for each in sorted(lacking - unobtainable)
     }
-    return Headers(missing | _for_later_kernels(catalogue), running not in unobtainable)
+    missing |= kernel_metapackage_twins(catalogue, PREFIX)
+    return Headers(missing, running not in unobtainable)
 
 
-def _for_later_kernels(catalogue: Catalogue) -> dict[str, str | None]:
-    """The twin of a metapackage such as linux-image-amd64, at a version that brings no kernel."""
+def kernel_metapackage_twins(catalogue: Catalogue, prefix: str) -> dict[str, str | None]:
+    """Returns the missing metapackages, such as linux-headers-amd64, that cover later kernels.
+
+    Each is at the version of the installed linux-image metapackage, so that it brings no kernel.
+    """
     twins = {
-        PREFIX + series[1]: version
+        prefix + series[1]: version
         for name, version in catalogue.installed.items()
         if (series := re.fullmatch(r"linux-image-([a-z].*)", name))
     }

@@ -5,9 +5,9 @@ import contextlib
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, read_exactly, write_atomically
 from gpunode.base.root import Root
-from gpunode.hardware.nvidia.install import guards, nouveau, services
+from gpunode.hardware.nvidia.install import guards, nouveau, services, switch_modules
 from gpunode.hardware.nvidia.install.catalogue import NotOfferedError
-from gpunode.hardware.nvidia.install.needs import read_needs
+from gpunode.hardware.nvidia.install.needs import Needs, read_needs
 from gpunode.hardware.nvidia.install.plan import Plan, Planner
 from gpunode.hardware.nvidia.install.reboot import reasons_to_reboot
 from gpunode.hardware.nvidia.install.request import Request
@@ -22,6 +22,10 @@ SOURCES_FILE = f"{sources.DIRECTORY}/gpunode-nvidia.sources"
 # This file is also the only record of which holds are ours.
 PINS_FILE = f"{PINS_DIRECTORY}/00-gpunode-nvidia.pref"
 HEADING = "# Written by `gpunode driver install`, which replaces any edit.\n"
+NEEDLESS_FABRIC_MANAGER = (
+    "A GB200 or GB300 host needs no Fabric Manager, which runs on the NVLink switch trays. "
+    "Leave --fabric-manager (gpunode_driver_fabric_manager) at auto."
+)
 
 
 def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
@@ -37,25 +41,32 @@ def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
         guards.refuse_side_effects(plan, apt.installed.held - ours)
         guards.refuse_unsigned_replacement(root, plan, apt.installed.versions)
         reasons = reasons_to_reboot(root, needs, plan)
+        warnings = []
+        if request.fabric_manager and needs.is_grace_blackwell:
+            warnings.append(NEEDLESS_FABRIC_MANAGER)
         if stage.download_only:
             if plan.steps and stage.downloads:
                 apt.download(plan.order)
-            return Changes([], stage.actions(plan.steps), notes, reboot_needed=bool(reasons))
+            return Changes([], stage.actions(plan.steps), notes, warnings, bool(reasons))
         if not request.force:
             guards.refuse_while_in_use(root, plan)
 
         pins = _file(root, PINS_FILE, render_pins(plan.members))
         blacklist = _file(root, nouveau.BLACKLIST_FILE, nouveau.BLACKLIST)
-        files = [each for each in (repositories, pins, blacklist) if each.before != each.after]
+        for_boot, to_load = _plan_switch_modules(root, needs, request, plan)
+        files = [repositories, pins, blacklist, *for_boot]
+        files = [file for file in files if file.before != file.after]
         kernels = nouveau.kernels_to_rebuild(root, blacklist in files)
         former = ours - plan.members.keys()
         actions = [str(step) for step in plan.steps]
         actions += _naming("release", former & apt.installed.held)
         actions += _naming("hold", frozenset(plan.members) - apt.installed.held)
         actions += [f"rebuild the initramfs of {release}" for release in kernels]
+        actions += [f"load the module {name}" for name in to_load]
 
         if stage.installs:
-            _run_transaction(root, apt, plan, request.force)
+            _run_transaction(root, apt, plan, request.force, to_load)
+            warnings += switch_modules.load(root, to_load)
             # In this order, the pins name every hold of ours wherever the run is cut short.
             apt.release(former)
             for file in files:
@@ -66,13 +77,23 @@ def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
 
     flavour = f", with the {plan.flavour.value} kernel module" if plan.flavour else ""
     notes.append(f"The pinned driver is {plan.version}{flavour}.")
-    warnings = [f"A reboot is needed: {'; '.join(reasons)}."] if reasons else []
+    if reasons:
+        warnings.insert(0, f"A reboot is needed: {'; '.join(reasons)}.")
     changes = Changes(files, actions, notes, warnings, reboot_needed=bool(reasons))
-    # Without a switch to manage, Fabric Manager fails.
-    has_fabric = needs.fabric_manager if request.fabric_manager is None else request.fabric_manager
-    daemons = [services.PERSISTENCE, *[services.FABRIC_MANAGER] * has_fabric]
-    services.enable(root, daemons, changes, stage.dry_run)
+    _start_daemons(root, needs, request, changes, stage.dry_run)
     return changes
+
+
+def _start_daemons(
+    root: Root, needs: Needs, request: Request, changes: Changes, dry_run: bool
+) -> None:
+    if needs.wants_switch_modules(request.fabric_manager) and not changes.reboot_needed:
+        # It fails, and is not restarted, if it was started before its modules were loaded.
+        services.start_if_failed(root, services.FABRIC_MANAGER, changes, dry_run)
+    # Without a switch to manage, Fabric Manager fails.
+    has_fabric = needs.wants_fabric_manager(request.fabric_manager)
+    daemons = [services.PERSISTENCE, *[services.FABRIC_MANAGER] * has_fabric]
+    services.enable(root, daemons, changes, dry_run)
 
 
 def _plan(apt: Workspace, planner: Planner, repositories: FileChange) -> tuple[Plan, list[str]]:
@@ -90,13 +111,29 @@ def _plan(apt: Workspace, planner: Planner, repositories: FileChange) -> tuple[P
         raise GpunodeError("\n".join([str(error), *notes])) from None
 
 
-def _run_transaction(root: Root, apt: Workspace, plan: Plan, force: bool) -> None:
+def _plan_switch_modules(
+    root: Root, needs: Needs, request: Request, plan: Plan
+) -> tuple[list[FileChange], list[str]]:
+    """Returns the file that loads Fabric Manager's modules at boot, and those to load now."""
+    if not needs.wants_switch_modules(request.fabric_manager):
+        # An earlier run's file stays, as does the Fabric Manager that it installed.
+        return [], []
+    to_load = switch_modules.to_load(root) if plan.module_packages.cover_running_kernel else []
+    return [_file(root, switch_modules.BOOT_FILE, switch_modules.BOOT_LIST)], to_load
+
+
+def _run_transaction(
+    root: Root, apt: Workspace, plan: Plan, force: bool, to_load: list[str]
+) -> None:
     if not plan.steps:
         return
     apt.download(plan.order)
     if not force:
         # A job may have started during the download.
         guards.refuse_while_in_use(root, plan)
+    # Fabric Manager's package may start it. A module that fails to load here may come with this
+    # transaction, so the caller tries again afterwards and reports what still fails.
+    switch_modules.load(root, to_load)
     try:
         apt.install(plan.order, may_remove=any(step.after is None for step in plan.steps))
     except GpunodeError as error:

@@ -7,7 +7,7 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.generations import Flavour, generation
+from gpunode.hardware.nvidia.generations import GRACE_BLACKWELL_IDS, Flavour, generation
 from gpunode.model import PciDevice
 
 FIRST_OPEN_BY_DEFAULT = 560
@@ -20,6 +20,16 @@ class Needs:
     gpus: tuple[PciDevice, ...]
     fabric_manager: bool = False
     subnet_manager: bool = False
+    # In a GB200 or GB300 rack, Fabric Manager runs on the NVLink switch trays and not on the host.
+    is_grace_blackwell: bool = False
+
+    def wants_fabric_manager(self, choice: bool | None) -> bool:
+        """Returns the operator's choice, or without one, whether the hardware needs it."""
+        return self.fabric_manager if choice is None else choice
+
+    def wants_switch_modules(self, choice: bool | None) -> bool:
+        """Returns whether Fabric Manager is wanted, and reaches its switches through InfiniBand."""
+        return self.subnet_manager and self.wants_fabric_manager(choice)
 
     def choose_flavour(self, branch: int, installed: Collection[Flavour]) -> Flavour:
         """What the GPUs demand, or else what the host has, or else NVIDIA's default."""
@@ -52,6 +62,8 @@ class Needs:
 def read_needs(root: Root) -> Needs:
     found = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
     gpus = tuple(gpu for gpu in found if not gpu.is_passed_through)
+    if any(gpu.device_id in GRACE_BLACKWELL_IDS for gpu in gpus):
+        return Needs(gpus, is_grace_blackwell=True)
     # Only where it can matter, since reading a network card's product data is slow.
     is_recent = any(generation(gpu).only_flavour is Flavour.OPEN for gpu in gpus)
     has_nvlink5 = is_recent and any(

@@ -7,12 +7,13 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.hardware.nvidia.generations import Flavour
-from gpunode.hardware.nvidia.install import names
+from gpunode.hardware.nvidia.install import names, switch_modules
 from gpunode.hardware.nvidia.install.catalogue import Catalogue, Selection
 from gpunode.hardware.nvidia.install.headers import PREFIX, Headers, find_headers
 from gpunode.hardware.nvidia.install.names import Part
 from gpunode.hardware.nvidia.install.needs import Needs
 from gpunode.hardware.nvidia.install.request import Request
+from gpunode.hardware.nvidia.install.switch_modules import ModulePackages
 from gpunode.host.apt.transaction import Order, Step, outcome
 from gpunode.host.apt.workspace import Workspace
 from gpunode.host.system import read_system
@@ -27,7 +28,12 @@ class Plan:
     steps: tuple[Step, ...]
     # The packages to hold and pin, with their versions.
     members: dict[str, str]
-    covers_running_kernel: bool
+    headers: Headers
+    module_packages: ModulePackages
+
+    @property
+    def covers_running_kernel(self) -> bool:
+        return self.headers.cover_running_kernel and self.module_packages.cover_running_kernel
 
 
 class Planner:
@@ -62,8 +68,12 @@ class Planner:
         draft = outcome(installed, steps := apt.simulate(order))
         uses_dkms = any(map(names.is_dkms_module, draft))
         headers = find_headers(self._root, catalogue) if uses_dkms else Headers()
+        module_packages = ModulePackages()
+        if self._needs.wants_switch_modules(self._request.fabric_manager):
+            module_packages = switch_modules.find_packages(self._root, catalogue)
+        for_kernels = headers.missing | module_packages.missing
         followers = _at_other_versions(draft, driver) & prefer.keys()
-        if more := {**{name: prefer[name] for name in sorted(followers)}, **headers.missing}:
+        if more := {**{name: prefer[name] for name in sorted(followers)}, **for_kernels}:
             order = replace(order, install={**more, **wanted})
             steps = apt.simulate(order)
 
@@ -76,11 +86,12 @@ class Planner:
             or (name in wanted and names.may_be_held(name))
         }
         flavour = self._resulting_flavour(after)
-        return Plan(driver.version, flavour, order, steps, members, headers.cover_running_kernel)
+        return Plan(driver.version, flavour, order, steps, members, headers, module_packages)
 
     def _is_relevant(self, name: str) -> bool:
         is_named = name in (*self._request.packages, *names.TOOLKIT, *names.SUBNET_MANAGER)
-        return is_named or names.is_driver(name) or name.startswith(PREFIX)
+        is_for_kernel = name.startswith((PREFIX, switch_modules.PACKAGE_PREFIX))
+        return is_named or is_for_kernel or names.is_driver(name)
 
     def _driver_parts(self, installed: Iterable[str]) -> tuple[list[Part], set[str]]:
         """The parts, and the other flavour's packages, which Debian would let stay beside them."""
@@ -97,8 +108,8 @@ class Planner:
         return parts[chosen], {name for part in others for name in part.names}
 
     def _fabric_parts(self) -> list[Part]:
-        request, choice = self._request, self._request.fabric_manager
-        is_wanted = self._needs.fabric_manager if choice is None else choice
+        request = self._request
+        is_wanted = self._needs.wants_fabric_manager(request.fabric_manager)
         if not is_wanted or any(map(names.is_fabric_manager, request.packages)):
             return []
         companions = names.SUBNET_MANAGER if self._needs.subnet_manager else ()

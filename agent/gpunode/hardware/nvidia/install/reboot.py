@@ -3,6 +3,7 @@
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.hardware.nvidia import kernel
+from gpunode.hardware.nvidia.install import switch_modules
 from gpunode.hardware.nvidia.install.needs import Needs
 from gpunode.hardware.nvidia.install.plan import Plan
 from gpunode.host import boot
@@ -17,6 +18,9 @@ def reasons_to_reboot(root: Root, needs: Needs, plan: Plan) -> list[str]:
         reasons.append(f"the loaded module is {version}, not {plan.version}")
     elif flavour and plan.flavour and flavour is not plan.flavour:
         reasons.append(f"the loaded module is the {flavour.value} one")
-    if not plan.covers_running_kernel and not kernel.is_loaded(root):
-        reasons.append(f"there are no headers for the running kernel, {boot.running_kernel(root)}")
+    running = boot.running_kernel(root)
+    if not plan.headers.cover_running_kernel and not kernel.is_loaded(root):
+        reasons.append(f"there are no headers for the running kernel, {running}")
+    if not plan.module_packages.cover_running_kernel and switch_modules.unloaded(root):
+        reasons.append(f"the running kernel, {running}, lacks Fabric Manager's modules")
     return reasons

@@ -20,8 +20,21 @@ def enable(root: Root, names: Collection[str], changes: Changes, dry_run: bool) 
         if dry_run:
             continue
         programs.run(root, "systemctl", "enable", "--no-reload", "--", name)
-        try:
-            if not changes.reboot_needed:
-                programs.run(root, "systemctl", "start", "--", name, timeout=START_TIMEOUT)
-        except programs.ProgramError as error:
-            changes.warnings.append(f"{name} did not start: {error}")
+        if not changes.reboot_needed:
+            _start(root, name, changes)
+
+
+def start_if_failed(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
+    """Starts an enabled service that has failed. One that the operator stopped stays stopped."""
+    unit = units.properties(root, name, "UnitFileState", "ActiveState")
+    if (unit.get("UnitFileState"), unit.get("ActiveState")) == ("enabled", "failed"):
+        changes.actions.append(f"start {name}")
+        if not dry_run:
+            _start(root, name, changes)
+
+
+def _start(root: Root, name: str, changes: Changes) -> None:
+    try:
+        programs.run(root, "systemctl", "start", "--", name, timeout=START_TIMEOUT)
+    except programs.ProgramError as error:
+        changes.warnings.append(f"{name} did not start: {error}")
