@@ -38,6 +38,25 @@ def test_modules_from_elsewhere_are_recognised(name, flavour):
     assert names.module_flavour(name) == flavour
 
 
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        ("libnvidia-fbc1-535-server", "libnvidia-fbc1"),
+        ("libnvidia-gl-570:i386", "libnvidia-gl:i386"),
+        ("nvidia-driver-570-server-open", "nvidia-driver"),
+        ("xserver-xorg-video-nvidia-570-server", "xserver-xorg-video-nvidia"),
+        ("nvidia-opencl-icd", "nvidia-opencl-icd"),
+        ("nvlink5-570", "nvlink5"),
+        ("libnvidia-tesla-encode1", "libnvidia-encode1"),
+        ("libnvidia-tesla-470-nvoptix1", "libnvoptix1"),
+        ("libglx-nvidia-tesla-470-0", "libglx-nvidia0"),
+        ("nvidia-tesla-535-vulkan-icd", "nvidia-vulkan-icd"),
+    ],
+)
+def test_a_family_is_the_name_without_its_branch_and_variant(name, family):
+    assert names.family(name) == family
+
+
 def test_of_two_builds_of_one_driver_the_modules_own_is_taken():
     offered = {
         "nvidia-dkms-580": ["580.95.05-0ubuntu1", "580.95.05-0ubuntu0.24.04.2"],

@@ -153,11 +153,16 @@ def install(
         )
     except GpunodeError as error:
         raise click.UsageError(str(error)) from None
-    steps = [partial(install_driver, root, request)] * has_nvidia
+    steps = [partial(install_driver, root, request, _announce)] * has_nvidia
     steps += [partial(amd.install_driver, root, amd_packages)] * has_amd
     return change_host(
         root, partial(_all_or_nothing, steps, Stage(dry_run, download_only)), dry_run, as_json
     )
+
+
+def _announce(warning: str) -> None:
+    """Prints a warning at once, since the report comes only after the changes."""
+    click.echo(f"warning: {warning}", err=True)
 
 
 def _all_or_nothing(steps: Sequence[Callable[[Stage], Changes]], stage: Stage) -> Changes:

@@ -1,11 +1,12 @@
 """Plans the whole installation, and only then changes the host."""
 
 import contextlib
+from collections.abc import Callable
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, read_exactly, write_atomically
 from gpunode.base.root import Root
-from gpunode.hardware.nvidia.install import guards, nouveau, services, switch_modules
+from gpunode.hardware.nvidia.install import guards, losses, nouveau, services, switch_modules
 from gpunode.hardware.nvidia.install.catalogue import NotOfferedError
 from gpunode.hardware.nvidia.install.needs import Needs, read_needs
 from gpunode.hardware.nvidia.install.plan import Plan, Planner
@@ -28,7 +29,10 @@ NEEDLESS_FABRIC_MANAGER = (
 )
 
 
-def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
+def install_driver(
+    root: Root, request: Request, announce: Callable[[str], None], stage: Stage
+) -> Changes:
+    """Installs the driver. `announce` is told what will be lost, before any package is changed."""
     guards.refuse_run_file_driver(root)
     needs = read_needs(root)
     ours = pinned_names(root.read(PINS_FILE) or "")
@@ -41,9 +45,7 @@ def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
         guards.refuse_side_effects(plan, apt.installed.held - ours)
         guards.refuse_unsigned_replacement(root, plan, apt.installed.versions)
         reasons = reasons_to_reboot(root, needs, plan)
-        warnings = []
-        if request.fabric_manager and needs.is_grace_blackwell:
-            warnings.append(NEEDLESS_FABRIC_MANAGER)
+        warnings = _plan_warnings(needs, request, plan)
         if stage.download_only:
             if plan.steps and stage.downloads:
                 apt.download(plan.order)
@@ -58,13 +60,15 @@ def install_driver(root: Root, request: Request, stage: Stage) -> Changes:
         files = [file for file in files if file.before != file.after]
         kernels = nouveau.kernels_to_rebuild(root, blacklist in files)
         former = ours - plan.members.keys()
-        actions = [str(step) for step in plan.steps]
+        actions = losses.describe_steps(plan)
         actions += _naming("release", former & apt.installed.held)
         actions += _naming("hold", frozenset(plan.members) - apt.installed.held)
         actions += [f"rebuild the initramfs of {release}" for release in kernels]
         actions += [f"load the module {name}" for name in to_load]
 
         if stage.installs:
+            for warning in losses.warnings(plan):
+                announce(warning)
             _run_transaction(root, apt, plan, request.force, to_load)
             warnings += switch_modules.load(root, to_load)
             # In this order, the pins name every hold of ours wherever the run is cut short.
@@ -109,6 +113,13 @@ def _plan(apt: Workspace, planner: Planner, repositories: FileChange) -> tuple[P
         return planner.plan(apt), notes
     except (NotOfferedError, AptError) as error:
         raise GpunodeError("\n".join([str(error), *notes])) from None
+
+
+def _plan_warnings(needs: Needs, request: Request, plan: Plan) -> list[str]:
+    warnings = losses.warnings(plan)
+    if request.fabric_manager and needs.is_grace_blackwell:
+        warnings.append(NEEDLESS_FABRIC_MANAGER)
+    return warnings
 
 
 def _plan_switch_modules(

@@ -31,6 +31,15 @@ _MODULE = re.compile(
 )
 _CUDA_LIBRARY = re.compile(r"libcuda1|libnvidia-(compute|tesla[\w-]*-cuda1)")
 _TOOL = re.compile(r"nvidia-(modprobe|persistenced|settings|xconfig)|libxnvctrl")
+_INTERNAL = re.compile(
+    r"firmware-nvidia|nvidia-([\w-]+-)?(kernel|firmware|headless|alternative|legacy-check)\b"
+)
+_BRANCH = re.compile(r"-(\d{3})(\.\d+)*(?=[-:]|$)")
+_SERVER = re.compile(r"-server(?=[-:]|$)")
+_OPEN = re.compile(r"-open(?=[-:]|$)")
+# Debian's libnvcuvid1 and libglx-nvidia0 are libnvidia-tesla-470-nvcuvid1 and
+# libglx-nvidia-tesla-470-0 in a Tesla driver.
+_TESLA = re.compile(r"(?<=^lib)nvidia-tesla-(?=cuda|nvcuvid|nvoptix)|-tesla(-(?=\d))?")
 
 
 class Need(Enum):
@@ -142,3 +151,31 @@ def comes_with_driver(name: str, version: str) -> bool:
     """Unlike much else that bears NVIDIA's name, such as the CUDA toolkit or a DGX's settings."""
     is_tool_or_module = _TOOL.match(name) or (name.startswith("linux-") and is_driver(name))
     return bool(is_tool_or_module or driver_version(name, version))
+
+
+def family(name: str) -> str:
+    """Returns what a package's name has in common with its names in other branches and flavours."""
+    for variant in (_BRANCH, _SERVER, _OPEN, _TESLA):
+        name = variant.sub("", name)
+    return name
+
+
+def named_branch(name: str) -> int | None:
+    """Returns the branch that is part of a package's name, if any."""
+    return int(found[1]) if (found := _BRANCH.search(name)) else None
+
+
+def is_server(name: str) -> bool:
+    """Returns whether a package belongs to one of Ubuntu's -server drivers."""
+    return bool(_SERVER.search(name))
+
+
+def is_open(name: str) -> bool:
+    """Returns whether a package is the variant for the open kernel module."""
+    return bool(_OPEN.search(name))
+
+
+def is_internal(name: str) -> bool:
+    """Returns whether a package is a part of the driver that every set brings in its own way."""
+    is_native = ":" not in name
+    return bool(_INTERNAL.match(name) or _MODULE.match(name) or (is_native and is_core(name)))

@@ -12,6 +12,7 @@ from gpunode.hardware.nvidia.install.catalogue import Catalogue, Selection
 from gpunode.hardware.nvidia.install.headers import PREFIX, Headers, find_headers
 from gpunode.hardware.nvidia.install.names import Part
 from gpunode.hardware.nvidia.install.needs import Needs
+from gpunode.hardware.nvidia.install.replacements import Replacer, Resolution
 from gpunode.hardware.nvidia.install.request import Request
 from gpunode.hardware.nvidia.install.switch_modules import ModulePackages
 from gpunode.host.apt.transaction import Order, Step, outcome
@@ -30,6 +31,8 @@ class Plan:
     members: dict[str, str]
     headers: Headers
     module_packages: ModulePackages
+    # The installed driver packages for which the new driver has no replacement.
+    unreplaced: tuple[str, ...]
 
     @property
     def covers_running_kernel(self) -> bool:
@@ -77,6 +80,10 @@ class Planner:
             order = replace(order, install={**more, **wanted})
             steps = apt.simulate(order)
 
+        replacer = Replacer(apt, Resolution(order, steps), driver.version)
+        resolution, unreplaced = replacer.resolve(self._settled_families(parts, installed))
+        order, steps = resolution.order, resolution.steps
+
         after = outcome(installed, steps)
         _require_one_version(after, driver)
         members = {
@@ -86,7 +93,9 @@ class Planner:
             or (name in wanted and names.may_be_held(name))
         }
         flavour = self._resulting_flavour(after)
-        return Plan(driver.version, flavour, order, steps, members, headers, module_packages)
+        return Plan(
+            driver.version, flavour, order, steps, members, headers, module_packages, unreplaced
+        )
 
     def _is_relevant(self, name: str) -> bool:
         is_named = name in (*self._request.packages, *names.TOOLKIT, *names.SUBNET_MANAGER)
@@ -115,6 +124,14 @@ class Planner:
         companions = names.SUBNET_MANAGER if self._needs.subnet_manager else ()
         manager = names.fabric_manager_part(request.source, request.branch)
         return [manager, *names.named_parts(*companions)]
+
+    def _settled_families(self, parts: Iterable[Part], installed: Iterable[str]) -> set[str]:
+        """Returns the families of packages whose presence the request itself decides."""
+        settled = [name for part in parts for name in part.names]
+        choice = self._request.fabric_manager
+        if choice is False or (choice is None and self._needs.is_grace_blackwell):
+            settled += filter(names.is_fabric_manager, installed)
+        return set(map(names.family, settled))
 
     def _toolkit(self, catalogue: Catalogue) -> dict[str, str | None]:
         if not (wanted := self._request.toolkit_version):
