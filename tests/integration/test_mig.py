@@ -193,3 +193,33 @@ def test_slices_of_several_shapes_keep_their_indexes_over_a_reboot(agent):
     agent.start(mig_strategy="mixed")
 
     assert (len(before), in_order()) == (3, before)
+
+
+def multiprocessors(agent, position):
+    gpu = agent.host.faults.applied_to(agent.host.profile.gpus[position], position)
+    return [device.multiprocessors for device in gpu.structure.mig_devices]
+
+
+def test_each_slice_gets_the_most_multiprocessors_that_its_instance_has_room_for(agent):
+    agent.configure()
+    agent.cli("prepare")
+    file = layout(agent, {"1g.20gb": 1, "1g.10gb": 1}, {"1c.3g.40gb": 2}, {"1c.3g.40gb": 3})
+
+    done = agent.cli("mig", "apply", file)
+
+    assert done.returncode == 0, done.stderr
+    assert [multiprocessors(agent, at) for at in range(3)] == [[26, 16], [26, 26], [16, 16, 16]]
+    assert agent.cli("mig", "apply", file).stdout == "nothing to change\n"
+
+    agent.reboot()
+    agent.cli("prepare")
+    assert multiprocessors(agent, 0) == [26, 16]
+
+
+def test_a_gpu_without_the_larger_compute_profile_gets_the_plain_one(agent):
+    agent.configure(**SETTINGS)
+    agent.cli("prepare")
+
+    done = agent.cli("mig", "apply", layout(agent, {"1g.10gb": 2}))
+
+    assert (done.returncode, multiprocessors(agent, 0)) == (0, [16, 16]), done.stderr

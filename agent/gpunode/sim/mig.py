@@ -31,6 +31,26 @@ KINDS = {
 OVERHEAD_MIB = 128
 
 
+class ComputeKind(NamedTuple):
+    """A compute instance profile, with the multiprocessors that it has on an H100."""
+
+    slices: int
+    multiprocessors: int
+
+
+# By the number under which NVML is asked for it.
+COMPUTE_KINDS = {
+    0: ComputeKind(1, 16),
+    1: ComputeKind(2, 32),
+    2: ComputeKind(3, 60),
+    3: ComputeKind(4, 64),
+    4: ComputeKind(7, 132),
+    7: ComputeKind(1, 26),
+}
+# COMPUTE_INSTANCE_PROFILE_1_SLICE_REV1, which an A100 does not have.
+LARGER_SINGLE_SLICE = 7
+
+
 @dataclass(frozen=True)
 class GpuInstance:
     id: int
@@ -79,12 +99,30 @@ def memory_mib(gpu: SimulatedGpu, kind: int) -> int:
     return max(0, KINDS[kind].eighths * (eighth - OVERHEAD_MIB))
 
 
-def new_device(gpu: SimulatedGpu, instance: GpuInstance, slices: int) -> MigDevice:
+def compute_kinds(gpu: SimulatedGpu, instance: GpuInstance) -> dict[int, ComputeKind]:
+    """The compute instance profiles that a GPU instance offers."""
+    kind = KINDS[instance.kind]
+    offered = {n: each for n, each in COMPUTE_KINDS.items() if each.slices <= kind.slices}
+    is_before_hopper = float(gpu.structure.compute_capability or 0) < 9
+    if is_before_hopper or kind.eighths == 1:
+        del offered[LARGER_SINGLE_SLICE]
+    return offered
+
+
+def compute_kind_of(device: MigDevice) -> int:
+    """The number of the profile that a compute instance was made from."""
+    if COMPUTE_KINDS[LARGER_SINGLE_SLICE] == (device.compute_slices, device.multiprocessors):
+        return LARGER_SINGLE_SLICE
+    return next(n for n, kind in COMPUTE_KINDS.items() if kind.slices == device.compute_slices)
+
+
+def new_device(gpu: SimulatedGpu, instance: GpuInstance, compute: ComputeKind) -> MigDevice:
     """As on a real GPU, its UUID follows from its place."""
     kind, number = KINDS[instance.kind], len(instance.devices)
     name = uuid.uuid5(uuid.NAMESPACE_OID, f"{gpu.identity.uuid}/{instance.id}/{number}")
-    sizes = kind.slices, slices, memory_mib(gpu, instance.kind)
-    return MigDevice(f"MIG-{name}", 0, instance.id, *sizes, number, kind.suffix)
+    sizes = kind.slices, compute.slices, memory_mib(gpu, instance.kind)
+    device = MigDevice(f"MIG-{name}", 0, instance.id, *sizes, number, kind.suffix)
+    return replace(device, multiprocessors=compute.multiprocessors)
 
 
 def _distance(gpu: SimulatedGpu, device: MigDevice, kind: int) -> tuple[bool, bool, int]:

@@ -8,12 +8,20 @@ import pynvml
 
 from gpunode.sim.libnvml.exports import OUT, SLICE_STEP, Device, export, supported
 from gpunode.sim.libnvml.health import HealthFunctions
-from gpunode.sim.mig import KINDS, Division, GpuInstance, as_fitted, memory_mib, new_device
+from gpunode.sim.mig import (
+    KINDS,
+    Division,
+    GpuInstance,
+    as_fitted,
+    compute_kind_of,
+    compute_kinds,
+    memory_mib,
+    new_device,
+)
 from gpunode.sim.profile import SimulatedGpu
 
 # On real GPUs too, a profile's ID is not the number by which it is asked for.
 FIRST_PROFILE_ID = 100
-COMPUTE_SLICES = {0: 1, 1: 2, 2: 3, 3: 4, 4: 7}
 PLACES = POINTER(pynvml.c_nvmlGpuInstancePlacement_t)
 # pynvml gives each kind of handle a type of its own.
 HANDLES = c_void_p
@@ -91,29 +99,33 @@ class MigFunctions(HealthFunctions):
     def nvmlGpuInstanceGetComputeInstanceProfileInfo(
         self, handle: int, kind: int, _engines: int, out: Any
     ) -> None:
-        slices = supported(COMPUTE_SLICES.get(kind))
-        _require(
-            slices <= KINDS[self._find(handle)[1].kind].slices, pynvml.NVML_ERROR_NOT_SUPPORTED
-        )
-        out.contents.id, out.contents.sliceCount = FIRST_PROFILE_ID + kind, slices
+        division, instance = self._find(handle)
+        info = out.contents
+        known = supported(compute_kinds(self.gpus[division.gpu], instance).get(kind))
+        info.id = FIRST_PROFILE_ID + kind
+        info.sliceCount, info.multiprocessorCount = known
 
     @export(c_void_p, c_uint, HANDLES, OUT)
     def nvmlGpuInstanceGetComputeInstances(
         self, handle: int, profile: int, out: Any, count: Any
     ) -> None:
         division, instance = self._find(handle)
-        slices = COMPUTE_SLICES[profile - FIRST_PROFILE_ID]
-        own = (each.compute_instance for each in instance.devices if each.compute_slices == slices)
+        kind = profile - FIRST_PROFILE_ID
+        own = (each.compute_instance for each in instance.devices if compute_kind_of(each) == kind)
         _fill(_handles(out), count, [_handle(division.gpu, instance.id, each) for each in own])
 
     @export(c_void_p, c_uint, HANDLES)
     def nvmlGpuInstanceCreateComputeInstance(self, handle: int, profile: int, out: Any) -> None:
         division, instance = self._find(handle)
-        new = new_device(
-            self.gpus[division.gpu], instance, COMPUTE_SLICES[profile - FIRST_PROFILE_ID]
-        )
+        gpu = self.gpus[division.gpu]
+        offered = compute_kinds(gpu, instance)
+        new = new_device(gpu, instance, supported(offered.get(profile - FIRST_PROFILE_ID)))
         devices = (*instance.devices, new)
-        fits = sum(each.compute_slices for each in devices) <= new.gpu_slices
+        multiprocessors = max(kind.multiprocessors for kind in offered.values())
+        fits = (
+            sum(each.compute_slices for each in devices) <= new.gpu_slices
+            and sum(each.multiprocessors for each in devices) <= multiprocessors
+        )
         _require(fits, pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES)
         self._exchange(division, instance, replace(instance, devices=devices))
         _handles(out)[0] = _handle(division.gpu, instance.id, new.compute_instance)

@@ -9,7 +9,7 @@ import pynvml
 from gpunode.hardware.nvidia.makeup import profile_name
 from gpunode.hardware.nvidia.mig.state import Instance, MigGpu, Shape
 from gpunode.hardware.nvidia.report import MigDevice
-from gpunode.hardware.nvidia.worker.calls import if_offered, pci_address
+from gpunode.hardware.nvidia.worker.calls import FATAL, if_offered, pci_address
 from gpunode.hardware.nvidia.worker.processes import read_processes
 from gpunode.hardware.nvidia.worker.structure import SUFFIXES, read_structure
 
@@ -66,8 +66,7 @@ def _take(gpu: MigGpu, is_enabled: bool, instances: Sequence[Instance]) -> None:
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     for shape in gpu.shapes if gpu.is_enabled else ():
         for each in _gpu_instances(handle, shape):
-            for _, compute in [*_computes(each)]:
-                pynvml.nvmlComputeInstanceDestroy(compute)
+            _destroy_computes(each)
             pynvml.nvmlGpuInstanceDestroy(each)
     if gpu.is_enabled != is_enabled or gpu.is_pending:
         # Where it cannot take effect now, the next survey finds it pending.
@@ -78,12 +77,38 @@ def _take(gpu: MigGpu, is_enabled: bool, instances: Sequence[Instance]) -> None:
         shape = shapes[wanted.shape]
         spot = pynvml.c_nvmlGpuInstancePlacement_t(wanted.start, shape.size)
         made = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(handle, shape.id, byref(spot))
-        # Of two kinds with one size, the first is the plain one.
-        ids = {info.sliceCount: info.id for info in reversed([*_compute_kinds(made)])}
-        for size in wanted.computes:
-            if size not in ids:
-                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-            pynvml.nvmlGpuInstanceCreateComputeInstance(made, ids[size])
+        _fill(made, wanted.computes)
+
+
+def _fill(instance: Any, sizes: Sequence[int]) -> None:
+    """Creates compute instances of these sizes, with the most multiprocessors that fit.
+
+    A GPU instance may offer two profiles of one size. Only the larger uses all of an H100's
+    1g.20gb, but fewer of those fit into a GPU instance that several compute instances share.
+    """
+    kinds = _compute_kinds(instance)
+    choices = [[info for info in kinds if info.sliceCount == size] for size in sizes]
+    if not all(choices):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    largest = [max(infos, key=lambda info: info.multiprocessorCount).id for infos in choices]
+    plain = [infos[0].id for infos in choices]
+    try:
+        _create_computes(instance, largest)
+    except pynvml.NVMLError as error:
+        if largest == plain or error.value in FATAL:
+            raise
+        _destroy_computes(instance)
+        _create_computes(instance, plain)
+
+
+def _create_computes(instance: Any, profile_ids: Sequence[int]) -> None:
+    for profile_id in profile_ids:
+        pynvml.nvmlGpuInstanceCreateComputeInstance(instance, profile_id)
+
+
+def _destroy_computes(instance: Any) -> None:
+    for _, compute in [*_computes(instance)]:
+        pynvml.nvmlComputeInstanceDestroy(compute)
 
 
 def _shapes(handle: Any) -> Iterator[Shape]:
@@ -114,10 +139,11 @@ def _start(instance: Any) -> int:
     return int(pynvml.nvmlGpuInstanceGetInfo(instance).placement.start)
 
 
-def _compute_kinds(instance: Any) -> Iterator[Any]:
+def _compute_kinds(instance: Any) -> list[Any]:
+    """The compute instance profiles that a GPU instance offers. The plain ones come first."""
     function, engines = pynvml.nvmlGpuInstanceGetComputeInstanceProfileInfo, 0
     kinds = range(pynvml.NVML_COMPUTE_INSTANCE_PROFILE_COUNT)
-    return filter(None, (if_offered(function, instance, kind, engines, 1) for kind in kinds))
+    return [info for kind in kinds if (info := if_offered(function, instance, kind, engines, 1))]
 
 
 def _computes(instance: Any) -> Iterator[tuple[int, Any]]:
