@@ -20,7 +20,14 @@ from gpunode.daemon.supervisor import supervise
 from gpunode.daemon.watch.wiring import Watch
 from gpunode.hardware.kmsg import Batch, Message
 from gpunode.hardware.nvidia.inventory import KernelView, build_inventory
-from gpunode.hardware.nvidia.report import Failure, GpuReport, Identity, Report, Telemetry
+from gpunode.hardware.nvidia.report import (
+    Failure,
+    GpuReport,
+    Identity,
+    Report,
+    Structure,
+    Telemetry,
+)
 from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.health.store import Store
 from gpunode.host.boot import BOOT_ID
@@ -50,6 +57,7 @@ class Card:
     failure: Failure | None = None
     listed: bool = True
     driver: str = "nvidia"
+    mig_mode: bool | None = None
 
     @property
     def address(self):
@@ -125,6 +133,7 @@ class Driver(Nvidia):
                 Identity(card.uuid, card.address, "X", card.serial, card.slot),
                 card.telemetry,
                 card.failure,
+                structure=Structure(mig_mode=card.mig_mode),
             )
             for index, card in enumerate(cards)
         )

@@ -104,6 +104,40 @@ async def test_every_value_arrives_through_pynvml(watch):
     )
 
 
+async def test_the_fabrics_health_mask_is_read_with_or_without_a_summary(watch):
+    unhealthy_route = 0b10_01_10_10
+    masks = (Reading("fabric_health_mask", unhealthy_route, gpu) for gpu in range(3))
+    summaries = Reading("fabric_health", 0, gpu=1), Reading("fabric_health", 2, gpu=2)
+    watch.inject(readings=(*masks, *summaries))
+
+    gpus = (await watch.poll()).gpus[:4]
+
+    found = [gpu.probes.get("fabric.degraded") for gpu in gpus]
+    assert found == [*["a route is unhealthy"] * 3, None]
+
+
+async def test_links_arrive_with_what_the_gpu_and_its_slot_can_do(watch):
+    watch.inject(readings=(Reading("nvlinks_up", 17), Reading("pcie_width", 8)))
+
+    links = (await watch.poll()).gpus[0].links
+
+    assert (links["nvlink.down"].value, links["nvlink.down"].expected) == (17, 18)
+    assert (links["pcie.narrow"].value, links["pcie.narrow"].expected) == (8, 16)
+
+
+async def test_an_older_driver_loses_only_the_readings_that_it_lacks(watch):
+    readings = (Reading("unrepairable_memory", True, gpu=0),)
+    watch.inject(readings=readings)
+    assert (await watch.poll()).gpus[0].probes["memory.unrepairable"] == ""
+
+    newer = "*UnrepairableMemoryFlag_v1", "*GpuFabricInfoV", "*MaxPcieLinkWidth"
+    watch.inject(*(CallFault("FUNCTION_NOT_FOUND", name) for name in newer), readings=readings)
+    gpu = (await watch.poll()).gpus[0]
+
+    assert [code for code, detail in gpu.probes.items() if detail is not None] == []
+    assert (gpu.fault, gpu.meters["fabric_state"], gpu.links["pcie.narrow"].value) == (None, 3, 16)
+
+
 @pytest.mark.parametrize("error", ["FUNCTION_NOT_FOUND", "NOT_SUPPORTED", "UNKNOWN"])
 async def test_a_call_that_fails_alone_costs_only_its_value(watch, error):
     functions = ["nvmlDeviceGetName", "nvmlDeviceGetPowerUsage", "nvmlSystemGetCuda*"]

@@ -1,5 +1,7 @@
+import pytest
+
 from gpunode.base.root import Root
-from gpunode.hardware.pci import feature_labels, find_gpus
+from gpunode.hardware.pci import feature_labels, find_gpus, slot_width
 from gpunode.model import PciDevice
 
 
@@ -38,3 +40,25 @@ def test_feature_labels_have_both_spellings():
         "feature.node.kubernetes.io/pci-0300_10de.present": "true",
         "feature.node.kubernetes.io/pci-10de.present": "true",
     }
+
+
+@pytest.mark.parametrize(
+    ("port", "width"),
+    [
+        ({"vendor": "0x8086", "max_link_width": 8}, 8),
+        ({"vendor": "0x8086", "max_link_width": 255}, None),
+        ({"vendor": "0x1b36", "max_link_width": 32}, None),
+        ({}, None),
+    ],
+    ids=["real", "unknown", "emulated", "on the root bus"],
+)
+def test_a_slots_width_is_that_of_the_physical_port_above_the_device(root, port, width):
+    device = root / "sys/devices/pci0000:17/0000:17:01.0/0000:18:00.0"
+    device.mkdir(parents=True)
+    (device / "max_link_width").write_text("16\n")
+    for name, value in port.items():
+        (device.parent / name).write_text(f"{value}\n")
+    (root / "sys/bus/pci/devices").mkdir(parents=True)
+    (root / "sys/bus/pci/devices" / device.name).symlink_to(device)
+
+    assert slot_width(Root(root), device.name) == width

@@ -11,6 +11,9 @@ DEVICES = "/sys/bus/pci/devices"
 # Display controllers, and processing accelerators such as AMD's MI300.
 GPU_CLASSES = ("03", "12")
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+# QEMU's and VMware's emulated ports, whose width says nothing about the physical slot.
+EMULATED_PORT_VENDORS = ("0x1b36", "0x15ad")
+LINK_WIDTHS = ("1", "2", "4", "8", "12", "16", "32")
 
 
 def find_gpus(root: Root, vendor_id: int) -> tuple[PciDevice, ...] | None:
@@ -27,6 +30,14 @@ def find_devices(
         return None
     devices = (_read_device(root, address, vendor_id) for address in addresses)
     return tuple(d for d in devices if d and f"{d.class_code:06x}".startswith(class_prefix))
+
+
+def slot_width(root: Root, address: str) -> int | None:
+    """The most lanes that the port above this device has. None if sysfs does not tell."""
+    port = f"{DEVICES}/{address}/.."
+    width = root.read(f"{port}/max_link_width") or ""
+    is_emulated = root.read(f"{port}/vendor") in EMULATED_PORT_VENDORS
+    return int(width) if width in LINK_WIDTHS and not is_emulated else None
 
 
 def feature_labels(devices: Iterable[PciDevice]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpunode.health.context import Context
 from gpunode.health.ledger import Entry, Record
 from gpunode.health.rules import FLAPPING, family_of
-from gpunode.model import Action, Gpu, Problem, Rule, Signal, Withdrawal
+from gpunode.model import Action, Gpu, LinkReading, Problem, Rule, Signal, Withdrawal
 
 HOLD_FACTOR = 4
 # The first outage and two relapses are held. The next one is latched.
@@ -80,10 +80,11 @@ def release(record: Record, proof: str, context: Context) -> Record:
         for entry in record.entries
         if entry.polled and context.rule_for(entry).action is Action.REPLACE
     ]
+    short_links = [entry.code for entry in record.entries if entry.code in record.baseline]
     return replace(
         record,
         entries=tuple(replace(entry, proof=proof) for entry in record.entries),
-        waived=tuple(sorted({*record.waived, *for_good})),
+        waived=tuple(sorted({*record.waived, *for_good, *short_links})),
         baseline={},
         outages=(),
     )
@@ -137,20 +138,40 @@ def _interpret(
     baseline = dict(record.baseline)
     probes = dict(gpu.probes)
     for code, link in gpu.links.items():
-        if not link.may_rest:
+        if not link.may_rest and not link.is_off:
             baseline[code] = max(link.value, baseline.get(code, 0))
-        if judge_links and (best := baseline.get(code)) is not None:
-            if link.value >= best:
-                probes[code] = None
-            elif not link.may_rest:
-                probes[code] = f"{link.value}, down from {best}"
+        if judge_links:
+            probes |= _link_probe(code, link, baseline.get(code), code in record.waived)
     record = _excuse(record, probes, context) if probes else record
-    waived = tuple(code for code in record.waived if probes.get(code, "") is not None)
+    waived = tuple(code for code in record.waived if _needs_waiver(code, gpu, judge_links))
     # These are left out rather than called clean, so that a harmless event clears nothing.
     for code, detail in _found(probes).items():
-        if code in waived or record.excused.get(code) == detail:
+        if (code in waived and code not in gpu.links) or record.excused.get(code) == detail:
             del probes[code]
     return replace(record, baseline=baseline, waived=waived), probes
+
+
+def _link_probe(code: str, link: LinkReading, best: int | None, is_waived: bool) -> Probes:
+    """The link's finding, or nothing if this reading cannot tell.
+
+    A waiver accepts a link that is below what is expected, but not one that gets worse.
+    """
+    expected = None if is_waived else link.expected
+    limits = [limit for limit in (best, expected) if limit is not None]
+    if link.is_off or (limits and link.value >= max(limits)):
+        return {code: None}
+    if link.may_rest:
+        return {}
+    if best is not None and link.value < best:
+        return {code: f"{link.value}, down from {best}"}
+    return {code: f"{link.value} of {expected}"}
+
+
+def _needs_waiver(code: str, gpu: Gpu, judge_links: bool) -> bool:
+    """Whether what an operator has accepted may still be there."""
+    if link := gpu.links.get(code):
+        return not judge_links or link.is_off or link.value < (link.expected or 0)
+    return gpu.probes.get(code, "") is not None
 
 
 def _excuse(record: Record, probes: Probes, context: Context) -> Record:

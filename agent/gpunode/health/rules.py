@@ -79,9 +79,9 @@ COMMON = (
     Rule("pcie.corrected", "corrected PCIe error", Blame.LINK),
     Rule(
         "pcie.narrow",
-        "under load, the PCIe link has fewer lanes than it had",
+        "under load, the PCIe link has fewer lanes than it should",
         Blame.LINK,
-        advice="Reseat the card and its riser.",
+        advice="Reseat the card and its riser. If it is wired so, `gpunode release` accepts it.",
         polls=3,
     ),
     Rule(

@@ -43,6 +43,10 @@ class LinkReading:
     value: int
     # It may be saving power, so only a full value says anything.
     may_rest: bool = False
+    # What the hardware is built for, if that is known. It counts even if it was never reached.
+    expected: int | None = None
+    # The link is turned off on purpose, so no value is a fault.
+    is_off: bool = False
 
 
 @dataclass(frozen=True)

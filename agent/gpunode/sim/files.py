@@ -36,6 +36,12 @@ def pci_files(pci: PciDevice) -> Files:
     return files
 
 
+def slot_files(pci: PciDevice, width: int) -> Files:
+    """The port that the device is plugged into."""
+    port = f"sys/devices/{'/'.join(bridges_above(pci))}"
+    return {f"{port}/max_link_width": str(width)}
+
+
 def populate(directory: Path, files: Files) -> None:
     (directory / "sys/bus/pci/devices").mkdir(parents=True)
     for name, content in files.items():

@@ -29,6 +29,7 @@ class SimulatedGpu:
     telemetry: Telemetry
     structure: Structure = field(default_factory=Structure)
     meters: Meters = field(default_factory=Meters)
+    pcie_slot_width: int | None = None
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
     pci = _parse_pci(values, PCI_VENDOR)
     meters = Meters(*(values.get(key, {}) for key in METER_KEYS))
     identity, telemetry = Identity(**pick(Identity)), Telemetry(**pick(Telemetry))
-    return SimulatedGpu(pci, identity, telemetry, parse_structure(values), meters)
+    slot_width = values.get("pcie_slot_width")
+    return SimulatedGpu(pci, identity, telemetry, parse_structure(values), meters, slot_width)
 
 
 def _parse_amd_gpu(values: dict[str, Any]) -> AmdGpu:
@@ -155,6 +157,7 @@ def _dump_gpu(gpu: SimulatedGpu) -> dict[str, Any]:
         asdict(gpu.identity)
         | _dump_pci(gpu.pci)
         | asdict(gpu.telemetry)
+        | {"pcie_slot_width": gpu.pcie_slot_width}
         | asdict(gpu.structure, dict_factory=lambda pairs: _known(dict(pairs)))
         | dict(zip(METER_KEYS, asdict(gpu.meters).values(), strict=True))
     )

@@ -16,7 +16,7 @@ from gpunode.host import devices
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim.amd.tree import amd_files, device_nodes, place
 from gpunode.sim.faults import Faults
-from gpunode.sim.files import Files, pci_files, populate, unblock
+from gpunode.sim.files import Files, pci_files, populate, slot_files, unblock
 from gpunode.sim.profile import Profile
 
 STATE_DIRECTORY = f"{RUNTIME_DIRECTORY}/simulation"
@@ -100,6 +100,7 @@ def _nvidia_files(profile: Profile, faults: Faults) -> Files:
     profile = replace(profile, gpus=tuple(faults.applied_to(gpu, at) for at, gpu in fitted))
     for gpu in profile.gpus:
         files |= pci_files(gpu.pci)
+        files |= slot_files(gpu.pci, gpu.pcie_slot_width) if gpu.pcie_slot_width else {}
     files |= _driver_files(profile) if faults.module_loaded else {}
     return files | _library_files(faults.library_version or profile.driver_version)
 

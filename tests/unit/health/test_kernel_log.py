@@ -18,6 +18,12 @@ def found(record):
     return [(each.code, each.gpu) for each in signals(message.text)] if message else []
 
 
+LINK_DOWN = (
+    "NVRM: Xid (PCI:0000:3b:00): 149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 04 "
+    "({:#010x} {:#010x} 0x00000000 0x00000000 0x00000000 0x00000000)"
+)
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -39,6 +45,13 @@ def found(record):
             "NVRM: Xid (PCI:0000:3b:00): 149, NETIR  Fatal   XC0 i0 Link -1 (0x2)",
             [("xid.149", A), ("nvlink.fatal", A)],
         ),
+        # NVIDIA's catalogue says to ignore subcodes 38 and 40, in either layout of the first word.
+        (LINK_DOWN.format(0x026001C6, 0), [("xid.149", A)]),
+        (LINK_DOWN.format(0x028001C6, 0), [("xid.149", A)]),
+        (LINK_DOWN.format(0x02800811, 0), [("xid.149", A)]),
+        (LINK_DOWN.format(0x025001C6, 0), [("xid.149", A), ("nvlink.fatal", A)]),
+        (LINK_DOWN.format(0x02800006, 0), [("xid.149", A), ("nvlink.fatal", A)]),
+        (LINK_DOWN.format(0x028001C6, 1), [("xid.149", A), ("nvlink.fatal", A)]),
         (
             "NVRM: Xid (PCI:0000:3b:00): 154, "
             "GPU recovery action changed from 0x0 (None) to 0x4 (Drain and Reset)",

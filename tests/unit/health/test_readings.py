@@ -19,11 +19,13 @@ from helpers.rig import RESET_REQUIRED
         ({"remap_pending": True}, "memory.remap_pending", "never"),
         ({"remap_failed": True}, "memory.remap_failed", "until-release"),
         ({"sram_threshold_exceeded": True}, "memory.sram_worn", "until-release"),
+        ({"unrepairable_memory": True}, "memory.unrepairable", "until-release"),
         ({"retirement_pending": True}, "memory.retirement_pending", "never"),
         ({"retired_pages": 60}, "memory.many_retired", "never"),
         ({"fabric_state": 2}, "fabric.not_ready", "while-seen"),
         ({"fabric_state": 3, "fabric_status": 999}, "fabric.not_ready", "while-seen"),
         ({"fabric_state": 3, "fabric_health": 2}, "fabric.degraded", "never"),
+        ({"fabric_state": 3, "fabric_health_mask": 0b10_01_10_10}, "fabric.degraded", "never"),
         ({"clock_event_reasons": 0x48}, "thermal.slowdown", "never"),
         ({"clock_event_reasons": 0x88}, "power.slowdown", "never"),
         ({"nvlinks_up": 17}, "nvlink.down", "never"),
@@ -48,6 +50,8 @@ async def test_each_bad_reading_gets_its_verdict(rig, reading, code, withdrawal)
         {"retired_pages": 12},
         {"fabric_state": 0},
         {"fabric_state": 3, "fabric_status": 0, "fabric_health": 1},
+        {"fabric_state": 3, "fabric_health_mask": 0b0001_10_10_10_10},
+        {"fabric_state": 3, "fabric_health": 1, "fabric_health_mask": 0b01},
         {"gpu_utilization_percent": 0, "pcie_generation": 1, "pcie_width": 2},
         {"nvlinks_up": None, "remap_pending": None, "uncorrected_ecc_errors": None},
     ],
@@ -58,6 +62,27 @@ async def test_normal_readings_are_no_cause_for_alarm(rig, reading):
     await rig.poll(5)
 
     assert (rig.problems, rig.story) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("mask", "detail"),
+    [
+        (0b0001_10_10_10_01, "bandwidth is degraded"),
+        (0b0001_10_10_01_10, "routes are being recovered"),
+        (0b0001_10_01_10_10, "a route is unhealthy"),
+        (0b0001_01_10_10_10, "it is recovering from an access timeout"),
+        (0b0100_10_01_10_10, "a route is unhealthy, its configuration is incorrect (reason 4)"),
+    ],
+)
+async def test_the_fabrics_health_mask_says_what_is_wrong_until_it_is_clean(rig, mask, detail):
+    rig.cards[0].reads(fabric_state=3, fabric_health_mask=mask)
+    await rig.poll(3)
+    [problem] = rig.board.value.problems
+    assert problem.seen.endswith(f"capacity: {detail}")
+
+    rig.cards[0].reads(fabric_health_mask=0b0001_10_10_10_10)
+    await rig.poll()
+    assert rig.problems == []
 
 
 async def test_links_are_not_judged_during_the_boot_grace_nor_on_one_poll(rig):

@@ -1,8 +1,9 @@
 """Pure functions from what NVML and the kernel said to an inventory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gpunode.hardware.nvidia import kernel, probes, problems, report
+from gpunode.hardware.nvidia import kernel, links, probes, problems, report
 from gpunode.hardware.nvidia.makeup import CapabilityNodes, makeup
 from gpunode.hardware.nvidia.report import GpuReport, Identity, Report
 from gpunode.model import Driver, DriverState, Gpu, Inventory, PciDevice, Problem, Readings
@@ -24,6 +25,8 @@ class KernelView:
     # None on a host that has no switches to manage.
     fabric_manager_runs: bool | None = None
     capability_nodes: CapabilityNodes = field(default_factory=dict)
+    # By a GPU's address: how many PCIe lanes its slot has, if that is known.
+    slot_widths: Mapping[str, int | None] = field(default_factory=dict)
 
     @property
     def host_gpus(self) -> list[PciDevice]:
@@ -51,7 +54,7 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
         pci_devices=view.pci_gpus or (),
-        gpus=tuple(_gpu(view, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
+        gpus=tuple(_gpu(view, nvml, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
         shared_device_nodes=tuple(n for n in kernel.SHARED_NODES if n in view.present_nodes),
         problems=tuple(found),
     )
@@ -90,7 +93,7 @@ def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[Driv
     return DriverState.FAILED, problems.nvml_failed(failure.message)
 
 
-def _gpu(view: KernelView, gpu: GpuReport, identity: Identity) -> Gpu:
+def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> Gpu:
     telemetry = gpu.telemetry
     milliwatts = telemetry.power_milliwatts
     numa_nodes = {device.address: device.numa_node for device in view.pci_gpus or ()}
@@ -118,7 +121,10 @@ def _gpu(view: KernelView, gpu: GpuReport, identity: Identity) -> Gpu:
         instance_meters={int(key): each for key, each in gpu.meters.instances.items()},
         details=gpu.meters.texts,
         probes=probes.probes(gpu, view.fabric_manager_runs),
-        links=probes.links(telemetry),
+        links={
+            **links.nvlinks(gpu, nvml.gpus, view.fabric_manager_runs is not None),
+            **links.pcie_link(telemetry, view.slot_widths.get(identity.pci_address or "")),
+        },
         fault=_fault(view, gpu, identity, own_nodes),
     )
 

@@ -16,6 +16,10 @@ XID = re.compile(
 )
 PROCESS = re.compile(r"pid=(?:(?P<pid>[0-9]+)|'?<unknown>'?), (?:name=(?P<name>.{0,15}?), )?")
 NVLINK_FATAL = re.compile(r"\bFatal\s+XC[0-9]\s+i[0-9]\s+Link\b")
+LINK_DOWN = re.compile(
+    r"\bNETIR_LINK_(?:EVT|DOWN)\s+Fatal\s+XC[0-9]\s+i[0-9]\s+Link\s+-?[0-9]+\s+"
+    r"\(0x(?P<interrupt>[0-9a-fA-F]{8}) 0x0{8}\b"
+)
 RECOVERY = re.compile(r"recovery action changed from 0x\w+ \(.*?\) to 0x([0-9a-f]{1,8})")
 SXID = re.compile(
     r"nvidia-nvswitch[0-9]+: SXid \(PCI:[^)]+\): (?P<number>[0-9]{1,9}), (?:Fatal|Non-fatal),"
@@ -23,6 +27,9 @@ SXID = re.compile(
 OFF_THE_BUS = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{SLOT}\b.* fallen off the bus")
 INIT_FAILED = re.compile(rf"NVRM: GPU {SLOT}: RmInitAdapter failed")
 NVLINK_5_XIDS = range(144, 151)
+LINK_DOWN_XID = 149
+# The driver logs these as fatal, but the action in NVIDIA's Xid catalogue is to ignore them.
+IGNORED_LINK_DOWN_SUBCODES = (38, 40)
 RECOVERY_XID = 154
 
 
@@ -47,12 +54,22 @@ def _of_xid(xid: re.Match[str]) -> list[Signal]:
     instance = int(xid["instance"]) if xid["instance"] else None
     found = [Signal(f"xid.{number}", _address(xid), "log", detail, process, instance)]
     # These two say in their text what the number alone does not.
-    if number in NVLINK_5_XIDS and NVLINK_FATAL.search(detail):
+    if number in NVLINK_5_XIDS and NVLINK_FATAL.search(detail) and not _is_ignored(number, detail):
         found.append(Signal("nvlink.fatal", _address(xid), "log", f"Xid {number}, {detail}"))
     if number == RECOVERY_XID and (action := RECOVERY.search(detail)):
         code = RECOVERY_CODES.get(int(action[1], 16))
         found += [Signal(code, _address(xid), "log")] if code else []
     return found
+
+
+def _is_ignored(number: int, detail: str) -> bool:
+    """Whether this is a link-down event whose subcode calls for no reset."""
+    if number != LINK_DOWN_XID or not (event := LINK_DOWN.search(detail)):
+        return False
+    interrupt = int(event["interrupt"], 16)
+    # The catalogue has two layouts of this word, for older and newer drivers.
+    is_link_down = interrupt & 0x3FF == 0x1C6 or interrupt & 0x7F == 0x11
+    return is_link_down and (interrupt >> 20 & 0x3F) in IGNORED_LINK_DOWN_SUBCODES
 
 
 def _address(match: re.Match[str]) -> str:

@@ -2,7 +2,6 @@
 
 from gpunode.hardware.nvidia import report
 from gpunode.hardware.nvidia.report import GpuReport, Telemetry
-from gpunode.model import LinkReading
 
 # nvmlDeviceGpuRecoveryAction_t. Zero asks for nothing.
 RECOVERY_CODES = {
@@ -18,12 +17,19 @@ RECOVERY_CODES = {
 THERMAL, POWER_BRAKE, HARDWARE_SLOWDOWN = 0x20 | 0x40, 0x80, 0x8
 # The GPU's table of retired pages has room for 64.
 MANY_RETIRED_PAGES = 60
-# An idle GPU narrows and slows its PCIe link to save power.
-BUSY_PERCENT = 20
 FABRIC_STATES = {
     report.FABRIC_NOT_STARTED: "Fabric Manager has not begun",
     report.FABRIC_IN_PROGRESS: "it is still being set up",
 }
+# The two-bit fields of the fabric's health mask, by their shifts. 0 is unknown, 1 true, 2 false.
+FABRIC_FAULTS = {
+    0: "bandwidth is degraded",
+    2: "routes are being recovered",
+    4: "a route is unhealthy",
+    6: "it is recovering from an access timeout",
+}
+# The mask's next four bits. 0 is unknown, 1 correct, and any other value names a mistake.
+FABRIC_CONFIGURATION_SHIFT = 8
 
 
 def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | None]:
@@ -41,23 +47,12 @@ def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | 
     }
 
 
-def links(telemetry: Telemetry) -> dict[str, LinkReading]:
-    is_idle = (telemetry.gpu_utilization_percent or 0) < BUSY_PERCENT
-    measures = {
-        "nvlink.down": (telemetry.nvlinks_up, False),
-        "pcie.narrow": (telemetry.pcie_width, is_idle),
-        "pcie.slow": (telemetry.pcie_generation, is_idle),
-    }
-    return {
-        code: LinkReading(n, may_rest) for code, (n, may_rest) in measures.items() if n is not None
-    }
-
-
 def _memory(telemetry: Telemetry) -> dict[str, str | None]:
     flags = {
         "memory.remap_pending": telemetry.remap_pending,
         "memory.remap_failed": telemetry.remap_failed,
         "memory.sram_worn": telemetry.sram_threshold_exceeded,
+        "memory.unrepairable": telemetry.unrepairable_memory,
         "memory.retirement_pending": telemetry.retirement_pending,
     }
     found = {code: "" if flag else None for code, flag in flags.items() if flag is not None}
@@ -88,9 +83,20 @@ def _fabric(telemetry: Telemetry, manager_runs: bool | None) -> dict[str, str | 
     elif manager_runs is not None:
         # GPUs before Hopper do not say whether they have joined.
         found["fabric.not_ready"] = None if manager_runs else "Fabric Manager is not running"
-    if health := telemetry.fabric_health:
-        found["fabric.degraded"] = None if health == report.FABRIC_HEALTHY else ""
+    faults = _fabric_faults(telemetry.fabric_health_mask or 0)
+    if summary := telemetry.fabric_health:
+        found["fabric.degraded"] = None if summary == report.FABRIC_HEALTHY else faults
+    elif telemetry.fabric_health_mask:
+        found["fabric.degraded"] = faults or None
     return found
+
+
+def _fabric_faults(mask: int) -> str:
+    """What the fabric's health mask says is wrong. Empty if nothing is."""
+    faults = [fault for shift, fault in FABRIC_FAULTS.items() if mask >> shift & 0b11 == 1]
+    if (reason := mask >> FABRIC_CONFIGURATION_SHIFT & 0b1111) > 1:
+        faults.append(f"its configuration is incorrect (reason {reason})")
+    return ", ".join(faults)
 
 
 def _slowdowns(reasons: int | None) -> dict[str, str | None]:

@@ -66,15 +66,19 @@ class Telemetry:
     fabric_state: int | None = None
     fabric_status: int | None = None
     fabric_health: int | None = None
+    fabric_health_mask: int | None = None
     uncorrected_ecc_errors: int | None = None
     remap_pending: bool | None = None
     remap_failed: bool | None = None
     sram_threshold_exceeded: bool | None = None
+    unrepairable_memory: bool | None = None
     retired_pages: int | None = None
     retirement_pending: bool | None = None
     recovery_action: int | None = None
     nvlinks_up: int | None = None
+    nvlink_count: int | None = None
     pcie_width: int | None = None
+    pcie_max_width: int | None = None
     pcie_generation: int | None = None
     clock_event_reasons: int | None = None
 

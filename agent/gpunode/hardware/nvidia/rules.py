@@ -100,6 +100,7 @@ OTHERS = (
     Rule("memory.retirement_pending", "a bad memory page awaits retirement", GPU, *RESET_WHEN_IDLE),
     Rule("memory.remap_failed", "a bad memory row could not be remapped", GPU, *REPLACE),
     Rule("memory.sram_worn", "SRAM errors have passed the threshold for an RMA", GPU, *REPLACE),
+    Rule("memory.unrepairable", "the driver reports memory that cannot be repaired", GPU, *REPLACE),
     Rule("memory.many_retired", "few more pages can be retired", GPU, Action.REPLACE),
     Rule(
         "fabric.not_ready",
@@ -119,7 +120,7 @@ OTHERS = (
     Rule("nvlink.fatal", "fatal NVLink 5 error", LINK, *RESET),
     Rule(
         "nvlink.down",
-        "fewer NVLinks are up than before",
+        "fewer NVLinks are up than should be",
         LINK,
         *NOTHING,
         "Check the GPU's peers and bridges. If it is meant to be so, `gpunode release` accepts it.",

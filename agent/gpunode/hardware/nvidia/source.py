@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel, first_of
@@ -61,6 +62,8 @@ class Source:
         self._clock = services.clock
         self.crew = Crew(worker_command, services.clock, stuck, self._take_news)
         self._fabric_manager = FabricManager(root)
+        # Read once for each slot, since the kernel may have to wake the port to answer.
+        self._slot_width = cache(partial(pci.slot_width, root))
         self._minors: list[int] = []
         self._traits: dict[str, str] = {}
         self._may_need_preparation = False
@@ -137,7 +140,8 @@ class Source:
         if is_mute and kernel.find_switches(self._root):
             view = replace(view, fabric_manager_runs=self._fabric_manager.runs())
         self._traits = self._traits or vgpu.traits(self._root, (g.address for g in view.host_gpus))
-        inventory = build_inventory(view, nvml)
+        slot_widths = {gpu.address: self._slot_width(gpu.address) for gpu in view.host_gpus}
+        inventory = build_inventory(replace(view, slot_widths=slot_widths), nvml)
         found = (*inventory.problems, *record.problems(self._root, inventory))
         return replace(inventory, traits=self._traits, problems=found)
 

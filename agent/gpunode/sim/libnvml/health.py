@@ -39,12 +39,20 @@ class HealthFunctions:
             out.contents.clusterUuid[:] = uuid.UUID(cluster).bytes
             out.contents.cliqueId = int(clique)
 
-    @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_v3_t))
-    def nvmlDeviceGetGpuFabricInfoV(self, gpu: SimulatedGpu, out: Any) -> None:
-        if gpu.telemetry.fabric_health is None:
+    @export(Device, c_void_p)
+    def nvmlDeviceGetGpuFabricInfoV(self, gpu: SimulatedGpu, address: int) -> None:
+        """Version 2 of the structure adds the health mask, and version 3 the summary."""
+        summary, mask = gpu.telemetry.fabric_health, gpu.telemetry.fabric_health_mask
+        version = c_uint.from_address(address).value
+        if version == pynvml.nvmlGpuFabricInfo_v3 and summary is not None:
+            info = pynvml.c_nvmlGpuFabricInfo_v3_t.from_address(address)
+            info.healthSummary = summary
+        elif version == pynvml.nvmlGpuFabricInfo_v2 and (summary, mask) != (None, None):
+            info = pynvml.c_nvmlGpuFabricInfo_v2_t.from_address(address)
+        else:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
-        self.nvmlDeviceGetGpuFabricInfo(gpu, out)
-        out.contents.healthSummary = gpu.telemetry.fabric_health
+        self.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.pointer(info))
+        info.healthMask = mask or 0
 
     @export(Device, c_uint, c_uint, OUT_64)
     def nvmlDeviceGetTotalEccErrors(self, gpu: SimulatedGpu, kind: int, age: int, out: Any) -> None:
@@ -61,6 +69,12 @@ class HealthFunctions:
     @export(Device, POINTER(pynvml.c_nvmlEccSramErrorStatus_v1_t))
     def nvmlDeviceGetSramEccErrorStatus(self, gpu: SimulatedGpu, out: Any) -> None:
         out.contents.bThresholdExceeded = supported(gpu.telemetry.sram_threshold_exceeded)
+
+    @export(Device, POINTER(pynvml.c_nvmlUnrepairableMemory_v1_t))
+    def nvmlDeviceGetUnrepairableMemoryFlag_v1(self, gpu: SimulatedGpu, out: Any) -> None:
+        if out.contents.version != pynvml.nvmlUnrepairableMemory_v1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+        out.contents.unrepairableMemory = supported(gpu.telemetry.unrepairable_memory)
 
     @export(Device, c_uint, OUT, c_void_p)
     def nvmlDeviceGetRetiredPages(
@@ -85,7 +99,7 @@ class HealthFunctions:
             pynvml.NVML_FI_DEV_REMAPPED_FAILURE: gpu.telemetry.remap_failed,
             pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT: None
             if links_up is None
-            else max(links_up, NVLINKS),
+            else max(_link_count(gpu), NVLINKS),
         }
         meters = gpu.meters.numbers
         values |= {FIELD_IDS[name]: int(meters[name]) for name in meters.keys() & FIELD_IDS}
@@ -99,7 +113,13 @@ class HealthFunctions:
 
     @export(Device, c_uint, OUT)
     def nvmlDeviceGetNvLinkState(self, gpu: SimulatedGpu, link: int, out: Any) -> None:
-        out[0] = link < supported(gpu.telemetry.nvlinks_up)
+        """MIG mode shuts a GPU's links down, and NVML then reports them as inactive."""
+        supported(link if link < _link_count(gpu) else None)
+        out[0] = link < supported(gpu.telemetry.nvlinks_up) and not gpu.structure.mig_mode
+
+    @export(Device, OUT)
+    def nvmlDeviceGetMaxPcieLinkWidth(self, gpu: SimulatedGpu, out: Any) -> None:
+        out[0] = supported(gpu.telemetry.pcie_max_width)
 
     @export(Device, OUT)
     def nvmlDeviceGetCurrPcieLinkWidth(self, gpu: SimulatedGpu, out: Any) -> None:
@@ -150,3 +170,8 @@ class HealthFunctions:
     @export(c_void_p)
     def nvmlEventSetFree(self, handle: int) -> None:
         self._event_sets.pop(handle).close()
+
+
+def _link_count(gpu: SimulatedGpu) -> int:
+    """How many of the GPU's NVLinks report a state."""
+    return max(gpu.telemetry.nvlinks_up or 0, gpu.telemetry.nvlink_count or 0)

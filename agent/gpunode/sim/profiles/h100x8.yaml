@@ -37,7 +37,10 @@ nvidia:
       remap_failed: false
       sram_threshold_exceeded: false
       nvlinks_up: 18
+      nvlink_count: 18
       pcie_width: 16
+      pcie_max_width: 16
+      pcie_slot_width: 16
       pcie_generation: 5
       meters: {memory_celsius: 38, energy_millijoules: 86400000000, power_limit_milliwatts: 700000,
                performance_state: 0, encoder_percent: 0, decoder_percent: 0, pcie_replays: 0,

@@ -28,5 +28,7 @@ nvidia:
       retired_pages: 0
       retirement_pending: false
       pcie_width: 8
+      pcie_max_width: 16
+      pcie_slot_width: 8
       pcie_generation: 3
       meters: {energy_millijoules: 5200000000, encoder_percent: 12, decoder_percent: 30, pcie_replays: 2}

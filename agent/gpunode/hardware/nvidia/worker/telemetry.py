@@ -21,8 +21,8 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
     memory = read_memory(handle, optional)
     utilization = sensor(pynvml.nvmlDeviceGetUtilizationRates, handle)
     persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
-    fabric = optional(_read_fabric_v3, handle) or optional(read_fabric, handle)
-    links = optional(nvlinks_up, handle)
+    fabric = read_newest_fabric(handle, optional)
+    links = optional(_read_nvlinks, handle)
     rows = optional(pynvml.nvmlDeviceGetRemappedRows, handle)
     remap_pending, remap_failed = (
         rows[2:] if rows else optional(_read_remap_fields, handle) or (None, None)
@@ -44,6 +44,7 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
         fabric_state=getattr(fabric, "state", None),
         fabric_status=getattr(fabric, "status", None),
         fabric_health=getattr(fabric, "healthSummary", None) or None,
+        fabric_health_mask=getattr(fabric, "healthMask", None) or None,
         uncorrected_ecc_errors=optional(
             pynvml.nvmlDeviceGetTotalEccErrors,
             handle,
@@ -53,11 +54,14 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
         remap_pending=_flag(remap_pending),
         remap_failed=_flag(remap_failed),
         sram_threshold_exceeded=_flag(optional(_read_sram_threshold, handle)),
+        unrepairable_memory=_flag(optional(pynvml.nvmlDeviceGetUnrepairableMemoryFlag_v1, handle)),
         retired_pages=optional(_count_retired_pages, handle),
         retirement_pending=_flag(optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)),
         recovery_action=optional(_read_field, handle, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
-        nvlinks_up=None if links is None else len(links),
+        nvlinks_up=None if links is None else sum(links.values()),
+        nvlink_count=None if links is None else len(links),
         pcie_width=optional(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle),
+        pcie_max_width=optional(pynvml.nvmlDeviceGetMaxPcieLinkWidth, handle),
         pcie_generation=optional(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle),
         clock_event_reasons=reasons,
     )
@@ -103,8 +107,19 @@ def read_fabric(handle: Any) -> Any:
     return fabric
 
 
-def _read_fabric_v3(handle: Any) -> Any:
-    fabric = pynvml.c_nvmlGpuFabricInfo_v3_t()
+def read_newest_fabric(handle: Any, optional: Calls) -> Any:
+    """The GPU's fabric information, in the newest version that the driver has, or None.
+
+    Version 2 adds the health mask, and version 3 its summary.
+    """
+    return (
+        optional(_read_versioned_fabric, handle, pynvml.c_nvmlGpuFabricInfo_v3_t())
+        or optional(_read_versioned_fabric, handle, pynvml.c_nvmlGpuFabricInfo_v2_t())
+        or optional(read_fabric, handle)
+    )
+
+
+def _read_versioned_fabric(handle: Any, fabric: Any) -> Any:
     pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(fabric))
     return fabric
 
@@ -128,10 +143,14 @@ def _read_field(handle: Any, field_id: int) -> int:
 
 
 def nvlinks_up(handle: Any) -> list[int]:
-    """A link that is off, as under MIG or with no bridge, may be "not supported" and not down."""
-    up = []
+    return [link for link, is_up in _read_nvlinks(handle).items() if is_up]
+
+
+def _read_nvlinks(handle: Any) -> dict[int, bool]:
+    """Whether each NVLink is up. Those that this product does not support are left out."""
+    links = {}
     for link in range(_read_field(handle, pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT)):
         with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
-            if pynvml.nvmlDeviceGetNvLinkState(handle, link) == pynvml.NVML_FEATURE_ENABLED:
-                up.append(link)
-    return up
+            state = pynvml.nvmlDeviceGetNvLinkState(handle, link)
+            links[link] = state == pynvml.NVML_FEATURE_ENABLED
+    return links
