@@ -70,9 +70,9 @@ docs: $(VENV)/runtime/ready ## Generate the reference pages, the dashboard and t
 	$(VENV)/runtime/bin/python monitoring/dashboard.py >monitoring/dashboard.json
 	$(VENV)/runtime/bin/python monitoring/prometheus_rule.py >monitoring/prometheus-rule.yml
 
-bench: deb $(VENV)/test/ready ## The figures of docs/performance.md; PEER=... for ratios, ONLY=plugin for one
-	for each in $(or $(ONLY),plugin registration scale placement health scrapes fleet); do \
-		PYTHONPATH=agent:tests $(VENV)/test/bin/python bench/$$each.py || exit; done
+bench: deb $(VENV)/dev/ready ## The figures of docs/performance.md; PEER=... for ratios, ONLY=plugin for one
+	for each in $(or $(ONLY),plugin registration scale placement health scrapes fleet hook); do \
+		PYTHONPATH=agent:tests $(DEV)/python bench/$$each.py || exit; done
 
 bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round trips, and REBOOTS=6
 	$(WITH_DEV) SUITE=$(SUITE) python bench/rehearsal.py

@@ -93,6 +93,7 @@ class Host:
         for directory in ("/dev", "/proc/14/root/dev"):
             self.root.path(directory).mkdir(parents=True)
             self.root.make_device(f"{directory}/nvidia0", os.makedev(120, 0))
+            self.root.path(f"{directory}/nvidia0").chmod(0o666)
         self.script("systemctl", f'echo "$@" >>calls; echo "{shown_by_systemd}"')
 
     def driver_findings(self, **expectations):

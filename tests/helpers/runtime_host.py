@@ -10,6 +10,7 @@ import pytest
 
 from gpunode.base.root import Root
 from gpunode.cli.runtime import NVIDIA_HANDLER
+from gpunode.hardware.nvidia.runtime import obeys_visible_devices
 from gpunode.host.kubelet import find_kubelet
 from gpunode.model import Fact, Finding
 from gpunode.runtime.checks import Needs, examine_runtime
@@ -148,7 +149,9 @@ class RuntimeHost:
 
     def examine(self, cdi=False, toolkit=False):
         """The fact, and the findings by id."""
-        needs = Needs(cdi, NVIDIA_HANDLER, toolkit)
+        needs = Needs(
+            cdi, NVIDIA_HANDLER, toolkit, functools.partial(obeys_visible_devices, self.root)
+        )
         seen = list(examine_runtime(self.root, find_kubelet(self.root), needs))
         fact = next((each.text for each in seen if isinstance(each, Fact)), None)
         return fact, {each.id: each for each in seen if isinstance(each, Finding)}

@@ -1,6 +1,7 @@
 """`gpunode doctor` as a process, on a simulated driver."""
 
 import json
+import os
 import socket
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from gpunode.sim.faults import CallFault
 from gpunode.sim.profile import find_profile
+from helpers.tools import need_root
 from lab.cluster import kubeconfig
 from lab.pki import Authority
 
@@ -91,6 +93,28 @@ def test_with_the_agent_stopped_it_sees_a_lost_gpu_and_missing_uvm_nodes(agent, 
     assert found["devices.unlinked"]["seen"].endswith("/dev/nvidiactl")
     assert "agent.stopped" in found
     assert not (root / "dev/nvidia-uvm").exists()
+
+
+def test_under_the_direct_reply_it_says_what_an_image_with_an_old_compat_libcuda_needs(agent):
+    agent.start().wait_for("the reply", lambda status: status["resources"])
+
+    note = findings(agent, links=["agent"])["injection.no_hooks"]
+
+    assert note["severity"] == "note"
+    assert "/usr/local/nvidia/lib64 first" in note["fix"]
+
+
+@pytest.mark.parametrize(
+    ("group", "mode", "expected"),
+    [(0, 0o666, []), (44, 0o660, ["devices.gpu_group"]), (0, 0o660, ["devices.root_only"])],
+)
+def test_it_says_who_may_open_the_device_nodes(agent, root, group, mode, expected):
+    need_root()
+    agent.start().stop()
+    os.chown(root / "dev/nvidiactl", 0, group)
+    (root / "dev/nvidiactl").chmod(mode)
+
+    assert list(findings(agent)) == expected
 
 
 def test_one_cause_is_one_finding(agent, root):

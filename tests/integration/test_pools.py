@@ -201,6 +201,32 @@ def test_mps_is_listed_once_its_limits_are_set_and_outlasts_the_agent(agent, kub
     assert ([len(each) for each in kubelet.session_of("mps").lists], daemons.pids) == ([4], pids)
 
 
+def test_a_pod_whose_volume_hides_the_daemons_memory_gets_an_event(agent, kubelet, daemons, node):
+    node.join().register()
+    agent.start(**daemons.settings, node={"enabled": True})
+    kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
+    replicas = kubelet.session_of("mps").healthy
+    for replica, (name, path) in zip(
+        replicas, [("fine", "/a"), ("hides", "/dev/shm/")], strict=False
+    ):
+        container = {
+            "name": "main",
+            "image": "x",
+            "volumeMounts": [{"name": "v", "mountPath": path}],
+        }
+        spec = {"nodeName": node.name, "containers": [container], "volumes": [{"name": "v"}]}
+        node.cluster.request(
+            "POST", "namespaces/default/pods", {"metadata": {"name": name}, "spec": spec}
+        )
+        kubelet.run_pod(f"default/{name}", "nvidia.com/mps", [replica])
+
+    query = "events?fieldSelector=reason=MpsSharedMemoryHidden"
+    [event] = wait_for("the Event", lambda: node.cluster.get(query)["items"], 60)
+
+    assert event["involvedObject"]["name"] == "hides"
+    assert event["message"].startswith("The volume v hides")
+
+
 def test_new_replicas_bring_new_limits_even_at_the_same_percentage(agent, kubelet, daemons):
     agent.start(**daemons.settings | {"pools": [MPS | {"replicas": 17}]})
     kubelet.wait_for_healthy({"gpu": 3, "mps": 17})

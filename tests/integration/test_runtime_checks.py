@@ -1,3 +1,4 @@
+import asyncio
 import re
 import socket
 import time
@@ -5,6 +6,7 @@ import time
 import pytest
 
 from gpunode.model import Severity
+from gpunode.runtime.cdi_support import find_support
 from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, host
 from lab.support import PROJECT
 
@@ -60,10 +62,26 @@ def test_a_configuration_that_cannot_serve_kubelet(host, text, expected):
 def test_a_missing_toolkit_matters_only_where_pods_depend_on_it(host):
     host.install("1.7", KUBEADM).configure(set_default=True)
     host.path(TOOLKIT).unlink()
-    assert findings(host) == {"runtime.handler_broken": Severity.FAULT}
+    assert findings(host)["runtime.handler_broken"] is Severity.FAULT
     host.revert()
     assert findings(host) == {}
     assert findings(host, toolkit=True) == {"runtime.toolkit_missing": Severity.FAULT}
+
+
+def test_nvidias_runtime_as_the_default_exposes_the_gpus_unless_it_ignores_the_variable(host):
+    host.install("1.7", KUBEADM).configure(set_default=True)
+    assert findings(host) == {"runtime.gpus_exposed": Severity.NOTE}
+    setting = "accept-nvidia-visible-devices-envvar-when-unprivileged = false\n"
+    host.write("/etc/nvidia-container-runtime/config.toml", setting)
+    assert findings(host) == {}
+
+
+@pytest.mark.parametrize("series", ["1.6", "1.7", "2"])
+def test_the_running_containerd_names_its_default_handlers_program(host, series):
+    host.install(series, KUBEADM).boot()
+    assert asyncio.run(find_support(host.root)).default_program is None
+    host.configure(set_default=True)
+    assert asyncio.run(find_support(host.root)).default_program == TOOLKIT
 
 
 def test_each_handler_s_cgroup_driver_is_compared_with_kubelet_s(host):

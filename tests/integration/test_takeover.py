@@ -68,6 +68,16 @@ def test_it_waits_beside_a_rival_and_serves_once_that_is_dead(agent, kubelet, ri
     assert GPUS[0] in (root / SPEC).read_text()
 
 
+def test_diff_warns_that_new_pods_would_get_no_hooks(agent, rival):
+    rival()
+    agent.start(shadow=True)
+
+    [warning] = diff(agent)["warnings"]
+
+    assert "nvidia.com/gpu would get the direct reply" in warning
+    assert f"Warning: {warning[:40]}" in agent.cli("diff").stdout
+
+
 def test_a_late_rival_does_not_end_our_stream_and_its_end_renews_ours(agent, kubelet, rival):
     agent.start().wait_until_ok()
     ours = kubelet.watching()

@@ -7,7 +7,7 @@ import pytest
 from gpunode.base.board import Board
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
-from gpunode.daemon.offers.cdi_watch import REGISTRATION_DEADLINE, CdiWatch
+from gpunode.daemon.offers.cdi_watch import ANSWER_DEADLINE, REGISTRATION_DEADLINE, CdiWatch
 from gpunode.model import Inventory, Resource, Snapshot, Status
 from gpunode.runtime import cdi_support
 from helpers.clock import settle
@@ -48,3 +48,23 @@ async def test_the_runtime_is_asked_once_the_last_resource_has_registered(board,
 async def test_a_resource_that_never_registers_delays_that_only_for_a_while(clock, asked):
     await clock.advance(REGISTRATION_DEADLINE)
     assert asked == [REGISTRATION_DEADLINE]
+
+
+@pytest.mark.parametrize(("delay", "has_cdi"), [(1, True), (ANSWER_DEADLINE + 1, False)])
+async def test_an_allocation_has_the_runtime_asked_at_once_and_waits_a_limited_time(
+    root, board, clock, monkeypatch, delay, has_cdi
+):
+    async def find_support(_root):
+        await clock.sleep(delay)
+        return cdi_support.Support(None)
+
+    monkeypatch.setattr(cdi_support, "find_support", find_support)
+    watch = CdiWatch(Root(root), board, clock)
+    task, waiting = map(asyncio.create_task, (watch.run(), watch.until_current()))
+    await settle()
+    assert not waiting.done()
+
+    await clock.advance(min(delay, ANSWER_DEADLINE))
+
+    assert (waiting.done(), watch.obstacle is None) == (True, has_cdi)
+    await cancel(task)
