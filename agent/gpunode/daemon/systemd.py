@@ -8,7 +8,7 @@ from gpunode.base.board import Board
 from gpunode.base.clock import Clock
 from gpunode.base.tasks import first_of
 from gpunode.daemon.summary import headline
-from gpunode.model import Status
+from gpunode.model import Snapshot, Status
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,25 @@ class Notifier:
 
 
 async def signal_readiness(notifier: Notifier, board: Board, clock: Clock) -> None:
-    complete = board.until(lambda status: status.snapshot.complete)
-    await first_of(complete, clock.sleep(READY_DEADLINE))
+    await first_of(board.until(_is_ready), clock.sleep(READY_DEADLINE))
     notifier.send("READY=1")
+
+
+def _is_ready(status: Status) -> bool:
+    """Whether waiting longer would not improve the first list that kubelet gets.
+
+    Kubelet refuses a returning pod whose device is not Healthy in that list. If it has a list
+    already, it was running before the agent, and there is nothing to hold back.
+    """
+    snapshot = status.snapshot
+    return snapshot.complete and (bool(status.connected_resources) or not _awaits_fabric(snapshot))
+
+
+def _awaits_fabric(snapshot: Snapshot) -> bool:
+    """Whether a GPU or its slices lack nothing but the fabric."""
+    reasons = ({v.problem.id for v in gpu.verdicts if v.withdraws} for gpu in snapshot.gpus)
+    problems = {problem.id for problem in snapshot.hardware_problems}
+    return {"fabric.not_ready"} in reasons or "mig.deferred" in problems
 
 
 async def feed_watchdog(notifier: Notifier, clock: Clock) -> None:

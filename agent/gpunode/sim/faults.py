@@ -73,6 +73,8 @@ class Faults:
     destroyed: tuple[str, ...] = ()
     jobs: tuple[Job, ...] = ()
     files: tuple[FileChange, ...] = ()
+    # How long a GPU takes to register with the fabric again after a change of MIG mode resets it.
+    registration_seconds: float = 0
     # No fault, but as short-lived as one.
     divisions: tuple[Division, ...] = ()
 

@@ -1,11 +1,12 @@
 """How a simulated GPU is divided, by the geometry of the A100 and the H100."""
 
+import time
 import uuid
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from gpunode.hardware.nvidia.report import MigDevice
+from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, MigDevice
 from gpunode.sim.profile import SimulatedGpu
 
 
@@ -71,12 +72,21 @@ class Division:
     is_enabled: bool
     will_be_enabled: bool
     instances: tuple[GpuInstance, ...] = ()
+    # On the monotonic clock: when it has registered with the fabric again after its last reset.
+    registered_at: float = 0
+    # The driver suspends that registration from the first GPU instance until the last has gone.
+    # A GPU that had no answer by then stays in this state.
+    suspended_fabric_state: int | None = None
 
     def applied_to(self, gpu: SimulatedGpu) -> SimulatedGpu:
         made = (device for each in self.instances for device in each.devices)
         devices = tuple(replace(device, index=index) for index, device in enumerate(made))
         structure = replace(gpu.structure, mig_mode=self.is_enabled, mig_devices=devices)
-        return replace(gpu, structure=structure)
+        state = gpu.telemetry.fabric_state
+        if state and time.monotonic() < self.registered_at:
+            state = FABRIC_IN_PROGRESS
+        telemetry = replace(gpu.telemetry, fabric_state=self.suspended_fabric_state or state)
+        return replace(gpu, structure=structure, telemetry=telemetry)
 
 
 def as_fitted(gpu: SimulatedGpu, position: int) -> Division:

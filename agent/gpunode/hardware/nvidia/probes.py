@@ -21,6 +21,7 @@ FABRIC_STATES = {
     report.FABRIC_NOT_STARTED: "Fabric Manager has not begun",
     report.FABRIC_IN_PROGRESS: "it is still being set up",
 }
+CUT_OFF_BY_MIG = "its MIG slices were created too early, and `gpunode mig apply` creates them again"
 # The two-bit fields of the fabric's health mask, by their shifts. 0 is unknown, 1 true, 2 false.
 FABRIC_FAULTS = {
     0: "bandwidth is degraded",
@@ -42,7 +43,7 @@ def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | 
         "gpu.readings_fail": ", ".join(gpu.failed_calls) or None,
         **_memory(telemetry),
         **_recovery(telemetry.recovery_action),
-        **_fabric(telemetry, fabric_manager_runs),
+        **_fabric(telemetry, fabric_manager_runs, bool(gpu.structure.mig_devices)),
         **_slowdowns(telemetry.clock_event_reasons),
     }
 
@@ -74,12 +75,16 @@ def _recovery(action: int | None) -> dict[str, str | None]:
     return {"recovery.unknown": f"number {action}"}
 
 
-def _fabric(telemetry: Telemetry, manager_runs: bool | None) -> dict[str, str | None]:
+def _fabric(
+    telemetry: Telemetry, manager_runs: bool | None, has_slices: bool
+) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     if state := telemetry.fabric_state:
         status = telemetry.fabric_status
         failure = f"joining failed with NVML error {status}" if status else None
         found["fabric.not_ready"] = FABRIC_STATES.get(state, failure)
+        if has_slices and state in FABRIC_STATES:
+            found["fabric.not_ready"] = CUT_OFF_BY_MIG
     elif manager_runs is not None:
         # GPUs before Hopper do not say whether they have joined.
         found["fabric.not_ready"] = None if manager_runs else "Fabric Manager is not running"

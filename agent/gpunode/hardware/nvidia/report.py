@@ -17,6 +17,11 @@ FABRIC_HEALTHY = 1
 WHOLE_GPU = 0xFFFFFFFF
 
 
+def awaits_fabric(state: int | None, status: int | None) -> bool:
+    """Whether a GPU has a fabric, and has not joined it."""
+    return bool(state) and (state != FABRIC_COMPLETED or bool(status))
+
+
 @dataclass(frozen=True)
 class Question:
     listen: bool = False

@@ -22,7 +22,7 @@ from gpunode.hardware.nvidia.inventory import (
     without_gpus,
 )
 from gpunode.hardware.nvidia.library import find_library
-from gpunode.hardware.nvidia.mig import record
+from gpunode.hardware.nvidia.mig import deferral, record
 from gpunode.hardware.nvidia.report import News, Report
 from gpunode.hardware.pacing import Pacing
 from gpunode.hardware.vendor import Services
@@ -116,6 +116,8 @@ class Source:
         return inventory
 
     async def _read(self) -> Inventory:
+        # Read before NVML is, so that the wait never seems over while the slices are not in sight.
+        deferred = deferral.load(self._root)
         deadline = DEADLINE if self._session_view else FIRST_DEADLINE
         try:
             nvml = await self.crew.report(deadline, self._wanted_meters())
@@ -128,7 +130,9 @@ class Source:
 
         self._minors = nvml.minors
         view = self._view()
-        self._may_need_preparation = preparation_may_help(view, nvml)
+        self._may_need_preparation = preparation_may_help(view, nvml) or deferral.is_due(
+            deferred, nvml
+        )
         if self._needs_new_worker(view, nvml):
             await self._end_session()
         elif nvml.gpus:
@@ -142,7 +146,11 @@ class Source:
         self._traits = self._traits or vgpu.traits(self._root, (g.address for g in view.host_gpus))
         slot_widths = {gpu.address: self._slot_width(gpu.address) for gpu in view.host_gpus}
         inventory = build_inventory(replace(view, slot_widths=slot_widths), nvml)
-        found = (*inventory.problems, *record.problems(self._root, inventory))
+        found = (
+            *inventory.problems,
+            *deferral.problems(deferred, inventory),
+            *record.problems(self._root, inventory),
+        )
         return replace(inventory, traits=self._traits, problems=found)
 
     def _wanted_meters(self) -> list[str]:

@@ -1,11 +1,13 @@
 """The functions that make and destroy MIG's instances."""
 
+import time
 from ctypes import POINTER, c_uint, c_void_p, cast
 from dataclasses import replace
 from typing import Any
 
 import pynvml
 
+from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
 from gpunode.sim.libnvml.exports import OUT, SLICE_STEP, Device, export, supported
 from gpunode.sim.libnvml.health import HealthFunctions
 from gpunode.sim.mig import (
@@ -43,7 +45,10 @@ class MigFunctions(HealthFunctions):
         is_held = self._host.faults.effect_on("reset", division.gpu) is not None
         activation[0] = pynvml.NVML_ERROR_IN_USE if is_held else 0
         is_enabled = division.is_enabled if is_held else bool(mode)
-        self._store(Division(division.gpu, is_enabled, bool(mode)))
+        if is_enabled != division.is_enabled:
+            registered_at = time.monotonic() + self._host.faults.registration_seconds
+            division = replace(division, registered_at=registered_at)
+        self._store(replace(division, is_enabled=is_enabled, will_be_enabled=bool(mode)))
 
     @export(Device, c_uint, POINTER(pynvml.c_nvmlGpuInstanceProfileInfo_t))
     def nvmlDeviceGetGpuInstanceProfileInfo(self, gpu: SimulatedGpu, kind: int, out: Any) -> None:
@@ -86,6 +91,8 @@ class MigFunctions(HealthFunctions):
         _require(division.is_enabled and fits, pynvml.NVML_ERROR_INVALID_ARGUMENT)
         is_free = not any(each.span & new.span for each in division.instances)
         _require(is_free, pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES)
+        if (state := gpu.telemetry.fabric_state) in (FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS):
+            division = replace(division, suspended_fabric_state=state)
         self._store(replace(division, instances=(*division.instances, new)))
         _handles(out)[0] = _handle(division.gpu, new.id)
 
@@ -93,6 +100,8 @@ class MigFunctions(HealthFunctions):
     def nvmlGpuInstanceDestroy(self, handle: int) -> None:
         division, instance = self._find(handle)
         _require(not instance.devices, pynvml.NVML_ERROR_IN_USE)
+        if division.instances == (instance,):
+            division = replace(division, suspended_fabric_state=None)
         self._exchange(division, instance)
 
     @export(c_void_p, c_uint, c_uint, POINTER(pynvml.c_nvmlComputeInstanceProfileInfo_t))

@@ -1,7 +1,7 @@
 """A change of layout from its plan to its record, and its return at boot."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from gpunode.base.errors import GpunodeError
@@ -10,16 +10,21 @@ from gpunode.base.root import RUNTIME_DIRECTORY, Root
 from gpunode.base.text import listed
 from gpunode.config.mig import Entry
 from gpunode.hardware.nvidia import kernel, users
-from gpunode.hardware.nvidia.mig import record
-from gpunode.hardware.nvidia.mig.divider import Divider, ImpossibleError
+from gpunode.hardware.nvidia.mig import deferral, record
+from gpunode.hardware.nvidia.mig.divider import Divider, ImpossibleError, Outcome
 from gpunode.hardware.nvidia.mig.fitting import place, targets_of
 from gpunode.hardware.nvidia.mig.state import MigGpu, Target
 from gpunode.hardware.nvidia.prepare import prepare
+from gpunode.hardware.nvidia.report import awaits_fabric
 from gpunode.host.changes import Changes
+from gpunode.host.originals import sole_writer
 from gpunode.host.processes import Process, named
 
 # Gone after a reboot, as the instances are.
 RESTORED = f"{RUNTIME_DIRECTORY}/mig-restored"
+# How long a GPU may take to join the fabric. At boot kubelet waits this long too, and the rest of
+# gpunode-prepare.service's 300 s must suffice for loading the modules and for NVML.
+FABRIC_SECONDS = 120
 
 # The pods that hold any of these GPUs and slices.
 PodsOn = Callable[[Collection[str]], Collection[str]]
@@ -41,10 +46,13 @@ class Plan:
 
     @property
     def actions(self) -> list[str]:
-        return [
-            f"change GPU {gpu.index} from {gpu.current} to {self.targets[gpu.address]}"
-            for gpu in self.changing
-        ]
+        return [self.action(gpu) for gpu in self.changing]
+
+    def action(self, gpu: MigGpu) -> str:
+        target = self.targets[gpu.address]
+        if gpu.is_cut_off and gpu.current.devices == target.devices:
+            return f"create the slices of GPU {gpu.index} again, once it has joined the fabric"
+        return f"change GPU {gpu.index} from {gpu.current} to {target}"
 
     def changes(self) -> Changes:
         """Raises if it is known not to fit."""
@@ -59,8 +67,11 @@ class Plan:
 
 
 class Repartition:
-    def __init__(self, root: Root, worker_command: Sequence[str]) -> None:
+    def __init__(
+        self, root: Root, worker_command: Sequence[str], fabric_seconds: float = FABRIC_SECONDS
+    ) -> None:
         self._root = root
+        self._fabric_seconds = fabric_seconds
         self._divider = Divider(worker_command)
 
     def plan(self, layout: Sequence[Entry] | None) -> Plan:
@@ -82,12 +93,14 @@ class Repartition:
             return changes
         with paused:
             self._refuse_busy(plan := Plan(self._divider.survey(), plan.targets), pods_on)
+            deferred = deferral.load(self._root)
             # First, so that a boot or a second run finishes what is cut short.
             record.store(self._root, before | self._in_force(plan))
             try:
-                return Changes(actions=changes.actions) + self._carry_out(plan, all_must_fit=True)
+                return self._carry_out(plan, self._fabric_seconds, is_strict=True)
             except ImpossibleError:
                 record.store(self._root, before)
+                deferral.store(self._root, deferred)
                 raise
 
     def keep(self, dry_run: bool) -> Changes:
@@ -95,36 +108,97 @@ class Repartition:
         return self._remember({gpu.address: gpu.current for gpu in gpus if gpu.is_enabled}, dry_run)
 
     def restore(self, dry_run: bool) -> Changes:
-        """Once in each boot. The pods that kubelet has booked wait for just this."""
+        """Restores the stored layout once in each boot, for the pods that kubelet has booked.
+
+        Later calls only finish the GPUs that had to wait for the fabric.
+        """
         root = self._root
-        if root.exists(RESTORED) or not kernel.is_loaded(root) or not record.load(root):
+        if not kernel.is_loaded(root):
+            return Changes()
+        if root.exists(RESTORED):
+            return self._finish_deferred(dry_run) if deferral.load(root) else Changes()
+        if not record.load(root):
             return Changes()
         plan = self.plan(None)
         plan = Plan([g for g in plan.gpus if g.is_enabled is not None and not g.pids], plan.targets)
-        changes = Changes(actions=plan.actions)
         if dry_run:
-            return changes
+            return Changes(actions=plan.actions)
         # Before the work, since a later try could be under running pods.
         self._mark_restored()
-        return changes + self._carry_out(plan, all_must_fit=False) if changes.actions else changes
+        if not plan.changing:
+            return Changes()
+        return self._carry_out(plan, self._fabric_seconds, is_strict=False)
 
-    def _carry_out(self, plan: Plan, all_must_fit: bool) -> Changes:
-        failures = self._divider.divide(plan.changing, plan.targets, all_must_fit)
+    def _finish_deferred(self, dry_run: bool) -> Changes:
+        """Divides the deferred GPUs that have joined the fabric since, and waits for no other.
+
+        Pods may be running by now. So this touches only GPUs that have MIG on and no instances,
+        on which no job can run, and which need no reset.
+        """
+        # A `mig apply` may be at work on the same GPUs.
+        with nullcontext() if dry_run else sole_writer(self._root):
+            deferred, stored = deferral.load(self._root), self.plan(None)
+            gpus = [gpu for gpu in stored.gpus if gpu.address in deferred]
+            empty = [g for g in gpus if g.is_enabled and not g.is_pending and not g.instances]
+            joined = [g for g in empty if not awaits_fabric(g.fabric_state, g.fabric_status)]
+            plan = Plan(joined, stored.targets)
+            if dry_run:
+                return Changes(actions=plan.actions)
+            deferral.store(self._root, deferred - {g.address for g in gpus if g not in empty})
+            return self._carry_out(plan, 0, is_strict=False) if plan.changing else Changes()
+
+    def _carry_out(self, plan: Plan, fabric_seconds: float, is_strict: bool) -> Changes:
+        """Changes the plan's GPUs, and returns what was done.
+
+        If `is_strict`, a target that does not fit stops the whole change, and a GPU that does not
+        join the fabric in time is an error and not a warning.
+        """
+        root, changing = self._root, plan.changing
+        others = deferral.load(root) - {gpu.address for gpu in changing}
+        # Before the wait, so that the GPUs still get their slices if this process is killed in it.
+        deferral.store(root, others | {gpu.address for gpu in changing if gpu.fabric_state})
+        outcome = self._divider.divide(changing, plan.targets, is_strict, fabric_seconds)
+        unjoined = [gpu for gpu in changing if gpu.uuid in outcome.unjoined]
         after = Plan(self._divider.survey(), plan.targets)
-        self._remember(record.load(self._root) | self._in_force(after), dry_run=False)
-        list(prepare(self._root, dry_run=False))
-        if failed := [
-            f"GPU {gpu.index}: {failures.get(gpu.uuid) or gpu.failure or f'it has {gpu.current}'}"
-            for gpu in after.gpus
-            if gpu.uuid in failures or (gpu in after.changing and not gpu.is_pending)
-        ]:
-            raise GpunodeError(f"{listed(failed)}. `gpunode mig apply` goes on from here.")
-        if waiting := [str(gpu.index) for gpu in after.changing]:
+        self._remember(record.load(root) | self._in_force(after), dry_run=False)
+        try:
+            list(prepare(root, dry_run=False))
+        finally:
+            # Last, since the agent takes this to mean that the slices are ready for pods.
+            deferral.store(root, others | {gpu.address for gpu in unjoined})
+
+        changes = self._report(plan, after, outcome)
+        if unjoined and is_strict:
+            raise GpunodeError(" ".join(changes.warnings))
+        return changes
+
+    def _report(self, plan: Plan, after: Plan, outcome: Outcome) -> Changes:
+        """Returns what was done and what is left to do, or raises if a GPU failed."""
+        changing = plan.changing
+        unjoined = [gpu for gpu in changing if gpu.uuid in outcome.unjoined]
+        changes = Changes(actions=[plan.action(gpu) for gpu in changing if gpu not in unjoined])
+        attempted = {gpu.index for gpu in changing if gpu not in unjoined}
+        unmet = [gpu for gpu in after.changing if gpu.index in attempted]
+        if unjoined:
+            changes.warnings.append(
+                f"GPU {listed(str(gpu.index) for gpu in unjoined)} has not joined the NVSwitch "
+                f"fabric, and has no slices yet, since they would keep it out. {deferral.FIX}"
+            )
+        # By index, since a GPU that has failed no longer tells its UUID.
+        causes = {gpu.index: _describe_unmet(gpu) for gpu in unmet if not gpu.is_pending}
+        causes |= {g.index: g.failure for g in after.gpus if g.failure and g.index in attempted}
+        causes |= {
+            g.index: outcome.failures[g.uuid] for g in changing if g.uuid in outcome.failures
+        }
+        if failed := [f"GPU {index}: {cause}" for index, cause in sorted(causes.items())]:
+            error = f"{listed(failed)}. `gpunode mig apply` goes on from here."
+            raise GpunodeError(" ".join([error, *changes.warnings]))
+        if waiting := [str(gpu.index) for gpu in unmet]:
             holders = users.holders(self._root)
             cause = f" Or stop {holders}, and apply it again." if holders else ""
             warning = f"A reboot is needed: GPU {listed(waiting)} cannot be reset now.{cause}"
-            return Changes(warnings=[warning], reboot_needed=True)
-        return Changes()
+            changes += Changes(warnings=[warning], reboot_needed=True)
+        return changes
 
     def _refuse_busy(self, plan: Plan, pods_on: PodsOn) -> None:
         processes = (Process(self._root, pid) for gpu in plan.changing for pid in gpu.pids)
@@ -153,3 +227,9 @@ class Repartition:
     def _mark_restored(self) -> None:
         make_public_directory(self._root.path(RUNTIME_DIRECTORY))
         self._root.path(RESTORED).touch()
+
+
+def _describe_unmet(gpu: MigGpu) -> str:
+    if gpu.is_cut_off:
+        return "it left the fabric after it was divided, so check that nvidia-persistenced runs"
+    return f"it has {gpu.current}"

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import dacite
@@ -23,6 +23,15 @@ class ImpossibleError(GpunodeError):
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """The GPUs that did not reach their targets, by UUID."""
+
+    failures: dict[str, str] = field(default_factory=dict)
+    # These have MIG on and no instances, since they did not join the fabric in time.
+    unjoined: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Divider:
     worker_command: Sequence[str]
 
@@ -31,11 +40,20 @@ class Divider:
         return [dacite.from_dict(MigGpu, each, config) for each in self._ask([])["gpus"]]
 
     def divide(
-        self, gpus: Sequence[MigGpu], targets: Mapping[str, Target], all_must_fit: bool
-    ) -> dict[str, str]:
-        """Returns what went wrong, by UUID. No instance is destroyed for what does not fit."""
+        self,
+        gpus: Sequence[MigGpu],
+        targets: Mapping[str, Target],
+        all_must_fit: bool,
+        fabric_seconds: float,
+    ) -> Outcome:
+        """Changes the GPUs. No instance is destroyed for what does not fit.
+
+        `fabric_seconds` counts from this call, so that slow resets do not add to the wait.
+        """
+        clock = Clock()
+        fabric_deadline = clock.now() + fabric_seconds
         asleep = [gpu for gpu in gpus if targets[gpu.address].is_enabled and not gpu.is_enabled]
-        failures = self._take([Step(gpu.uuid, True) for gpu in asleep])
+        failures = self._take([Step(gpu.uuid, True) for gpu in asleep]).failures
         if asleep:
             uuids = {gpu.uuid for gpu in gpus} - failures.keys()
             gpus = [gpu for gpu in self.survey() if gpu.uuid in uuids]
@@ -50,18 +68,20 @@ class Divider:
                 if all_must_fit:
                     self._take([Step(each.uuid, False) for each in asleep])
                     raise ImpossibleError(str(error)) from None
-        return failures | self._take(steps)
+        outcome = self._take(steps, max(0, fabric_deadline - clock.now()))
+        return Outcome(failures | outcome.failures, outcome.unjoined)
 
-    def _take(self, steps: Sequence[Step]) -> dict[str, str]:
-        return dict(self._ask(steps)["failures"]) if steps else {}
+    def _take(self, steps: Sequence[Step], fabric_seconds: float = 0) -> Outcome:
+        return Outcome(**self._ask(steps, fabric_seconds)) if steps else Outcome()
 
-    def _ask(self, steps: Sequence[Step]) -> Any:
+    def _ask(self, steps: Sequence[Step], fabric_seconds: float = 0) -> Any:
         """A new process each time, since a change of mode voids NVML's handles."""
+        question = json.dumps({"mig": [*map(asdict, steps)], "fabric_seconds": fabric_seconds})
 
         async def ask() -> Any:
             worker = Child(self.worker_command, Clock())
             try:
-                return await worker.ask(json.dumps({"mig": [*map(asdict, steps)]}), DEADLINE)
+                return await worker.ask(question, DEADLINE + fabric_seconds)
             finally:
                 await worker.stop()
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -54,6 +56,14 @@ class MigGpu:
     slice_ids: tuple[str, ...] = ()
     pids: tuple[int, ...] = ()
     failure: str | None = None
+    fabric_state: int | None = None
+    fabric_status: int | None = None
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether its instances keep it out of the fabric, which it cannot join until they go."""
+        is_unanswered = self.fabric_state in (FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS)
+        return is_unanswered and bool(self.instances)
 
     @property
     def current(self) -> Target:
@@ -63,10 +73,8 @@ class MigGpu:
     def meets(self, target: Target) -> bool:
         current = self.current
         is_tidy = not self.is_pending and all(each.computes for each in self.instances)
-        return is_tidy and (current.is_enabled, current.devices) == (
-            target.is_enabled,
-            target.devices,
-        )
+        is_same = (current.is_enabled, current.devices) == (target.is_enabled, target.devices)
+        return is_tidy and is_same and not self.is_cut_off
 
 
 @dataclass(frozen=True)

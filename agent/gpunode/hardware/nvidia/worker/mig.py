@@ -1,5 +1,7 @@
 """Reads and changes how GPUs are divided, in the worker."""
 
+import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_uint
 from typing import Any
@@ -8,31 +10,54 @@ import pynvml
 
 from gpunode.hardware.nvidia.makeup import profile_name
 from gpunode.hardware.nvidia.mig.state import Instance, MigGpu, Shape
-from gpunode.hardware.nvidia.report import MigDevice
-from gpunode.hardware.nvidia.worker.calls import FATAL, if_offered, pci_address
+from gpunode.hardware.nvidia.report import MigDevice, awaits_fabric
+from gpunode.hardware.nvidia.worker.calls import FATAL, Calls, if_offered, pci_address
 from gpunode.hardware.nvidia.worker.processes import read_processes
 from gpunode.hardware.nvidia.worker.structure import SUFFIXES, read_structure
+from gpunode.hardware.nvidia.worker.telemetry import read_newest_fabric
 
 # More than any GPU has instances, or places for them.
 ROOM = 64
+FABRIC_POLL_INTERVAL = 0.25
 
 
-def answer(steps: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """With no steps, a survey. One GPU's error stays with it."""
+def answer(steps: Sequence[dict[str, Any]], fabric_seconds: float) -> dict[str, Any]:
+    """A survey if there are no steps, and otherwise the GPUs on which a step was not finished."""
     gpus = [_survey(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    by_uuid, failures = {gpu.uuid: gpu for gpu in gpus}, {}
+    if not steps:
+        return {"gpus": gpus}
+    by_uuid = {gpu.uuid: gpu for gpu in gpus}
+    failures: dict[str, str] = {}
+    waiting: dict[str, list[Instance]] = {}
     for step in steps:
-        try:
-            _take(
-                by_uuid[step["uuid"]],
-                step["is_enabled"],
-                [Instance(**e) for e in step["instances"]],
-            )
-        except KeyError:
-            failures[step["uuid"]] = "it no longer answers"
-        except pynvml.NVMLError as error:
-            failures[step["uuid"]] = str(error)
-    return {"failures": failures} if steps else {"gpus": gpus}
+        with _noting_failure(uuid := step["uuid"], failures):
+            _clear(by_uuid[uuid], step["is_enabled"])
+            if step["instances"]:
+                waiting[uuid] = [Instance(**each) for each in step["instances"]]
+
+    # The wait is in this process because, without persistence mode, a GPU starts to register
+    # anew whenever a process opens it.
+    deadline = time.monotonic() + fabric_seconds
+    while True:
+        for uuid in [*waiting]:
+            with _noting_failure(uuid, failures):
+                if _may_be_divided(by_uuid[uuid]):
+                    _create(by_uuid[uuid], waiting.pop(uuid))
+        waiting = {uuid: wanted for uuid, wanted in waiting.items() if uuid not in failures}
+        if not waiting or time.monotonic() >= deadline:
+            return {"failures": failures, "unjoined": [*waiting]}
+        time.sleep(FABRIC_POLL_INTERVAL)
+
+
+@contextlib.contextmanager
+def _noting_failure(uuid: str, failures: dict[str, str]) -> Iterator[None]:
+    """Records an error under the GPU's UUID, so that work on the other GPUs goes on."""
+    try:
+        yield
+    except KeyError:
+        failures[uuid] = "it no longer answers"
+    except pynvml.NVMLError as error:
+        failures[uuid] = str(error)
 
 
 def _survey(index: int) -> MigGpu:
@@ -44,6 +69,7 @@ def _survey(index: int) -> MigGpu:
         if not (modes := if_offered(pynvml.nvmlDeviceGetMigMode, handle)):
             return MigGpu(*identity)
         shapes = tuple(_shapes(handle))
+        fabric = read_newest_fabric(handle, Calls())
         instances = (
             Instance(shape.name, _start(each), tuple(size for size, _ in _computes(each)))
             for shape in (shapes if modes[0] else ())
@@ -57,12 +83,15 @@ def _survey(index: int) -> MigGpu:
             instances=tuple(instances),
             slice_ids=tuple(each.uuid for each in read_structure(handle).mig_devices),
             pids=tuple(each.pid for each in read_processes(handle)),
+            fabric_state=getattr(fabric, "state", None),
+            fabric_status=getattr(fabric, "status", None),
         )
     except pynvml.NVMLError as error:
         return MigGpu(index, failure=str(error))
 
 
-def _take(gpu: MigGpu, is_enabled: bool, instances: Sequence[Instance]) -> None:
+def _clear(gpu: MigGpu, is_enabled: bool) -> None:
+    """Destroys the GPU's instances, and sets its mode."""
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     for shape in gpu.shapes if gpu.is_enabled else ():
         for each in _gpu_instances(handle, shape):
@@ -71,6 +100,21 @@ def _take(gpu: MigGpu, is_enabled: bool, instances: Sequence[Instance]) -> None:
     if gpu.is_enabled != is_enabled or gpu.is_pending:
         # Where it cannot take effect now, the next survey finds it pending.
         pynvml.nvmlDeviceSetMigMode(handle, int(is_enabled))
+
+
+def _may_be_divided(gpu: MigGpu) -> bool:
+    """Whether the GPU has joined its fabric, or has none.
+
+    The first GPU instance suspends the GPU's registration with the fabric. If that has not
+    completed by then, the GPU stays outside for as long as it has instances.
+    """
+    call = Calls()
+    fabric = read_newest_fabric(pynvml.nvmlDeviceGetHandleByIndex(gpu.index), call)
+    return not awaits_fabric(fabric.state, fabric.status) if fabric else not call.failed
+
+
+def _create(gpu: MigGpu, instances: Sequence[Instance]) -> None:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     shapes = {shape.name: shape for shape in gpu.shapes}
     # Always in one order, since a slice's index may follow from when it was made.
     for wanted in sorted(instances, key=lambda each: (-shapes[each.shape].size, each.start)):

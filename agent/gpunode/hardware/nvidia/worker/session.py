@@ -117,12 +117,12 @@ def _initialise() -> None:
         pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer("nvmlInit_v2")())
 
 
-def _divide(steps: list[dict[str, Any]]) -> object:
+def _divide(steps: list[dict[str, Any]], fabric_seconds: float) -> object:
     from gpunode.hardware.nvidia.worker import mig
 
     try:
         _initialise()
-        return mig.answer(steps)
+        return mig.answer(steps, fabric_seconds)
     except pynvml.NVMLError as error:
         return {"error": str(error)}
 
@@ -137,7 +137,7 @@ def serve(root: Root) -> None:
 
     def answer(line: str) -> object:
         if "mig" in (asked := json.loads(line)):
-            return _divide(asked["mig"])
+            return _divide(asked["mig"], asked["fabric_seconds"])
         question = Question(**asked)
         report = session.report(question)
         if question.listen:
