@@ -18,8 +18,8 @@ THERMAL, POWER_BRAKE, HARDWARE_SLOWDOWN = 0x20 | 0x40, 0x80, 0x8
 # The GPU's table of retired pages has room for 64.
 MANY_RETIRED_PAGES = 60
 FABRIC_STATES = {
-    report.FABRIC_NOT_STARTED: "Fabric Manager has not begun",
-    report.FABRIC_IN_PROGRESS: "it is still being set up",
+    report.FABRIC_NOT_STARTED: "its registration has not started",
+    report.FABRIC_IN_PROGRESS: "its registration is still in progress",
 }
 CUT_OFF_BY_MIG = "its MIG slices were created too early, and `gpunode mig apply` creates them again"
 # The two-bit fields of the fabric's health mask, by their shifts. 0 is unknown, 1 true, 2 false.
