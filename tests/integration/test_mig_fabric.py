@@ -176,6 +176,9 @@ def test_slices_that_were_made_too_early_are_made_again_by_apply(agent, layout):
     agent.start(mig_strategy="mixed")
     assert "`gpunode mig apply`" in agent.wait_for_problem("fabric.not_ready")["seen"]
     agent.stop()
+    findings = json.loads(agent.cli("doctor", "--json", "--timeout=100").stdout)["findings"]
+    [fix] = (each["fix"] for each in findings if each["id"] == "fabric.not_ready")
+    assert fix.startswith("gpunode mig apply")
 
     done = agent.cli("mig", "apply")
 

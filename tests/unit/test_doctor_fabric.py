@@ -5,12 +5,29 @@ import subprocess
 import pytest
 
 from gpunode.hardware.nvidia.checks import fabric
-from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, GpuReport, Report, Telemetry
+from gpunode.hardware.nvidia.mig import record
+from gpunode.hardware.nvidia.mig.state import Target
+from gpunode.hardware.nvidia.report import (
+    FABRIC_IN_PROGRESS,
+    GpuReport,
+    Identity,
+    MigDevice,
+    Report,
+    Structure,
+    Telemetry,
+)
 from helpers.host import B200, H100, KERNEL, NEWER_KERNEL
 
 DRIVER = "580.95.05"
 GB200, GB300 = 0x2941, 0x31C2
 MODULES = ("mlx5_ib", "ib_umad")
+WAITING = GpuReport(0, telemetry=Telemetry(fabric_state=FABRIC_IN_PROGRESS))
+DIVIDED_TOO_EARLY = GpuReport(
+    1,
+    Identity("GPU-1", "0000:18:00.0"),
+    WAITING.telemetry,
+    structure=Structure(mig_mode=True, mig_devices=(MigDevice("MIG-1", 0, 1, 7, 7, 81920),)),
+)
 SYSTEMCTL = """[ "$1" = restart ] && [ -d sys/module/ib_umad ] && echo active >fabric-state
 read -r state <fabric-state
 printf '%s\\n' LoadState=loaded UnitFileState=enabled "ActiveState=$state"
@@ -41,9 +58,8 @@ def findings(host):
     return {name: found[name] for name in found.keys() - {"devices.missing"}}
 
 
-def not_ready(host):
-    waiting = GpuReport(0, telemetry=Telemetry(fabric_state=FABRIC_IN_PROGRESS))
-    [finding] = fabric.examine_state(host.root, Report(DRIVER, gpus=(waiting,)))
+def not_ready(host, *gpus):
+    [finding] = fabric.examine_state(host.root, Report(DRIVER, gpus=gpus or (WAITING,)))
     return finding
 
 
@@ -150,3 +166,18 @@ def test_fabric_manager_is_advised_only_where_the_host_has_the_switches(scratch_
 
     scratch_host.add_card(0x05, device=0x22A3, pci_class=0x068000)
     assert not_ready(scratch_host).fix.endswith(f"--version {DRIVER} --fabric-manager yes")
+
+
+def test_a_gpu_that_was_divided_too_early_is_told_to_create_its_slices_again(host):
+    finding = not_ready(host, DIVIDED_TOO_EARLY)
+    assert "MIG slices" in finding.seen
+    assert finding.fix.startswith("gpunode mig keep && gpunode mig apply")
+
+    record.store(host.root, {"0000:18:00.0": Target(True, {"7g.80gb": 1})})
+    assert not_ready(host, DIVIDED_TOO_EARLY).fix.startswith("gpunode mig apply")
+
+
+def test_the_fabric_is_fixed_first_while_a_gpu_without_slices_is_outside_too(host):
+    install_modules(host)
+
+    assert "systemctl restart" in not_ready(host, WAITING, DIVIDED_TOO_EARLY).fix

@@ -83,7 +83,7 @@ def _fabric(
         status = telemetry.fabric_status
         failure = f"joining failed with NVML error {status}" if status else None
         found["fabric.not_ready"] = FABRIC_STATES.get(state, failure)
-        if has_slices and state in FABRIC_STATES:
+        if report.is_cut_off_by_mig(state, has_slices):
             found["fabric.not_ready"] = CUT_OFF_BY_MIG
     elif manager_runs is not None:
         # GPUs before Hopper do not say whether they have joined.

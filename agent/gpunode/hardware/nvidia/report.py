@@ -22,6 +22,11 @@ def awaits_fabric(state: int | None, status: int | None) -> bool:
     return bool(state) and (state != FABRIC_COMPLETED or bool(status))
 
 
+def is_cut_off_by_mig(state: int | None, has_instances: bool) -> bool:
+    """Whether MIG instances have suspended a GPU's registration before the fabric answered."""
+    return has_instances and state in (FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS)
+
+
 @dataclass(frozen=True)
 class Question:
     listen: bool = False

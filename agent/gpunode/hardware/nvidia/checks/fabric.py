@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpunode.base.root import Root
 from gpunode.base.text import listed
@@ -11,7 +11,8 @@ from gpunode.hardware.nvidia.checks.obstacles import Obstacle
 from gpunode.hardware.nvidia.install import switch_modules
 from gpunode.hardware.nvidia.install.needs import Needs, read_needs
 from gpunode.hardware.nvidia.install.services import FABRIC_MANAGER as UNIT
-from gpunode.hardware.nvidia.report import Report
+from gpunode.hardware.nvidia.mig import record
+from gpunode.hardware.nvidia.report import GpuReport, Report
 from gpunode.host import boot, dropins, module_files, programs, units
 from gpunode.host.system import read_system
 from gpunode.host.tuning.boot_modules import is_listed
@@ -74,13 +75,14 @@ def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Finding]:
     """What the GPUs themselves say, which from Hopper on is the last word."""
     members = [gpu for gpu in nvml.gpus if gpu.telemetry.fabric_state]
     outside = [
-        str(gpu.index)
+        gpu
         for gpu in members
-        if gpu.telemetry.fabric_state != report.FABRIC_COMPLETED or gpu.telemetry.fabric_status
+        if report.awaits_fabric(gpu.telemetry.fabric_state, gpu.telemetry.fabric_status)
     ]
     if outside:
-        cause, fix = _joining_advice(root, nvml.driver_version)
-        seen = f"GPU {listed(outside, 16)} did not join the fabric{cause}"
+        cause, fix = _mig_advice(root, outside) or _joining_advice(root, nvml.driver_version)
+        indexes = [str(gpu.index) for gpu in outside]
+        seen = f"GPU {listed(indexes, 16)} did not join the fabric{cause}"
         yield Finding("fabric.not_ready", Link.FABRIC, Severity.FAULT, seen, WHY, fix)
     elif members:
         yield Fact(Link.FABRIC, "every GPU has joined")
@@ -103,6 +105,20 @@ def obstacles_at_boot(root: Root, release: str) -> Iterator[Obstacle]:
     elif not _is_mad_module_loaded_at_boot(root, release):
         seen = f"nothing loads {switch_modules.MAD_MODULE} at boot, and Fabric Manager needs it"
         yield Obstacle("fabric_modules_unlisted", seen, LIST_FOR_BOOT)
+
+
+def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | None:
+    """Returns a clause and the fix if MIG slices keep all of these GPUs out of the fabric."""
+    if not all(
+        report.is_cut_off_by_mig(gpu.telemetry.fabric_state, bool(gpu.structure.mig_devices))
+        for gpu in outside
+    ):
+        return None
+    stored = record.load_or_nothing(root)
+    is_stored = all(gpu.identity and gpu.identity.pci_address in stored for gpu in outside)
+    keep = "" if is_stored else "gpunode mig keep && "
+    fix = f"{keep}gpunode mig apply  # creates the slices again once the GPUs have joined"
+    return " before MIG slices were created, which keep a GPU out", fix
 
 
 def _joining_advice(root: Root, driver_version: str | None) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
+from gpunode.hardware.nvidia.report import is_cut_off_by_mig
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class MigGpu:
     @property
     def is_cut_off(self) -> bool:
         """Whether its instances keep it out of the fabric, which it cannot join until they go."""
-        is_unanswered = self.fabric_state in (FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS)
-        return is_unanswered and bool(self.instances)
+        return is_cut_off_by_mig(self.fabric_state, bool(self.instances))
 
     @property
     def current(self) -> Target:
