@@ -130,6 +130,22 @@ def test_a_driver_that_reports_no_fabric_is_not_waited_for(agent, layout):
     assert states(agent) == [DIVIDED, DIVIDED]
 
 
+def test_gpus_that_are_configured_to_serve_without_the_fabric_get_their_slices(agent, layout):
+    rules = [{"code": "fabric.not_ready", "withdraw": False}]
+    agent.configure(mig_strategy="mixed", health={"rules": rules})
+    inject(agent, readings=(UNANSWERED,))
+    divided_outside = [(FABRIC_IN_PROGRESS, 2), DIVIDED]
+
+    done = agent.cli("mig", "apply", layout)
+
+    assert (done.returncode, states(agent)) == (0, divided_outside), done.stderr
+    assert agent.cli("mig", "apply").stdout == "nothing to change\n"
+
+    agent.reboot(readings=(UNANSWERED,))
+    done = agent.cli("prepare")
+    assert (done.returncode, states(agent)) == (0, divided_outside), done.stderr
+
+
 def test_the_agent_has_the_layout_restored_when_the_fabric_comes_late(agent, kubelet, layout):
     apply_at_once(agent, layout)
     agent.reboot(readings=(UNANSWERED,))

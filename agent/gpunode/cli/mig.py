@@ -16,6 +16,7 @@ from gpunode.daemon.client import ask_agent, is_agent_running
 from gpunode.host.changes import Changes
 
 if TYPE_CHECKING:
+    from gpunode.config.settings import Config
     from gpunode.daemon.machine import Machine
     from gpunode.hardware.nvidia.mig.change import Plan, Repartition
 
@@ -90,18 +91,22 @@ def keep(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> 
     return change_host(root, partial(_open(root, config_file).keep, dry_run), dry_run, as_json)
 
 
-def repartition_of(machine: "Machine") -> "Repartition":
+def repartition_of(machine: "Machine", config: "Config") -> "Repartition":
     from gpunode.hardware.nvidia.mig.change import Repartition
     from gpunode.hardware.nvidia.vendor import Nvidia
+    from gpunode.health.rules import Rules
 
     [nvidia] = (vendor for vendor in machine.vendors if isinstance(vendor, Nvidia))
-    return Repartition(nvidia.root, nvidia.worker_command)
+    rules = Rules((rule for v in machine.vendors for rule in v.rules), config.health.rules)
+    needs_fabric = rules["fabric.not_ready"].withdraws
+    return Repartition(nvidia.root, nvidia.worker_command, needs_fabric=needs_fabric)
 
 
 def _open(root: Root, config_file: Path | None) -> "Repartition":
     from gpunode.cli.machine import load_checked_config, open_machine
 
-    return repartition_of(open_machine(root, load_checked_config(root, config_file), dry_run=True))
+    config = load_checked_config(root, config_file)
+    return repartition_of(open_machine(root, config, dry_run=True), config)
 
 
 def _plan(repartition: "Repartition", file: Path | None, layout: str | None) -> "Plan":

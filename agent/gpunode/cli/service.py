@@ -92,7 +92,7 @@ def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]
     for vendor in machine.vendors:
         yield from vendor.prepare(dry_run)
     if not config.shadow:  # The layout may then be another MIG manager's business.
-        changes = repartition_of(machine).restore(dry_run)
+        changes = repartition_of(machine, config).restore(dry_run)
         yield from changes.actions
         for warning in changes.warnings:
             click.echo(warning, err=True)

@@ -68,11 +68,15 @@ class Plan:
 
 class Repartition:
     def __init__(
-        self, root: Root, worker_command: Sequence[str], fabric_seconds: float = FABRIC_SECONDS
+        self,
+        root: Root,
+        worker_command: Sequence[str],
+        fabric_seconds: float = FABRIC_SECONDS,
+        needs_fabric: bool = True,
     ) -> None:
         self._root = root
         self._fabric_seconds = fabric_seconds
-        self._divider = Divider(worker_command)
+        self._divider = Divider(worker_command, needs_fabric)
 
     def plan(self, layout: Sequence[Entry] | None) -> Plan:
         """With no layout, for the stored one."""

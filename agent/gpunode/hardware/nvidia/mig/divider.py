@@ -34,6 +34,8 @@ class Outcome:
 @dataclass(frozen=True)
 class Divider:
     worker_command: Sequence[str]
+    # False where GPUs are configured to serve outside the fabric. Its state is then not read.
+    needs_fabric: bool
 
     def survey(self) -> list[MigGpu]:
         config = dacite.Config(cast=[tuple])
@@ -76,7 +78,8 @@ class Divider:
 
     def _ask(self, steps: Sequence[Step], fabric_seconds: float = 0) -> Any:
         """A new process each time, since a change of mode voids NVML's handles."""
-        question = json.dumps({"mig": [*map(asdict, steps)], "fabric_seconds": fabric_seconds})
+        wait = fabric_seconds if self.needs_fabric else None
+        question = json.dumps({"mig": [*map(asdict, steps)], "fabric_seconds": wait})
 
         async def ask() -> Any:
             worker = Child(self.worker_command, Clock())

@@ -21,9 +21,13 @@ ROOM = 64
 FABRIC_POLL_INTERVAL = 0.25
 
 
-def answer(steps: Sequence[dict[str, Any]], fabric_seconds: float) -> dict[str, Any]:
-    """A survey if there are no steps, and otherwise the GPUs on which a step was not finished."""
-    gpus = [_survey(index) for index in range(pynvml.nvmlDeviceGetCount())]
+def answer(steps: Sequence[dict[str, Any]], fabric_seconds: float | None) -> dict[str, Any]:
+    """A survey if there are no steps, and otherwise the GPUs on which a step was not finished.
+
+    If `fabric_seconds` is None, every GPU is treated as one that has no fabric.
+    """
+    needs_fabric = fabric_seconds is not None
+    gpus = [_survey(index, needs_fabric) for index in range(pynvml.nvmlDeviceGetCount())]
     if not steps:
         return {"gpus": gpus}
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
@@ -37,11 +41,11 @@ def answer(steps: Sequence[dict[str, Any]], fabric_seconds: float) -> dict[str, 
 
     # The wait is in this process because, without persistence mode, a GPU starts to register
     # anew whenever a process opens it.
-    deadline = time.monotonic() + fabric_seconds
+    deadline = time.monotonic() + (fabric_seconds or 0)
     while True:
         for uuid in [*waiting]:
             with _noting_failure(uuid, failures):
-                if _may_be_divided(by_uuid[uuid]):
+                if not needs_fabric or _may_be_divided(by_uuid[uuid]):
                     _create(by_uuid[uuid], waiting.pop(uuid))
         waiting = {uuid: wanted for uuid, wanted in waiting.items() if uuid not in failures}
         if not waiting or time.monotonic() >= deadline:
@@ -60,7 +64,7 @@ def _noting_failure(uuid: str, failures: dict[str, str]) -> Iterator[None]:
         failures[uuid] = str(error)
 
 
-def _survey(index: int) -> MigGpu:
+def _survey(index: int, needs_fabric: bool) -> MigGpu:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         pci = pynvml.nvmlDeviceGetPciInfo(handle)
@@ -69,7 +73,7 @@ def _survey(index: int) -> MigGpu:
         if not (modes := if_offered(pynvml.nvmlDeviceGetMigMode, handle)):
             return MigGpu(*identity)
         shapes = tuple(_shapes(handle))
-        fabric = read_newest_fabric(handle, Calls())
+        fabric = read_newest_fabric(handle, Calls()) if needs_fabric else None
         instances = (
             Instance(shape.name, _start(each), tuple(size for size, _ in _computes(each)))
             for shape in (shapes if modes[0] else ())

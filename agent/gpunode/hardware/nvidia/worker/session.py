@@ -117,7 +117,7 @@ def _initialise() -> None:
         pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer("nvmlInit_v2")())
 
 
-def _divide(steps: list[dict[str, Any]], fabric_seconds: float) -> object:
+def _divide(steps: list[dict[str, Any]], fabric_seconds: float | None) -> object:
     from gpunode.hardware.nvidia.worker import mig
 
     try:
