@@ -9,13 +9,21 @@ WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
 export PYTHONWARNINGS = ignore:DSA is deprecated
 
-.PHONY: help demo test lint pytest deb collection bundle deploy lab lab-full lock proto docs bench bench-lab soak clean
+.PHONY: help demo gpu-check test lint pytest deb collection bundle deploy lab lab-full lock proto docs bench bench-lab soak clean
 
 help: ## This list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 13
 
 demo: $(VENV)/runtime/ready ## The agent on a simulated host: no root, GPU or cluster
 	@PYTHONPATH=agent $(VENV)/runtime/bin/python -m gpunode demo
+
+gpu-check: dist/gpunode.pyz ## Check gpunode against this host's real GPUs; changes nothing. ARGS=--json
+	@PYTHONPATH=agent $(PYTHON) -B -S packaging/payload/identify.py $<
+	@$(PYTHON) -I $< gpu-check $(ARGS)
+
+# It has no prerequisites, since a GPU host may have no network or dpkg tools to build it again.
+dist/gpunode.pyz:
+	$(MAKE) deb >&2
 
 test: lint ## Linters, and every test that needs no VM
 	$(WITH_DEV) pytest $(IN_PARALLEL)

@@ -31,6 +31,7 @@ COMMANDS_BY_MODULE = {
     "fleet": ("fleet",),
     "simulation": ("demo", "capture"),
     "faults": ("simulate",),
+    "gpu_check": ("gpu-check",),
 }
 
 
@@ -38,7 +39,7 @@ class Commands(UserDict[str, Any]):
     """Holds each command's module by name, so that the agent keeps no other in memory."""
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(import_module(f"gpunode.cli.{self.data[name]}"), name)
+        return getattr(import_module(f"gpunode.cli.{self.data[name]}"), name.replace("-", "_"))
 
 
 @click.group(

@@ -78,6 +78,11 @@ class StandInKubelet(RegistrationBase):
         for watch in self._watches.values():
             watch.cancel()
 
+    @property
+    def allocated(self) -> frozenset[str]:
+        """The IDs of the devices that admitted pods hold."""
+        return frozenset(self._pods.devices)
+
     def allocatable(self, resource: str) -> list[str]:
         devices = self.devices.value.get(resource, [])
         return [device.id for device in devices if device.health == "Healthy"]

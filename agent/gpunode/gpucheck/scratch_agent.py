@@ -1,0 +1,53 @@
+"""The process of the agent that gpu-check starts. It is the real one, under a scratch root."""
+
+import asyncio
+import ctypes
+import os
+import signal
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from gpunode.base.clock import Clock
+from gpunode.config.settings import load_config
+from gpunode.daemon.agent import Agent
+from gpunode.daemon.logs import set_log_level, start_logging
+from gpunode.daemon.machine import Machine
+from gpunode.daemon.systemd import Notifier
+from gpunode.gpucheck import privileges
+from gpunode.gpucheck.scratch_root import ScratchRoot
+from gpunode.gpucheck.target import Target
+from gpunode.hardware.kmsg import KernelLog
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.hardware.parent import PR_SET_PDEATHSIG
+from gpunode.health.store import Store
+from gpunode.sim.events import SimulatedKernelLog
+
+# With these, the agent would talk to systemd or have it start gpunode-prepare.service.
+SYSTEMD_VARIABLES = ("GPUNODE_CONFINED", "NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM")
+
+
+class UnpreparedNvidia(Nvidia):
+    """NVIDIA's GPUs as they are found: no module is loaded and no device node is created."""
+
+    def prepare(self, dry_run: bool) -> Iterator[str]:
+        return iter(())
+
+
+def main(scratch_directory: str, host_directory: str, kind: str) -> None:
+    # The shipped unit lacks it too. The driver asks for it before it changes any mode of a GPU.
+    privileges.give_up(privileges.CAP_SYS_ADMIN)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    for name in SYSTEMD_VARIABLES:
+        os.environ.pop(name, None)
+
+    target = Target(Path(host_directory), is_simulated=kind == "simulated")
+    root = ScratchRoot.of(target, Path(scratch_directory))
+    nvidia = UnpreparedNvidia(root, target.nvidia.worker_command)
+    kernel_log = SimulatedKernelLog(target.root) if target.is_simulated else KernelLog(root)
+    machine = Machine(root, (nvidia,), kernel_log, Store(root), target.is_simulated)
+    load = partial(load_config, root)
+    config = load()
+    start_logging()
+    set_log_level(config.log_level)
+    asyncio.run(Agent(machine, config, load, Notifier(), Clock()).run_until_signalled())

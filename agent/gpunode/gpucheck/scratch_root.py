@@ -1,0 +1,78 @@
+"""A root in a scratch directory, through which only the kernel's and the driver's files show."""
+
+import contextlib
+import os
+import posixpath
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpunode.base.root import Root
+from gpunode.gpucheck.target import Target
+from gpunode.hardware.nvidia import kernel, vgpu
+from gpunode.hardware.nvidia.driver_files import EGL_PLATFORMS, HOST_LIBRARIES
+from gpunode.hardware.nvidia.fabric_manager import PROCESS_NAME
+from gpunode.hardware.nvidia.library import LOADER_CACHE, SONAME
+from gpunode.host import devices
+from gpunode.host.processes import processes
+
+# The agent writes to none of these. It finds no kubelet, runtime, modprobe or systemctl among them.
+SHOWN = re.compile(
+    r"/sys/.*|/dev/kmsg|/proc/(driver/nvidia.*|devices|sys/kernel/.*|\d+/comm)"
+    r"|/(usr|lib\w*|s?bin|etc/(alternatives|OpenCL|vulkan))/.*(nvidia|cuda|libnv).*"
+)
+LISTED = (*HOST_LIBRARIES, *(f"{place}/vdpau" for place in HOST_LIBRARIES), EGL_PLATFORMS)
+
+
+@dataclass(frozen=True)
+class ScratchRoot(Root):
+    """Its device nodes are plain files that hold the numbers of the host's."""
+
+    host: Root = Root()  # noqa: RUF009 (it is frozen)
+    library_directory: str | None = None
+    has_own_loader_cache: bool = False
+
+    @classmethod
+    def of(cls, target: Target, directory: Path) -> "ScratchRoot":
+        is_uncached = target.uncached_directory() is not None
+        return cls(directory, target.root, target.library_directory(), is_uncached)
+
+    def path(self, host_path: str) -> Path:
+        return self.host.path(host_path) if self._is_shown(host_path) else super().path(host_path)
+
+    def names(self, host_path: str) -> list[str] | None:
+        if host_path == "/proc":
+            return [str(each.pid) for each in processes(self.host) if each.name == PROCESS_NAME]
+        return super().names(host_path)
+
+    def make_device(self, host_path: str, number: int) -> None:
+        super().path(host_path).write_text(str(number))
+
+    def device_number(self, host_path: str) -> int | None:
+        number = self.read(host_path) or ""
+        return int(number) if number.isdecimal() else None
+
+    def populate(self) -> None:
+        """Does in the scratch directory what `gpunode prepare` does on a host."""
+        graphics = (f"/dev/dri/{name}" for name in self.host.names("/dev/dri") or ())
+        for node in (*kernel.existing_nodes(self.host), *graphics):
+            if (number := self.host.device_number(node)) is not None:
+                status = self.host.path(node).stat()
+                mode = stat.S_IMODE(status.st_mode) | stat.S_IRUSR
+                devices.create_node(self, node, number, devices.Access(mode))
+                devices.create_link(self, node, number)
+                with contextlib.suppress(OSError):  # Only root may give a file to any group.
+                    os.chown(self.path(node), -1, status.st_gid)
+        vgpu.keep_copies(self, (gpu.address for gpu in kernel.find_host_gpus(self)))
+        if self.has_own_loader_cache:
+            self.path(LOADER_CACHE).parent.mkdir(exist_ok=True)
+            self.path(LOADER_CACHE).write_text(f"{self.library_directory}/{SONAME}\0")
+
+    def _is_shown(self, host_path: str) -> bool:
+        if host_path == LOADER_CACHE:
+            return not self.has_own_loader_cache
+        parent, name = posixpath.split(host_path)
+        is_library = parent == self.library_directory and name.startswith("lib")
+        is_listed = host_path in (*LISTED, self.library_directory)
+        return is_library or is_listed or bool(SHOWN.fullmatch(host_path))

@@ -1,0 +1,144 @@
+"""Starts the scratch agent with a stand-in kubelet, and asks it what it serves."""
+
+import asyncio
+import contextlib
+import errno
+import json
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from gpunode.base.clock import Clock
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.files import make_public_directory
+from gpunode.base.root import RUNTIME_DIRECTORY
+from gpunode.base.tasks import first_of, in_thread
+from gpunode.config.settings import DEFAULT_FILE
+from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.gpucheck.scratch_root import ScratchRoot
+from gpunode.gpucheck.target import Target
+from gpunode.hardware.child import python_command
+from gpunode.hardware.nvidia.fields import FIELDS
+from gpunode.sim.kubelet import StandInKubelet
+
+POLL_INTERVAL = 0.5
+STATUS_INTERVAL = 0.1
+STOP_DEADLINE = 10
+SCRAPE_DEADLINE = 30
+COUNTERS_FILE = "/etc/gpunode/counters.csv"
+LOG_FILE = "/agent.log"
+
+
+class NoLoopbackError(GpunodeError):
+    """The metrics cannot be reached, since this network namespace has no 127.0.0.1."""
+
+
+@dataclass(frozen=True)
+class Serving:
+    root: ScratchRoot
+    kubelet: StandInKubelet
+    process: asyncio.subprocess.Process
+    clock: Clock
+    started_at: float
+
+    async def ask(self, command: str) -> Any:
+        return await in_thread(partial(ask_agent, self.root, command))
+
+    async def until_listed(self, deadline: float) -> float:
+        """Returns the seconds from the agent's start to kubelet's first list.
+
+        Raises GpunodeError unless kubelet has the list of every resource in time.
+        """
+        listing = self._until_listed()
+        seconds = await first_of(listing, self._until_ended(), self.clock.sleep(deadline))
+        if seconds is not None:
+            return float(seconds)
+        if self.process.returncode is not None:
+            last_line = self.log.rpartition("\n")[2]
+            raise GpunodeError(
+                f"the agent ended with status {self.process.returncode}: {last_line}"
+            )
+        summary = (await self.ask("status"))["summary"]
+        raise GpunodeError(f"kubelet got no list of devices in {deadline:g} s: {summary}")
+
+    async def scrape(self) -> str:
+        """Returns the text of /metrics, or raises GpunodeError."""
+        if not (address := (await self.ask("status"))["metrics"]["address"]):
+            raise NoLoopbackError("the agent cannot listen on 127.0.0.1 here")
+        url = f"http://{address}/metrics"
+        try:
+            # Plain HTTP needs no certificates, and the payload cannot open its own.
+            get = partial(httpx.get, url, trust_env=False, verify=False, timeout=SCRAPE_DEADLINE)
+            return (await in_thread(get)).raise_for_status().text
+        except httpx.HTTPError as error:
+            if os.strerror(errno.ENETUNREACH) in str(error):
+                raise NoLoopbackError("the loopback interface is down") from None
+            raise GpunodeError(f"/metrics cannot be read: {describe(error)}") from None
+
+    @property
+    def log(self) -> str:
+        return self.root.read(LOG_FILE) or ""
+
+    async def _until_ended(self) -> None:
+        await self.process.wait()
+
+    async def _until_listed(self) -> float:
+        await self.kubelet.devices.until(lambda lists: any(lists.values()))
+        seconds = self.clock.now() - self.started_at
+        while True:
+            with contextlib.suppress(AgentUnreachableError):
+                resources = (await self.ask("status"))["resources"]
+                if all(self.kubelet.devices.value.get(each["name"]) for each in resources):
+                    return seconds
+            await self.clock.sleep(STATUS_INTERVAL)
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    target: Target, directory: Path, strategy: str, mig_strategy: str, clock: Clock
+) -> AsyncIterator[Serving]:
+    """Runs an agent that writes under `directory` alone, and stops it at the end."""
+    root = ScratchRoot.of(target, directory)
+    make_public_directory(root.path(RUNTIME_DIRECTORY))
+    root.populate()
+    _configure(root, strategy, mig_strategy)
+    kind = "simulated" if target.is_simulated else "real"
+    arguments = str(directory), str(target.directory), kind
+    command = python_command("gpunode.gpucheck.scratch_agent", *arguments)
+    async with StandInKubelet(root) as kubelet:
+        started_at = clock.now()
+        with root.path(LOG_FILE).open("wb") as log:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            yield Serving(root, kubelet, process, clock, started_at)
+        finally:
+            for stop in (process.terminate, process.kill):
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError, TimeoutError):
+                        stop()
+                        await clock.within(STOP_DEADLINE, process.wait())
+
+
+def _configure(root: ScratchRoot, strategy: str, mig_strategy: str) -> None:
+    settings = {
+        "poll_interval_seconds": POLL_INTERVAL,
+        "mig_strategy": mig_strategy,
+        "injection": {"strategies": [strategy]},
+        "metrics": {
+            "listen": "127.0.0.1:0",
+            "checkup_interval_seconds": 0,
+            "dcgm": {"counters_file": COUNTERS_FILE},
+        },
+        "node": {"enabled": False},
+    }
+    make_public_directory(root.path(DEFAULT_FILE).parent)
+    root.path(DEFAULT_FILE).write_text(json.dumps(settings))
+    counters = (f"{field.metric.name}, {field.metric.kind}\n" for field in FIELDS)
+    root.path(COUNTERS_FILE).write_text("".join(counters))
