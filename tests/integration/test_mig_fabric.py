@@ -207,6 +207,7 @@ def test_a_late_restore_leaves_slices_alone_that_someone_has_made_meanwhile(agen
     first, second = sorted(agent.host.faults.divisions, key=lambda each: each.gpu)
     agent.reboot(readings=(UNANSWERED,))
     impatient(agent).restore(dry_run=False)
+    assert states(agent) == [WAITING, DIVIDED]
     inject(agent, readings=(), divisions=(replace(first, instances=first.instances[:1]), second))
 
     assert agent.cli("prepare").stdout == "nothing to do\n"
