@@ -21,6 +21,7 @@ int nvmlInit_v2(void) { create_node(); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *handle) { *handle = 1; return 0; }
 int nvmlDeviceGetMinorNumber(uintptr_t handle, unsigned *minor) { *minor = 0; return 0; }
+int nvmlDeviceGetTemperature(uintptr_t handle, int sensor, unsigned *celsius) { *celsius = 40; return 0; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, "550.163.01"); return 0; }
 
 int nvmlDeviceGetUUID(uintptr_t handle, char *text, unsigned size) {

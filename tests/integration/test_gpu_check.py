@@ -77,7 +77,8 @@ def sandbox(root):
     (root / "sys/module").mkdir(parents=True)
     profile = load_profile(find_profile("t4"))
     identity = Identity(profile.gpus[0].identity.uuid, minor=0)
-    parts = {"telemetry": Telemetry(), "structure": Structure(), "meters": Meters()}
+    telemetry = Telemetry(temperature_celsius=40)
+    parts = {"telemetry": telemetry, "structure": Structure(), "meters": Meters()}
     gpu = replace(profile.gpus[0], identity=identity, **parts)
     profile = replace(profile, cuda_version=None, gpus=(gpu,))
     install_nvidia_smi(root / "usr/local/nvidia/bin/nvidia-smi", profile)
@@ -257,13 +258,15 @@ def test_a_sandbox_with_the_driver_outside_the_ld_cache(root, user):
     sandbox(root)
     root.chmod(0o777)
     wrapper = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    if run(*wrapper, *COMMAND, "--version", env=ENVIRONMENT, check=False).returncode:
-        pytest.skip("other users cannot read this checkout or its Python")
+    # The checkout and its Python may be in root's home. The bit makes access(2) agree.
+    wrapper += ["--securebits=+no_setuid_fixup"]
+    wrapper += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
     done = Check(root, root / "out", wrapper=wrapper)
 
     assert (done.report["simulated"], done.report["host"]["uid"]) == (False, user)
-    assert done.having("fault").keys() <= {"nvidia.com/gpu.family"}  # This NVML does not tell it.
+    # This NVML does not tell the family.
+    assert done.having("fault").keys() <= {"nvidia.com/gpu.family"}, done.text
     assert done.report["unchecked"] == []
     assert "/usr/local/nvidia/lib64/libcuda.so.550" in done.having("ok")["direct: cuInit"]
     assert "pointed at /usr/local/nvidia/lib64" in done.text

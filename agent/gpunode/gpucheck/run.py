@@ -70,14 +70,13 @@ class Run:
 
     async def check(self, obstacle: str | None) -> None:
         """Fills in the results. With an `obstacle`, no driver is used at all."""
-        has_amd = bool(amd_gpus := self._target.amd.pci_gpus())
-        if amd_gpus:
-            reason = f"only NVIDIA's GPUs are compared, and this host has {len(amd_gpus)} of AMD's"
-            self.results.append(Result(Group.HOST, "AMD GPUs", State.SKIPPED, reason))
-        if reason := obstacle or self._target.nvml_obstacle():
-            # With an NVIDIA GPU on the bus, a capture would open NVML.
-            if has_amd and not obstacle and not self._target.nvidia.pci_gpus():
-                await self._capture()
+        if amd_gpus := self._target.amd.pci_gpus():
+            detail = f"only NVIDIA's GPUs are compared, and this host has {len(amd_gpus)} of AMD's"
+            self.results.append(Result(Group.HOST, "AMD GPUs", State.SKIPPED, detail))
+        reason = obstacle or self._target.nvml_obstacle()
+        # With an NVIDIA GPU on the bus, a capture would open NVML.
+        if reason and amd_gpus and not obstacle and not self._target.nvidia.pci_gpus():
+            await self._capture()
         reason = reason or await self._check_nvidia()
         seen = {result.group for result in self.results}
         self.results += skipped(
