@@ -3,6 +3,7 @@
 import os
 import socket
 
+import grpc
 import pytest
 
 from helpers.containers import container_host
@@ -80,6 +81,15 @@ def test_under_the_direct_reply_a_newer_one_takes_the_setting_or_the_pods_own_pa
     reply = host.reply_of("direct", prefer_host_driver=False)
     assert host.start("newer-cached", reply).run(LIBCUDA) == NEWER
     assert host.start("cuda", reply).run(DRIVER_CHECK) == "no driver"
+
+
+def test_a_read_only_volume_at_nvidias_directory_needs_cdi_or_the_setting(host, tmp_path):
+    volume = {"container_path": "/usr/local/nvidia", "host_path": str(tmp_path), "read_only": True}
+
+    with pytest.raises(grpc.RpcError, match="read-only file system"):
+        host.start("python", host.reply_of("direct"), mounts=[volume])
+    for reply in (host.reply_of("direct", prefer_host_driver=False), host.reply_of("cdi")):
+        assert host.start("python", reply, mounts=[volume]).run(LIBCUDA) == HOST
 
 
 def test_a_geforce_card_gets_no_forward_compatibility_though_its_neighbour_does(host):
