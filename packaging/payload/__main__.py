@@ -58,6 +58,17 @@ def answer(encoded: str, scratch: Path) -> None:
     print(json.dumps({"report": report, "error": done.stderr.decode(errors="replace").strip()}))
 
 
+def run(words: list[str]) -> int:
+    """Returns the command's exit status. A signal is passed on, so that both of us clean up."""
+    with subprocess.Popen(words) as process:
+        # A terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda received, _frame: process.send_signal(received))
+        status = process.wait()
+    return status if status >= 0 else 128 - status
+
+
 def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 10):  # noqa: UP036 (this file is how an older one gets told)
         sys.exit(f"gpunode needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
@@ -65,7 +76,7 @@ def main(arguments: list[str]) -> int:
         if arguments[:1] == ["--request"]:
             answer(arguments[1], Path(scratch))
             return 0
-        return subprocess.call([*command(Path(scratch)), *arguments])
+        return run([*command(Path(scratch)), *arguments])
 
 
 sys.exit(main(sys.argv[1:]))

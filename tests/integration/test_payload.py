@@ -4,12 +4,16 @@ import base64
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from helpers.processes import children
 from helpers.tools import need
-from lab.support import PROJECT, run
+from lab.support import PROJECT, run, wait_for
 
 pytestmark = pytest.mark.tooling
 
@@ -80,3 +84,24 @@ def test_it_is_also_the_command_itself(payload, root):
 
     assert done.returncode == 2
     assert "agent.absent" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["^C", "kill"]
+)
+def test_a_signal_ends_the_command_and_leaves_nothing(payload, tmp_path, send, number):
+    command = [*payload, "gpu-check", "--profile", "t4"]
+    options = {"cwd": tmp_path, "env": {"TMPDIR": tmp_path}, "start_new_session": True}
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            [check] = wait_for("the command", lambda: children(process.pid), timeout=60)
+            wait_for("its worker", lambda: children(check), timeout=60)
+            send(process.pid, number)
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+
+    assert (process.returncode, "Traceback" in said) == (130, False), said
+    assert not Path(f"/proc/{check}").exists()
+    assert list(tmp_path.iterdir()) == []
