@@ -31,6 +31,8 @@ class Support:
     incarnation: str | None = None
     # What containerd's default handler runs in place of runc, if anything.
     default_program: str | None = None
+    # The question could not be answered, so asking again may give another result.
+    has_failed: bool = False
 
 
 async def find_support(root: Root) -> Support:
@@ -44,7 +46,7 @@ async def find_support(root: Root) -> Support:
         obstacle = runtime_obstacle(name, version, config_json)
         obstacle = obstacle or await in_thread(partial(_kubelet_obstacle, root, kubelet))
     except (GpunodeError, OSError) as error:
-        return Support(str(error))
+        return Support(str(error), has_failed=True)
     return Support(obstacle, runtime.socket, incarnation, default_program(config_json))
 
 

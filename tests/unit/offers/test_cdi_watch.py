@@ -7,9 +7,15 @@ import pytest
 from gpunode.base.board import Board
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
-from gpunode.daemon.offers.cdi_watch import ANSWER_DEADLINE, REGISTRATION_DEADLINE, CdiWatch
+from gpunode.daemon.offers.cdi_watch import (
+    ANSWER_DEADLINE,
+    CHECK_INTERVAL,
+    REGISTRATION_DEADLINE,
+    CdiWatch,
+)
 from gpunode.model import Inventory, Resource, Snapshot, Status
 from gpunode.runtime import cdi_support
+from gpunode.runtime.cri import incarnation
 from helpers.clock import settle
 
 NAMES = ("v/whole", "v/shared")
@@ -68,3 +74,64 @@ async def test_an_allocation_has_the_runtime_asked_at_once_and_waits_a_limited_t
 
     assert (waiting.done(), watch.obstacle is None) == (True, has_cdi)
     await cancel(task)
+
+
+class Runtime:
+    """A runtime that takes CDI devices for as long as its socket exists."""
+
+    def __init__(self, root):
+        self.socket, self.questions = root / "runtime.sock", 0
+
+    async def find_support(self, root):
+        self.questions += 1
+        if not (run := incarnation(root, "/runtime.sock")):
+            return cdi_support.Support("it does not answer", has_failed=True)
+        return cdi_support.Support(None, "/runtime.sock", run)
+
+
+@pytest.fixture
+def runtime(root, monkeypatch):
+    runtime = Runtime(root)
+    monkeypatch.setattr(cdi_support, "find_support", runtime.find_support)
+    return runtime
+
+
+@pytest.fixture
+async def watch(root, board, clock):
+    watch = CdiWatch(Root(root), board, clock)
+    task = asyncio.create_task(watch.run())
+    yield watch
+    await cancel(task)
+
+
+async def allocate(watch):
+    waiting = asyncio.create_task(watch.until_current())
+    await settle()
+    return waiting
+
+
+@pytest.mark.parametrize("returns", ["before the allocation", "during it"])
+async def test_an_allocation_gets_cdi_after_the_runtime_restarts(runtime, watch, clock, returns):
+    runtime.socket.touch()
+    await allocate(watch)
+    runtime.socket.unlink()
+    await clock.advance(CHECK_INTERVAL)
+    assert watch.obstacle == "it does not answer"
+
+    if returns == "before the allocation":
+        runtime.socket.touch()
+    assert not watch.is_current
+    waiting = await allocate(watch)
+    if returns == "during it":
+        await clock.advance(2)
+        assert not waiting.done()
+        runtime.socket.touch()
+        await clock.advance(1)
+
+    assert (waiting.done(), watch.obstacle) == (True, None)
+
+
+async def test_a_runtime_that_never_answers_is_asked_once_for_each_allocation(runtime, watch):
+    for count in (1, 2):
+        assert (await allocate(watch)).done()
+        assert runtime.questions == count

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import operator
+from functools import partial
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 2
 RETRY_INTERVAL = 30
+# How often a restarting runtime is asked while an allocation waits.
+RESTART_INTERVAL = 0.5
 # A resource that waits for a rival to go may never register.
 REGISTRATION_DEADLINE = 2
 # How long an allocation waits for the answer before it gets the direct reply.
@@ -33,14 +37,15 @@ class CdiWatch:
         self._obstacle: str | None = UNKNOWN
         self._default_program: str | None = None
         self._sockets: dict[str, object] = {}
+        self._has_failed = False
+        self._has_ever_answered = False
         self._answers = Latest(0)
         self._is_awaited = asyncio.Event()
 
     @property
     def is_current(self) -> bool:
-        """Whether the answer comes from the runtime and kubelet that are running now."""
-        unchanged = (incarnation(self._root, path) == was for path, was in self._sockets.items())
-        return bool(self._sockets) and all(unchanged)
+        """Whether there is an answer from the runtime and kubelet that are running now."""
+        return not self._has_failed and self._are_sockets_unchanged()
 
     @property
     def obstacle(self) -> str | None:
@@ -54,9 +59,7 @@ class CdiWatch:
 
     async def until_current(self) -> None:
         """Has the runtime and kubelet asked at once, and waits a limited time for the answer."""
-        self._is_awaited.set()
-        answered = self._answers.until(lambda _: self.is_current)
-        await first_of(answered, self._clock.sleep(ANSWER_DEADLINE))
+        await first_of(self._ask_until_answered(), self._clock.sleep(ANSWER_DEADLINE))
 
     def doubt(self, config: InjectionConfig) -> Problem | None:
         """Returns a warning if the strategy uses CDI although it is known not to work."""
@@ -81,11 +84,27 @@ class CdiWatch:
             if support.obstacle != self._obstacle:
                 log.info("CDI: %s", support.obstacle or "the runtime and kubelet take it")
             self._obstacle, self._sockets = support.obstacle, sockets
-            self._default_program = support.default_program
+            self._default_program, self._has_failed = support.default_program, support.has_failed
+            self._has_ever_answered |= not support.has_failed
             self._answers.set(self._answers.value + 1)
             self._board.post(cdi_obstacle=support.obstacle)
             retry = [] if support.socket else [self._clock.sleep(RETRY_INTERVAL)]
             await first_of(self._until_outdated(), *retry)
+
+    def _are_sockets_unchanged(self) -> bool:
+        unchanged = (incarnation(self._root, path) == was for path, was in self._sockets.items())
+        return bool(self._sockets) and all(unchanged)
+
+    async def _ask_until_answered(self) -> None:
+        while not self.is_current:
+            self._is_awaited.set()
+            await self._answers.until(partial(operator.lt, self._answers.value))
+            if self._has_failed:
+                # A runtime that has answered before is restarting. One that never has would
+                # delay every allocation by the whole deadline.
+                if not self._has_ever_answered:
+                    return
+                await self._clock.sleep(RESTART_INTERVAL)
 
     async def _until_registered(self) -> None:
         await self._board.until(lambda status: status.connected_resources or _stands_by(status))
@@ -95,8 +114,9 @@ class CdiWatch:
     async def _until_outdated(self) -> None:
         while True:
             await first_of(self._clock.sleep(CHECK_INTERVAL), self._is_awaited.wait())
+            is_awaited = self._is_awaited.is_set()
             self._is_awaited.clear()
-            if not self.is_current:
+            if not self._are_sockets_unchanged() or (is_awaited and self._has_failed):
                 return
 
 
