@@ -48,7 +48,7 @@ def _specs(root: Root, kit: Kit, indexes: Mapping[str, str]) -> dict[str, dict[s
         if parts.device_nodes:
             spec["devices"].append({"name": device, "containerEdits": _edits(root, kit, parts)})
 
-    hooks = [guarded(command) for command in kit.hooks]
+    hooks = [guarded(name, command) for name, command in kit.hooks.items()]
     common = {"env": [f"{name}={value}" for name, value in kit.env.items()], "hooks": hooks}
     specs["gpu"]["containerEdits"] = _edits(root, kit, kit.common) | _filled(common)
     return specs

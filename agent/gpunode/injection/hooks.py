@@ -13,15 +13,15 @@ ENVIRONMENT = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
 # process group, so that nothing of the hook is left in the running container.
 GUARD = (
     'exec >/dev/null 2>&1; timeout -s KILL "$0" "$@" || timeout -s KILL 1 logger -t gpunode-hook'
-    ' -p warning "A container starts without its CDI hook: $1 $2 ended with status $?."; exit 0'
+    ' -p warning "A container starts without the CDI hook $HOOK: $1 ended with status $?."; exit 0'
 )
 
 
-def guarded(command: Sequence[str]) -> dict[str, Any]:
+def guarded(name: str, command: Sequence[str]) -> dict[str, Any]:
     """Returns the hook's entry for a CDI spec. The command reaches the shell only as arguments."""
     return {
         "hookName": "createContainer",
         "path": "/bin/sh",
         "args": ["sh", "-c", GUARD, str(DEADLINE), *command],
-        "env": ENVIRONMENT,
+        "env": [*ENVIRONMENT, f"HOOK={name}"],
     }

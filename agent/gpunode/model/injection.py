@@ -49,8 +49,8 @@ class Kit:
     chosen: tuple[str, ...] = ()
     # Under CDI these replace a pod's own variables.
     env: Mapping[str, str] = field(default_factory=dict)
-    # Command lines, run by the runtime as it creates a container.
-    hooks: tuple[tuple[str, ...], ...] = ()
+    # Command lines by name, which the runtime runs in this order as it creates a container.
+    hooks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
     # Variables that a pod may set otherwise.
     default_env: Mapping[str, str] = field(default_factory=dict)

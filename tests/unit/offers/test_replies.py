@@ -278,6 +278,32 @@ def test_the_toolkit_is_not_asked_for_forward_compatibility_on_geforce(root, clo
     assert hook_commands(bench) == ["/usr/bin/nvidia-cdi-hook update-ldcache"]
 
 
+@pytest.mark.parametrize(
+    ("product", "alone", "with_toolkit"),
+    [
+        ("Tesla T4", True, True),
+        ("NVIDIA T4G", True, True),
+        ("NVIDIA L40S", True, True),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", True, True),
+        ("NVIDIA RTX A2000 12GB", False, True),
+        ("Quadro P2000", False, True),
+        ("NVIDIA T1000", False, True),
+        ("NVIDIA TITAN RTX", False, False),
+    ],
+)
+def test_which_cards_get_forward_compatibility(root, clock, product, alone, with_toolkit):
+    def has_it():
+        bench.restart()
+        bench.offer()
+        settings = json.loads(bench.spec()["containerEdits"]["hooks"][-1]["args"][-1])
+        return "/dev/nvidia0" not in settings["no_compat_nodes"]
+
+    bench = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": product}))
+    assert has_it() is alone
+    bench.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
+    assert has_it() is with_toolkit
+
+
 def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(bench):
     bench.default_program = "/usr/bin/nvidia-container-runtime"
     direct = bench.reply(0, 7, injection={"strategies": ["direct"]})

@@ -17,17 +17,24 @@ from gpunode.model import File, Gpu, Inventory
 TOOLKIT_PROGRAMS = ("nvidia-cdi-hook", "nvidia-ctk")
 # With a forward compatibility libcuda, these fail with CUDA's error 804.
 CONSUMER_PRODUCT = re.compile("geforce|titan", re.IGNORECASE)
+# NVIDIA supports it on only some of these, and does not publish which.
+WORKSTATION_PRODUCT = re.compile(r"(quadro|rtx|\bT\d{3,4}\b)(?!.*server edition)", re.IGNORECASE)
+OWN_HOOK = "gpunode-update-ldcache"
 START = "import sys; sys.path.append(sys.argv.pop(1)); from hook.main import main; main()"
 
 
 def hook_commands(
     root: Root, inventory: Inventory, files: Sequence[File], toolkit_program: str | None
-) -> Iterator[tuple[str, ...]]:
-    """Yields each hook's command line, in the order in which they run."""
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yields each hook's name and command line, in the order in which they run."""
     version = inventory.driver.version or ""
-    consumer_gpus = [gpu for gpu in inventory.gpus if _is_consumer_gpu(gpu)]
-    compat_version = version if len(consumer_gpus) < len(inventory.gpus) else None
-    yield from _toolkit_commands(root, toolkit_program, compat_version)
+    no_compat_gpus = _matching(inventory, CONSUMER_PRODUCT)
+    compat_version = version if len(no_compat_gpus) < len(inventory.gpus) else None
+    toolkit_hooks = dict(_toolkit_commands(root, toolkit_program, compat_version))
+    yield from toolkit_hooks.items()
+    # The host's libcuda is the safe choice for these, unless NVIDIA's own hook makes another.
+    if "enable-cuda-compat" not in toolkit_hooks:
+        no_compat_gpus += _matching(inventory, WORKSTATION_PRODUCT)
 
     # Ours runs even after the toolkit's, which leaves an older compat libcuda first if a file in
     # the image's ld.so.conf.d names it. It also stands in when that program has been removed.
@@ -35,9 +42,9 @@ def hook_commands(
     settings = {
         "driver_version": version,
         "libraries": [path for path in paths if path.rpartition("/")[0] == MULTIARCH],
-        "no_compat_nodes": [node for gpu in consumer_gpus for node in gpu.device_nodes],
+        "no_compat_nodes": [node for gpu in no_compat_gpus for node in gpu.device_nodes],
     }
-    yield sys.executable, "-ISB", "-c", START, _own_hook()[0], json.dumps(settings)
+    yield OWN_HOOK, (sys.executable, "-ISB", "-c", START, _own_hook()[0], json.dumps(settings))
 
 
 def own_hook_files() -> Mapping[str, str]:
@@ -55,13 +62,13 @@ def _own_hook() -> tuple[str, Mapping[str, str]]:
     return directory, {f"{directory}/hook/{name}": text for name, text in sources.items()}
 
 
-def _is_consumer_gpu(gpu: Gpu) -> bool:
-    return bool(CONSUMER_PRODUCT.search(gpu.product or ""))
+def _matching(inventory: Inventory, product: re.Pattern[str]) -> list[Gpu]:
+    return [gpu for gpu in inventory.gpus if product.search(gpu.product or "")]
 
 
 def _toolkit_commands(
     root: Root, chosen: str | None, compat_version: str | None
-) -> Iterator[tuple[str, ...]]:
+) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yields those of the toolkit's hooks that the installed version has."""
     usual = [*TOOLKIT_PROGRAMS, *(f"{OPERATOR_TOOLKIT}/{name}" for name in TOOLKIT_PROGRAMS)]
     found = (programs.find(root, name) for name in ([chosen] if chosen else usual))
@@ -77,7 +84,7 @@ def _toolkit_commands(
     prefix = (program, "hook") if program.endswith("/nvidia-ctk") else (program,)
     for name in _named_in(binary, binary.stat().st_mtime_ns, tuple(hooks)):
         if compat_version or name != "enable-cuda-compat":
-            yield *prefix, name, *hooks[name]
+            yield name, (*prefix, name, *hooks[name])
 
 
 @functools.lru_cache(maxsize=1)

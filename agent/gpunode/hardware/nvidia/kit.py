@@ -67,7 +67,7 @@ def find_kit(root: Root, inventory: Inventory, config: InjectionConfig) -> Kit:
         chosen,
         # Or NVIDIA's runtime, where it is the default, would act on an image's `all`.
         {VISIBLE_DEVICES: "void"},
-        tuple(hook_commands(root, inventory, files, config.hook_program)),
+        dict(hook_commands(root, inventory, files, config.hook_program)),
         tuple(found),
         default_env={"TRITON_LIBCUDA_PATH": MULTIARCH},
         direct_files=libraries_in(IMAGE_LIBRARY_PATH, files) if config.prefer_host_driver else (),

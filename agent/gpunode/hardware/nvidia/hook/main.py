@@ -47,7 +47,8 @@ def main() -> None:
         version = settings["driver_version"] if allows_compat else None
         update_cache(rootfs, settings["libraries"], version)
     except (OSError, ValueError, struct.error) as error:
-        message = f"The ld cache of container {state['id']} is left as it was: {error}"
+        cause = "it is cut off" if isinstance(error, struct.error) else error
+        message = f"The ld cache of container {state['id']} is left as it was: {cause}"
         syslog.openlog(LOG_NAME)
         syslog.syslog(syslog.LOG_WARNING, message)
         sys.exit(message)
