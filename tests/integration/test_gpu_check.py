@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from gpunode.hardware.nvidia.driver_files import MULTIARCH
+from gpunode.hardware.nvidia.makeup import profile_name
 from gpunode.hardware.nvidia.report import Identity, Meters, Structure, Telemetry
 from gpunode.sim.faults import HANG, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
@@ -52,10 +53,22 @@ def check(root, tmp_path):
     return lambda *arguments, **options: Check(root, tmp_path / "out", *arguments, **options)
 
 
+def completed(gpu):
+    """Returns the GPU with the values that a made-up profile lacks and a real driver has."""
+    numbers = {"ecc_double_volatile": gpu.telemetry.uncorrected_ecc_errors} | gpu.meters.numbers
+    size = gpu.telemetry.memory_total_bytes
+    devices = tuple(
+        replace(device, name=f"{gpu.identity.name} MIG {profile_name(device, size)}")
+        for device in gpu.structure.mig_devices
+    )
+    meters = replace(gpu.meters, numbers={k: v for k, v in numbers.items() if v is not None})
+    return replace(gpu, meters=meters, structure=replace(gpu.structure, mig_devices=devices))
+
+
 def simulate(root, name, count=None):
     """Installs a simulated host that has an nvidia-smi and a libcuda, and returns it."""
     profile = load_profile(find_profile(name))
-    profile = replace(profile, gpus=profile.gpus[:count])
+    profile = replace(profile, gpus=tuple(map(completed, profile.gpus[:count])))
     (root / "etc/gpunode").mkdir(parents=True)
     (root / "profile.yaml").write_text(dump_profile(profile))
     (root / "etc/gpunode/config.yaml").write_text(f"simulate: {root}/profile.yaml")
@@ -122,7 +135,7 @@ def test_mig_devices_are_compared_and_allocated(root, check):
 
     done = check()
 
-    assert done.having("fault", "labels") == done.having("fault", "paths") == {}
+    assert (done.code, done.having("fault")) == (0, {}), done.text
     assert done.report["counts"]["libcuda"]["ok"] == 8
     passed = done.having("ok")
     assert "nvidia-caps" in passed["cdi: device nodes"]
