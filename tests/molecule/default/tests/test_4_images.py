@@ -1,10 +1,13 @@
 """The common kinds of CUDA image, as pods of user 1000 on a read-only root, with no toolkit."""
 
+import shlex
+
 import pytest
 
-from lab import cuda_images
+from lab import cuda_images, driver
 from lab.cuda_images import DRIVER_CHECK, HOST, LIBCUDA, OLDER, TRITON
-from lab.node import PODS, RESOURCE, eventually
+from lab.node import CONFIG, PODS, PROFILE, RESOURCE, eventually
+from lab.package import first_release, package
 
 KINDS = ("python", "cuda", "vllm", "vllm-0.10")
 SOCKET = "/run/nvidia-persistenced/socket"
@@ -87,3 +90,41 @@ def test_the_confined_agent_keeps_a_socket_that_its_daemon_has_deleted(node):
         node.vm.shell("rm -r /run/nvidia-persistenced")
 
     assert node.vm.output(f"stat -c %F {link}") == "socket"
+
+
+def libcuda_after_a_restart(node, pod):
+    """Has kubelet start the pod's container from its stored reply, and returns what it loads."""
+    container = node.container_id(pod)
+    node.vm.shell(f"ctr --namespace k8s.io tasks kill --signal KILL {container}")
+    eventually("a new container", lambda: node.container_id(pod) not in (None, container))
+    return node.in_pod(pod, f"sh -c {shlex.quote(LIBCUDA)}").strip()
+
+
+@pytest.mark.slow
+def test_containers_restart_after_a_downgrade_an_upgrade_and_a_purge(node, takes_cdi, tmp_path):
+    def install(name):
+        node.vm.shell(f"dpkg --install /var/tmp/{name}.deb </dev/null")
+        node.wait_until_served()
+
+    node.vm.write("/var/tmp/first.deb", first_release(tmp_path).read_bytes())
+    node.vm.write("/var/tmp/this.deb", package().read_bytes())
+    # The first release does not know every key of today's profiles.
+    profile = (tmp_path / "agent/gpunode/sim/profiles/h100x8.yaml").read_text()
+    node.vm.write(PROFILE, profile.replace("550.163.01", driver.driver_version()))
+    config, image = node.vm.read(CONFIG), cuda_images.image_name("vllm-0.10")
+    with_our_hook = HOST if takes_cdi else OLDER
+    of_this_release = node.start_pod(gpus=1, image=image)
+    try:
+        install("first")
+        assert libcuda_after_a_restart(node, of_this_release) == OLDER
+        of_the_first = node.start_pod(gpus=1, image=image)
+
+        install("this")
+        assert libcuda_after_a_restart(node, of_the_first) == with_our_hook
+
+        node.vm.shell("dpkg --purge gpunode")
+        assert libcuda_after_a_restart(node, of_this_release) == with_our_hook
+    finally:
+        node.vm.write(CONFIG, config)
+        install("this")
+        node.vm.shell("rm /var/tmp/first.deb /var/tmp/this.deb")
