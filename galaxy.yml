@@ -1,7 +1,7 @@
 ---
 namespace: gpunode
 name: gpunode
-version: 0.1.0
+version: 0.2.0
 description: Makes bare-metal Kubernetes hosts into GPU nodes, with no GPU pods of their own
 readme: README.md
 authors: [gpunode maintainers]

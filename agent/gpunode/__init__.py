@@ -1,3 +1,3 @@
 """Device plugin, node labels and metrics for GPU hosts, served from outside containers."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
