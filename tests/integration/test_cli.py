@@ -24,6 +24,7 @@ def test_status_exits_with_the_worst_that_it_shows(agent, kubelet):
             "healthy": 8,
             "leaving": 0,
             "sharing": ["none"],
+            "reply": "direct",
             "kubelet_connected": True,
             "node_allocatable": None,
         }

@@ -174,7 +174,8 @@ def test_it_passes_on_what_only_the_running_agent_knows(agent):
         agent.start(metrics={"listen": f"127.0.0.1:{taken.getsockname()[1]}"})
         agent.wait_for_problem("metrics.cannot_listen")
 
-        assert list(findings(agent, links=["agent"])) == ["metrics.cannot_listen"]
+        found = findings(agent, links=["agent"])
+        assert list(found) == ["metrics.cannot_listen", "injection.no_hooks"]
 
 
 def test_a_bad_configuration_is_a_finding_and_the_rest_is_still_checked(agent, scratch_host):

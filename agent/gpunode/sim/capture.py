@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpunode import __version__
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.amd.vendor import Amd
 from gpunode.hardware.child import Child, ChildError
@@ -34,7 +35,7 @@ async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> Profi
         origin=f"captured from {source} by gpunode {__version__}",
         driver_version=report.driver_version,
         cuda_version=report.cuda_version,
-        gpus=tuple(_record(gpu, devices) for gpu in report.gpus),
+        gpus=tuple(_record(nvidia.root, gpu, devices) for gpu in report.gpus),
         amd=of_amd,
     )
 
@@ -75,7 +76,7 @@ async def _read(nvidia: Nvidia, clock: Clock) -> Report:
     return report
 
 
-def _record(gpu: GpuReport, devices: dict[str, PciDevice]) -> SimulatedGpu:
+def _record(root: Root, gpu: GpuReport, devices: dict[str, PciDevice]) -> SimulatedGpu:
     if gpu.failure or not gpu.identity:
         cause = gpu.failure.message if gpu.failure else "no identity"
         raise GpunodeError(f"GPU {gpu.index} cannot be captured: {cause}")
@@ -85,4 +86,5 @@ def _record(gpu: GpuReport, devices: dict[str, PciDevice]) -> SimulatedGpu:
     device = devices.get(address) or PciDevice(address, PCI_VENDOR, None, CONTROLLER_3D)
     identity = replace(gpu.identity, pci_address=address, minor=minor)
     device = replace(device, driver=None)
-    return SimulatedGpu(device, identity, gpu.telemetry, gpu.structure, gpu.meters)
+    slot_width = pci.slot_width(root, address)
+    return SimulatedGpu(device, identity, gpu.telemetry, gpu.structure, gpu.meters, slot_width)

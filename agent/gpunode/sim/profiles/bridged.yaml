@@ -26,6 +26,7 @@ nvidia:
       memory_utilization_percent: 0
       pci_class: "0x030000"
       nvlinks_up: 4
+      nvlink_count: 4
       nvlink_peers: ["0000:41:00.0", "0000:41:00.0", "0000:41:00.0", "0000:41:00.0"]
     - <<: *a6000
       uuid: GPU-0585a01c-4c7d-4df0-a21a-ef57e4cc4132
