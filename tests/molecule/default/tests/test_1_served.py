@@ -105,7 +105,9 @@ def test_a_lost_gpu_alone_leaves_the_node_and_returns(node):
 def test_the_doctor_finds_every_link_whole(node):
     report = node.doctor()
 
-    assert [finding["id"] for finding in report["findings"]] == []
+    # Debian 12's containerd has no CDI, which earns a note.
+    notes = ["injection.no_hooks"] if node.status()["cdi"]["obstacle"] else []
+    assert [finding["id"] for finding in report["findings"]] == notes
     assert [link["name"] for link in report["links"] if link["state"] != "ok"] == ["reboot"]
 
 
