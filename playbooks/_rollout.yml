@@ -20,7 +20,8 @@
       changed_when: false
 
 - name: Roll out, from one canary on
-  hosts: gpunode_fit_hosts
+  # The new group alone would be in the order in which hosts answered, not that of the inventory.
+  hosts: gpu_nodes:&gpunode_fit_hosts
   serial: "{{ gpunode_batches | default([1, '20%']) }}"
   become: true
   gather_facts: false
@@ -29,7 +30,7 @@
     - gpunode_fleet
 
 - name: Sum up
-  hosts: gpunode_fit_hosts
+  hosts: gpu_nodes:&gpunode_fit_hosts
   gather_facts: false
   tasks:
     - name: Name the hosts that were not begun

@@ -18,7 +18,8 @@
 
 # A host that fails here stops the rollout.
 - name: Make the hosts GPU nodes
-  hosts: gpunode_fit_hosts
+  # The new group alone would be in the order in which hosts answered, not that of the inventory.
+  hosts: gpu_nodes:&gpunode_fit_hosts
   serial: "{{ gpunode_batches | default([1, '20%']) }}"
   any_errors_fatal: true
   become: true
