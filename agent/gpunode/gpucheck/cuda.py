@@ -37,7 +37,7 @@ class CudaCheck:
         with tempfile.TemporaryDirectory(dir=self._scratch) as directory:
             for name, file in container.libraries.items():
                 Path(directory, name).symlink_to(file)
-            command = python_command("gpunode.gpucheck.cuda_probe", f"{directory}/{CUDA}")
+            command = python_command("gpunode.hardware.nvidia.cuda_probe", f"{directory}/{CUDA}")
             environment = _environment(directory, device_id)
             try:
                 done = await run_program(command, self._deadline, self._clock, environment)
