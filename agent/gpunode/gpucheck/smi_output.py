@@ -56,7 +56,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Look:
-    """One round of answers."""
+    """Everything that nvidia-smi says at one moment, about the host and each GPU."""
 
     host: Section
     gpus: tuple[Section, ...]

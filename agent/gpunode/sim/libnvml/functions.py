@@ -26,7 +26,7 @@ class Nvml(MeterFunctions):
         self._profile = host.profile
         super().__init__(host, self._profile.gpus)
         self.initialised = False
-        # By index, the positions of the GPUs that this session has found.
+        # By index, the positions of the GPUs that NVML found when it was initialised.
         self.listed: list[int] = []
 
     @export()

@@ -22,7 +22,7 @@ FABRIC_POLL_INTERVAL = 0.25
 
 
 def answer(steps: Sequence[dict[str, Any]], fabric_seconds: float | None) -> dict[str, Any]:
-    """A survey if there are no steps, and otherwise the GPUs on which a step was not finished.
+    """Returns each GPU's MIG state if there are no steps, and otherwise the GPUs left unfinished.
 
     If `fabric_seconds` is None, every GPU is treated as one that has no fabric.
     """
