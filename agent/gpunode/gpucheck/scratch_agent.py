@@ -1,9 +1,7 @@
 """The process of the agent that gpu-check starts. It is the real one, under a scratch root."""
 
 import asyncio
-import ctypes
 import os
-import signal
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,7 +17,7 @@ from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
 from gpunode.hardware.kmsg import KernelLog
 from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.hardware.parent import PR_SET_PDEATHSIG
+from gpunode.hardware.parent import die_with_parent
 from gpunode.health.store import Store
 from gpunode.sim.events import SimulatedKernelLog
 
@@ -37,7 +35,7 @@ class UnpreparedNvidia(Nvidia):
 def main(scratch_directory: str, host_directory: str, kind: str) -> None:
     # The shipped unit lacks it too. The driver asks for it before it changes any mode of a GPU.
     privileges.give_up(privileges.CAP_SYS_ADMIN)
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     for name in SYSTEMD_VARIABLES:
         os.environ.pop(name, None)
 

@@ -11,9 +11,14 @@ from collections.abc import Callable
 PR_SET_PDEATHSIG = 1
 
 
+def die_with_parent() -> None:
+    """Has the kernel kill this process when its parent ends."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 class Parent:
     def __init__(self) -> None:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         # A driver library may print, so we talk through a descriptor that it does not know.
         self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
