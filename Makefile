@@ -69,7 +69,7 @@ lock: $(VENV)/dev/ready ## Rewrite requirements/*.txt; ARGS=--upgrade for newer 
 
 proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto files
 	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
-		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/plugin/api/*.proto
+		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/kubelet/api/*.proto
 
 docs: $(VENV)/runtime/ready ## Generate the reference pages, the dashboard and the PrometheusRule
 	$(VENV)/runtime/bin/python docs/variables.py >docs/variables.md

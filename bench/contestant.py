@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from gpunode.hardware.nvidia.library import LOADER_CACHE
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from helpers.kubelet import Kubelet
 from helpers.processes import family
 from lab.support import run

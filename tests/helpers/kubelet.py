@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 import grpc
 
 from gpunode.base.files import write_atomically
-from gpunode.plugin.api import deviceplugin_pb2 as api
-from gpunode.plugin.api import podresources_pb2 as pod_api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import podresources_pb2 as pod_api
 from lab.support import LabError, wait_for
 
 

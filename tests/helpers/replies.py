@@ -4,11 +4,17 @@ import json
 
 from gpunode.config.serving import serving_of
 from gpunode.daemon.offers.outfitter import Outfitter
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Resource
 from gpunode.plugin import replies
 from helpers.hosts import fit, plan_for
 
 KIND = "k8s.device-plugin.nvidia.com"
+
+
+def allocate(offer, device_ids):
+    encoded = replies.encoded_response(replies.container_edits(offer, device_ids))
+    return api.AllocateResponse.FromString(encoded).container_responses[0]
 
 
 class Bench:
@@ -38,7 +44,7 @@ class Bench:
 
     def reply(self, *positions, **values):
         offer = self.offer(**values)
-        return replies.allocation(offer, [offer.units[n].id for n in positions])
+        return allocate(offer, [offer.units[n].id for n in positions])
 
     def nodes(self, reply):
         """As a runtime finds them, by name."""

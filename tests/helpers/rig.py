@@ -31,6 +31,8 @@ from gpunode.hardware.nvidia.report import (
 from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.health.store import Store
 from gpunode.host.boot import BOOT_ID
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.kubelet.pod_resources import PodResourcesClient
 from gpunode.model import Kit, PciDevice, Signal, Snapshot, Status
 from helpers.clock import ManualClock, settle, soon
 
@@ -174,6 +176,7 @@ class Rig:
         self.cards = [Card(slot) for slot in range(count)]
         self.nvml_fails = self.disk_is_full = self.bug = False
         self.view = {}
+        self.pod_resources = PodResourcesClient(self.root, self.clock)
         self.configs = Latest(Config())
         # Each list that kubelet could have got from this run of the agent.
         self.lists = []
@@ -184,7 +187,8 @@ class Rig:
         self.board = Board(Status(Snapshot()))
         self.driver, self.store = Driver(self), Disk(self)
         machine = Machine(self.root, (self.driver,), self.log, self.store)
-        self.watch = Watch(machine, self.configs, self.board, self.clock)
+        self.allocations = AllocationTracker(self.root, self.clock, self.pod_resources)
+        self.watch = Watch(machine, self.configs, self.allocations, self.board, self.clock)
         self.lists = []
         snapshots = self.watch.monitor.snapshots
         publish = snapshots.set
@@ -193,6 +197,7 @@ class Rig:
             asyncio.create_task(supervise(name, part, self.board, self.clock))
             for name, part in self.watch.parts().items()
         ]
+        self._tasks.append(asyncio.create_task(self.allocations.run(self.board)))
         await self.clock.settle()
         return self
 

@@ -26,9 +26,7 @@ def bug(*_arguments):
 @pytest.fixture
 async def stand_in(rig):
     monitor = rig.watch.monitor
-    outcomes = Outcomes(
-        rig.board, rig.clock, rig.watch.dispatcher.bookings.note_grant, monitor.admission_failed
-    )
+    outcomes = Outcomes(rig.board, rig.clock, rig.allocations, monitor.admission_failed)
     async with StandInKubelet(rig.root) as kubelet:
         plugins = asyncio.create_task(
             serve_plugins(
@@ -49,7 +47,7 @@ async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
     rig, stand_in, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(replies, "encoded_allocation", bug)
+        patch.setattr(replies, "container_edits", bug)
         with pytest.raises(GRPCError, match="gpunode failed"):
             await soon(stand_in.admit(RESOURCE, 1))
 

@@ -6,7 +6,7 @@ import signal
 import grpc
 import pytest
 
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.sim.faults import CallFault
 from lab.support import wait_for
 

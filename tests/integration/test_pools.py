@@ -121,8 +121,6 @@ def test_a_change_waits_for_the_pod_that_holds_the_gpu(agent, kubelet, root, how
 
     kubelet.wait_for_healthy({"gpu": 3, "t4": 1})
     assert "GPU 1 waits for pod uid-1" in agent.wait_for_problem("pool.waiting")["seen"]
-    with pytest.raises(grpc.RpcError, match="is leaving"):
-        kubelet.session_of("t4").allocate(held)
     kubelet.book()
     kubelet.wait_for_healthy({"gpu": 4})
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from helpers.agent import ENVIRONMENT, Agent
 from helpers.hosts import profile
 from lab.support import PROJECT, wait_for

@@ -14,9 +14,9 @@ from pathlib import Path
 from grpclib.client import Channel
 from grpclib.server import Server
 
-from gpunode.plugin.api import deviceplugin_pb2 as api
-from gpunode.plugin.api.deviceplugin_grpc import DevicePluginBase, RegistrationStub
-from gpunode.plugin.sockets import identity
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api.deviceplugin_grpc import DevicePluginBase, RegistrationStub
+from gpunode.kubelet.sockets import identity
 
 
 class Plugin(DevicePluginBase):

@@ -15,7 +15,7 @@ from gpunode.gpucheck.results import Group, State
 from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
 from gpunode.hardware.nvidia.driver_files import CUDA, MULTIARCH
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.sim.host import SimulatedHost
 from helpers.hosts import profile
 from helpers.libraries import build_stand_in_driver

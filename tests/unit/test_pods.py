@@ -7,21 +7,23 @@ import pytest
 
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
-from gpunode.plugin.pods import list_advertised, list_pods
+from gpunode.kubelet.pod_resources import PodResourcesClient
 
-pytestmark = pytest.mark.parametrize("ask", [list_pods, list_advertised])
+pytestmark = pytest.mark.parametrize(
+    "ask", [PodResourcesClient.list_pods, PodResourcesClient.list_advertised]
+)
 
 
 async def test_without_kubelet_there_is_no_telling_and_the_log_has_the_cause(ask, tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "gpunode")
 
-    assert await ask(Root(tmp_path), Clock()) is None
+    assert await ask(PodResourcesClient(Root(tmp_path), Clock())) is None
     assert "pod-resources API gave no answer: " in caplog.text
 
 
 @pytest.mark.parametrize("module", ["podresources_pb2", "podresources_grpc"])
 async def test_a_broken_install_is_not_blamed_on_kubelet(ask, module, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, f"gpunode.plugin.api.{module}", None)
+    monkeypatch.setitem(sys.modules, f"gpunode.kubelet.api.{module}", None)
 
     with pytest.raises(ImportError, match=module):
-        await ask(Root(tmp_path), Clock())
+        await ask(PodResourcesClient(Root(tmp_path), Clock()))

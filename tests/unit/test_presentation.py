@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gpunode.cli.status_view import print_status
 from gpunode.daemon.summary import describe_status
-from gpunode.model import Gpu, Holding, Inventory, Snapshot, Status
+from gpunode.model import Allocation, Gpu, Inventory, Snapshot, Status
 from helpers.metrics import scrape
 
 ODD = '[bold]A"\\\n\x1b[2J:smile:'
@@ -14,7 +14,7 @@ ODD = '[bold]A"\\\n\x1b[2J:smile:'
 def status_with(text):
     gpu = Gpu("GPU-a", 0, "0000:ab:00.0", text, meters={"temperature_celsius": 40})
     inventory = Inventory("nvidia", "nvidia.com/gpu", gpus=(gpu,))
-    holding = Holding("nvidia.com/gpu", "GPU-a", f"default/{text}", container=text)
+    holding = Allocation("nvidia.com/gpu", "GPU-a", f"default/{text}", container=text)
     return Status(Snapshot((inventory,)), holdings=(holding,))
 
 

@@ -119,15 +119,13 @@ def _pods_on(root: Root, unit_ids: Collection[str]) -> set[str]:
     import asyncio
 
     from gpunode.base.clock import Clock
-    from gpunode.model import unit_id_of
-    from gpunode.plugin.checkpoint import Checkpoint
-    from gpunode.plugin.pods import list_holdings
+    from gpunode.kubelet.allocations import AllocationTracker
+    from gpunode.model import Certainty
 
-    # The checkpoint comes second, since it keeps pods that have ended.
-    holdings = asyncio.run(list_holdings(root, Clock()))
-    if holdings is None and (holdings := Checkpoint(root).holdings()) is None:
+    view = asyncio.run(AllocationTracker(root, Clock()).in_use())
+    if view.certainty is not Certainty.COMPLETE:
         raise GpunodeError("kubelet does not say which GPUs its pods hold: see whether it runs")
-    return {each.pod for each in holdings if unit_id_of(each.device_id) in unit_ids}
+    return {each.owner for each in view.allocations if each.units_among(unit_ids)}
 
 
 @contextlib.contextmanager

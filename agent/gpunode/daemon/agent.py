@@ -23,9 +23,9 @@ from gpunode.daemon.reloading import Reloader
 from gpunode.daemon.summary import describe_status
 from gpunode.daemon.supervisor import supervise
 from gpunode.daemon.takeover import NodeFacts, Takeover
-from gpunode.daemon.watch.tenants import follow_tenants
 from gpunode.daemon.watch.wiring import Watch
 from gpunode.exporter.server import Exporter
+from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.model import Snapshot, Status
 from gpunode.node.announcer import Announcer
 from gpunode.node.features_file import keep_features
@@ -56,7 +56,8 @@ class Agent:
         self._clock = clock
         self._reloader = Reloader(config, load_config, self.board)
         self._reload_wanted = asyncio.Event()
-        self._watch = Watch(machine, self._reloader.configs, self.board, clock)
+        self._allocations = AllocationTracker(machine.root, clock)
+        self._watch = Watch(machine, self._reloader.configs, self._allocations, self.board, clock)
 
     async def run_until_signalled(self) -> None:
         stop = asyncio.Event()
@@ -84,14 +85,12 @@ class Agent:
     def _parts(self) -> dict[str, Callable[[], Awaitable[None]]]:
         root, board, clock = self._machine.root, self.board, self._clock
         configs, monitor = self._reloader.configs, self._watch.monitor
-        outcomes = Outcomes(
-            board, clock, self._watch.dispatcher.bookings.note_grant, monitor.admission_failed
-        )
+        outcomes = Outcomes(board, clock, self._allocations, monitor.admission_failed)
         watcher = NodeWatcher(root, configs, board, clock)
         dialects = {each.unobserved.vendor: each.samples for each in self._machine.vendors}
         sockets = {each.unobserved.vendor: each.plugin_sockets for each in self._machine.vendors}
         rivals = RivalWatch(root, sockets, board, clock)
-        takeover = Takeover(self._machine, dialects, configs, board, clock)
+        takeover = Takeover(self._machine, dialects, configs, self._allocations, board, clock)
         commands = {
             "diff": Command(takeover.preview, takes=NodeFacts),
             "status": Command(self._status, is_read_only=True),
@@ -110,7 +109,7 @@ class Agent:
             "event announcer": Announcer(root, configs, board, clock).run,
             "MPS volume check": partial(warn_of_hidden_memory, root, configs, board, clock),
             "exporter": Exporter(root, dialects, configs, board, clock).run,
-            "tenant watch": partial(follow_tenants, root, outcomes.grants, board, clock),
+            "allocation tracker": self._track_allocations,
             "checkup": Checkups(root, systemd.is_confined(), configs, board, clock).run,
             "control socket": ControlServer(root.path(CONTROL_SOCKET), commands, clock).run,
             "reload signal": self._reload_when_signalled,
@@ -129,6 +128,10 @@ class Agent:
 
         root, snapshots = self._machine.root, self._watch.monitor.snapshots
         await serve_plugins(root, snapshots, outcomes, rivals, self.board, self._clock)
+
+    async def _track_allocations(self) -> None:
+        await asyncio.sleep(HEAD_START)  # It loads gRPC too.
+        await self._allocations.run(self.board)
 
     async def _status(self) -> object:
         return describe_status(self.board.value)

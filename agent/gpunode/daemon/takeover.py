@@ -11,8 +11,8 @@ from gpunode.base.latest import Latest
 from gpunode.base.tasks import in_thread
 from gpunode.config.settings import Config
 from gpunode.daemon.machine import Machine
-from gpunode.daemon.offers.bookings import Bookings
-from gpunode.plugin.pods import list_advertised
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.model import Certainty
 
 if TYPE_CHECKING:
     from gpunode.exporter.exposition import Dialects
@@ -28,17 +28,16 @@ class Takeover:
     machine: Machine
     dialects: "Dialects"
     configs: Latest[Config]
+    allocations: AllocationTracker
     board: Board
     clock: Clock
 
     async def preview(self, node: NodeFacts) -> dict[str, Any]:
-        # Not the dispatcher's, whose answers from kubelet are only fresh while it waits for pods.
-        bookings = Bookings(self.machine.root, self.clock)
-        advertised = await list_advertised(self.machine.root, self.clock)
-        await bookings.refresh(())
-        if advertised is None or (holdings := bookings.holdings()) is None:
+        view = await self.allocations.refresh()
+        advertised = await self.allocations.client.list_advertised()
+        if advertised is None or view.certainty is not Certainty.COMPLETE:
             raise GpunodeError("kubelet does not say what is advertised: see whether it runs")
-        return await in_thread(partial(self._work_out, advertised, holdings, node.capacity))
+        return await in_thread(partial(self._work_out, advertised, view.allocations, node.capacity))
 
     def _work_out(self, *of_kubelet: Any) -> dict[str, Any]:
         from gpunode.exporter.exposition import Exposition

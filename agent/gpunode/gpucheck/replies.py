@@ -17,7 +17,7 @@ from gpunode.hardware.nvidia.driver_files import CUDA, MULTIARCH
 from gpunode.hardware.nvidia.library import SONAME
 from gpunode.host import programs
 from gpunode.injection import cdi
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 
 # In a hook's arguments, the program follows `sh -c SCRIPT SECONDS`.
 HOOK_PROGRAM = 4

@@ -4,7 +4,7 @@ import contextlib
 import re
 
 from gpunode.base.root import Root
-from gpunode.host.processes import Process
+from gpunode.host.processes import Process, processes
 
 LOGS = "/var/log/pods"
 # The systemd driver writes a UID's hyphens as underscores. A static pod's has none.
@@ -14,6 +14,11 @@ POD_CGROUP = re.compile(r"/kubepods[^\n]*?[/-]pod([0-9a-f][0-9a-f_-]{30,34}[0-9a
 def pod_uid(process: Process) -> str | None:
     match = POD_CGROUP.search(process.read("cgroup") + "/")
     return match[1].replace("_", "-") if match else None
+
+
+def running_pod_uids(root: Root) -> set[str]:
+    """Returns the UIDs of the pods that have a process."""
+    return {uid for process in processes(root) if (uid := pod_uid(process))}
 
 
 def service_of(process: Process) -> str | None:

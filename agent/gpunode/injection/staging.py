@@ -50,15 +50,35 @@ def stage(root: Root, kit: Kit) -> None:
             write_atomically(root.path(path), text, durable=False)
 
 
+def staged_nodes(root: Root, kit: Kit, unit_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Returns the nodes that these units had last, unless one is gone or is now another unit's."""
+    taken = {node for nodes in kit.nodes.values() for node in nodes}
+    found = {}
+    for unit_id in unit_ids:
+        directory = unit_directory(kit, unit_id)
+        nodes = tuple("/dev" + path.removeprefix(directory) for path in _files_in(root, directory))
+        are_present = all(root.device_number(node) is not None for node in nodes)
+        if nodes and are_present and taken.isdisjoint(nodes):
+            found[unit_id] = nodes
+    return found
+
+
+def _files_in(root: Root, directory: str) -> list[str]:
+    top = root.path(directory)
+    return sorted(
+        f"{directory}{place.removeprefix(str(top))}/{name}"
+        for place, _, names in os.walk(top)
+        for name in names
+    )
+
+
 def _mirror_nodes(root: Root, directory: str, nodes: Collection[str]) -> None:
     """The directory holds the nodes under the names that they have below /dev, and no others."""
-    make_public_directory(top := root.path(directory))
+    make_public_directory(root.path(directory))
     wanted = {directory + node.removeprefix("/dev"): node for node in nodes}
-    for place, _, names in os.walk(top):
-        for name in names:
-            path = f"{directory}{place.removeprefix(str(top))}/{name}"
-            if path not in wanted or root.device_number(path) != root.device_number(wanted[path]):
-                root.path(path).unlink()
+    for path in _files_in(root, directory):
+        if path not in wanted or root.device_number(path) != root.device_number(wanted[path]):
+            root.path(path).unlink()
     for path, node in wanted.items():
         if not root.exists(path):
             make_public_directory(root.path(path).parent)

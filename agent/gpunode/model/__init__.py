@@ -1,5 +1,6 @@
 """The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI."""
 
+from gpunode.model.allocations import Allocation, AllocationState, AllocationView, Certainty
 from gpunode.model.checks import Check, Checkup, Fact, Finding, Headroom, Inquiry, Link
 from gpunode.model.hardware import (
     Driver,
@@ -26,14 +27,28 @@ from gpunode.model.health import (
 )
 from gpunode.model.injection import Edits, File, Kit, Mount, Parts, VendorRuntime
 from gpunode.model.metrics import Durations, Metric, Samples, Scrape, SourceState
-from gpunode.model.offers import Holding, Resource, Sharing, Terms, Unit, unit_id_of
+from gpunode.model.offers import (
+    MAX_DEVICES,
+    MPS_REPLICAS_ANNOTATION,
+    Resource,
+    Sharing,
+    Terms,
+    Unit,
+    unit_id_of,
+)
 from gpunode.model.problems import Problem, Severity
 from gpunode.model.status import PROFILE_LABEL, Snapshot, Status
 
 __all__ = [
+    "MAX_DEVICES",
+    "MPS_REPLICAS_ANNOTATION",
     "PROFILE_LABEL",
     "Action",
+    "Allocation",
+    "AllocationState",
+    "AllocationView",
     "Blame",
+    "Certainty",
     "Check",
     "Checkup",
     "Driver",
@@ -46,7 +61,6 @@ __all__ = [
     "Gpu",
     "Happening",
     "Headroom",
-    "Holding",
     "Inquiry",
     "Inventory",
     "Kind",

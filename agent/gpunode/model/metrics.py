@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gpunode.model.allocations import Allocation
 from gpunode.model.hardware import Gpu
 from gpunode.model.health import Happening
-from gpunode.model.offers import Holding
 
 DURATION_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
@@ -32,11 +32,11 @@ class Scrape:
 
     hostname: str
     # By the ID of a GPU or slice.
-    holdings: Mapping[str, Sequence[Holding]] = field(default_factory=dict)
+    holdings: Mapping[str, Sequence[Allocation]] = field(default_factory=dict)
     history: Sequence[Happening] = ()
     wall_time: float = 0
 
-    def holdings_on(self, gpu: Gpu) -> list[Holding]:
+    def holdings_on(self, gpu: Gpu) -> list[Allocation]:
         """Of the GPU and of all its slices."""
         return self._holdings_of([gpu.id, *(each.id for each in gpu.makeup.slices)])
 
@@ -50,7 +50,7 @@ class Scrape:
         is_alone = len({each.container for each in holdings}) == 1
         return labels | {"container": holdings[0].container} if is_alone else labels
 
-    def _holdings_of(self, unit_ids: Iterable[str]) -> list[Holding]:
+    def _holdings_of(self, unit_ids: Iterable[str]) -> list[Allocation]:
         return [each for key in dict.fromkeys(unit_ids) for each in self.holdings.get(key, ())]
 
 

@@ -1,5 +1,6 @@
-"""What kubelet is offered, and what its pods hold."""
+"""What kubelet is offered."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,6 +10,10 @@ from gpunode.model.injection import Edits
 from gpunode.model.problems import Problem
 
 REPLICA_MARK = "::"
+# The most that one resource may have, since kubelet takes a list of up to 4 MiB.
+MAX_DEVICES = 32_000
+# In an MPS client's response. Kubelet stores it with the pod, so it outlasts the loss of our files.
+MPS_REPLICAS_ANNOTATION = "gpunode/mps-replicas"
 
 
 class Sharing(str, Enum):
@@ -29,6 +34,14 @@ class Terms:
         if self.sharing is Sharing.NONE:
             return [unit_id]
         return [f"{unit_id}{REPLICA_MARK}{number}" for number in range(self.replicas)]
+
+    def has_device(self, unit_id: str, device_id: str) -> bool:
+        """Returns whether `device_ids` has this one, without making that list."""
+        if self.sharing is Sharing.NONE:
+            return device_id == unit_id
+        own, _, number = device_id.partition(REPLICA_MARK)
+        is_number = re.fullmatch("0|[1-9][0-9]{0,8}", number) is not None
+        return own == unit_id and is_number and int(number) < self.replicas
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class Unit:
     withdraws_all: bool = False
     # A reply may name it by its index, and is then wrong once that changes.
     is_named_by_index: bool = True
-    # Set while a change waits for these IDs. They alone are listed, and go to no new pod.
+    # Set while a change waits for these IDs. They alone are listed.
     held: tuple[str, ...] = ()
 
     @property
@@ -61,6 +74,11 @@ class Unit:
     @property
     def device_ids(self) -> Sequence[str]:
         return self.held or (self.terms.device_ids(self.id) if self.terms else ())
+
+    def has_device(self, device_id: str) -> bool:
+        if self.held:
+            return device_id in self.held
+        return self.terms is not None and self.terms.has_device(self.id, device_id)
 
 
 @dataclass(frozen=True)
@@ -81,21 +99,6 @@ class Resource:
     @property
     def healthy_count(self) -> int:
         return sum(_count(unit) for unit in self.units if not unit.fault)
-
-
-@dataclass(frozen=True)
-class Holding:
-    """One device ID that kubelet has booked."""
-
-    resource: str
-    device_id: str
-    # As namespace/name, or else by its UID.
-    pod: str
-    # What kubelet replays when it starts the container again.
-    reply: bytes = b""
-    # Kubelet has admitted the pod since it started.
-    is_admitted: bool = False
-    container: str = ""
 
 
 def unit_id_of(device_id: str) -> str:

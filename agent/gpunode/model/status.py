@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpunode.model.allocations import Allocation
 from gpunode.model.checks import Checkup
 from gpunode.model.hardware import DriverState, Gpu, Inventory
 from gpunode.model.health import Happening, Maintenance
 from gpunode.model.metrics import Durations, SourceState
-from gpunode.model.offers import Holding, Resource, unit_id_of
+from gpunode.model.offers import Resource, unit_id_of
 from gpunode.model.problems import Problem, Severity
 
 PROFILE_LABEL = "nvidia.com/device-plugin.config"
@@ -30,8 +31,8 @@ class Snapshot:
     resources: Mapping[str, Resource] = field(default_factory=dict)
     # A resource is being made ready for its first list.
     is_preparing: bool = False
-    # Rises when kubelet should get its lists again, which makes it write down its bookings.
-    recounts: int = 0
+    # Rises when kubelet should get its lists again, which makes it write its checkpoint.
+    resends: int = 0
     profile: str | None = None
     # Where the labels go, if not onto the Node.
     label_file: str | None = None
@@ -96,8 +97,8 @@ class Status:
     is_scraped: bool = False
     checkup: Checkup | None = None
     sources: Mapping[str, SourceState] = field(default_factory=dict)
-    # As kubelet's API tells them, of any plugin. None while it does not.
-    holdings: tuple[Holding, ...] | None = None
+    # Those of any plugin whose pods are known by name. None while kubelet is silent.
+    holdings: tuple[Allocation, ...] | None = None
     # By resource and call.
     admission_times: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
     # By resource and outcome.
@@ -110,8 +111,8 @@ class Status:
         snapshot = self.snapshot
         return snapshot.complete and self.connected_resources >= snapshot.resources.keys()
 
-    def holdings_by_unit(self) -> dict[str, list[Holding]]:
-        by_unit: dict[str, list[Holding]] = {}
+    def holdings_by_unit(self) -> dict[str, list[Allocation]]:
+        by_unit: dict[str, list[Allocation]] = {}
         for holding in self.holdings or ():
             by_unit.setdefault(unit_id_of(holding.device_id), []).append(holding)
         return by_unit

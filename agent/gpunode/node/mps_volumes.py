@@ -15,7 +15,7 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import in_thread
 from gpunode.base.text import timestamp
 from gpunode.config.settings import Config, NodeConfig
-from gpunode.model import Holding, Sharing, Status
+from gpunode.model import Allocation, Sharing, Status
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ async def warn_of_hidden_memory(
     root: Root, configs: Latest[Config], board: Board, clock: Clock
 ) -> None:
     """Reads each pod that holds an MPS replica once. A failure is tried again."""
-    examined: set[Holding] = set()
+    examined: set[Allocation] = set()
     while True:
         await board.until(lambda status: status.labels_published and _uses_mps(status))
         clients = set(_mps_clients(board.value))
@@ -54,12 +54,17 @@ def _mps_resources(status: Status) -> set[str]:
     }
 
 
-def _mps_clients(status: Status) -> Iterator[Holding]:
+def _mps_clients(status: Status) -> Iterator[Allocation]:
+    """Yields the allocations of MPS replicas, without the fields that change as a pod runs."""
     resources = _mps_resources(status)
-    return (holding for holding in status.holdings or () if holding.resource in resources)
+    return (
+        Allocation(each.resource, each.device_id, each.pod, each.container)
+        for each in status.holdings or ()
+        if each.resource in resources
+    )
 
 
-def _examine(root: Root, config: NodeConfig, client: Holding, clock: Clock) -> None:
+def _examine(root: Root, config: NodeConfig, client: Allocation, clock: Clock) -> None:
     from gpunode.node.api import open_node  # httpx is slow to import.
 
     with open_node(root, config) as api:

@@ -16,13 +16,13 @@ from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api.deviceplugin_grpc import RegistrationStub
+from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity, knock
 from gpunode.model import Problem, Severity, Snapshot, Status
 from gpunode.plugin import replies
-from gpunode.plugin.api import deviceplugin_pb2 as api
-from gpunode.plugin.api.deviceplugin_grpc import RegistrationStub
 from gpunode.plugin.outcomes import Outcomes
 from gpunode.plugin.service import DevicePlugin
-from gpunode.plugin.sockets import KUBELET_SOCKET, FileIdentity, identity, knock
 from gpunode.plugin.wire import Connection
 
 log = logging.getLogger(__name__)
@@ -89,6 +89,8 @@ class Endpoint:
                 self._report(None)
                 await self._board.until(lambda status: not self._must_wait(status))
             kubelet = await self._wait_for_kubelet()
+            # The snapshot follows at once, and so before kubelet can ask for the list.
+            await self._outcomes.allocations.catch_up()
             if not self._must_wait(self._board.value):
                 return kubelet
 

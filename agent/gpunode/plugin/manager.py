@@ -8,8 +8,8 @@ from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel, first_of
 from gpunode.host.inotify import DirectoryWatch
+from gpunode.kubelet import PLUGIN_DIRECTORY
 from gpunode.model import Snapshot
-from gpunode.plugin import PLUGIN_DIRECTORY
 from gpunode.plugin.endpoint import Endpoint
 from gpunode.plugin.outcomes import Outcomes
 from gpunode.plugin.rivals import RivalWatch
@@ -32,6 +32,7 @@ async def serve_plugins(
         while True:
             board.report("inotify", watch.renew())
             rivals.refresh()
+            outcomes.allocations.current()  # Kubelet may just have written its checkpoint.
             snapshot = snapshots.value
             for resource in snapshot.resources.keys() - endpoints.keys():
                 endpoint = Endpoint(

@@ -1,12 +1,12 @@
 """What became of the allocations that kubelet asked for."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.model import Durations
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.model import Durations, Edits
 
 
 class Outcomes:
@@ -14,13 +14,12 @@ class Outcomes:
         self,
         board: Board,
         clock: Clock,
-        on_grant: Callable[[str, Sequence[str]], None],
+        allocations: AllocationTracker,
         on_failure: Callable[[str, str], None],
     ) -> None:
-        self.grants = Latest(0)
+        self.allocations = allocations
         self._board = board
         self._clock = clock
-        self._on_grant = on_grant
         self._on_failure = on_failure
 
     @contextlib.contextmanager
@@ -33,10 +32,11 @@ class Outcomes:
             durations = times.get((resource, call), Durations()).plus(self._clock.now() - started)
             self._board.note(admission_times={**times, (resource, call): durations})
 
-    def granted(self, resource: str, device_ids: Sequence[str]) -> None:
-        self._on_grant(resource, device_ids)
+    def granted(self, resource: str, responses: Iterable[tuple[Sequence[str], Edits]]) -> None:
+        """`responses` has each container's device IDs, with what it was given for them."""
+        for device_ids, response in responses:
+            self.allocations.note_grant(resource, device_ids, response)
         self._count(resource, "granted")
-        self.grants.set(self.grants.value + 1)
 
     def refused(self, resource: str) -> None:
         """The request was at fault. That never costs capacity, or a tenant could use it to."""

@@ -9,30 +9,43 @@ from functools import lru_cache
 
 from grpclib import GRPCError, Status
 
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Edits, Mount, Resource, Unit, unit_id_of
-from gpunode.plugin.api import deviceplugin_pb2 as api
 
 OPTIONS = api.DevicePluginOptions(get_preferred_allocation_available=True)
 
 Pairs = tuple[tuple[str, str], ...]
-Listing = list[tuple[Sequence[str], bool, int | None]]
 
 
-def listing(resource: Resource) -> Listing:
-    """All that goes into the list, in a form that is cheap to compare."""
-    return [(unit.device_ids, unit.fault is None, unit.numa_node) for unit in resource.units]
+def listing(resource: Resource) -> object:
+    """Returns all that goes into the device list, in a form that is cheap to compare."""
+    return [(u.id, u.held or u.terms, u.fault is None, u.numa_node) for u in resource.units]
 
 
-def device_list(units: Listing) -> api.ListAndWatchResponse:
-    reply = api.ListAndWatchResponse()
-    for device_ids, is_healthy, numa_node in units:
-        for device_id in device_ids:
-            device = reply.devices.add(
-                id=device_id, health="Healthy" if is_healthy else "Unhealthy"
-            )
-            if numa_node is not None:
-                device.topology.nodes.add(id=numa_node)
-    return reply
+def encoded_list(resource: Resource) -> bytes:
+    """Returns the ListAndWatchResponse.
+
+    Pure-Python protobuf needs seconds for 32,000 devices. A unit's replicas differ only in their
+    IDs, so it encodes the rest once, and each ID is put in front of that.
+    """
+    devices = []
+    for unit in resource.units:
+        rest = api.Device(health="Unhealthy" if unit.fault else "Healthy")
+        if unit.numa_node is not None:
+            rest.topology.nodes.add(id=unit.numa_node)
+        encoded = rest.SerializeToString()
+        devices += [_field_1(_field_1(each.encode()) + encoded) for each in unit.device_ids]
+    return b"".join(devices)
+
+
+def _field_1(value: bytes) -> bytes:
+    return _field_1_header(len(value)) + value
+
+
+@lru_cache(maxsize=256)
+def _field_1_header(length: int) -> bytes:
+    """Returns the tag and the length with which protobuf begins a field 1 of this length."""
+    return api.Device(id="x" * length).SerializeToString()[:-length]
 
 
 @lru_cache(maxsize=64)
@@ -50,14 +63,14 @@ def wanted_ids(allocate_request: bytes) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(each.device_ids) for each in request.container_requests)
 
 
-def allocation(resource: Resource, ids: Sequence[str]) -> api.ContainerAllocateResponse:
-    return api.AllocateResponse.FromString(encoded_allocation(resource, ids)).container_responses[0]
-
-
-def encoded_allocation(resource: Resource, ids: Sequence[str]) -> bytes:
-    """An AllocateResponse for one container."""
+def container_edits(resource: Resource, ids: Sequence[str]) -> Edits:
+    """Returns what a container gets for these IDs. Raises GRPCError if they are rightly refused."""
     units = _units(resource, list(dict.fromkeys(ids)))
-    edits = resource.inject(units) if units else Edits()
+    return resource.inject(units) if units else Edits()
+
+
+def encoded_response(edits: Edits) -> bytes:
+    """Returns an AllocateResponse for one container."""
     pairs = (tuple(each.items()) for each in (edits.env, edits.annotations, edits.devices))
     return _encoded(*pairs, edits.mounts, edits.cdi_devices)
 
@@ -82,20 +95,18 @@ def _encoded(
 
 
 def _units(resource: Resource, ids: Sequence[str]) -> list[Unit]:
-    """Raises GRPCError for a request that is rightly refused."""
-    asked_for = set(map(unit_id_of, ids))
-    by_id = {each: u for u in resource.units if u.id in asked_for for each in u.device_ids}
+    """An ID that is listed Healthy is granted even while it is leaving: a refusal fails the pod."""
+    units = {unit.id: unit for unit in resource.units}
     for device_id in ids:
-        if (unit := by_id.get(device_id)) is None:
+        unit = units.get(unit_id_of(device_id))
+        if unit is None or not unit.has_device(device_id):
             reason = f"{resource.name} has no device {device_id[:100]!r}"
             raise GRPCError(Status.INVALID_ARGUMENT, reason)
         if unit.fault:
             raise GRPCError(
                 Status.FAILED_PRECONDITION, f"{unit.id} is unhealthy: {unit.fault.seen}"
             )
-        if unit.held:
-            raise GRPCError(Status.FAILED_PRECONDITION, f"{unit.id} is leaving {resource.name}")
         if unit.is_one_per_container and len(ids) > 1:
             reason = f"{resource.name} is shared, so a container may ask for 1 and not {len(ids)}"
             raise GRPCError(Status.INVALID_ARGUMENT, reason)
-    return list({by_id[each].id: by_id[each] for each in ids}.values())
+    return [units[unit_id] for unit_id in dict.fromkeys(map(unit_id_of, ids))]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
+from gpunode.kubelet import PLUGIN_DIRECTORY
+from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity, knock
 from gpunode.model import Problem, Severity
-from gpunode.plugin import PLUGIN_DIRECTORY
-from gpunode.plugin.sockets import KUBELET_SOCKET, FileIdentity, identity, knock
 
 # Kubelet must have seen the rival go before we come, or an older one drops us with it.
 SETTLE_TIME = 2

@@ -9,9 +9,9 @@ from grpclib import GRPCError, Status
 from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Inventory, Resource, Snapshot
 from gpunode.plugin import replies
-from gpunode.plugin.api import deviceplugin_pb2 as api
 from gpunode.plugin.outcomes import Outcomes
 from gpunode.plugin.placement import prefer
 from gpunode.plugin.wire import Call, Methods
@@ -96,7 +96,8 @@ class DevicePlugin:
         wanted = replies.wanted_ids(call.request)
         fields = {"GPUNODE_RESOURCE": self._resource}
         try:
-            allocations = b"".join(replies.encoded_allocation(self._offer(), ids) for ids in wanted)
+            responses = [replies.container_edits(self._offer(), ids) for ids in wanted]
+            allocations = b"".join(map(replies.encoded_response, responses))
         except GRPCError as error:
             log.warning("refused an allocation: %s", error.message, extra=fields)
             self._outcomes.refused(self._resource)
@@ -107,7 +108,7 @@ class DevicePlugin:
             raise GRPCError(Status.INTERNAL, f"gpunode failed: {describe(error)}") from None
         call.answer(allocations)
         # Kubelet need not wait for this, and no task runs first to offer the GPUs on other terms.
-        self._outcomes.granted(self._resource, [each for ids in wanted for each in ids])
+        self._outcomes.granted(self._resource, zip(wanted, responses, strict=True))
         for ids in wanted:
             log.info("allocated %s", ", ".join(ids) or "nothing", extra=fields)
 
@@ -115,11 +116,11 @@ class DevicePlugin:
         sent = None
         while True:
             snapshot = self._snapshots.value
-            units = replies.listing(self._offer())
-            if (units, snapshot.recounts) != sent:
-                await call.send(replies.device_list(units).SerializeToString())
-                log.debug("sent kubelet %s", units)
-                sent = units, snapshot.recounts
+            offer = self._offer()
+            if (listing := (replies.listing(offer), snapshot.resends)) != sent:
+                await call.send(replies.encoded_list(offer))
+                log.debug("sent kubelet %d healthy of %d devices", offer.healthy_count, offer.total)
+                sent = listing
             await self._snapshots.changed_from(snapshot)
 
     def _offer(self) -> Resource:

@@ -1,10 +1,33 @@
-"""Keeps a GPU on its old terms for as long as a pod holds it, so that none is booked twice."""
+"""Keeps a GPU on its old terms for as long as a pod holds it, so that none is given out twice.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+The pods' own device IDs and Allocate responses decide. What we remember of our earlier offers may
+be missing or out of date, so it can only add a reason to wait.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpunode.base.text import listed
-from gpunode.model import Holding, Problem, Severity, Sharing, Terms, Unit, unit_id_of
+from gpunode.model import (
+    Allocation,
+    AllocationState,
+    AllocationView,
+    Certainty,
+    Problem,
+    Severity,
+    Sharing,
+    Terms,
+    Unit,
+    unit_id_of,
+)
+from gpunode.pools.responses import fits, is_renumbered, terms_behind
+
+KUBELET_IS_SILENT = Problem(
+    "pool.waiting",
+    Severity.WARNING,
+    "a change waits, since kubelet does not say which GPUs its pods hold",
+    "See whether kubelet runs, and can read its kubelet_internal_checkpoint.",
+)
 
 
 @dataclass(frozen=True)
@@ -22,59 +45,60 @@ class Handover:
     offered: Sequence[Unit]
     served: Mapping[str, Served]
     problems: Sequence[Problem] = ()
-    # What it waits for.
-    awaited: Sequence[Holding] = ()
+    # The allocations that a change waits for.
+    awaited: Sequence[Allocation] = ()
     is_done: bool = True
 
 
 def hand_over(
-    wanted: Sequence[Unit],
-    served: Mapping[str, Served],
-    ask_kubelet: Callable[[], Sequence[Holding] | None],
+    wanted: Sequence[Unit], served: Mapping[str, Served], view: AllocationView
 ) -> Handover:
-    """Kubelet's bookings are looked at only while something differs from what was served."""
-    target = {unit.id: _as_served(unit, served.get(unit.id)) for unit in wanted}
-    gpu_ids = {unit.gpu_id for unit in wanted}
-    changed = {key for key, each in target.items() if served.get(key) != each}
-    changed |= {key for key, each in served.items() if each.gpu_id in gpu_ids and key not in target}
-    if not changed:
-        return Handover([unit for unit in wanted if unit.terms], served)
-
-    holdings = ask_kubelet()
-    if holdings is None:
-        return _blindly(wanted, served, target)
+    """Returns what can be offered now: `wanted`, except where that conflicts with a pod."""
     units = {unit.id: unit for unit in wanted}
-    held: dict[str, list[Holding]] = {}
-    for holding in holdings:
-        if (key := unit_id_of(holding.device_id)) in changed:
-            held.setdefault(key, []).append(holding)
+    target = {unit.id: _as_served(unit, served.get(unit.id)) for unit in wanted}
+    places = {key: each for key, each in served.items() if each.gpu_id in units} | target
     held = {
-        key: own for key, own in held.items() if _must_wait(units.get(key), served.get(key), own)
+        key: own
+        for key, own in _by_unit(view.allocations, places, wanted).items()
+        if _must_wait(units.get(key), served.get(key), own)
+    }
+    waits = {key: _waiting(places[key].index, own) for key, own in held.items()}
+    unsure = _unsure_gpus(wanted, served, view.certainty)
+    holders = [(places[key], units.get(key)) for key in held]
+    blocked = {
+        unit.id
+        for unit in wanted
+        if unit.id not in held and _is_blocked(unit, served.get(unit.id), holders)
     }
 
-    holders = [(served.get(key) or target[key], units.get(key)) for key in held]
-    blocked = {key for key in changed & units.keys() if _overlaps(units[key], holders)}
     offered: list[Unit] = []
     for unit in wanted:
         if unit.id in held:
             offered += _outgoing(unit, served.get(unit.id), held[unit.id])
-        elif unit.terms and unit.id not in blocked:
+        elif unit.terms and unit.id not in blocked and unit.gpu_id not in unsure:
             offered.append(unit)
-    for key in held.keys() - units.keys():
-        # Listed all the same, since only a list makes kubelet write its bookings anew.
-        place = served[key]
+    for key in sorted(held.keys() - units.keys()):
+        place = places[key]
         gone = replace(units[place.gpu_id], id=key, index=place.index, device_nodes=())
-        offered += _outgoing(
-            replace(gone, fault=_waiting(place.index, held[key])), place, held[key]
-        )
+        offered += _outgoing(replace(gone, fault=waits[key]), place, held[key])
 
-    pending = held.keys() | blocked
-    kept = {key: each for key, each in served.items() if key in pending or key not in changed}
+    # Only a device list makes kubelet write its checkpoint, so a GPU that waits is never unlisted.
+    causes = dict.fromkeys(unsure, KUBELET_IS_SILENT)
+    causes |= {places[key].gpu_id: problem for key, problem in waits.items()}
+    unlisted = causes.keys() - {unit.gpu_id for unit in offered}
+    offered += [
+        replace(unit, fault=unit.fault or causes[unit.gpu_id])
+        for unit in wanted
+        if unit.terms and unit.gpu_id in unlisted
+    ]
+
+    pending = held.keys() | blocked | {key for key, each in places.items() if each.gpu_id in unsure}
+    kept = {key: each for key, each in served.items() if key in pending or key not in places}
     return Handover(
         offered,
         kept | {key: each for key, each in target.items() if key not in pending},
-        [_waiting((target.get(key) or served[key]).index, own) for key, own in held.items()],
-        [holding for own in held.values() for holding in own],
+        [*waits.values(), *([KUBELET_IS_SILENT] if unsure else [])],
+        [allocation for own in held.values() for allocation in own],
         is_done=not pending,
     )
 
@@ -85,91 +109,112 @@ def _as_served(unit: Unit, before: Served | None) -> Served:
     return Served(unit.gpu_id, unit.index, unit.terms, unit.device_nodes)
 
 
-def _blindly(
-    wanted: Sequence[Unit], served: Mapping[str, Served], target: Mapping[str, Served]
-) -> Handover:
-    unsure = {u.gpu_id for u in wanted if u.id in served and served[u.id].terms != u.terms}
-    seen = "a change waits, since kubelet does not say which GPUs its pods hold"
-    fix = "See whether kubelet runs, and can read its kubelet_internal_checkpoint."
-    return Handover(
-        [unit for unit in wanted if unit.terms and unit.gpu_id not in unsure],
-        {**served, **{key: each for key, each in target.items() if each.gpu_id not in unsure}},
-        [Problem("pool.waiting", Severity.WARNING, seen, fix)] if unsure else [],
-        is_done=not unsure,
-    )
+def _by_unit(
+    allocations: Sequence[Allocation], unit_ids: Collection[str], units: Sequence[Unit]
+) -> dict[str, list[Allocation]]:
+    by_unit: dict[str, list[Allocation]] = {}
+    for allocation in allocations:
+        for key in allocation.units_among(unit_ids) or _by_device_node(allocation, units):
+            by_unit.setdefault(key, []).append(allocation)
+    return by_unit
 
 
-def _covers(terms: Terms | None, unit_id: str, holdings: Sequence[Holding]) -> bool:
-    offered = {(terms.resource, each) for each in terms.device_ids(unit_id)} if terms else set()
-    return all((each.resource, each.device_id) in offered for each in holdings)
+def _by_device_node(allocation: Allocation, units: Sequence[Unit]) -> list[str]:
+    """Returns the GPUs of a pod whose plugin, like GKE's, has no UUID in its IDs or responses.
+
+    Only the vendor's own resources count, since others hand out /dev/dri for displays and video.
+    """
+    nodes = set(allocation.response.devices.values()) if allocation.response else set()
+    return [
+        unit.id
+        for unit in units
+        if unit.is_whole and not nodes.isdisjoint(unit.device_nodes)
+        if _is_vendors(allocation.resource, unit)
+    ]
 
 
-def _must_wait(unit: Unit | None, before: Served | None, holdings: Sequence[Holding]) -> bool:
-    if unit is None or not _covers(unit.terms, unit.id, holdings):
+def _is_vendors(resource: str, unit: Unit) -> bool:
+    return resource.partition("/")[0] == unit.stock_name.partition("/")[0]
+
+
+def _unsure_gpus(
+    wanted: Sequence[Unit], served: Mapping[str, Served], certainty: Certainty
+) -> set[str]:
+    """Returns the GPUs on which a pod that we do not know of could conflict with the offer."""
+    if certainty is Certainty.COMPLETE:
+        return set()
+    return {
+        unit.gpu_id
+        for unit in wanted
+        if certainty is Certainty.UNKNOWN
+        or (unit.id in served and served[unit.id].terms != unit.terms)
+    }
+
+
+def _must_wait(unit: Unit | None, before: Served | None, allocations: Sequence[Allocation]) -> bool:
+    if unit is None or not fits(unit.terms, unit, allocations):
+        return True
+    if any(each.state is AllocationState.LOST for each in allocations):
         return True
     if before is None:
         # The same IDs may have been handed out with no daemon of ours behind them.
         needs_daemon = unit.terms is not None and unit.terms.sharing is Sharing.MPS
-        return needs_daemon and not all(_mps_path(unit) in each.reply for each in holdings)
-    is_altered = before.terms != unit.terms and _covers(before.terms, unit.id, holdings)
-    return is_altered or _is_misled(unit, before, holdings)
+        return needs_daemon and not all(each.response for each in allocations)
+    is_altered = before.terms != unit.terms and fits(before.terms, unit, allocations)
+    return is_altered or is_renumbered(unit, before.index, before.device_nodes, allocations)
 
 
-def _is_misled(unit: Unit, before: Served, holdings: Sequence[Holding]) -> bool:
-    """Whether a replay names it by a number that is now another GPU's, as stock replies can."""
-    if not unit.device_nodes:
-        return False
-    # As protobuf writes them, behind their length.
-    lost = [bytes([len(n)]) + n.encode() for n in set(before.device_nodes) - set(unit.device_nodes)]
+def _is_blocked(
+    unit: Unit, before: Served | None, holders: Sequence[tuple[Served, Unit | None]]
+) -> bool:
+    """Returns whether the unit overlaps another that a pod holds.
+
+    A slice that is gone may have been anywhere on its GPU, except where an unchanged slice is.
+    """
+    is_new = before is None or before.terms != unit.terms
     return any(
-        any(node in each.reply for node in lost)
-        or (
-            unit.is_named_by_index
-            and before.index != unit.index
-            and unit.id.encode() not in each.reply.replace(_mps_path(unit), b"")
-        )
-        for each in holdings
-        if each.reply
-    )
-
-
-def _mps_path(unit: Unit) -> bytes:
-    """How the paths end that a reply gives a client of the GPU's daemon."""
-    return f"mps/{unit.gpu_id}".encode()
-
-
-def _overlaps(unit: Unit, holders: Sequence[tuple[Served, Unit | None]]) -> bool:
-    """A slice that is gone may have been anywhere on its GPU."""
-    return any(
-        place.gpu_id == unit.gpu_id and (unit.is_whole or other is None or other.is_whole)
+        place.gpu_id == unit.gpu_id and (unit.is_whole or (other.is_whole if other else is_new))
         for place, other in holders
     )
 
 
-def _outgoing(unit: Unit, before: Served | None, holdings: Sequence[Holding]) -> Iterator[Unit]:
-    """The held IDs stay listed: as Healthy while kubelet has yet to admit their pods again.
+def _outgoing(
+    unit: Unit, before: Served | None, allocations: Sequence[Allocation]
+) -> Iterator[Unit]:
+    """Yields the unit with only its held IDs, under each resource through which pods hold it.
 
-    After that as Unhealthy, or the scheduler would send a queued pod as soon as one ends.
+    They are Healthy while kubelet has yet to admit their pods again, or it would refuse them.
+    After that they are Unhealthy, or the scheduler would send a queued pod as soon as one ends.
     """
-    if before and _is_misled(unit, before, holdings):
+    states = {each.state for each in allocations}
+    if before and is_renumbered(unit, before.index, before.device_nodes, allocations):
         seen = f"GPU {unit.index} has a new number, and a pod's reply has the old one"
         fix = "Delete that pod. The `auto` strategy does not depend on numbers."
         unit = replace(
             unit, fault=unit.fault or Problem("pool.renumbered", Severity.FAULT, seen, fix)
         )
-    elif all(each.is_admitted for each in holdings):
-        unit = replace(unit, fault=unit.fault or _waiting(unit.index, holdings))
-    domain = unit.stock_name.partition("/")[0]
-    for resource in dict.fromkeys(each.resource for each in holdings):
-        ids = tuple(sorted({each.device_id for each in holdings if each.resource == resource}))
-        if before and before.terms and before.terms.resource == resource:
-            yield replace(unit, terms=before.terms, held=ids)
-        elif resource.startswith(f"{domain}/"):  # Any other is another plugin's.
-            sharing = Sharing.NONE if ids == (unit.id,) else Sharing.TIME_SLICING
-            yield replace(unit, terms=Terms(resource, sharing, len(ids)), held=ids)
+    elif AllocationState.LOST in states or AllocationState.UNCONFIRMED not in states:
+        unit = replace(unit, fault=unit.fault or _waiting(unit.index, allocations))
+    ours = [each for each in allocations if unit_id_of(each.device_id) == unit.id]
+    for resource in dict.fromkeys(each.resource for each in ours):
+        own = [each for each in ours if each.resource == resource]
+        known = [terms for terms in (before and before.terms, unit.terms) if terms]
+        # Any other resource is another plugin's, and we must not register it.
+        if _is_vendors(resource, unit) or any(terms.resource == resource for terms in known):
+            terms = next((each for each in known if fits(each, unit, own)), None)
+            ids = tuple(sorted({each.device_id for each in own}))
+            yield replace(unit, terms=terms or terms_behind(unit, own), held=ids)
 
 
-def _waiting(index: str, holdings: Sequence[Holding]) -> Problem:
-    pods = listed(sorted({each.pod for each in holdings}))
+def _waiting(index: str, allocations: Sequence[Allocation]) -> Problem:
+    if lost := {each.owner for each in allocations if each.state is AllocationState.LOST}:
+        seen = (
+            f"kubelet restarted without its checkpoint and no longer knows that "
+            f"{listed(sorted(lost))} has GPU {index}, so that GPU takes no new pods"
+        )
+        return Problem(
+            "kubelet.allocation_lost", Severity.WARNING, seen, "Let that pod end, or delete it."
+        )
+    pods = listed(sorted({each.owner for each in allocations}))
     seen = f"a change to GPU {index} waits for {pods}, and it takes no new pods meanwhile"
     return Problem("pool.waiting", Severity.WARNING, seen, "Let those pods end, or delete them.")

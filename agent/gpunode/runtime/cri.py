@@ -44,6 +44,13 @@ def pods_using(root: Root, path: str, handlers: Collection[str]) -> list[str]:
     return sorted(_pods_in(asyncio.run(_call(str(root.path(path)), LIST_PODS_CALL)), handlers))
 
 
+async def ready_pod_uids(root: Root, path: str) -> set[str]:
+    """Returns the UIDs of the pods whose sandboxes run."""
+    uid = 2
+    pods = _ready_pods(await _call(str(root.path(path)), LIST_PODS_CALL))
+    return {metadata.get(uid, b"").decode() for metadata, _ in pods}
+
+
 async def describe_runtime(root: Root, path: str) -> tuple[str, str, str]:
     """The running daemon's name, its version, and containerd's configuration as JSON."""
     name, version, info, verbose = 2, 3, 2, b"\x08\x01"
@@ -133,10 +140,16 @@ def _fields(message: bytes) -> list[tuple[int, Any]]:
     return [(each.field_number, each.data) for each in unknown]
 
 
-def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
-    metadata, state, handler, name, namespace = 2, 3, 7, 1, 3
+def _ready_pods(reply: bytes) -> list[tuple[dict[int, Any], str]]:
+    """Returns the metadata and the handler of each sandbox that runs."""
+    metadata, state, handler = 2, 3, 7
     pods = [dict(_fields(item)) for _, item in _fields(reply)]
     # The state is left out when it is zero, which means ready.
-    using = [p for p in pods if not p.get(state) and p.get(handler, b"").decode() in handlers]
-    names = (dict(_fields(pod[metadata])) for pod in using)
-    return [f"{each.get(namespace, b'').decode()}/{each[name].decode()}" for each in names]
+    ready = (pod for pod in pods if not pod.get(state))
+    return [(dict(_fields(pod[metadata])), pod.get(handler, b"").decode()) for pod in ready]
+
+
+def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
+    name, namespace = 1, 3
+    using = (metadata for metadata, handler in _ready_pods(reply) if handler in handlers)
+    return [f"{each.get(namespace, b'').decode()}/{each[name].decode()}" for each in using]

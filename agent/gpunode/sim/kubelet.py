@@ -15,12 +15,12 @@ from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel
 from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY
-from gpunode.plugin import PLUGIN_DIRECTORY, pods
-from gpunode.plugin.api import deviceplugin_pb2 as api
-from gpunode.plugin.api import podresources_pb2 as pod_api
-from gpunode.plugin.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
-from gpunode.plugin.api.podresources_grpc import PodResourcesListerBase
-from gpunode.plugin.sockets import KUBELET_SOCKET
+from gpunode.kubelet import PLUGIN_DIRECTORY, pod_resources
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api import podresources_pb2 as pod_api
+from gpunode.kubelet.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
+from gpunode.kubelet.api.podresources_grpc import PodResourcesListerBase
+from gpunode.kubelet.sockets import KUBELET_SOCKET
 
 
 class PodResources(PodResourcesListerBase):
@@ -59,7 +59,7 @@ class StandInKubelet(RegistrationBase):
         self._plugins: dict[str, DevicePluginStub] = {}
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._pods = PodResources()
-        self._pod_socket = root.path(f"{DEFAULT_ROOT_DIRECTORY}/{pods.SOCKET}")
+        self._pod_socket = root.path(f"{DEFAULT_ROOT_DIRECTORY}/{pod_resources.SOCKET}")
 
     async def __aenter__(self) -> "StandInKubelet":
         self._server = Server([self])

@@ -9,7 +9,7 @@ from gpunode.base.root import Root
 from gpunode.config.serving import Serving
 from gpunode.hardware.vendor import Vendor
 from gpunode.injection import cdi
-from gpunode.model import DriverState, Holding, Snapshot
+from gpunode.model import Allocation, DriverState, Snapshot
 from gpunode.takeover import devices
 from gpunode.takeover.adoption import adopt
 from gpunode.takeover.replays import replays_of
@@ -23,7 +23,7 @@ NO_HOOKS = (
 @dataclass(frozen=True)
 class KubeletView:
     advertised: devices.IdsByResource
-    holdings: Sequence[Holding]
+    holdings: Sequence[Allocation]
     # The Node's. Empty if it cannot be read.
     capacity: Mapping[str, int]
 

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from google.protobuf.message import DecodeError
 from grpclib import GRPCError
 
 from gpunode.base.root import PODS_DIRECTORY
 from gpunode.base.text import listed
-from gpunode.model import Holding, Resource
-from gpunode.plugin.api.deviceplugin_pb2 import ContainerAllocateResponse as Reply
-from gpunode.plugin.replies import allocation
+from gpunode.model import Allocation, Edits, Resource
+from gpunode.plugin.replies import container_edits
 
 # What is under these was put there by the old stack's pods, such as MPS's pipes or a driver.
 PASSING = ("/run/", "/var/run/")
@@ -21,7 +19,7 @@ class Replay:
     pod: str
     resource: str
     device_ids: list[str]
-    reply: Reply
+    reply: Edits
 
     def obstacles(self, our_cdi_names: Set[str]) -> Iterator[str]:
         ours = {name.partition("/")[0] for name in our_cdi_names}
@@ -30,41 +28,39 @@ class Replay:
         if lost := [name for name in replaced if name not in our_cdi_names]:
             yield f"{self.pod} needs the CDI device {listed(lost, 2)}, which we lack"
         paths = [each.host_path for each in self.reply.mounts]
-        paths += [each.host_path for each in self.reply.devices]
+        paths += self.reply.devices.values()
         if lost := [p for p in paths if p.startswith(PASSING) and not p.startswith(PODS_DIRECTORY)]:
             yield f"{self.pod} needs {listed(lost, 2)}, which goes with the old plugin's pods"
 
     def beside(self, offer: Resource) -> dict[str, object] | None:
         """What a new pod would be given in place of this. None if we would refuse these IDs."""
         try:
-            theirs, ours = _parts(self.reply), _parts(allocation(offer, self.device_ids))
+            theirs, ours = _parts(self.reply), _parts(container_edits(offer, self.device_ids))
         except GRPCError:
             return None
         return {"pod": self.pod, "lost": sorted(theirs - ours), "added": sorted(ours - theirs)}
 
 
-def replays_of(holdings: Sequence[Holding]) -> Iterator[Replay]:
-    ids: dict[tuple[str, str, bytes], list[str]] = {}
-    for each in holdings:
-        ids.setdefault((each.pod, each.resource, each.reply), []).append(each.device_id)
-    for (pod, resource, stored), own in ids.items():
-        try:
-            reply = Reply.FromString(stored)
-        except DecodeError:
-            continue  # Kubelet could not replay it either.
-        if stored:
-            yield Replay(pod, resource, own, reply)
+def replays_of(allocations: Sequence[Allocation]) -> Iterator[Replay]:
+    """Yields one for each container and resource."""
+    replays: dict[tuple[str, str, str], Replay] = {}
+    for each in allocations:
+        if each.response:
+            empty = Replay(each.owner, each.resource, [], each.response)
+            key = each.owner, each.container, each.resource
+            replays.setdefault(key, empty).device_ids.append(each.device_id)
+    yield from replays.values()
 
 
-def _cdi_names(reply: Reply) -> list[str]:
+def _cdi_names(reply: Edits) -> list[str]:
     annotated = (name for value in reply.annotations.values() for name in value.split(","))
-    return [*(each.name for each in reply.cdi_devices), *annotated]
+    return [*reply.cdi_devices, *annotated]
 
 
-def _parts(reply: Reply) -> set[str]:
+def _parts(reply: Edits) -> set[str]:
     return {
-        *(f"env {name}={value}" for name, value in reply.envs.items()),
+        *(f"env {name}={value}" for name, value in reply.env.items()),
         *(f"mount {each.container_path}" for each in reply.mounts),
-        *(f"device {each.host_path}" for each in reply.devices),
+        *(f"device {path}" for path in reply.devices.values()),
         *(f"cdi {name}" for name in _cdi_names(reply)),
     }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpunode.base.labels import is_valid_label
 from gpunode.config.serving import serving_of
 from gpunode.hardware.amd.labels import labels
-from gpunode.model import Holding, Snapshot, Status
+from gpunode.model import Allocation, AllocationView, Edits, Snapshot, Status
 from gpunode.plugin.packing import pack
 from gpunode.pools.handover import hand_over
 from gpunode.sim.faults import Faults, FileChange
@@ -87,12 +87,12 @@ def test_a_fleets_pool_for_nvidia_leaves_an_amd_host_alone(root):
 
 def test_a_new_index_is_no_harm_to_a_pod_and_a_new_render_node_is(root):
     [unit] = planned(fit(root, "radeon")[1])[0]
-    served = hand_over([unit], {}, list).served
-    reply = b"".join(bytes([len(node)]) + node.encode() for node in unit.device_nodes)
+    served = hand_over([unit], {}, AllocationView()).served
+    reply = Edits(devices={node: node for node in unit.device_nodes})
 
     def fault_after(**change):
-        holdings = [Holding("amd.com/gpu", unit.id, "a/b", reply)]
-        return hand_over([replace(unit, **change)], served, lambda: holdings).offered[0].fault
+        view = AllocationView((Allocation("amd.com/gpu", unit.id, "a/b", response=reply),))
+        return hand_over([replace(unit, **change)], served, view).offered[0].fault
 
     assert fault_after(index="1") is None
     assert fault_after(device_nodes=("/dev/dri/renderD129",)).id == "pool.renumbered"
@@ -179,7 +179,7 @@ def test_a_virtual_function_is_healthy_named_and_free_of_sentinels(root):
 
 def test_board_values_appear_once_and_every_partition_has_its_health_and_pod(root):
     _, inventory = fit(root, "mi300x-cpx")
-    holding = Holding("amd.com/gpu", inventory.gpus[1].makeup.slices[3].id, "a/b", container="c")
+    holding = Allocation("amd.com/gpu", inventory.gpus[1].makeup.slices[3].id, "a/b", container="c")
 
     series = scrape(Status(Snapshot((inventory,)), holdings=(holding,)), amd_prefix="amd_")
 

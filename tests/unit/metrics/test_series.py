@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.config.metrics import Counter, DcgmConfig
-from gpunode.model import Durations, Holding, Snapshot, SourceState, Status
+from gpunode.model import Allocation, Durations, Snapshot, SourceState, Status
 from helpers.hosts import fit, profile, resource, sliced_h100s, with_gpu
 from helpers.metrics import scrape
 
@@ -19,7 +19,7 @@ def status_of(inventory, *holdings, **serving):
 
 
 def held(device_id, pod, container="main", name=GPU):
-    return Holding(name, device_id, pod, container=container)
+    return Allocation(name, device_id, pod, container=container)
 
 
 def pod_of(sample):

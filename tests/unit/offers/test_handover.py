@@ -8,17 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.model import Holding
-from gpunode.plugin.api import deviceplugin_pb2 as api
+from gpunode.model import Allocation, AllocationState, AllocationView, Certainty, Edits, Mount
 from gpunode.pools.handover import hand_over
 from helpers.hosts import fit, planned, profile, with_gpu
 
 SHARED = {"pools": [{"replicas": 2}]}
+MPS = {"pools": [{"replicas": 2, "sharing": "mps"}]}
 CONFIGS = [
     {},
     SHARED,
     {"pools": [{"replicas": 3}]},
-    {"pools": [{"replicas": 2, "sharing": "mps"}]},
+    MPS,
     {"pools": [{"gpus": ["2"], "resource": "other"}]},
     {"pools": [{"gpus": ["0", "2"], "exclude": True}]},
     {"mig_strategy": "mixed"},
@@ -34,13 +34,15 @@ def inventory(tmp_path_factory):
 class Node:
     def __init__(self, inventory):
         self.inventory, self.served, self.holdings = inventory, {}, []
+        self.certainty = Certainty.COMPLETE
 
     def configure(self, values):
         self.wanted, _ = planned(self.inventory, **values)
         return self.settle()
 
     def settle(self):
-        self.handover = hand_over(self.wanted, self.served, lambda: self.holdings)
+        view = AllocationView(tuple(self.holdings), self.certainty)
+        self.handover = hand_over(self.wanted, self.served, view)
         self.served = self.handover.served
         return self
 
@@ -48,10 +50,15 @@ class Node:
     def listed(self):
         return {(u.terms.resource, each): u for u in self.handover.offered for each in u.device_ids}
 
-    def admit(self, index, reply=b""):
+    def admit(self, index, reply=None):
         key = next(key for key, unit in self.listed.items() if unit.index == index)
-        self.holdings.append(Holding(*key, "team/job", reply))
+        self.holdings.append(
+            Allocation(*key, "team/job", response=reply, state=AllocationState.UNCONFIRMED)
+        )
         return key
+
+    def healthy(self):
+        return Counter((name[11:], u.index) for (name, _), u in self.listed.items() if not u.fault)
 
     def counts(self):
         return Counter((resource[11:], unit.index) for (resource, _), unit in self.listed.items())
@@ -66,7 +73,7 @@ def test_only_the_held_gpu_waits_and_only_its_held_id_stays_listed(inventory):
     assert node.counts() == {("new", "0"): 3, ("gpu", "1"): 1, ("new", "2"): 3}
     assert node.listed[held].fault is None
     assert "GPU 1 waits for team/job" in node.handover.problems[0].seen
-    node.holdings = [replace(each, is_admitted=True) for each in node.holdings]
+    node.holdings = [replace(each, state=AllocationState.ADMITTED) for each in node.holdings]
     assert node.settle().listed[held].fault.id == "pool.waiting"
     node.holdings.clear()
     assert node.settle().counts() == {("new", index): 3 for index in "012"}
@@ -80,23 +87,58 @@ def test_taking_the_change_back_ends_the_wait(inventory):
     assert node.configure(SHARED).counts()["gpu", "1"] == 2
 
 
-def test_kubelet_is_not_asked_at_rest(inventory):
-    node = Node(inventory).configure(SHARED)
-    assert hand_over(node.wanted, node.served, pytest.fail).offered == node.handover.offered
-
-
 def test_a_change_waits_while_kubelet_cannot_say(inventory):
     node = Node(inventory).configure({})
-    node.holdings = None
+    node.certainty = Certainty.OUTDATED
     node.configure({"pools": [{"gpus": ["2"], "resource": "other"}]})
-    assert node.counts().keys() == {("gpu", "0"), ("gpu", "1")}
+    assert node.healthy().keys() == {("gpu", "0"), ("gpu", "1")}
     assert node.handover.problems[0].id == "pool.waiting"
 
 
-def test_a_gpu_that_another_plugin_has_booked_is_left_to_it(inventory):
-    node = Node(inventory)
-    node.holdings.append(Holding("other.org/gpu", inventory.gpus[2].id, "team/job"))
-    assert node.configure({}).counts().keys() == {("gpu", "0"), ("gpu", "1")}
+def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
+    node = Node(inventory).configure({})
+    node.certainty = Certainty.UNKNOWN
+    assert (node.settle().healthy(), len(node.listed)) == ({}, 3)
+
+
+@pytest.mark.parametrize(
+    "allocation",
+    [
+        lambda gpus: Allocation("other.org/gpu", gpus[2].id),
+        lambda gpus: Allocation("nvidia.com/gpu", f"{gpus[2].id}::1"),
+        lambda gpus: Allocation("nvidia.com/gpu.shared", f"{gpus[2].id}::0"),
+        lambda gpus: Allocation("volcano.sh/vgpu-number", f"{gpus[2].id}-7"),
+        lambda gpus: Allocation(
+            "nvidia.com/gpu", f"{gpus[0].id}-3", response=Edits({"VISIBLE": gpus[2].id})
+        ),
+        lambda gpus: Allocation(
+            "nvidia.com/gpu", "nvidia2", response=Edits(devices={"/a": gpus[2].device_nodes[0]})
+        ),
+    ],
+    ids=["resource", "replica", "renamed", "suffix", "named in the response", "by its node"],
+)
+@pytest.mark.parametrize("remembers", [True, False])
+def test_a_gpu_that_another_plugins_pod_holds_takes_no_pod(inventory, allocation, remembers):
+    node = Node(inventory).configure({})
+    node.served = node.served if remembers else {}
+    node.holdings.append(allocation(inventory.gpus))
+
+    assert node.settle().healthy().keys() == {("gpu", "0"), ("gpu", "1")}
+    assert [problem.id for problem in node.handover.problems] == ["pool.waiting"]
+    assert all(name.startswith("nvidia.com/") for name, _ in node.listed)
+    assert any(unit.index == "2" for unit in node.listed.values())
+
+
+def test_a_device_of_another_kind_holds_no_gpu(inventory):
+    node, response = Node(inventory), Edits(devices={"/a": inventory.gpus[2].device_nodes[0]})
+    node.holdings.append(Allocation("example.com/video", "0", response=response))
+    assert len(node.configure({}).healthy()) == 3
+
+
+def test_no_daemon_is_started_under_a_pod_that_has_the_whole_gpu(inventory):
+    node = Node(inventory).configure(MPS)
+    node.holdings.append(Allocation("nvidia.com/gpu", inventory.gpus[2].id))
+    assert [u.terms.sharing for u in node.settle().handover.offered if u.index == "2"] == ["none"]
 
 
 def test_new_slices_wait_for_a_pod_on_one_that_was_destroyed(root):
@@ -114,31 +156,54 @@ def test_new_slices_wait_for_a_pod_on_one_that_was_destroyed(root):
 
 
 @pytest.mark.parametrize(
-    ("path", "count"), [("/run/nvidia/mps/shm", 1), ("/run/gpunode-pods/mps/{}", 2)]
+    ("config", "path", "replicas", "count"),
+    [
+        (MPS, "/run/gpunode-pods/mps/{}", "2", 2),
+        (MPS, "/run/gpunode-pods/mps/{}", "", 2),
+        (MPS, "/run/gpunode-pods/mps/{}", "1", 0),
+        (MPS, "/run/nvidia/mps/shm", "", 0),
+        (MPS, "/usr/bin/nvidia-smi", "", 0),
+        (SHARED, "/usr/bin/nvidia-cuda-mps-control", "", 2),
+        (SHARED, "/run/nvidia/mps/shm", "", 0),
+        (SHARED, "/run/gpunode-pods/mps/{}", "2", 0),
+    ],
 )
-def test_mps_is_not_put_under_the_pods_of_an_earlier_plugin(inventory, path, count):
+@pytest.mark.parametrize("remembers", [True, False])
+def test_the_response_tells_how_a_pod_shares(inventory, config, path, replicas, count, remembers):
+    node, uuid = Node(inventory).configure(config), inventory.gpus[2].id
+    node.served = node.served if remembers else {}
+    mounts, annotations = (Mount("/a", path.format(uuid)),), {"gpunode/mps-replicas": replicas}
+    response = Edits(mounts=mounts, annotations=annotations)
+    node.holdings.append(Allocation("nvidia.com/gpu", f"{uuid}::0", response=response))
+
+    assert node.settle().healthy()["gpu", "2"] == count
+
+
+def test_a_client_keeps_its_daemon_when_our_file_is_lost(inventory):
     node, uuid = Node(inventory), inventory.gpus[2].id
-    node.holdings.append(Holding("nvidia.com/gpu", f"{uuid}::0", "pod", path.format(uuid).encode()))
-    assert (
-        node.configure({"pools": [{"replicas": 2, "sharing": "mps"}]}).counts()["gpu", "2"] == count
-    )
+    mounts = (Mount("/a", f"/run/gpunode-pods/mps/{uuid}/pipe"),)
+    response = Edits(mounts=mounts, annotations={"gpunode/mps-replicas": "4"})
+    node.holdings.append(Allocation("nvidia.com/gpu", f"{uuid}::1", response=response))
+
+    terms = node.configure(SHARED).listed["nvidia.com/gpu", f"{uuid}::1"].terms
+
+    assert (terms.sharing, terms.replicas) == ("mps", 4)
 
 
 @pytest.mark.parametrize(
     ("reply", "is_misled"),
     [
-        (lambda uuid: {"envs": {"V": uuid}, "devices": [{"host_path": "/dev/nvidia1"}]}, True),
-        (lambda uuid: {"envs": {"V": "1"}}, True),
-        (lambda uuid: {"envs": {"V": "1"}, "mounts": [{"host_path": f"/a/mps/{uuid}"}]}, True),
-        (lambda uuid: {"envs": {"V": uuid}, "devices": [{"host_path": "/dev/nvidia10"}]}, False),
-        (lambda uuid: {"devices": [{"host_path": f"/dev/gpunode/nvidia/{uuid}"}]}, False),
+        (lambda uuid: Edits({"V": uuid}, devices={"/a": "/dev/nvidia1"}), True),
+        (lambda uuid: Edits({"V": "1"}), True),
+        (lambda uuid: Edits({"V": "1"}, (Mount(f"/{uuid}", f"/a/mps/{uuid}"),)), True),
+        (lambda uuid: Edits({"V": uuid}, devices={"/a": "/dev/nvidia10"}), False),
+        (lambda uuid: Edits(devices={"/a": f"/dev/gpunode/nvidia/{uuid}"}), False),
     ],
 )
 def test_a_pod_whose_reply_would_lead_to_another_gpu_is_not_admitted_again(root, reply, is_misled):
     before = profile("mixed")
     node = Node(fit(root, before)[1]).configure({})
-    message = api.ContainerAllocateResponse(**reply(before.gpus[1].identity.uuid))
-    held = node.admit("1", message.SerializeToString())
+    held = node.admit("1", reply(before.gpus[1].identity.uuid))
     after = with_gpu(with_gpu(before, 1, identity={"minor": 0}), 2, identity={"minor": 1})
     node.inventory = fit(root, replace(after, gpus=after.gpus[1:]))[1]
 
@@ -168,7 +233,7 @@ def test_no_gpu_is_ever_booked_twice_and_no_pod_loses_its_id(inventory, steps):
             node.configure(CONFIGS[number % len(CONFIGS)])
         elif step == "admit" and free:
             key, booked[key] = free[number % len(free)]
-            node.holdings.append(Holding(*key, "pod"))
+            node.holdings.append(Allocation(*key, "pod", is_checkpointed=True))
         elif step == "end" and booked:
             ended = node.holdings.pop(number % len(booked))
             del booked[ended.resource, ended.device_id]

@@ -206,7 +206,7 @@ MEDIUM_BOMB = "\n".join(["version: v1", *BOMB.splitlines()[:12]])
     [
         (BARE.replace("v1", "v2"), ":1: version: 'v2' is not one of v1"),
         (BARE.replace("4", "1"), "bigger than or equal to 2"),
-        (BARE.replace("4", "1000000000"), "smaller than or equal to 1000"),
+        (BARE.replace("4", "1000000000"), "smaller than or equal to 32000"),
         (
             CONFIG_MAP.replace("replicas: 4", "replicas: many"),
             ":14: sharing.timeSlicing.resources[0].replicas",

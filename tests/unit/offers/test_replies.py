@@ -13,9 +13,10 @@ from grpclib import GRPCError
 
 from gpunode.config.settings import load_config
 from gpunode.daemon.offers.outfitter import RECHECK_INTERVAL
+from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.plugin import replies
 from helpers.hosts import add_nodes, profile, with_gpu
-from helpers.replies import KIND, Bench
+from helpers.replies import KIND, Bench, allocate
 
 LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
 VERSION = "550.163.01"
@@ -66,17 +67,17 @@ def test_the_list_and_the_replies_are_those_of_nvidias_plugin(root, clock, recor
     offer = bench.offer(load_config(bench.host.root, root / "c").serving)
 
     assert offer.name == recording["register"]["resource_name"]
-    ours = replies.device_list(replies.listing(offer)).devices
+    ours = api.ListAndWatchResponse.FromString(replies.encoded_list(offer)).devices
     assert {each.id: each.topology.nodes[0].id for each in ours} == {
         key: int(each["topology"]["nodes"][0].get("ID", 0)) for key, each in listed.items()
     }
     for call in (each for each in recording["calls"] if each["call"] == "allocate"):
         if "error" in call["response"]:
             with pytest.raises(GRPCError):
-                replies.allocation(offer, call["request"])
+                allocate(offer, call["request"])
         else:
             theirs = re.sub(r"plugin_[-0-9a-f]{36}", "plugin_RANDOM", json.dumps(call["response"]))
-            reply = plain(replies.allocation(offer, call["request"]))
+            reply = plain(allocate(offer, call["request"]))
             assert {"container_responses": [reply]} == json.loads(theirs)
     for spec in recording["cdi_specs"].values():
         assert (spec["kind"], spec["cdiVersion"]) == (

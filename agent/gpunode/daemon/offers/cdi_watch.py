@@ -11,9 +11,9 @@ from gpunode.base.latest import Latest
 from gpunode.base.root import Root
 from gpunode.base.tasks import first_of
 from gpunode.config.serving import InjectionConfig
+from gpunode.kubelet import PLUGIN_DIRECTORY
+from gpunode.kubelet.sockets import KUBELET_SOCKET
 from gpunode.model import Problem, Severity, Status
-from gpunode.plugin import PLUGIN_DIRECTORY
-from gpunode.plugin.sockets import KUBELET_SOCKET
 from gpunode.runtime.cri import incarnation
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,6 @@ from gpunode.base.latest import Latest
 from gpunode.config.serving import Serving
 from gpunode.config.settings import Config
 from gpunode.daemon.machine import Machine
-from gpunode.daemon.offers.bookings import Bookings
 from gpunode.daemon.offers.cdi_watch import CdiWatch
 from gpunode.daemon.offers.chooser import Chooser
 from gpunode.daemon.offers.memory import Memory
@@ -23,13 +22,22 @@ from gpunode.daemon.offers.outfitter import Outfitter
 from gpunode.daemon.offers.supplier import Supplier
 from gpunode.hardware.vendor import Circumstances
 from gpunode.health.verdicts import withdraw_together
-from gpunode.model import Holding, Inventory, Problem, Severity, Snapshot, Status, Unit, unit_id_of
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.model import (
+    AllocationView,
+    Certainty,
+    Inventory,
+    Problem,
+    Severity,
+    Snapshot,
+    Status,
+    Unit,
+)
 from gpunode.pools.handover import Handover, hand_over
 from gpunode.pools.plan import plan
 
 log = logging.getLogger(__name__)
 
-HANDOVER_INTERVAL = 1
 SHADOW = Problem(
     "agent.shadow",
     Severity.WARNING,
@@ -40,9 +48,14 @@ SHADOW = Problem(
 
 class Dispatcher:
     def __init__(
-        self, machine: Machine, configs: Latest[Config], board: Board, clock: Clock
+        self,
+        machine: Machine,
+        configs: Latest[Config],
+        allocations: AllocationTracker,
+        board: Board,
+        clock: Clock,
     ) -> None:
-        self.bookings = Bookings(machine.root, clock)
+        self._allocations = allocations
         self._root = machine.root
         self._vendors = machine.vendors
         self._configs = configs
@@ -61,8 +74,8 @@ class Dispatcher:
             )
             for vendor in machine.vendors
         }
-        # The bookings that something waits for. None if nothing waits.
-        self._awaited = Latest[Sequence[Holding] | None](None)
+        # The allocations from which the latest snapshot was made.
+        self._view: AllocationView | None = None
         self._latest = Snapshot()
 
     def parts(self, republish: Callable[[], None]) -> dict[str, Callable[[], Awaitable[None]]]:
@@ -70,6 +83,7 @@ class Dispatcher:
         return {
             "profile switch": partial(self._follow_board, republish),
             "handover": partial(self._follow_pods, republish),
+            "list resend": partial(self._follow_resends, republish),
             "offers memory": self._memory.keep_written,
             "CDI watch": self._cdi.run,
             **{f"{name} MPS": partial(each.mps.run, republish) for name, each in keepers},
@@ -94,27 +108,32 @@ class Dispatcher:
         return self._latest
 
     def _complete(self, snapshot: Snapshot) -> Snapshot:
+        self._view = view = self._allocations.current()
+        if view is None:
+            return replace(snapshot, is_preparing=True, is_shadow=self._configs.value.shadow)
         choice, unknown = self._chooser.choose(self._configs.value, self._board.value.profile_label)
         serving, is_shadow = choice.serving, self._configs.value.shadow
         wanted, problems = plan(snapshot, serving, self._vendors)
         if any(unit.withdraws_all and unit.fault for unit in wanted):
             snapshot = withdraw_together(snapshot, "a pool has withdraw_all")
             wanted, problems = plan(snapshot, serving, self._vendors)
-        handover = self._hand_over(snapshot, wanted)
+        vendors = {inventory.vendor for inventory in snapshot.inventories}
+        standing_by = vendors if is_shadow else vendors & self._board.value.rivals.keys()
+        handover = self._hand_over(snapshot, wanted, view, standing_by)
 
         inventories, supplies = [], []
         for inventory in snapshot.inventories:
             own, offered = _of(inventory, wanted), _of(inventory, handover.offered)
             supplier = self._suppliers[inventory.vendor]
             injection = supplier.vendor.injection(serving)
-            stands_by = is_shadow or inventory.vendor in self._board.value.rivals
+            stands_by = inventory.vendor in standing_by
             supplies.append(supplier.supply(inventory, own, offered, injection, stands_by))
             problems += filter(None, [self._cdi.doubt(injection)])
             inventories.append(replace(inventory, labels=self._labels(inventory, own, serving)))
+        awaited = None if handover.is_done else handover.awaited
         if any(supply.awaits_pods for supply in supplies):
-            self._awaited.set(self.bookings.holdings() or ())
-        else:
-            self._awaited.set(None if handover.is_done else handover.awaited)
+            awaited = view.allocations
+        self._allocations.watch(awaited, has_rival=bool(standing_by))
         problems += [*handover.problems, *filter(None, [unknown, SHADOW if is_shadow else None])]
         problems += [unit.fault for unit in handover.offered if unit.held and unit.fault]
         problems += [problem for supply in supplies for problem in supply.problems]
@@ -125,28 +144,39 @@ class Dispatcher:
             problems=tuple(dict.fromkeys([*snapshot.problems, *problems])),
             resources={each.name: each for supply in supplies for each in supply.resources},
             is_preparing=any(supply.is_preparing for supply in supplies),
-            recounts=self.bookings.recounts,
+            resends=self._allocations.resends.value,
             profile=choice.name,
             label_file=serving.labels.file if uses_file and not is_shadow else None,
             is_shadow=is_shadow,
         )
 
-    def _hand_over(self, snapshot: Snapshot, wanted: Sequence[Unit]) -> Handover:
+    def _hand_over(
+        self,
+        snapshot: Snapshot,
+        wanted: Sequence[Unit],
+        view: AllocationView,
+        standing_by: set[str],
+    ) -> Handover:
         remembered = self._memory.value
-        handover = hand_over(wanted, remembered.served, self.bookings.holdings)
-        present = {gpu.id for gpu in snapshot.gpus}
-        served = {
+        handover = hand_over(wanted, remembered.served, view)
+        # While another plugin serves a vendor's GPUs, our terms for them are not in force.
+        vendors = {gpu.id: each.vendor for each in snapshot.inventories for gpu in each.gpus}
+        unserved = {gpu_id for gpu_id, vendor in vendors.items() if vendor in standing_by}
+        served = {key: each for key, each in remembered.served.items() if each.gpu_id in unserved}
+        served |= {
             key: each
             for key, each in handover.served.items()
-            if each.gpu_id in present or not snapshot.conclusive
+            if each.gpu_id not in unserved and (each.gpu_id in vendors or not snapshot.conclusive)
         }
         if served != remembered.served:
             self._memory.set(replace(remembered, served=served))
         return handover
 
     def _is_held(self, unit_id: str) -> bool:
-        holdings = self.bookings.holdings()
-        return holdings is None or any(unit_id_of(each.device_id) == unit_id for each in holdings)
+        """Returns whether a pod holds the unit, or might."""
+        if self._view is None or self._view.certainty is not Certainty.COMPLETE:
+            return True
+        return any(each.units_among({unit_id}) for each in self._view.allocations)
 
     def _labels(
         self, inventory: Inventory, units: Sequence[Unit], serving: Serving
@@ -165,10 +195,15 @@ class Dispatcher:
 
     async def _follow_pods(self, republish: Callable[[], None]) -> None:
         while True:
-            awaited = await self._awaited.until(lambda awaited: awaited is not None)
-            await self.bookings.refresh(awaited or ())
+            seen = self._allocations.views.value
+            if seen is not self._view:
+                republish()
+            await self._allocations.views.changed_from(seen)
+
+    async def _follow_resends(self, republish: Callable[[], None]) -> None:
+        while True:
+            await self._allocations.resends.changed_from(self._allocations.resends.value)
             republish()
-            await self._clock.sleep(HANDOVER_INTERVAL)
 
 
 def _of(inventory: Inventory, units: Sequence[Unit]) -> list[Unit]:

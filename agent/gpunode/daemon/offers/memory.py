@@ -15,12 +15,11 @@ from gpunode.base.files import make_public_directory, write_atomically
 from gpunode.base.jsonfile import read_json
 from gpunode.base.latest import Latest
 from gpunode.base.tasks import in_thread
-from gpunode.model import Problem, Severity
+from gpunode.model import MAX_DEVICES, Problem, Severity
 from gpunode.pools.handover import Served
 
 FORMAT = 1
 RETRY_INTERVAL = 10
-MAX_REPLICAS = 1000
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Memory(Latest[Remembered]):
             if document["format"] != FORMAT:
                 raise ValueError(f"not of format {FORMAT}")
             remembered = dacite.from_dict(Remembered, document, dacite.Config(cast=[Enum, tuple]))
-            if any(e.terms and e.terms.replicas > MAX_REPLICAS for e in remembered.served.values()):
+            if any(e.terms and e.terms.replicas > MAX_DEVICES for e in remembered.served.values()):
                 raise ValueError("too many replicas")
             return remembered
         except (FileNotFoundError, NotADirectoryError):

@@ -1,6 +1,7 @@
 """Keeps one vendor's stable paths and CDI specs in place, and makes its containers' replies."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
@@ -9,7 +10,17 @@ from gpunode.config.serving import InjectionConfig
 from gpunode.daemon.offers.cdi_watch import CdiWatch
 from gpunode.hardware.vendor import Vendor
 from gpunode.injection import cdi, edits, staging
-from gpunode.model import DriverState, Edits, Inventory, Kit, Problem, Severity, Sharing, Unit
+from gpunode.model import (
+    MPS_REPLICAS_ANNOTATION,
+    DriverState,
+    Edits,
+    Inventory,
+    Kit,
+    Problem,
+    Severity,
+    Sharing,
+    Unit,
+)
 
 # For changes that no poll shows: a library that is installed, a path that is deleted.
 RECHECK_INTERVAL = 4
@@ -37,17 +48,19 @@ class Outfitter:
         units: Sequence[Unit],
         config: InjectionConfig,
         stands_by: bool = False,
+        is_held: Callable[[str], bool] = lambda _unit_id: False,
     ) -> list[Problem]:
         """A fault among them means that no container would get a working GPU."""
         if inventory.driver.state is not DriverState.READY:
             return []  # What is in place stays, for the containers that restart meanwhile.
         indexes = {unit.id: unit.index for unit in units}
         nodes = inventory.shared_device_nodes, [unit.device_nodes for unit in units]
-        inputs = config, inventory.driver, indexes, nodes, stands_by
+        unseen = [unit.id for unit in units if not unit.device_nodes and is_held(unit.id)]
+        inputs = config, inventory.driver, indexes, nodes, stands_by, unseen
         if inputs != self._inputs or self._clock.now() - self._checked_at >= RECHECK_INTERVAL:
             self._inputs, self._checked_at, self._config = inputs, self._clock.now(), config
             try:
-                self._problems = self._put_in_place(inventory, indexes, stands_by)
+                self._problems = self._put_in_place(inventory, indexes, stands_by, unseen)
             except OSError as error:
                 self._problems = [_failed("the paths that pods use", error, Severity.FAULT)]
         return self._problems
@@ -75,6 +88,7 @@ class Outfitter:
         for unit in units:
             if unit.terms and unit.terms.sharing is Sharing.MPS:
                 result |= self._vendor.multiplexer.edits(unit, unit.terms.resource)
+                result |= Edits(annotations={MPS_REPLICAS_ANNOTATION: str(unit.terms.replicas)})
         return result
 
     def _is_vendor_runtime_the_default(self) -> bool:
@@ -86,9 +100,13 @@ class Outfitter:
         return self._usable_programs[program]
 
     def _put_in_place(
-        self, inventory: Inventory, indexes: dict[str, str], stands_by: bool
+        self, inventory: Inventory, indexes: dict[str, str], stands_by: bool, unseen: list[str]
     ) -> list[Problem]:
-        kit = self._kit = self._vendor.kit(inventory, self._config)
+        """`unseen` has the units that pods hold, and whose nodes the driver does not tell now."""
+        kit = self._vendor.kit(inventory, self._config)
+        kit = self._kit = replace(
+            kit, nodes={**staging.staged_nodes(self._root, kit, unseen), **kit.nodes}
+        )
         self._usable_programs = {}
         staging.stage(self._root, kit)
         self._has_specs = False

@@ -8,6 +8,7 @@ from gpunode.daemon.offers.mps_keeper import MpsKeeper
 from gpunode.daemon.offers.outfitter import Outfitter
 from gpunode.hardware.vendor import Vendor
 from gpunode.model import (
+    MAX_DEVICES,
     DriverState,
     Gpu,
     Inventory,
@@ -17,9 +18,6 @@ from gpunode.model import (
     Sharing,
     Unit,
 )
-
-# Kubelet takes a list of up to 4 MiB.
-MAX_DEVICES = 32_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,9 @@ class Supplier:
         stands_by: bool,
     ) -> Supply:
         """While it `stands_by`, the GPUs and the CDI specs are another plugin's."""
-        problems = list(self._outfitter.prepare(inventory, every_unit, config, stands_by))
+        problems = list(
+            self._outfitter.prepare(inventory, every_unit, config, stands_by, self._is_held)
+        )
         of_all = next((each for each in problems if each.severity is Severity.FAULT), None)
         gpus = {gpu.id: gpu for gpu in inventory.gpus}
         awaits_pods = self._want_daemons(inventory.driver.state, gpus, () if stands_by else offered)

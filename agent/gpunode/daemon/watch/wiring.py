@@ -17,22 +17,28 @@ from gpunode.daemon.watch.log_watch import LogWatch
 from gpunode.daemon.watch.monitor import Monitor
 from gpunode.daemon.watch.tracker import Tracker
 from gpunode.hardware.vendor import Services, Vendor
+from gpunode.kubelet.allocations import AllocationTracker
 
 
 class Watch:
     def __init__(
-        self, machine: Machine, configs: Latest[Config], board: Board, clock: Clock
+        self,
+        machine: Machine,
+        configs: Latest[Config],
+        allocations: AllocationTracker,
+        board: Board,
+        clock: Clock,
     ) -> None:
         self._machine = machine
         self._configs = configs
         self._clock = clock
         self._keeper = Keeper(machine.store, board, clock)
-        self.dispatcher = Dispatcher(machine, configs, board, clock)
+        self.dispatcher = Dispatcher(machine, configs, allocations, board, clock)
         self.monitor = Monitor(
             machine, configs, self._keeper, self.dispatcher.complete, board, clock
         )
         self._log_watch = LogWatch(machine, self.monitor, board, clock)
-        self._attribution = Attribution(machine.root, self.monitor, clock)
+        self._attribution = Attribution(allocations, self.monitor)
         self.commands = Desk(self.monitor, self._keeper, self._attribution, clock).commands
 
     def parts(self) -> dict[str, Callable[[], Awaitable[None]]]:

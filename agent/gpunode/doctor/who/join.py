@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from gpunode.model import Gpu, Holding, Slice, Use, unit_id_of
+from gpunode.model import Allocation, Gpu, Slice, Use
 
 
 class State(str, Enum):
@@ -31,13 +31,13 @@ class Claim:
     part: Slice | None
     owner: Owner
     state: State
-    holdings: Sequence[Holding] = ()
+    holdings: Sequence[Allocation] = ()
     uses: Sequence[Use] = ()
 
 
 def claims(
     gpus: Sequence[Gpu],
-    holdings: Sequence[Holding],
+    holdings: Sequence[Allocation],
     uses: Sequence[Use],
     owners: Mapping[int, Owner],
 ) -> Iterator[Claim]:
@@ -50,13 +50,13 @@ def claims(
 
 
 def _allocated(
-    gpu: Gpu, holdings: Sequence[Holding], uses: Sequence[Use], owners: Mapping[int, Owner]
+    gpu: Gpu, holdings: Sequence[Allocation], uses: Sequence[Use], owners: Mapping[int, Owner]
 ) -> Iterator[Claim]:
     parts: dict[str, Slice | None] = {gpu.id: None, **{s.id: s for s in gpu.makeup.slices}}
-    held: dict[tuple[str, str], list[Holding]] = {}
+    held: dict[tuple[str, str], list[Allocation]] = {}
     for holding in holdings:
-        if (unit_id := unit_id_of(holding.device_id)) in parts:
-            held.setdefault((unit_id, holding.pod), []).append(holding)
+        for unit_id in holding.units_among(parts):
+            held.setdefault((unit_id, holding.owner), []).append(holding)
     for (unit_id, pod), own in held.items():
         part, owner = parts[unit_id], Owner(pod, is_pod=True)
         within = [

@@ -1,7 +1,6 @@
 """Gathers what `gpunode who` joins, and gives the JSON that it prints. It asks no API server."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +10,13 @@ from gpunode.base.root import Root
 from gpunode.base.tasks import in_thread
 from gpunode.doctor.who.join import Claim, Owner, claims
 from gpunode.hardware.vendor import Vendor
-from gpunode.host.kubelet import find_kubelet
+from gpunode.host.kubelet import Kubelet, find_kubelet
 from gpunode.host.pods import names_by_uid, pod_uid, service_of
 from gpunode.host.processes import Process
-from gpunode.model import Gpu, Holding, Makeup, Readings, Slice, Use
-from gpunode.plugin.checkpoint import Checkpoint
-from gpunode.plugin.pods import list_pods
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.model import Allocation, Gpu, Makeup, Readings, Slice, Use
+from gpunode.runtime import cri
+from gpunode.runtime.discovery import Choice, find_runtime
 
 NO_KUBELET = "kubelet does not answer, so its checkpoint stands in, which may list ended pods"
 PAUSED = "the driver is not asked during a pause, so only open device files are shown"
@@ -85,21 +85,29 @@ class Survey:
             self._gaps.append(describe(error))
             return []
 
-    async def _pods(self) -> tuple[list[Holding], Callable[[Process], Owner]]:
-        root = self._root
-        pods, names = await list_pods(root, self._clock), names_by_uid(root)
-        booked = Checkpoint(root).holdings() or []
-        if pods is None:
+    async def _pods(self) -> tuple[Sequence[Allocation], Callable[[Process], Owner]]:
+        root, tracker = self._root, AllocationTracker(self._root, self._clock)
+        allocations = (await tracker.in_use()).allocations
+        if tracker.pods is None:
             self._gaps.append(NO_KUBELET)
-            holdings = [replace(h, pod=names.get(_uid_of(h), h.pod)) for h in booked]
-        else:
-            holdings = [each for held in pods.values() for each in held]
-            # Where kubelet keeps its logs elsewhere, the devices tie a UID to its name.
-            by_device = {(each.resource, each.device_id): each.pod for each in holdings}
-            keys = {_uid_of(each): (each.resource, each.device_id) for each in booked}
-            names = {uid: by_device[key] for uid, key in keys.items() if key in by_device} | names
-        directories = root.names(f"{find_kubelet(root).root_directory}/pods") or []
-        return holdings, partial(_owner, names, pods, directories)
+        # Where kubelet keeps its logs elsewhere, the devices tie a UID to its name.
+        names = {each.pod_uid: each.pod for each in allocations if each.pod} | names_by_uid(root)
+        kubelet = find_kubelet(root)
+        directories = root.names(f"{kubelet.root_directory}/pods") or []
+        sandboxes = await self._ready_sandboxes(kubelet)
+        return allocations, partial(_owner, names, tracker.pods, directories, sandboxes)
+
+    async def _ready_sandboxes(self, kubelet: Kubelet) -> set[str] | None:
+        """Returns the UIDs of the pods that run, or None if the runtime does not say."""
+        try:
+            runtime = find_runtime(self._root, kubelet, Choice.recall(self._root))
+            if runtime is None:
+                return None
+            return await self._clock.within(
+                self._timeout, cri.ready_pod_uids(self._root, runtime.socket)
+            )
+        except (GpunodeError, OSError):
+            return None
 
     def _describe(self, claim: Claim) -> dict[str, Any]:
         owner, part = claim.owner, claim.part
@@ -126,21 +134,24 @@ class Survey:
 
 
 def _owner(
-    names: Mapping[str, str], pods: Collection[str] | None, uids: Collection[str], process: Process
+    names: Mapping[str, str],
+    pods: Collection[str] | None,
+    uids: Collection[str],
+    sandboxes: Collection[str] | None,
+    process: Process,
 ) -> Owner:
     uid = pod_uid(process)
     if uid is None:
         return Owner(service_of(process) or "the host", is_pod=False)
     name = names.get(uid)
+    # Before 1.34 kubelet also lists the pods that have ended, so the runtime's word comes first.
+    if sandboxes is not None:
+        return Owner(name or f"pod {uid}", is_pod=True, has_ended=uid not in sandboxes)
     if name is None or pods is None:
         return Owner(name or f"pod {uid}", is_pod=True, has_ended=uid not in uids)
     # A StatefulSet's next pod has the same name, and another UID.
     newest = [each for each, its_name in names.items() if its_name == name][-1]
     return Owner(name, is_pod=True, has_ended=name not in pods or uid != newest)
-
-
-def _uid_of(booked: Holding) -> str:
-    return booked.pod.removeprefix("pod ")
 
 
 def _gpu_of(described: Mapping[str, Any]) -> Gpu:

@@ -1,0 +1,73 @@
+"""Reads the file in which kubelet's device manager records its allocations.
+
+Unlike the pod-resources API, the file is there before kubelet starts, and includes init containers
+and pods that kubelet has yet to admit again. It keeps a pod that has ended until kubelet next
+writes it, which happens after each allocation and each device list.
+"""
+
+import base64
+import json
+from functools import lru_cache
+
+from gpunode.base.root import Root
+from gpunode.kubelet import PLUGIN_DIRECTORY
+from gpunode.kubelet.sockets import FileIdentity, identity
+from gpunode.model import Allocation, AllocationState, Edits, Mount
+
+FILE = f"{PLUGIN_DIRECTORY}/kubelet_internal_checkpoint"
+
+
+class Checkpoint:
+    def __init__(self, root: Root) -> None:
+        self._path = root.path(FILE)
+        # Changes whenever kubelet writes the file. None while there is no file.
+        self.identity: FileIdentity = None
+        # None while the file is missing or cannot be understood.
+        self.allocations: list[Allocation] | None = None
+
+    def reload(self) -> None:
+        """Reads the file, if it has changed or could not be read the last time."""
+        current = identity(self._path)
+        if current != self.identity or (current and self.allocations is None):
+            self.identity = current
+            try:
+                self.allocations = _parse(self._path.read_bytes())
+            except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                self.allocations = None
+
+
+def _parse(data: bytes) -> list[Allocation]:
+    return [
+        Allocation(
+            str(entry["ResourceName"]),
+            str(device_id),
+            container=str(entry.get("ContainerName", "")),
+            pod_uid=str(entry["PodUID"]),
+            response=_parse_response(stored) if (stored := entry.get("AllocResp")) else None,
+            state=AllocationState.UNCONFIRMED,
+            is_checkpointed=True,
+        )
+        for entry in json.loads(data)["Data"]["PodDeviceEntries"] or ()
+        for on_one_numa_node in entry["DeviceIDs"].values()
+        for device_id in on_one_numa_node
+    ]
+
+
+@lru_cache(maxsize=1024)  # Pure-Python protobuf takes milliseconds for a response with many mounts.
+def _parse_response(stored: str) -> Edits | None:
+    # The agent loads protobuf while its workers start, and not before.
+    from google.protobuf.message import DecodeError
+
+    from gpunode.kubelet.api.deviceplugin_pb2 import ContainerAllocateResponse
+
+    try:
+        response = ContainerAllocateResponse.FromString(base64.b64decode(stored))
+    except (DecodeError, ValueError):
+        return None
+    return Edits(
+        dict(response.envs),
+        tuple(Mount(m.container_path, m.host_path, m.read_only) for m in response.mounts),
+        {device.container_path: device.host_path for device in response.devices},
+        dict(response.annotations),
+        tuple(device.name for device in response.cdi_devices),
+    )

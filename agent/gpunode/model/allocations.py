@@ -1,0 +1,74 @@
+"""Which pod holds which device."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from enum import Enum
+
+from gpunode.model.injection import Edits
+from gpunode.model.offers import unit_id_of
+
+
+class AllocationState(str, Enum):
+    # It is in the checkpoint, and the kubelet that runs now has not been seen to admit the pod.
+    # The pod may be about to return from a reboot, or may have ended.
+    UNCONFIRMED = "unconfirmed"
+    ADMITTED = "admitted"
+    # The pod still runs, but kubelet restarted without its checkpoint and thinks the device free.
+    LOST = "lost"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """One device ID that a pod holds. What is not known of the pod is empty."""
+
+    resource: str
+    device_id: str
+    # As namespace/name.
+    pod: str = ""
+    container: str = ""
+    pod_uid: str = ""
+    # The Allocate response, which kubelet uses again whenever it starts the container.
+    response: Edits | None = field(default=None, hash=False)
+    state: AllocationState = AllocationState.ADMITTED
+    is_checkpointed: bool = False
+    # The pod-resources API has listed it since kubelet started. It never lists an init container.
+    is_listed: bool = False
+
+    @property
+    def owner(self) -> str:
+        """The pod, in the best words that there are for it."""
+        return self.pod or (
+            f"pod {self.pod_uid}" if self.pod_uid else "a pod that is being admitted"
+        )
+
+    def units_among(self, unit_ids: Collection[str]) -> list[str]:
+        """Returns those of these GPUs and partitions that the pod has through this allocation.
+
+        Some plugins have IDs of their own, such as a UUID with a suffix, and may name a different
+        GPU in the response.
+        """
+        if (own := unit_id_of(self.device_id)) in unit_ids:
+            return [own]
+        texts = (*self.response.env.values(), *self.response.cdi_devices) if self.response else ()
+        words = dict.fromkeys(word for text in texts for word in re.split("[,=]", text))
+        named = [word for word in words if word in unit_ids]
+        return named or [each for each in unit_ids if self.device_id.startswith(f"{each}-")]
+
+
+class Certainty(int, Enum):
+    """How far a list of allocations can be relied on, from least to most."""
+
+    # Kubelet runs and does not say, and another plugin may have admitted pods meanwhile.
+    UNKNOWN = 0
+    # Kubelet does not say, but any pod that is missing was admitted on the terms last offered.
+    OUTDATED = 1
+    COMPLETE = 2
+
+
+@dataclass(frozen=True)
+class AllocationView:
+    """All allocations on the node, of any plugin and for any kind of device."""
+
+    allocations: tuple[Allocation, ...] = ()
+    certainty: Certainty = Certainty.COMPLETE

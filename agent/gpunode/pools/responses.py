@@ -1,0 +1,77 @@
+"""What a pod's device IDs and Allocate response tell of the terms on which it was admitted."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from gpunode.model import MPS_REPLICAS_ANNOTATION, Allocation, Edits, Sharing, Terms, Unit
+
+
+def fits(terms: Terms | None, unit: Unit, allocations: Sequence[Allocation]) -> bool:
+    """Returns whether all of these pods could have been admitted on these terms."""
+    return terms is not None and all(
+        each.resource == terms.resource
+        and terms.has_device(unit.id, each.device_id)
+        and _shares_alike(terms, unit, each)
+        for each in allocations
+    )
+
+
+def terms_behind(unit: Unit, allocations: Sequence[Allocation]) -> Terms:
+    """Returns terms that keep these pods of one resource working, if no known terms fit them."""
+    resource, ids = allocations[0].resource, {each.device_id for each in allocations}
+    if ids == {unit.id}:
+        return Terms(resource)
+    responses = [each.response for each in allocations if each.response]
+    if clients := [each for each in responses if _uses_our_mps(each, unit)]:
+        # Without the count, the fewest replicas give no client less memory than it had.
+        return Terms(
+            resource, Sharing.MPS, min(_mps_replicas(each) or len(ids) for each in clients)
+        )
+    return Terms(resource, Sharing.TIME_SLICING, len(ids))
+
+
+def is_renumbered(
+    unit: Unit, old_index: str, old_nodes: Collection[str], allocations: Sequence[Allocation]
+) -> bool:
+    """Returns whether a response names the unit by a number that is no longer its own."""
+    lost_nodes = set(old_nodes) - set(unit.device_nodes)
+    has_new_index = unit.is_named_by_index and old_index != unit.index
+    if not unit.device_nodes or not (lost_nodes or has_new_index):
+        return False
+    return any(
+        not lost_nodes.isdisjoint(response.devices.values())
+        or (has_new_index and not any(unit.id in text for text in _device_names(response, unit)))
+        for each in allocations
+        if (response := each.response)
+    )
+
+
+def _shares_alike(terms: Terms, unit: Unit, allocation: Allocation) -> bool:
+    response = allocation.response
+    if terms.sharing is not Sharing.MPS:
+        return not (response and any("/mps/" in mount.host_path for mount in response.mounts))
+    if response is None:
+        # Kubelet's next checkpoint will tell. Until then no daemon is started under the pod.
+        return allocation.is_checkpointed
+    return _uses_our_mps(response, unit) and _mps_replicas(response) in (None, terms.replicas)
+
+
+def _uses_our_mps(response: Edits, unit: Unit) -> bool:
+    return any(_is_our_mps_path(mount.host_path, unit) for mount in response.mounts)
+
+
+def _is_our_mps_path(path: str, unit: Unit) -> bool:
+    return f"mps/{unit.gpu_id}" in path
+
+
+def _mps_replicas(response: Edits) -> int | None:
+    count = response.annotations.get(MPS_REPLICAS_ANNOTATION, "")
+    return int(count) if count.isdecimal() else None
+
+
+def _device_names(response: Edits, unit: Unit) -> Iterator[str]:
+    """Yields each text of a response through which a strategy can choose the container's GPU."""
+    yield from (*response.env.values(), *response.annotations.values(), *response.cdi_devices)
+    yield from response.devices.values()
+    for mount in response.mounts:
+        if not _is_our_mps_path(mount.host_path, unit):
+            yield mount.container_path
