@@ -149,9 +149,9 @@ class Kubelet:
     def serve_pods(self):
         self._pod_server = self._pod_server or self._serve_pods()
 
-    def book(self, reply=None, **device_ids):
+    def book(self, reply=None, uid="uid-1", **device_ids):
         """Write a checkpoint in which one pod holds these."""
-        pod = {"PodUID": "uid-1"}
+        pod = {"PodUID": uid}
         pod |= {"AllocResp": base64.b64encode(reply.SerializeToString()).decode()} if reply else {}
         entries = [
             pod | {"ResourceName": f"nvidia.com/{name}", "DeviceIDs": {"-1": ids}}

@@ -11,7 +11,11 @@ import pytest
 
 from gpunode.sim.faults import CallFault, Job, Reading
 from helpers.agent import COMMAND, ENVIRONMENT
+from helpers.containers import SANDBOX
 from helpers.hosts import profile
+from helpers.tools import need, need_root
+from lab import cuda_images
+from lab.runtime import Runtime, runc_program
 from lab.support import wait_for
 
 GPUS = profile("h100x8").gpus
@@ -88,6 +92,31 @@ def test_it_tells_the_four_states_apart(agent, kubelet, scratch_host, in_pod):
     assert rows[-1][-2:] == ["nvidia-persiste", "(17)"]
 
 
+def test_a_completed_pod_that_kubelet_still_lists_has_ended(agent, kubelet, scratch_host, root):
+    """Kubelet lists such pods until 1.34. The real containerd knows better."""
+    need_root()
+    need("apt-get", "busybox")
+    agent.start()
+    scratch_host.write("/usr/bin/containerd", "")
+    (root / "usr/bin/containerd").chmod(0o755)
+    runtime = Runtime(root, SANDBOX, runc_program("1.1"))
+    try:
+        (root / "images.tar").write_bytes(cuda_images.archive(["python"]))
+        runtime.load(root / "images.tar", [SANDBOX])
+        runtime.start_sandbox()
+        kubelet.run_pod("a/job")
+        scratch_host.add_process(10, "left", NODES[0])
+        scratch_host.write("/proc/10/cgroup", SYSTEMD.format(runtime.pod_uid.replace("-", "_")))
+        (root / f"var/log/pods/a_job_{runtime.pod_uid}").mkdir(parents=True)
+        assert who(agent)[1] == {("0", "unallocated"): ("a/job", [10])}
+
+        runtime.stop_sandbox()
+
+        assert who(agent)[1] == {("0", "orphaned"): ("a/job", [10])}
+    finally:
+        runtime.stop()
+
+
 def test_a_pod_is_at_home_on_its_own_slice_alone(agent, kubelet, in_pod):
     slices = agent.start(simulate="a100-mig", mig_strategy="mixed").status()["gpus"][0]["slices"]
     kubelet.run_pod("a/infer", slices[1]["resource"], [slices[1]["id"]])
@@ -104,9 +133,7 @@ def test_it_says_what_it_can_without_kubelet_and_with_a_hung_driver(agent, kubel
     kubelet.directory.mkdir(parents=True)
     uid = in_pod(10, "a/train", NODES[2])
     (agent.root / f"var/lib/kubelet/pods/{uid}").mkdir(parents=True)
-    kubelet.book(gpu=[IDS[2]])
-    checkpoint = kubelet.directory / "kubelet_internal_checkpoint"
-    checkpoint.write_text(checkpoint.read_text().replace("uid-1", uid))
+    kubelet.book(uid=uid, gpu=[IDS[2]])
     agent.start().inject(CallFault("hang", "*RunningProcesses*"))
 
     code, claims, report = who(agent, "--timeout", "2")

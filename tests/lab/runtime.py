@@ -50,6 +50,7 @@ class Runtime:
         self._programs = containerd_binaries(series)
         self._messages, services = grpc.protos_and_services("lab/cri.proto")
         self._sandbox = self._sandbox_id = None
+        self.pod_uid = str(uuid.uuid4())
         (host_directory / "run/cdi").mkdir(parents=True, exist_ok=True)
         settings = {"store": host_directory / "store", "sandbox_image": sandbox_image, "runc": runc}
         (host_directory / "c.toml").write_text(CONFIG.format(**settings))
@@ -96,7 +97,7 @@ class Runtime:
             "cdi_devices": [*map(_fields, reply.cdi_devices)],
             "linux": {"security": security},
         }
-        self._start_sandbox()
+        self.start_sandbox()
         request = self._messages.CreateContainerRequest(
             sandbox_id=self._sandbox_id.id, config=config, sandbox=self._sandbox
         )
@@ -107,10 +108,13 @@ class Runtime:
         container.start()
         return container
 
-    def _start_sandbox(self):
+    def stop_sandbox(self):
+        self._cri.StopPodSandbox(self._sandbox_id, timeout=TIMEOUT)
+
+    def start_sandbox(self):
         if not self._sandbox_id:
             self._sandbox = self._messages.Sandbox(
-                metadata={"name": "pod", "uid": uuid.uuid4().hex, "namespace": "default"},
+                metadata={"name": "pod", "uid": self.pod_uid, "namespace": "default"},
                 linux={"security": {"namespaces": {"network": "NODE", "pid": "CONTAINER"}}},
             )
             request = self._messages.RunPodSandboxRequest(config=self._sandbox)

@@ -61,8 +61,8 @@ class AllocationTracker:
         self.views = Latest[AllocationView | None](None)
         # Rises when kubelet should get the device lists again, which makes it write its checkpoint.
         self.resends = Latest(0)
-        self._one_at_a_time = asyncio.Lock()
-        self._asked_at = self._answered_at = self._resent_at = -float("inf")
+        self._one_caller, self._one_question = asyncio.Lock(), asyncio.Lock()
+        self._refreshed_at = self._answered_at = self._resent_at = -float("inf")
         self._is_urgent = asyncio.Event()
         self._awaited: Collection[Allocation] | None = None
         self._in_doubt: set[Allocation] = set()
@@ -89,20 +89,20 @@ class AllocationTracker:
     async def refresh(self) -> AllocationView:
         """Returns a view from after this call. Callers that wait together share one question."""
         wanted_at = self._clock.now()
-        async with self._one_at_a_time:
-            if self._asked_at <= wanted_at:
-                await self._clock.sleep(max(0, self._asked_at + MIN_INTERVAL - self._clock.now()))
-                asked_at = self._clock.now()
-                if all(await asyncio.gather(*(each.refresh() for each in self._providers))):
-                    self._answered_at = self._clock.now()
-                self._asked_at = asked_at
+        async with self._one_caller:
+            if self._refreshed_at <= wanted_at:
+                await self._clock.sleep(
+                    max(0, self._refreshed_at + MIN_INTERVAL - self._clock.now())
+                )
+                self._refreshed_at = self._clock.now()
+                await self._ask()
             return self._read()
 
     async def catch_up(self) -> None:
         """Brings the view up to date for a first device list, asking kubelet only if it must."""
         self.current()
         if any(each.read().certainty is not Certainty.COMPLETE for each in self._providers):
-            await self.refresh()
+            await self._ask()
 
     async def in_use(self) -> AllocationView:
         """Returns the allocations for a command, named and without those of pods that have ended.
@@ -138,7 +138,7 @@ class AllocationTracker:
         while True:
             seen = board.value
             self._is_urgent.clear()
-            view = await self.refresh()
+            view = await self._ask()
             board.note_source("pods", self.pods is not None, self._clock.now())
             board.note(holdings=self.named())
             self._ask_for_checkpoint(view)
@@ -151,6 +151,12 @@ class AllocationTracker:
                     self._clock.sleep(POLL_INTERVAL - QUICK_POLL_INTERVAL),
                 )
             await self._clock.sleep(QUICK_POLL_INTERVAL)
+
+    async def _ask(self) -> AllocationView:
+        async with self._one_question:
+            if all(await asyncio.gather(*(each.refresh() for each in self._providers))):
+                self._answered_at = self._clock.now()
+            return self._read()
 
     def _read(self) -> AllocationView:
         views = [provider.read() for provider in self._providers]

@@ -5,16 +5,16 @@ from pathlib import Path
 
 KUBELET_SOCKET = "kubelet.sock"
 
-FileIdentity = tuple[int, int] | None
+FileIdentity = tuple[int, int, int] | None
 
 
 def identity(path: Path) -> FileIdentity:
-    """Tells a socket from its successor, which often gets the same inode number."""
+    """Returns what tells a file from its successor, which often gets the same inode number."""
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_ino, status.st_mtime_ns
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def knock(path: Path) -> None:

@@ -1,10 +1,10 @@
 """Our resources and device IDs beside those that kubelet has been told of."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from gpunode.base.text import counted, listed
-from gpunode.model import Snapshot, unit_id_of
+from gpunode.model import Snapshot, Unit, unit_id_of
 
 IdsByResource = Mapping[str, Set[str]]
 
@@ -50,13 +50,25 @@ def unexplained(
 
 
 def compare(
-    snapshot: Snapshot, advertised: IdsByResource, held: IdsByResource, capacity: Mapping[str, int]
+    snapshot: Snapshot,
+    planned: Sequence[Unit],
+    advertised: IdsByResource,
+    held: IdsByResource,
+    capacity: Mapping[str, int],
 ) -> Iterator[Comparison]:
-    """Where a vendor has no plugin now, all of ours may come, and only what pods hold counts."""
+    """Compares each resource with what we would offer once no change waits for a pod.
+
+    Where a vendor has no plugin now, all of ours may come, and only what pods hold counts.
+    """
+    offered = [unit for offer in snapshot.resources.values() for unit in offer.units]
+    withdrawn = {unit.id for unit in offered if unit.fault and unit.fault.id != "pool.waiting"}
+    by_name: dict[str, list[Unit]] = {}
+    for unit in planned:
+        if unit.terms:
+            by_name.setdefault(unit.terms.resource, []).append(unit)
     domains = {name.partition("/")[0] for name in advertised}
-    for name in sorted({*advertised, *held, *snapshot.resources}):
-        offer = snapshot.resources.get(name)
-        units = [unit for unit in offer.units if not unit.held] if offer else []
+    for name in sorted({*advertised, *held, *by_name}):
+        units = by_name.get(name, [])
         ours = {each for unit in units for each in unit.device_ids}
         theirs = {*advertised.get(name, ()), *held.get(name, ())}
         room = capacity.get(name, 0) if name.partition("/")[0] in domains else len(ours)
@@ -66,5 +78,5 @@ def compare(
             lost=sorted(theirs - ours),
             added=sorted(ours - theirs),
             unnamed=max(0, room - len(theirs)),
-            withdrawn=[unit.id for unit in units if unit.fault],
+            withdrawn=[unit.id for unit in units if unit.fault or unit.id in withdrawn],
         )

@@ -1,7 +1,7 @@
 """The agent's share of `gpunode diff`. It asks kubelet, and never the other plugin."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gpunode.base.errors import GpunodeError
@@ -10,6 +10,7 @@ from gpunode.config.serving import Serving
 from gpunode.hardware.vendor import Vendor
 from gpunode.injection import cdi
 from gpunode.model import Allocation, DriverState, Snapshot
+from gpunode.pools.plan import plan
 from gpunode.takeover import devices
 from gpunode.takeover.adoption import adopt
 from gpunode.takeover.replays import replays_of
@@ -37,16 +38,19 @@ def preview(
     for holding in view.holdings:
         booked.setdefault(holding.resource, set()).add(holding.device_id)
     advertised, held = (devices.of_gpus(snapshot, each) for each in (view.advertised, booked))
-    comparisons = list(devices.compare(snapshot, advertised, held, view.capacity))
+    planned, _ = plan(snapshot, serving, vendors)
+    comparisons = list(devices.compare(snapshot, planned, advertised, held, view.capacity))
     misfits = [obstacle for each in comparisons for obstacle in each.obstacles()]
 
     replays = list(replays_of([each for each in view.holdings if each.resource in held]))
     cdi_names = set(_cdi_names(root, snapshot, vendors, serving))
-    examples = {
-        each.resource: each.beside(snapshot.resources[each.resource])
-        for each in replays
-        if each.resource in snapshot.resources
+    offers = {
+        name: replace(
+            offer, units=tuple(u for u in planned if u.terms and u.terms.resource == name)
+        )
+        for name, offer in snapshot.resources.items()
     }
+    examples = {r.resource: r.beside(offers[r.resource]) for r in replays if r.resource in offers}
     theirs = {
         name: {*advertised.get(name, ()), *held.get(name, ())} for name in {*advertised, *held}
     }
