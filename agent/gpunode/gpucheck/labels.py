@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from gpunode.gpucheck.comparison import Comparer, Reference, not_compared
@@ -35,11 +35,23 @@ def _as_label(value: str | None) -> str | None:
     return value and "-".join(re.sub(r"[^\w. -]", "", value).split())
 
 
+def _whole(look: Look) -> list[Section]:
+    return [gpu for gpu in look.gpus if gpu.values.get("mig.mode.current") != "Enabled"]
+
+
+def _candidates(look: Look) -> list[Section]:
+    """Returns the GPUs that are offered as `nvidia.com/gpu`, or all of them if none is."""
+    return _whole(look) or list(look.gpus)
+
+
 def _described(look: Look) -> list[Section]:
-    """Returns the GPUs of the most numerous model, preferring models that MIG leaves whole."""
-    whole = [gpu for gpu in look.gpus if gpu.values.get("mig.mode.current") != "Enabled"]
-    [(name, _)] = Counter(gpu.text("name") for gpu in whole or look.gpus).most_common(1)
-    return [gpu for gpu in look.gpus if gpu.text("name") == name]
+    """Returns the candidates of the most numerous model."""
+    [(name, _)] = Counter(gpu.text("name") for gpu in _candidates(look)).most_common(1)
+    return [gpu for gpu in _candidates(look) if gpu.text("name") == name]
+
+
+def _count(look: Look) -> int:
+    return len(_described(look)) if _whole(look) else 0
 
 
 def _memory(look: Look) -> float | None:
@@ -52,18 +64,18 @@ def _family(look: Look) -> str | None:
     return name and name.lower()
 
 
-def _pci_classes(look: Look) -> set[str]:
+def _pci_classes(gpus: Iterable[Section]) -> set[str]:
     parts = ("PCI/Base Classcode", "PCI/Sub Classcode")
-    return {"".join(f"{int(gpu.text(p) or '0', 16):02x}" for p in parts) for gpu in look.gpus}
+    return {"".join(f"{int(gpu.text(p) or '0', 16):02x}" for p in parts) for gpu in gpus}
 
 
 def _mode(look: Look) -> str:
-    classes = _pci_classes(look)
+    classes = _pci_classes(_candidates(look))
     return MODES.get(classes.pop(), "unknown") if len(classes) == 1 else "unknown"
 
 
 def _clique(look: Look) -> str | None:
-    cliques = {READINGS["clique"].read(gpu) for gpu in look.gpus} - {None}
+    cliques = {READINGS["clique"].read(gpu) for gpu in _candidates(look)} - {None}
     return cliques.pop() if len(cliques) == 1 else None
 
 
@@ -105,7 +117,7 @@ LABELS: dict[str, Reference[Look]] = {
     "cuda.runtime.major": _part(_cuda, 0),
     "cuda.runtime.minor": _part(_cuda, 1),
     "gpu.product": Reference(lambda look: _as_label(_described(look)[0].text("name"))),
-    "gpu.count": Reference(lambda look: len(_described(look)), convert=int),
+    "gpu.count": Reference(_count, convert=int),
     "gpu.memory": Reference(_memory, slack=1, convert=int),
     "gpu.family": Reference(_family),
     "gpu.compute.major": _part(_capability, 0),
@@ -162,7 +174,7 @@ def compare_labels(
 
 
 def _is_present(pci_class: str | None, look: Look) -> str:
-    if pci_class and pci_class not in _pci_classes(look):
+    if pci_class and pci_class not in _pci_classes(look.gpus):
         raise NotComparableError("it is about a device on the bus that nvidia-smi does not list")
     return str(bool(look.gpus)).lower()
 

@@ -66,7 +66,7 @@ A100 = "NVIDIA-A100-SXM4-40GB"
             {"mig_strategy": "mixed", "pools": [{"slices": ["2g.*"], "replicas": 2}]},
             {
                 "mig.strategy": "mixed",
-                "gpu.count": "3",
+                "gpu.count": "1",
                 "gpu.replicas": "1",
                 "mig-3g.20gb.count": "3",
                 "mig-3g.20gb.product": f"{A100}-MIG-3g.20gb",
@@ -88,7 +88,7 @@ A100 = "NVIDIA-A100-SXM4-40GB"
                 "gpu.family": "ampere",
             },
         ),
-        ("a100-halves", {}, {"gpu.count": "2", "gpu.replicas": "0", "mig.strategy": None}),
+        ("a100-halves", {}, {"gpu.count": "2", "gpu.replicas": "1", "mig.strategy": None}),
         (
             "a100-mig",
             {"mig_strategy": "single"},

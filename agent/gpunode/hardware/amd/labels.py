@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from gpunode.base.labels import MAX_LENGTH
 from gpunode.hardware.amd import models
 from gpunode.hardware.amd.inventory import DEVICE_ID, FAMILY, MODE, SIMDS, UNITS, VRAM
 from gpunode.hardware.amd.report import FIRMWARE
 from gpunode.hardware.pci import feature_labels
-from gpunode.model import Gpu, Inventory, PciDevice
+from gpunode.model import Gpu, Inventory, PciDevice, Unit
 
 STABLE, BETA = "amd.com/gpu.", "beta.amd.com/gpu."
 FEATURES = {
@@ -39,6 +40,21 @@ def labels(inventory: Inventory) -> dict[str, str]:
     )
     found |= {BETA + name: str(count) for name, count in firmware.items()}
     return found | {STABLE + name: _clean(text) for name, text in _plain(inventory, gpus).items()}
+
+
+def described_part(inventory: Inventory, units: Sequence[Unit]) -> Inventory:
+    """Returns the inventory with only the GPUs and partitions that `amd.com/gpu` offers.
+
+    If that resource has none, as with `mixed` naming, it has all that are offered under any name.
+    """
+    offered = {unit.id: unit.terms.resource for unit in units if unit.terms}
+    ids = {key for key, name in offered.items() if name == inventory.resource} or offered.keys()
+    gpus = []
+    for gpu in inventory.gpus:
+        slices = tuple(part for part in gpu.makeup.slices if part.id in ids)
+        if slices or gpu.id in ids:
+            gpus.append(replace(gpu, makeup=replace(gpu.makeup, slices=slices)))
+    return replace(inventory, gpus=tuple(gpus))
 
 
 def _features(devices: Sequence[PciDevice]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from gpunode.config.metrics import MetricsConfig
 from gpunode.config.serving import InjectionConfig, Serving
 from gpunode.hardware.amd import kernel, log, offers
 from gpunode.hardware.amd.inventory import EMPTY
-from gpunode.hardware.amd.labels import labels
+from gpunode.hardware.amd.labels import described_part, labels
 from gpunode.hardware.amd.report import Report, parse_report
 from gpunode.hardware.amd.rules import RULES
 from gpunode.hardware.amd.source import Source
@@ -114,7 +114,7 @@ class Amd:
         return offers.upstream_edits(kit, units)
 
     def labels(self, inventory: Inventory, given: Circumstances) -> Mapping[str, str]:
-        return labels(inventory)
+        return labels(described_part(inventory, given.units))
 
     def samples(
         self, inventory: Inventory, config: MetricsConfig, scrape: Scrape

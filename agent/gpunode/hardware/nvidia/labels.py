@@ -1,14 +1,18 @@
-"""Node labels under gpu-feature-discovery's names, with its values."""
+"""Node labels under gpu-feature-discovery's names.
+
+`nvidia.com/NAME.*` describes the resource `nvidia.com/NAME`, as the pools have left it.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from gpunode.base.labels import label_value
+from gpunode.base.labels import MAX_LENGTH, label_value
 from gpunode.base.text import version_key
 from gpunode.hardware.nvidia.makeup import CLIQUE, COMPUTE_CAPABILITY, MIG_CAPABLE
 from gpunode.hardware.pci import feature_labels
 from gpunode.hardware.vendor import Circumstances
-from gpunode.model import Driver, Gpu, Inventory, Sharing, Slice, Unit
+from gpunode.model import Driver, Gpu, Inventory, Sharing, Slice, Terms
 
 OPERANDS = (
     "container-toolkit",
@@ -41,12 +45,29 @@ LATER_FAMILIES = {7: (5, "turing"), 8: (9, "ada-lovelace")}
 Texts = dict[str, str | None]
 
 
+class _Device(NamedTuple):
+    """A GPU, or a slice of it, that is offered to pods."""
+
+    gpu: Gpu
+    part: Slice | None
+    stock_name: str
+    terms: Terms
+    is_invalid: bool
+
+    @property
+    def kind(self) -> str | None:
+        """The slice's profile, or the whole GPU's product."""
+        return self.part.profile.replace("+", ".") if self.part else self.gpu.product
+
+
 def labels(inventory: Inventory, given: Circumstances) -> dict[str, str]:
     texts = _driver_labels(inventory.driver) | dict(inventory.traits)
     if inventory.gpus:
-        units = {unit.id: unit for unit in given.units}
-        texts |= _host_labels(inventory, given) | _gpu_labels(inventory.gpus, units)
-        texts |= _mig_labels(inventory.gpus, units, given.mig_strategy)
+        devices = _offered(inventory, given)
+        texts |= _host_labels(inventory, given)
+        texts |= _under(inventory.resource, _gpu_labels(inventory, devices))
+        for name in {each.stock_name for each in devices} - {inventory.resource}:
+            texts |= _under(name, _resource_labels(name, _members(name, devices)))
     values = {name: label_value(text) for name, text in texts.items() if text is not None}
     known = {
         f"nvidia.com/{name}": value for name, value in values.items() if value or not texts[name]
@@ -81,76 +102,119 @@ def _driver_labels(driver: Driver) -> Texts:
 
 
 def _host_labels(inventory: Inventory, given: Circumstances) -> Texts:
-    traits = [gpu.makeup.traits for gpu in inventory.gpus]
-    addresses = {gpu.pci_address for gpu in inventory.gpus}
-    classes = {each.class_code for each in inventory.pci_devices if each.address in addresses}
-    cliques = {each[CLIQUE] for each in traits if CLIQUE in each}
     uses_mps = any(unit.terms and unit.terms.sharing is Sharing.MPS for unit in given.units)
     return {
         "gfd.timestamp": None if given.started_at is None else str(int(given.started_at)),
         "gpu.machine": given.machine or "unknown",
-        "gpu.mode": MODES.get(classes.pop(), "unknown") if len(classes) == 1 else "unknown",
-        "gpu.clique": cliques.pop() if len(cliques) == 1 else None,
-        "mig.capable": str(any(MIG_CAPABLE in each for each in traits)).lower(),
+        "mig.capable": str(any(MIG_CAPABLE in gpu.makeup.traits for gpu in inventory.gpus)).lower(),
         "mig.strategy": None if given.mig_strategy == "none" else given.mig_strategy,
         "mps.capable": str(uses_mps).lower(),
     }
 
 
-def _gpu_labels(gpus: Sequence[Gpu], units: Mapping[str, Unit]) -> Texts:
-    """They describe one model: the most numerous, of those without MIG if there are any."""
-    whole = [gpu for gpu in gpus if not gpu.makeup.is_partitioned]
-    [(product, _)] = Counter(gpu.product for gpu in whole or gpus).most_common(1)
-    alike = [gpu for gpu in gpus if gpu.product == product]
-    sizes = [gpu.memory_bytes for gpu in alike if gpu.memory_bytes]
-    own = [units[gpu.id] for gpu in whole if gpu.product == product and gpu.id in units]
-    texts = _described(product, len(alike), own) | ({} if whole else {"replicas": "0"})
-    texts["memory"] = str(min(sizes) >> 20) if sizes else None
-    if capability := max(gpu.makeup.traits.get(COMPUTE_CAPABILITY, "") for gpu in alike):
+def _offered(inventory: Inventory, given: Circumstances) -> list[_Device]:
+    gpus = {gpu.id: gpu for gpu in inventory.gpus}
+    slices = {part.id: part for gpu in inventory.gpus for part in gpu.makeup.slices}
+    return [
+        _Device(
+            gpus[unit.gpu_id],
+            slices.get(unit.id),
+            unit.stock_name,
+            unit.terms,
+            is_invalid=bool(unit.fault and unit.fault.id == "mig.unlike"),
+        )
+        for unit in given.units
+        if unit.terms
+    ]
+
+
+def _members(name: str, devices: Sequence[_Device]) -> list[_Device]:
+    """Returns the devices that the labels under this resource's name describe.
+
+    If pools have renamed all of them, those are the devices of the largest such pool. That is what
+    gpu-feature-discovery does for `nvidia.com/gpu.shared`, and existing selectors rely on it.
+    """
+    if own := [each for each in devices if each.terms.resource == name]:
+        return own
+    renamed: dict[str, list[_Device]] = {}
+    for device in devices:
+        if device.stock_name == name:
+            renamed.setdefault(device.terms.resource, []).append(device)
+    return max(renamed.values(), key=len, default=[])
+
+
+def _gpu_labels(inventory: Inventory, devices: Sequence[_Device]) -> Texts:
+    """Returns what goes under `gpu.`. With nothing offered there, it still names the hardware."""
+    members = _members(inventory.resource, devices)
+    gpus = [each.gpu for each in members] or inventory.gpus
+    model = _most_numerous_model([each.gpu for each in _most_numerous_kind(members)] or gpus)
+    texts = _connection_labels(inventory, gpus) | _model_labels(model)
+    nothing = {"count": "0", "replicas": "0"}
+    if not members:
+        return texts | nothing | {"sharing-strategy": Sharing.NONE.value}
+    if any(each.is_invalid for each in members):
+        product = _product(model[0], "-MIG-INVALID")
+        return texts | nothing | {"product": product, "memory": "0", "sharing-strategy": ""}
+    return texts | _resource_labels(inventory.resource, members)
+
+
+def _resource_labels(name: str, members: Sequence[_Device]) -> Texts:
+    """Returns the product and number of the most numerous kind of device, and the sharing.
+
+    A pod may get any of the members, so the resource is shared if one of them is.
+    """
+    alike = _most_numerous_kind(members)
+    first, terms = alike[0], max((each.terms for each in members), key=lambda t: t.replicas)
+    suffix = f"-MIG-{first.kind}" if first.part else ""
+    # Under its stock name, only the product tells a pod that it would share.
+    suffix += "-SHARED" if terms.replicas > 1 and terms.resource == name else ""
+    return {
+        "product": _product(first.gpu, suffix),
+        "count": str(len(alike)),
+        "replicas": str(terms.replicas),
+        "sharing-strategy": terms.sharing.value,
+        **(first.part.traits if first.part else {}),
+    }
+
+
+def _product(gpu: Gpu, suffix: str) -> str | None:
+    """Returns the product with its suffix. If that is too long for a label, the suffix is kept."""
+    name = label_value(gpu.product or "")[: MAX_LENGTH - len(suffix)]
+    return name + suffix if name else None
+
+
+def _most_numerous_kind(devices: Sequence[_Device]) -> list[_Device]:
+    kinds = dict(Counter(each.kind for each in devices).most_common(1))
+    return [each for each in devices if each.kind in kinds]
+
+
+def _most_numerous_model(gpus: Sequence[Gpu]) -> list[Gpu]:
+    [(product, _)] = Counter(gpu.product for gpu in gpus).most_common(1)
+    return [gpu for gpu in gpus if gpu.product == product]
+
+
+def _model_labels(gpus: Sequence[Gpu]) -> Texts:
+    sizes = [gpu.memory_bytes for gpu in gpus if gpu.memory_bytes]
+    texts = {"product": gpus[0].product, "memory": str(min(sizes) >> 20) if sizes else None}
+    if capability := max(gpu.makeup.traits.get(COMPUTE_CAPABILITY, "") for gpu in gpus):
         major, minor = version_key(capability)
         first_minor, later = LATER_FAMILIES.get(major, (minor + 1, ""))
         texts["family"] = later if minor >= first_minor else FAMILIES.get(major, "undefined")
         texts |= {"compute.major": str(major), "compute.minor": str(minor)}
-    return _under("gpu", texts)
-
-
-def _mig_labels(gpus: Sequence[Gpu], units: Mapping[str, Unit], strategy: str) -> Texts:
-    divided = [gpu for gpu in gpus if gpu.makeup.is_partitioned]
-    by_profile: dict[str, list[tuple[Gpu, Slice]]] = {}
-    for gpu in divided:
-        for part in gpu.makeup.slices:
-            by_profile.setdefault(part.profile.replace("+", "."), []).append((gpu, part))
-    if strategy == "none" or not divided:
-        return {}
-    is_even = len(by_profile) == 1 and all(gpu.makeup.slices for gpu in gpus)
-    if strategy == "single" and not is_even:
-        product = divided[0].product and f"{divided[0].product}-MIG-INVALID"
-        nothing = dict.fromkeys(("count", "replicas", "memory"), "0")
-        return _under("gpu", {**nothing, "product": product, "sharing-strategy": ""})
-
-    texts: Texts = {}
-    for profile, members in by_profile.items():
-        gpu, part = members[0]
-        own = [units[each.id] for _, each in members if each.id in units]
-        described = _described(gpu.product and f"{gpu.product}-MIG-{profile}", len(members), own)
-        texts |= _under(
-            "gpu" if strategy == "single" else f"mig-{profile}", described | part.traits
-        )
     return texts
 
 
-def _described(product: str | None, count: int, units: Sequence[Unit]) -> Texts:
-    shared = ((u.terms, u.stock_name) for u in units if u.terms and u.terms.replicas > 1)
-    terms, stock_name = next(shared, (None, None))
-    # Under its stock name, only the product tells a pod that it would share.
-    suffix = "-SHARED" if terms and terms.resource == stock_name else ""
+def _connection_labels(inventory: Inventory, gpus: Sequence[Gpu]) -> Texts:
+    """Returns the PCI class and the NVLink clique, where all of these GPUs agree on them."""
+    addresses = {gpu.pci_address for gpu in gpus}
+    classes = {each.class_code for each in inventory.pci_devices if each.address in addresses}
+    cliques = {gpu.makeup.traits[CLIQUE] for gpu in gpus if CLIQUE in gpu.makeup.traits}
     return {
-        "product": product and product + suffix,
-        "count": str(count),
-        "replicas": str(terms.replicas if terms else 1),
-        "sharing-strategy": (terms.sharing if terms else Sharing.NONE).value,
+        "mode": MODES.get(classes.pop(), "unknown") if len(classes) == 1 else "unknown",
+        "clique": cliques.pop() if len(cliques) == 1 else None,
     }
 
 
-def _under(prefix: str, texts: Mapping[str, str | None]) -> Texts:
+def _under(resource: str, texts: Texts) -> Texts:
+    prefix = resource.partition("/")[2]
     return {f"{prefix}.{name}": text for name, text in texts.items()}
