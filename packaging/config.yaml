@@ -18,5 +18,6 @@
 # metrics:
 #   enabled: true
 #   listen: ":9400"
+#   allow: []
 # node:
 #   enabled: true

@@ -173,7 +173,9 @@ def test_only_clients_of_the_named_authority_are_served(agent):
     address = f"{url.host}:{url.port}"
     agent.configure(metrics=METRICS | {"listen": address, "tls": TLS | {"client_ca": "/ca.pem"}})
     agent.ask("reload")
-    agent.wait_for("TLS", lambda status: status["metrics"] == {"address": address, "tls": True})
+    agent.wait_for(
+        "TLS", lambda s: s["metrics"] == {"address": address, "tls": True, "refused": []}
+    )
 
     with contextlib.ExitStack() as stack:
         for _ in range(90):  # Handshakes that never begin.

@@ -109,6 +109,19 @@ def finish(claim: "Claim", failure: str | None) -> Changes:
 
 
 @fleet.command()
+@click.option("--kubectl", default="kubectl", metavar="PROGRAM")
+@click.option("--kubeconfig", required=True, metavar="FILE")
+def networks(kubectl: str, kubeconfig: str) -> None:
+    """Print the public addresses of the cluster's nodes and pods as JSON."""
+    from gpunode.fleet.cluster import Cluster
+    from gpunode.fleet.networks import cluster_networks
+
+    cluster = Cluster([kubectl, f"--kubeconfig={kubeconfig}"], dry_run=True)
+    found, warnings = cluster_networks(cluster)
+    click.echo(json.dumps({"networks": found, "warnings": warnings}))
+
+
+@fleet.command()
 @click.argument("file", type=click.File("rb"))
 def summarise(file: BinaryIO) -> None:
     """Print the fleet report's tables as JSON. FILE has each host's `bundle` or `error`."""

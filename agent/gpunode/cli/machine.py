@@ -24,7 +24,24 @@ def real_vendors(root: Root) -> tuple[Vendor, ...]:
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
     """The configuration, if the agent could start with it."""
-    config, vendors = load_config(root, chosen), real_vendors(root)
+    return _checked(load_config(root, chosen), root, chosen)
+
+
+def load_config_to_start(root: Root, chosen: Path | None) -> Config:
+    """Returns the configuration or, if an upgrade has made it invalid, the settings from before."""
+    try:
+        return load_checked_config(root, chosen)
+    except GpunodeError as error:
+        from gpunode.config.previous import load_previous_config
+
+        if not chosen and (previous := load_previous_config(root)):
+            with contextlib.suppress(GpunodeError):
+                return _checked(replace(previous, rejection=str(error)), root, chosen)
+        raise
+
+
+def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
+    vendors = real_vendors(root)
     try:
         Rules((rule for vendor in vendors for rule in vendor.rules), config.health.rules)
     except GpunodeError as error:

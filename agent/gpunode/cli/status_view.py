@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from gpunode.base.text import listed
+from gpunode.base.text import counted, listed
 from gpunode.cli.terminal import UNKNOWN, gpu_names, mebibytes, number, open_console, plain
 
 COLOURS = {"ok": "green", "starting": "yellow", "warning": "yellow", "fault": "red", "note": "blue"}
@@ -115,3 +115,6 @@ def _parts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     address = report["metrics"]["address"]
     scheme = "https://" if report["metrics"].get("tls") else ""
     yield "Metrics", f"{scheme}{address}/metrics" if address else "not served"
+    for client in report["metrics"].get("refused", ()):
+        requests = counted(client["requests"], "request")
+        yield "Refused", f"{client['address']}: {requests}, the last at {client['last']}"

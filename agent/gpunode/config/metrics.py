@@ -33,6 +33,8 @@ class MetricsConfig:
     enabled: bool = True
     listen: str = ":9400"
     also_listen: str | None = None
+    # Once loaded, it also has the cluster's networks that the playbooks have found.
+    allow: tuple[str, ...] = ()
     amd_prefix: str = ""
     checkup_interval_seconds: int = 600
     tls: TlsConfig | None = None

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gpunode.base.errors import GpunodeError, describe
+from gpunode.base.networks import parse_network, read_networks
 from gpunode.base.root import Root
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
 from gpunode.config.serving import KEYS, Serving, overlaid, serving_of
@@ -13,6 +15,11 @@ from gpunode.config.serving import KEYS, Serving, overlaid, serving_of
 DEFAULT_FILE = "/etc/gpunode/config.yaml"
 # What `gpunode adopt` found another plugin to advertise. The file above wins, key by key.
 ADOPTED_FILE = "/etc/gpunode/adopted.yaml"
+# The cluster's public addresses, which the playbooks add to `metrics.allow`. They have a file of
+# their own because upgrade.yml leaves config.yaml alone, and an older version would refuse the key.
+CLUSTER_NETWORKS_FILE = "/etc/gpunode/cluster-networks"
+# What `gpunode config check --json` printed just before the package was upgraded.
+PREVIOUS_FILE = "/var/lib/gpunode/config-before-upgrade.json"
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
 
 
@@ -53,11 +60,13 @@ class Config:
     profile_fallbacks: tuple[str, ...] = ("named", "single", "empty")
     # About NVIDIA's keys that have no effect here.
     warnings: tuple[str, ...] = field(default=(), compare=False)
+    # Why the file is refused, if these are the settings from before an upgrade in its place.
+    rejection: str | None = None
 
     def as_document(self) -> dict[str, Any]:
         """Every setting, under the file's keys."""
         document = asdict(self)
-        del document["warnings"], document["metrics"]["dcgm"]["counters"]
+        del document["warnings"], document["rejection"], document["metrics"]["dcgm"]["counters"]
         serving: dict[str, Any] = document.pop("serving")
         return document | serving
 
@@ -71,11 +80,11 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
     profiles = values.pop("profiles", {})
     if "profile_fallbacks" in values:
         values["profile_fallbacks"] = tuple(values["profile_fallbacks"])
-    metrics = _metrics_of(values.pop("metrics", {}), root)
+    metrics = _metrics_of(values.pop("metrics", {}), root, path)
     node = NodeConfig(**values.pop("node", {}))
     health = values.pop("health", {})
     rules = tuple(RuleOverride(**rule) for rule in health.pop("rules", ()))
-    return Config(
+    config = Config(
         health=HealthConfig(rules=rules, **health),
         metrics=metrics,
         node=node,
@@ -84,6 +93,19 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
         warnings=warnings,
         **values,
     )
+    return with_cluster_networks(config, root)
+
+
+def with_cluster_networks(config: Config, root: Root) -> Config:
+    """Returns the settings with the playbooks' networks added to `metrics.allow`."""
+    path = root.path(CLUSTER_NETWORKS_FILE)
+    try:
+        allow = tuple(dict.fromkeys((*config.metrics.allow, *read_networks(path))))
+    except (OSError, ValueError) as error:
+        # Damage here costs some scrapers their access, and must not cost the node its GPUs.
+        warning = f"{path}: ignored until a playbook writes it again: {describe(error)}"
+        return replace(config, warnings=(*config.warnings, warning))
+    return replace(config, metrics=replace(config.metrics, allow=allow))
 
 
 def _read(path: Path, is_needed: bool) -> tuple[dict[str, Any], tuple[str, ...]]:
@@ -95,7 +117,11 @@ def _read(path: Path, is_needed: bool) -> tuple[dict[str, Any], tuple[str, ...]]
     return read_config(path)
 
 
-def _metrics_of(values: dict[str, Any], root: Root) -> MetricsConfig:
+def _metrics_of(values: dict[str, Any], root: Root, path: Path) -> MetricsConfig:
+    try:
+        values["allow"] = tuple(str(parse_network(text)) for text in values.get("allow", ()))
+    except ValueError as error:
+        raise GpunodeError(f"{path}: metrics.allow: {error}") from None
     dcgm, tls = values.pop("dcgm", {}), values.pop("tls", None)
     if "counters_file" in dcgm:
         from gpunode.config.counters import read_counters

@@ -19,7 +19,7 @@ from gpunode.daemon.client import CONTROL_SOCKET
 from gpunode.daemon.control import Command, ControlServer
 from gpunode.daemon.logs import log_events, log_problems
 from gpunode.daemon.machine import Machine
-from gpunode.daemon.reloading import Reloader
+from gpunode.daemon.reloading import Reloader, forget_previous_config
 from gpunode.daemon.summary import describe_status
 from gpunode.daemon.supervisor import supervise
 from gpunode.daemon.takeover import NodeFacts, Takeover
@@ -30,6 +30,7 @@ from gpunode.model import Snapshot, Status
 from gpunode.node.announcer import Announcer
 from gpunode.node.features_file import keep_features
 from gpunode.node.mps_volumes import warn_of_hidden_memory
+from gpunode.node.pod_ranges import remember_pod_ranges
 from gpunode.node.publisher import NodePublisher
 from gpunode.node.watcher import NodeWatcher
 from gpunode.plugin.outcomes import Outcomes
@@ -106,6 +107,7 @@ class Agent:
             "device plugin": partial(self._serve_plugins, outcomes, rivals),
             "node publisher": NodePublisher(root, configs, watcher.seen, board, clock).run,
             "node watcher": watcher.run,
+            "pod range file": partial(remember_pod_ranges, root, board),
             "label file": partial(keep_features, root, board, clock),
             "event announcer": Announcer(root, configs, board, clock).run,
             "MPS volume check": partial(warn_of_hidden_memory, root, configs, board, clock),
@@ -114,6 +116,7 @@ class Agent:
             "checkup": Checkups(root, systemd.is_confined(), configs, board, clock).run,
             "control socket": ControlServer(root.path(CONTROL_SOCKET), commands, clock).run,
             "reload signal": self._reload_when_signalled,
+            "upgrade clean-up": partial(forget_previous_config, root, configs),
             "problem log": partial(log_problems, board),
             "event log": partial(log_events, board),
             "status line": partial(systemd.show_status, self._notifier, board),

@@ -1,6 +1,7 @@
 """The configuration in force, which only ever gives way to another good one."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 from gpunode.base.board import Board
 from gpunode.base.errors import GpunodeError
 from gpunode.base.latest import Latest
+from gpunode.base.root import Root
 from gpunode.base.tasks import in_thread
-from gpunode.config.settings import Config
+from gpunode.config.settings import PREVIOUS_FILE, Config
 from gpunode.daemon.logs import set_log_level
 from gpunode.model import Problem, Severity
 
@@ -24,6 +26,8 @@ class Reloader:
         self._board = board
         self._simulating = config.simulate
         self._one_at_a_time = asyncio.Lock()
+        if config.rejection:
+            board.report("config", _rejected_since_upgrade(config.rejection))
 
     async def preview(self) -> dict[str, Any]:
         return self._compare(await in_thread(self._load))
@@ -56,6 +60,13 @@ class Reloader:
         }
 
 
+async def forget_previous_config(root: Root, configs: Latest[Config]) -> None:
+    """Deletes the settings from before an upgrade, once this version has accepted a file."""
+    await configs.until(lambda config: not config.rejection)
+    with contextlib.suppress(OSError):
+        root.path(PREVIOUS_FILE).unlink()
+
+
 def log_warnings(config: Config) -> None:
     for warning in config.warnings:
         log.warning("%s", warning)
@@ -72,4 +83,10 @@ _RESTART_NEEDED = Problem(
 def _rejected(error: GpunodeError) -> Problem:
     seen = f"the last good configuration stays in force: {str(error).splitlines()[0]}"
     fix = "Correct the file and reload: the agent will not start with it as it is."
+    return Problem("config.rejected", Severity.WARNING, seen, fix)
+
+
+def _rejected_since_upgrade(error: str) -> Problem:
+    seen = f"the settings from before the upgrade stay in force: {error.splitlines()[0]}"
+    fix = "Correct what `gpunode config check` names, and run `systemctl reload gpunode`."
     return Problem("config.rejected", Severity.WARNING, seen, fix)

@@ -16,8 +16,10 @@ def headline(status: Status) -> str:
         for resource, offer in status.snapshot.resources.items()
     ]
     if problems := _troubles(status):
-        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        parts.append(problems[0].seen + more)
+        # `systemctl status` is where an operator looks for a refused file after an upgrade.
+        shown = [problems[0], *(each for each in problems[1:] if each.id == "config.rejected")]
+        more = f" (and {len(problems) - len(shown)} more)" if len(problems) > len(shown) else ""
+        parts.append("; ".join(each.seen for each in shown) + more)
     elif parts:
         parts.append("kubelet is watching" if status.is_watched else "registering with kubelet")
     line = "; ".join(parts) or "starting"
@@ -65,7 +67,18 @@ def describe_status(status: Status) -> dict[str, Any]:
             "labels_published": status.labels_published,
             "label_file": snapshot.label_file,
         },
-        "metrics": {"address": status.metrics_address, "tls": status.metrics_use_tls},
+        "metrics": {
+            "address": status.metrics_address,
+            "tls": status.metrics_use_tls,
+            "refused": [
+                {
+                    "address": each.address,
+                    "requests": each.requests,
+                    "last": timestamp(each.last_at),
+                }
+                for each in status.refused_clients
+            ],
+        },
         "maintenance": maintenance
         and {"reason": maintenance.reason, "until": timestamp(maintenance.until)},
         "problems": [asdict(problem) for problem in problems],

@@ -6,9 +6,12 @@ from http import HTTPStatus
 
 import h11
 
+from gpunode.base.networks import Address
 from gpunode.base.servers import MAX_REQUEST_BYTES
 from gpunode.exporter.text import CONTENT_TYPE
 from gpunode.model import Status
+
+PLAIN_TEXT = "text/plain; charset=utf-8"
 
 
 async def read_request(reader: asyncio.StreamReader) -> h11.Request | None:
@@ -23,7 +26,7 @@ async def read_request(reader: asyncio.StreamReader) -> h11.Request | None:
 
 
 def respond(request: h11.Request | None, status: Status, metrics: Callable[[], bytes]) -> bytes:
-    content_type = "text/plain; charset=utf-8"
+    content_type = PLAIN_TEXT
     path = request and request.target.partition(b"?")[0]
     if request is None:
         code, body = HTTPStatus.BAD_REQUEST, b"Not an HTTP request.\n"
@@ -37,7 +40,18 @@ def respond(request: h11.Request | None, status: Status, metrics: Callable[[], b
         body = f"{complaint or 'ok'}\n".encode()
     else:
         code, body, content_type = HTTPStatus.OK, metrics(), CONTENT_TYPE
+    return _response(request, code, body, content_type)
 
+
+def refuse(request: h11.Request | None, client: Address) -> bytes:
+    """Returns the 403, which is the same for every path and says nothing about the host."""
+    body = f"{client} may not read this. Add it to metrics.allow in gpunode's configuration.\n"
+    return _response(request, HTTPStatus.FORBIDDEN, body.encode(), PLAIN_TEXT)
+
+
+def _response(
+    request: h11.Request | None, code: HTTPStatus, body: bytes, content_type: str
+) -> bytes:
     headers = {
         "Allow": "GET, HEAD",
         "Connection": "close",

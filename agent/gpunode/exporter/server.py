@@ -12,11 +12,13 @@ from gpunode.base.board import Board
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.latest import Latest
+from gpunode.base.networks import parse_address
 from gpunode.base.root import Root
 from gpunode.base.servers import Connections, next_client
 from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.settings import Config
+from gpunode.exporter.audience import Audience
 from gpunode.exporter.tls import Certificates
 from gpunode.model import Problem, Severity
 
@@ -40,6 +42,7 @@ class Exporter:
         self._configs = configs
         self._board = board
         self._clock = clock
+        self._audience = Audience(configs, board, clock)
         self._exposition: Exposition | None = None
         self._connections = Connections(self._answer, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
 
@@ -48,7 +51,7 @@ class Exporter:
             config = _in_force(self._configs.value)
             reconfigured = self._configs.until(partial(_differs, config))
             try:
-                await first_of(self._serve(config), reconfigured)
+                await first_of(self._serve(config), self._audience.review_refusals(), reconfigured)
             finally:
                 self._board.post(metrics_address=None)
                 await self._connections.close()
@@ -96,15 +99,24 @@ class Exporter:
             await self._clock.sleep(RETRY_INTERVAL)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if not (peer := writer.get_extra_info("peername")):
+            return  # The client has reset the connection already.
         if not self._exposition:
             # Slow to import, so that waits for the first scrape and stays off the event loop.
             await in_thread(partial(importlib.import_module, "gpunode.exporter.http"))
         from gpunode.exporter.exposition import Exposition
-        from gpunode.exporter.http import read_request, respond
+        from gpunode.exporter.http import read_request, refuse, respond
 
         self._exposition = self._exposition or Exposition(self._dialects, self._clock)
-        request = await read_request(reader)
-        writer.write(respond(request, self._board.value, partial(self._scrape, self._exposition)))
+        request, client = await read_request(reader), parse_address(peer[0])
+        # There is a `peercert` only if the handshake has verified it against `client_ca`.
+        if writer.get_extra_info("peercert") or self._audience.includes(client):
+            scrape = partial(self._scrape, self._exposition)
+            writer.write(respond(request, self._board.value, scrape))
+            return
+        if request:  # A port scan is no scraper.
+            self._audience.record_refusal(client)
+        writer.write(refuse(request, client))
 
     def _scrape(self, exposition: "Exposition") -> bytes:
         if not self._board.value.is_scraped:

@@ -25,7 +25,7 @@ from gpunode.model.health import (
     Withdrawal,
 )
 from gpunode.model.injection import Edits, File, Kit, Mount, Parts, VendorRuntime
-from gpunode.model.metrics import Durations, Metric, Samples, Scrape, SourceState
+from gpunode.model.metrics import Durations, Metric, RefusedClient, Samples, Scrape, SourceState
 from gpunode.model.offers import Holding, Resource, Sharing, Terms, Unit, unit_id_of
 from gpunode.model.problems import Problem, Severity
 from gpunode.model.status import PROFILE_LABEL, Snapshot, Status
@@ -61,6 +61,7 @@ __all__ = [
     "PciDevice",
     "Problem",
     "Readings",
+    "RefusedClient",
     "Resource",
     "Rule",
     "Samples",

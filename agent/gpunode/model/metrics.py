@@ -62,6 +62,16 @@ class SourceState:
 
 
 @dataclass(frozen=True)
+class RefusedClient:
+    """An address whose requests the exporter has answered with 403."""
+
+    address: str
+    requests: int = 0
+    # On the wall clock.
+    last_at: float = 0
+
+
+@dataclass(frozen=True)
 class Durations:
     # One for each of the bounds, and one for what is longer.
     counts: tuple[int, ...] = (0,) * (len(DURATION_BOUNDS) + 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpunode.model.checks import Checkup
 from gpunode.model.hardware import DriverState, Gpu, Inventory
 from gpunode.model.health import Happening, Maintenance
-from gpunode.model.metrics import Durations, SourceState
+from gpunode.model.metrics import Durations, RefusedClient, SourceState
 from gpunode.model.offers import Holding, Resource, unit_id_of
 from gpunode.model.problems import Problem, Severity
 
@@ -88,10 +88,14 @@ class Status:
     # Empty if the Node has none. None until the Node has been seen.
     profile_label: str | None = None
     node_allocatable: Mapping[str, int] | None = None
+    # Those of the Node's `podCIDRs` that are public. None until they are known.
+    pod_ranges: tuple[str, ...] | None = None
     # Why CDI devices would not reach a container. None if they would.
     cdi_obstacle: str | None = "kubelet has not connected yet"
     metrics_address: str | None = None
     metrics_use_tls: bool = False
+    # The most recent first.
+    refused_clients: tuple[RefusedClient, ...] = ()
     # Someone has scraped since the last checkup began.
     is_scraped: bool = False
     checkup: Checkup | None = None

@@ -1,4 +1,4 @@
-"""Watches our Node, for its profile label and for changes that others make to what is ours."""
+"""Watches our Node, for its profile label, its pod ranges and others' changes to what is ours."""
 
 import asyncio
 import threading
@@ -15,6 +15,7 @@ from gpunode.config.settings import Config, NodeConfig
 from gpunode.model import PROFILE_LABEL, Status
 from gpunode.node.backoff import Backoff
 from gpunode.node.condition import TYPE
+from gpunode.node.pod_ranges import public_pod_ranges
 
 # A watch that ends sooner has failed, whatever it said first.
 MIN_SECONDS = 5
@@ -34,6 +35,8 @@ class NodeWatcher:
         await self._board.until(lambda status: status.snapshot.complete)
         while True:
             config = self._configs.value.node
+            if not config.enabled:
+                self._board.post(pod_ranges=())
             watching = [self._keep_watching(config)] if config.enabled else []
             await first_of(self._configs.until(partial(_differs, config)), *watching)
 
@@ -64,6 +67,8 @@ class NodeWatcher:
         labels = metadata.get("labels") or {}
         if labels.get(PROFILE_LABEL, "") != self._board.value.profile_label:
             self._board.post(profile_label=labels.get(PROFILE_LABEL, ""))
+        if (pod_ranges := public_pod_ranges(node)) != self._board.value.pod_ranges:
+            self._board.post(pod_ranges=pod_ranges)
         ours = [each for each in status.get("conditions") or () if each["type"] == TYPE]
         self.seen.set((labels, ours, status.get("allocatable")))
 

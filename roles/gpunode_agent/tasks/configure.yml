@@ -10,7 +10,7 @@
 - name: Bring the agent into line
   when: not ansible_check_mode or __gpunode_agent_is_installed | bool
   block:
-    - name: Check the configuration, which on a fresh host was written unchecked
+    - name: Check the files that the configuration names, even if it has not changed
       ansible.builtin.command:
         argv: [gpunode, config, check]
       changed_when: false

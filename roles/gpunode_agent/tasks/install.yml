@@ -1,4 +1,5 @@
 ---
+# Run check.yml first.
 - name: Protect running jobs
   ansible.builtin.import_tasks: guard.yml
 
@@ -17,6 +18,17 @@
         src: config.yaml.j2
         dest: "{{ __gpunode_agent_config_file }}"
         mode: "0644"
+
+# The new version should not start on a file that it refuses. If the installed one cannot read the
+# replacement, it must wait, and the new version starts on the settings that the package saves.
+- name: Replace a configuration that the new version refuses
+  ansible.builtin.template:
+    src: config.yaml.j2
+    dest: "{{ __gpunode_agent_config_file }}"
+    mode: "0644"
+    validate: gpunode config check %s
+  failed_when: false
+  when: __gpunode_agent_is_installed | bool and __gpunode_agent_present_check.rc != 0
 
 - name: Announce the installation
   ansible.builtin.debug:
@@ -39,16 +51,6 @@
         src: "{{ __gpunode_agent_packages[0] }}"
         dest: "{{ __gpunode_agent_scratch.path }}/gpunode.deb"
         mode: "0644"
-
-    # An older version may not know every key, and would then not start.
-    - name: Have that version read the configuration that it will find
-      ansible.builtin.shell:
-        cmd: >-
-          dpkg-deb --extract gpunode.deb tree &&
-          PYTHONPATH=tree/usr/lib/gpunode:/usr/lib/python3/dist-packages /usr/bin/python3 -SBm gpunode config check
-        chdir: "{{ __gpunode_agent_scratch.path }}"
-      changed_when: false
-      when: __gpunode_agent_keeps_config | default(false)
 
     - name: Install it with the offline archive's dependencies
       ansible.builtin.include_tasks: offline.yml

@@ -2,6 +2,13 @@
 - name: Compare the package with what is installed
   ansible.builtin.import_tasks: package.yml
 
+- name: Stop where the new version would refuse the configuration
+  ansible.builtin.include_tasks: check.yml
+  when: not __gpunode_agent_is_wanted
+
+- name: Let the cluster's Prometheus scrape
+  ansible.builtin.import_tasks: networks.yml
+
 - name: Install the package
   ansible.builtin.include_tasks: install.yml
   when: not __gpunode_agent_is_wanted

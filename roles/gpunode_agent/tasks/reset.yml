@@ -66,6 +66,11 @@
         label: kept
 
 # Left by a first run that stopped before the package was installed.
+- name: Remove the list of the cluster's addresses
+  ansible.builtin.file:
+    path: "{{ __gpunode_agent_networks_file }}"
+    state: absent
+
 - name: Remove the configuration
   ansible.builtin.command:
     argv: [rm, --dir, --force, "{{ __gpunode_agent_config_file }}", "{{ __gpunode_agent_config_file | dirname }}"]

@@ -9,7 +9,7 @@ argument_specs:
         default: ""
       gpunode_common_kubeconfig:
         description: >-
-          A kubeconfig on the controller, for the DaemonSet check, test pods and the RuntimeClass.
+          A kubeconfig on the controller, for the DaemonSet check, the cluster's public addresses, test pods and the RuntimeClass.
           When empty, the controller never calls the cluster.
         type: str
         default: ""

@@ -12,7 +12,19 @@
 
 - name: Change the version
   when: not __gpunode_agent_is_wanted
+  vars:
+    __gpunode_agent_keeps_config: true
   block:
+    - name: Stop, before any cordon, where the new version would refuse the configuration
+      ansible.builtin.include_role:
+        name: gpunode_agent
+        tasks_from: check
+
+    - name: Let the cluster's Prometheus scrape the new version
+      ansible.builtin.include_role:
+        name: gpunode_agent
+        tasks_from: networks
+
     - name: Keep new pods off the node, since kubelet fails those that meet the restart
       ansible.builtin.include_role:
         name: gpunode_fleet
@@ -22,8 +34,6 @@
       ansible.builtin.include_role:
         name: gpunode_agent
         tasks_from: install
-      vars:
-        __gpunode_agent_keeps_config: true
 
 - name: Verify the node
   ansible.builtin.include_role:

@@ -34,6 +34,8 @@
   ansible.builtin.uri:
     url: http://{{ __gpunode_verify_status.metrics.address | regex_replace('^:', 'localhost:') }}/metrics
     use_proxy: false
+    # If the port is bound to a public address, this request comes from it and may be refused.
+    status_code: [200, 403]
   check_mode: false
   # With TLS the agent has loaded its certificate by then, and we may have none to show.
   when: __gpunode_verify_status.metrics.address is not none and not __gpunode_verify_status.metrics.tls | default(false)

@@ -1,0 +1,72 @@
+"""Decides which clients the exporter answers, and keeps a record of those that it refuses."""
+
+import logging
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+from gpunode.base.board import Board
+from gpunode.base.clock import Clock
+from gpunode.base.latest import Latest
+from gpunode.base.networks import INTERNAL, Address, NetworkSet, parse_address, parse_network
+from gpunode.config.settings import Config
+from gpunode.model import Problem, RefusedClient, Severity
+
+log = logging.getLogger(__name__)
+
+# Anyone can cause a refusal, so the record and the log have fixed limits.
+MAX_CLIENTS = 16
+KEEP_SECONDS = 3600
+LOG_INTERVAL = 60
+REVIEW_INTERVAL = 1
+PART = "metrics audience"
+# A note leaves the node's state as it is, and a text that never changes is logged only once.
+REFUSED = Problem(
+    "metrics.refused",
+    Severity.NOTE,
+    "the metrics were refused to a client whose address is public and not in metrics.allow",
+    "`gpunode status` lists the clients. If one is your scraper, add it to metrics.allow.",
+)
+
+
+class Audience:
+    def __init__(self, configs: Latest[Config], board: Board, clock: Clock) -> None:
+        self._configs = configs
+        self._board = board
+        self._clock = clock
+        self._logged_at = -math.inf
+
+    def includes(self, address: Address) -> bool:
+        allowed, pod_ranges = self._configs.value.metrics.allow, self._board.value.pod_ranges
+        return address in _networks(allowed, pod_ranges or ())
+
+    def record_refusal(self, address: Address) -> None:
+        clients = {each.address: each for each in self._board.value.refused_clients}
+        client = clients.pop(str(address), RefusedClient(str(address)))
+        if not client.requests and self._clock.now() - self._logged_at >= LOG_INTERVAL:
+            self._logged_at = self._clock.now()
+            log.info("refused the metrics to %s, which is not in metrics.allow", address)
+        client = replace(client, requests=client.requests + 1, last_at=self._clock.wall_time())
+        self._publish((client, *clients.values())[:MAX_CLIENTS])
+
+    async def review_refusals(self) -> None:
+        """Drops each client from the record once it is allowed, or has stayed away for long."""
+        while await self._board.until(lambda status: status.refused_clients):
+            await self._clock.sleep(REVIEW_INTERVAL)
+            oldest = self._clock.wall_time() - KEEP_SECONDS
+            self._publish(
+                tuple(
+                    each
+                    for each in self._board.value.refused_clients
+                    if each.last_at > oldest and not self.includes(parse_address(each.address))
+                )
+            )
+
+    def _publish(self, clients: tuple[RefusedClient, ...]) -> None:
+        self._board.note(refused_clients=clients)
+        self._board.report(PART, REFUSED if clients else None)
+
+
+@lru_cache(maxsize=1)
+def _networks(allowed: tuple[str, ...], pod_ranges: tuple[str, ...]) -> NetworkSet:
+    return NetworkSet((*INTERNAL, *map(parse_network, (*allowed, *pod_ranges))))

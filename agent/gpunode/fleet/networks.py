@@ -1,0 +1,81 @@
+"""Finds the public addresses from which a scraper inside the cluster may reach a host."""
+
+from collections.abc import Callable, Iterator
+from urllib.parse import urlencode
+
+from gpunode.base.networks import NetworkSet, public_networks
+from gpunode.base.text import listed
+from gpunode.fleet.cluster import Cluster, ClusterError, Object
+
+PAGE_SIZE = 500
+
+
+def cluster_networks(cluster: Cluster) -> tuple[list[str], list[str]]:
+    """Returns the public addresses and ranges of the nodes and pods, and any warnings.
+
+    A pod's request to another node often has its own node's address, since the CNI masquerades it.
+    """
+    warnings = []
+
+    def read(path: str, addresses_of: Callable[[Object], Iterator[str]]) -> list[str]:
+        try:
+            return [text for item in _items(cluster, path) for text in addresses_of(item)]
+        except ClusterError as error:
+            if error.reason == "Forbidden":
+                warnings.append(f"Some pods' addresses may be missing. {error}")
+            elif error.reason != "NotFound":  # The cluster does not use that CNI.
+                raise
+            return []
+
+    known = [text for node in _items(cluster, "/api/v1/nodes") for text in _of_node(node)]
+    known += read("/apis/crd.projectcalico.org/v1/ippools", _of_calico_pool)
+    known += read("/apis/cilium.io/v2/ciliumnodes", _of_cilium_node)
+    covered = NetworkSet(public_networks(known))
+    pods = read("/api/v1/pods", _of_pod)
+    if others := [
+        text
+        for text in pods
+        if any(each.network_address not in covered for each in public_networks([text]))
+    ]:
+        warnings.append(
+            f"The public pod addresses {listed(others, 3)} are in no range that the cluster names. "
+            "They are allowed, but a new pod may get another: put the CNI's range in metrics.allow."
+        )
+    return [str(each) for each in public_networks([*known, *others])], warnings
+
+
+def _items(cluster: Cluster, path: str) -> Iterator[Object]:
+    """Yields a collection page by page, since a large cluster's pods would not fit in memory."""
+    query = {"limit": str(PAGE_SIZE)}
+    while True:
+        page = cluster.get(f"{path}?{urlencode(query)}")
+        yield from page["items"]
+        query["continue"] = page["metadata"].get("continue")
+        if not query["continue"]:
+            return
+
+
+def _of_node(node: Object) -> Iterator[str]:
+    yield from node["spec"].get("podCIDRs") or ()
+    for each in node["status"].get("addresses") or ():
+        if each["type"] in ("InternalIP", "ExternalIP"):
+            yield each["address"]
+
+
+def _of_calico_pool(pool: Object) -> Iterator[str]:
+    spec = pool.get("spec") or {}
+    if spec.get("allowedUses") != ["LoadBalancer"]:
+        yield spec.get("cidr", "")
+
+
+def _of_cilium_node(node: Object) -> Iterator[str]:
+    ipam = (node.get("spec") or {}).get("ipam") or {}
+    yield from ipam.get("podCIDRs") or ()
+    for pool in (ipam.get("pools") or {}).get("allocated") or ():
+        yield from pool.get("cidrs") or ()
+
+
+def _of_pod(pod: Object) -> Iterator[str]:
+    """Yields nothing for a pod that has ended, whose address may be someone else's by now."""
+    if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+        yield from (each["ip"] for each in pod["status"].get("podIPs") or ())
