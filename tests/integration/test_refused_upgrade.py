@@ -78,8 +78,8 @@ def test_the_agent_serves_as_before_and_says_why_until_the_file_is_corrected(
     assert "defaults" not in agent.cli("prepare").stderr
     agent.start()
     kubelet.wait_for_healthy({"gpu": 7, "gpu.shared": 4})
-    agent.ask("quarantine", gpus=["3"], reason="a graver problem")
-    status = agent.wait_for("the fault", lambda status: status["state"] == "fault")
+    agent.ask("quarantine", gpus=["3"], reason="a problem that is listed first")
+    status = agent.wait_for("the quarantine", lambda status: "quarantined" in status["summary"])
     assert "config.yaml:1: not valid UTF-8" in status["summary"]
     assert agent.cli("config", "check").returncode == 2
 
