@@ -26,7 +26,7 @@ from gpunode.model.health import (
     Withdrawal,
 )
 from gpunode.model.injection import Edits, File, Kit, Mount, Parts, VendorRuntime
-from gpunode.model.metrics import Durations, Metric, Samples, Scrape, SourceState
+from gpunode.model.metrics import Durations, Metric, RefusedClient, Samples, Scrape, SourceState
 from gpunode.model.offers import (
     MAX_DEVICES,
     MPS_REPLICAS_ANNOTATION,
@@ -75,6 +75,7 @@ __all__ = [
     "PciDevice",
     "Problem",
     "Readings",
+    "RefusedClient",
     "Resource",
     "Rule",
     "Samples",
