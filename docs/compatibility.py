@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpunode.config import nvidia, wrappers
+from gpunode.config import charts, nvidia
 
 INTRODUCTION = """\
 # Coming from NVIDIA's device plugin
@@ -12,26 +12,62 @@ INTRODUCTION = """\
 
 Wherever our configuration is read, so is NVIDIA's: the `version: v1` file, the plugin's log with
 "Running with config", a ConfigMap, either chart's Helm values, or a ClusterPolicy. Our own keys may
-stand beside theirs. `gpunode config import FILE` prints our equivalent. A key that is unknown or
-ignored gets a warning from `config check` and in the journal.
+stand beside theirs. `gpunode config import FILE` prints our equivalent. Where Helm values or a
+ClusterPolicy only name their ConfigMap, save that too and run `gpunode config import FILE CONFIGMAP`.
 
 **Upstream discards `resources`, `rename` and `devices`, and we honour them,** so a file that has
 them may advertise other names than it did. We also differ where upstream would exit, or would offer
 what cannot work: see [MIG and MPS](pools.md#mig). Labels are in [labels.md](labels.md).
 
+## Mistakes
+
+NVIDIA's programs skip a key that they do not know, so `device:` for `devices:` would share every GPU.
+
+| A key that is | Result |
+|---|---|
+| A near miss of a real one: misspelt, singular for plural, in snake_case or at the wrong depth | An error that suggests the real one. The same goes for variables and flags |
+| In another case | Read, where the plugin reads it: everywhere in its file but inside `timeSlicing`, `mps` and the entries of lists. Otherwise an error |
+| NVIDIA's, but without effect on a host | A warning from `config check` and in the journal |
+| Like no known key, as one from a later release may be | A warning. In a MIG layout it is an error, as it is for mig-parted |
+| Given twice | The last one counts, with a warning |
+
+These files are read as Go reads YAML: `010` is 8, `y` is true, and `<<` replaces the keys above it.
+Only the first document of the plugin's file or of a MIG layout counts.
+
+## Which setting wins
+
+As upstream, the first of these that sets a flag decides it, in every profile:
+
+1. The operator's `devicePlugin.args`.
+2. The operator's `devicePlugin.env`.
+3. The variables that a chart or the operator sets, such as `MIG_STRATEGY` from `migStrategy` or `mig.strategy`.
+4. The profile's own file. A flag that loses gets a warning.
+
+Our own keys, written beside NVIDIA's, win over the variables.
+
+| If no MIG strategy is set in | The strategy is |
+|---|---|
+| The operator's Helm values | `single`, whatever the profiles say |
+| A ClusterPolicy, or the plugin's Helm values | The profile's, or else `none` |
+| Values that fit both charts, such as `gfd: {enabled: true}` alone | Unknown, which is an error: add `migStrategy` or `mig.strategy` |
+
+The plugin's file and its ConfigMap do not show the variables, so `config import` warns that the
+plugin may have had another strategy. Its log shows what it really used.
+
+The operator always sets `DEVICE_LIST_STRATEGY`, `DEVICE_ID_STRATEGY` and `PASS_DEVICE_SPECS`, so a
+profile's values for those never count. Unless `devicePlugin.env` or `args` has them, we use our defaults.
+
 ## The file
 
-The variables count only in the operator's `devicePlugin.env`, and not in the agent's environment.
+The variables are not read from the agent's environment.
 
 | Key | Variable | Here |
 |---|---|---|"""
 WRAPPED = """
 ## Around the file
 
-The plugin's chart also takes each flag by its name, and `compatWithCPUManager` for
-`passDeviceSpecs`. As upstream, such values win over every profile. A ConfigMap does not say which
-profile is the default: a sole one is, unless you add `profile_fallbacks: [empty]`, as the operator
-has it.
+A ConfigMap's `data` becomes `profiles`. It does not say which profile is the default: a sole one is,
+unless you add `profile_fallbacks: [empty]`, as the operator has it.
 
 | In | Key | Here |
 |---|---|---|"""
@@ -45,14 +81,13 @@ OTHERS = """
 | `CONFIG_FILE`, SIGHUP | `--config`, and the same |
 | `DP_DISABLE_HEALTHCHECKS`, `DP_ENABLE_HEALTHCHECKS` | Ignored: see [`health.rules`](health.md) |
 | `CDI_FEATURE_FLAGS`, `CDI_DISABLE_HOOKS` | Ignored: see the [hooks](injection.md#cdi) |
-| `KUBELET_SOCKET` | Ignored: kubelet's path is a constant |
-| The operator's `cdi.enabled` | Ignored: `auto` uses CDI where it works |"""
+| `KUBELET_SOCKET` | Ignored: kubelet's path is a constant |"""
 
 
 def keys(schema: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any], str]]:
     for name, child in schema.get("properties", {}).items():
         if "description" in child:
-            mark = "Ignored. " if child.get("ignored", ["*"]) != ["*"] else ""
+            mark = "Ignored. " if "ignored" in child else ""
             yield f"`{prefix}{name}`", child, mark + child["description"]
         yield from keys(child, f"{prefix}{name}.")
         yield from keys(child.get("items", {}), f"{prefix}{name}[].")
@@ -64,7 +99,7 @@ for key, schema, text in keys(nvidia.SCHEMA):
         f"| {key} | {'`{}`'.format(schema['variable']) if 'variable' in schema else ''} | {text} |"
     )
 print(WRAPPED)
-for wrapper in wrappers.SCHEMAS.values():
+for wrapper in charts.SCHEMAS.values():
     shown = (each for each in keys(wrapper) if "ignored" not in each[1])
     for position, (key, _, text) in enumerate(shown):
         print(f"| {'' if position else wrapper['title']} | {key} | {text} |")

@@ -17,8 +17,12 @@ INTRODUCTION = f"""\
 bad file changes nothing at a reload. At a start it is fatal, because the defaults might not be what
 you meant; systemd tries again until the file is mended.
 
-YAML and JSON are read, in UTF-8 or UTF-16, with any line ends. A list of one value needs no
-brackets. A file, and each file within it, may have up to {yamlfile.MAX_BYTES // 1024} KiB, \
+YAML and JSON are read, in UTF-8 or in UTF-16 with a byte order mark, and with any line ends. A tab
+may follow a colon or indent JSON. Another encoding, a tab that begins a line of YAML, or a no-break
+space in place of an ordinary one is an error that names the line. So is an unknown key.
+
+A list of one value needs no brackets.
+A file, and each file within it, may have up to {yamlfile.MAX_BYTES // 1024} KiB, \
 {yamlfile.MAX_DEPTH} levels and {yamlfile.MAX_VALUES:,} values,
 counting what aliases expand to.
 

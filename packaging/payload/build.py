@@ -18,6 +18,7 @@ def build(package_tree: Path, target: Path) -> None:
         shutil.copytree(package_tree / "usr/lib/gpunode", tree, ignore=UNWANTED)
         shutil.copytree(package_tree / "usr/share/doc/gpunode/licences", tree / "licences")
         shutil.copytree(Path(yaml.__file__).parent, tree / "yaml", ignore=UNWANTED)
+        shutil.copy(Path(__file__).with_name("cyaml.py"), tree / "yaml")
         [licence] = (f for f in importlib.metadata.files("pyyaml") or () if f.name == "LICENSE")
         (tree / "licences/pyyaml").write_bytes(licence.read_binary())
         shutil.copy(Path(__file__).with_name("__main__.py"), tree)

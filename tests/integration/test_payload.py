@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from gpunode.cli.main import gpunode
 from helpers.processes import children
 from helpers.tools import need
 from lab.support import PROJECT, run, wait_for
@@ -105,3 +107,22 @@ def test_a_signal_ends_the_command_and_leaves_nothing(payload, tmp_path, send, n
     assert (process.returncode, "Traceback" in said) == (130, False), said
     assert not Path(f"/proc/{check}").exists()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        ("shadow:\ttrue\t# Tabs.\r\n", True),
+        ('\ufeff{\n\t"shadow": true\n}\n', True),
+        ("shadow: true\nnode:\n\tname: a\n", False),
+        ("shadow: true\nnode:\n\xa0name: a\n", False),
+    ],
+)
+def test_it_judges_a_config_as_the_installed_agent_does(payload, root, tmp_path, text, is_valid):
+    (file := tmp_path / "config.yaml").write_text(text)
+    arguments = ["--root", str(root), "config", "check", "--json", str(file)]
+
+    report = request(payload, tmp_path, *arguments)["report"]
+
+    assert report["valid"] is is_valid
+    assert report == json.loads(CliRunner().invoke(gpunode, arguments).stdout)

@@ -1,58 +1,35 @@
-"""Reads a YAML file as people save it, within limits, keeping line numbers for errors."""
+"""Reads a YAML file with libyaml, within limits, keeping line numbers for errors."""
 
-import codecs
+import itertools
+import json
 import os
+import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from gpunode.base import yamlspaces
 from gpunode.base.errors import GpunodeError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 NULL_TAG = "tag:yaml.org,2002:null"
 MERGE_TAG = "tag:yaml.org,2002:merge"
+LINE_END = re.compile(r"\r\n|\r|\n")
+JSON_ESCAPE = re.compile(r"(\\ud[89ab]..\\ud[c-f]..)|\\.", re.IGNORECASE)
 
 
 class FileError(GpunodeError):
     """A file cannot be read, or says something that we cannot use."""
 
 
-def read_yaml(path: Path) -> yaml.Node | None:
-    """The file's one document, or None if it holds nothing but comments."""
-    return parse_yaml(read_text(path), path)
-
-
-def parse_yaml(text: str, path: Path, skipped_lines: int = 0) -> yaml.Node | None:
-    """`text` is a part of the file, which begins after that many of its lines."""
-    text = "\n" * skipped_lines + _without_harmless_tabs(text)
-    try:
-        _check_limits(path, text)
-        documents = [each for each in yaml.compose_all(text, yaml.SafeLoader) if not is_null(each)]
-    except yaml.MarkedYAMLError as error:
-        raise FileError(_describe_syntax(path, text, error)) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise FileError(f"{path}:{line}: holds a control character; is it a text file?") from None
-    except (ValueError, OverflowError) as error:
-        raise FileError(f"{path}: not valid YAML: {error}") from None
-    if len(documents) > 1:
-        raise FileError(f"{path}:{line_of(documents[1])}: a second document; keep only one")
-    return documents[0] if documents else None
-
-
-def is_null(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and node.tag == NULL_TAG
-
-
-def line_of(node: yaml.Node | yaml.Event) -> int:
-    return node.start_mark.line + 1 if node.start_mark else 1
-
-
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         # Opened without blocking, since a FIFO that nobody writes to would hang us for ever.
         with open(
@@ -64,61 +41,134 @@ def read_text(path: Path) -> str:
         raise FileError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise FileError(f"{path}: larger than the limit of {MAX_BYTES // 1024} KiB")
+    return data
 
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+def decode(data: bytes, path: Path) -> str:
+    """The text of a Unicode file, for whatever has to look at it as lines and not as YAML."""
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        # Saved in a legacy code page, which in practice only touches comments.
-        text = data.decode("cp1252", errors="replace")
-    # Text pasted from a web page is often indented with no-break spaces.
-    return text.replace("\N{NO-BREAK SPACE}", " ")
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = len(LINE_END.split(error.object[: error.start].decode(error.encoding)))
+        cause = f"not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise FileError(f"{path}:{line}: {cause}") from None
 
 
-def _without_harmless_tabs(text: str) -> str:
-    """PyYAML refuses nearly every tab, though only those that indent YAML are ambiguous."""
-    is_json = text.lstrip().startswith("{")
-    lines = []
-    for line in text.splitlines(keepends=True):
-        content = line.lstrip(" \t")
-        indent = line[: len(line) - len(content)]
-        if is_json or content.isspace() or content[:1] in ("", "#"):
-            indent = " " * len(indent)
-        lines.append(indent + content.replace("\t", " "))
-    return "".join(lines)
+def parse_yaml(source: bytes | str, path: Path, skipped_lines: int = 0) -> yaml.Node | None:
+    """The one document of a file, or None if it holds nothing but comments."""
+    documents = [each for each in parse_documents(source, path, skipped_lines) if not is_null(each)]
+    if len(documents) > 1:
+        raise FileError(f"{path}:{line_of(documents[1])}: a second document; keep only one")
+    return documents[0] if documents else None
 
 
-def _check_limits(path: Path, text: str) -> None:
-    """Measure the document as it will be once aliases are expanded, without expanding them."""
-    values = 0
-    anchor_sizes: dict[str | None, int] = {}
-    open_collections: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, yaml.SafeLoader):
-        place = f"{path}:{line_of(event)}"
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = open_collections.pop()
-            anchor_sizes[anchor] = values - values_before
-        elif isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == anchor for anchor, _ in open_collections):
-                raise FileError(f"{place}: *{event.anchor} refers to itself")
-            values += anchor_sizes.get(event.anchor, 1)
-        else:
-            values += 1
-        if len(open_collections) > MAX_DEPTH:
-            raise FileError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels")
-        if values > MAX_VALUES:
+def parse_documents(
+    source: bytes | str, path: Path, skipped_lines: int = 0, *, check_spaces: bool = True
+) -> Iterator[yaml.Node]:
+    """Each document of a file's bytes, or of text that begins after that many of its lines.
+
+    With `check_spaces`, a no-break space is an error where it stands in for an ordinary one.
+    """
+    if isinstance(source, str):
+        source = ("\n" * skipped_lines + source.removeprefix("\ufeff")).encode()
+    text = decode(source, path)
+    lines = text.splitlines()
+    try:
+        loader = _Loader(_without_surrogate_escapes(source, text), path)
+        loader.lines_to_check = lines if check_spaces else None
+        while loader.check_node():
+            yield loader.compose_document()
+    except yaml.MarkedYAMLError as error:
+        raise FileError(_describe_syntax(path, lines, error)) from None
+    except yaml.reader.ReaderError:
+        raise FileError(_describe_characters(path, text)) from None
+
+
+def is_null(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.tag == NULL_TAG
+
+
+def line_of(node: yaml.Node | yaml.Event) -> int:
+    return node.start_mark.line + 1 if node.start_mark else 1
+
+
+def lines_before_text(node: yaml.ScalarNode) -> int:
+    """How many of the file's lines precede a scalar's text. A block's begins below its `|`."""
+    return line_of(node) if node.style == "|" else line_of(node) - 1
+
+
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """Builds nodes from libyaml's events, counting what aliases expand to without expanding."""
+
+    def __init__(self, source: bytes, path: Path) -> None:
+        yaml.CSafeLoader.__init__(self, source)
+        yaml.composer.Composer.__init__(self)
+        self.lines_to_check: list[str] | None = None
+        self._path = path
+        self._values = 0
+        self._anchor_sizes: dict[str | None, int] = {}
+        self._open_anchors: list[str | None] = []
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        event: Any = self.peek_event()
+        place = f"{self._path}:{line_of(event)}"
+        is_alias, values_before = isinstance(event, yaml.AliasEvent), self._values
+        if is_alias and event.anchor in self._open_anchors:
+            raise FileError(f"{place}: *{event.anchor} refers to itself")
+        if isinstance(event, yaml.CollectionStartEvent) and len(self._open_anchors) >= MAX_DEPTH:
+            raise FileError(f"{place}: {TOO_DEEP}")
+        self._values += self._anchor_sizes.get(event.anchor, 1) if is_alias else 1
+        if self._values > MAX_VALUES:
             raise FileError(
                 f"{place}: more than the limit of {MAX_VALUES} values, counting aliases"
             )
+        if is_alias:
+            return super().compose_node(parent, index)
+
+        if self.lines_to_check and isinstance(event, yaml.ScalarEvent):
+            follows_key = isinstance(index, yaml.Node) and line_of(index) == line_of(event)
+            if mistake := yamlspaces.in_scalar(event, follows_key, self.lines_to_check):
+                raise FileError(f"{self._path}:{mistake}")
+        # YAML and Go allow an anchor's name to be used again, and only PyYAML does not.
+        self.anchors.pop(event.anchor, None)
+        self._open_anchors.append(event.anchor)
+        node = super().compose_node(parent, index)
+        self._anchor_sizes[self._open_anchors.pop()] = self._values - values_before
+        return node
 
 
-def _describe_syntax(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
-    # Never the line's own text: in a kubeconfig it may be a key.
-    mark = error.problem_mark or error.context_mark
-    place = f"{path}:{mark.line + 1}" if mark else str(path)
-    if mark and text[mark.index : mark.index + 1] == "\t":
-        return f"{place}: a tab, where YAML takes only spaces"
-    return f"{place}: not valid YAML: {error.problem}"
+def _without_surrogate_escapes(source: bytes, text: str) -> bytes:
+    """JSON escapes a character above U+FFFF as two halves, which YAML has no notation for."""
+    if not any(escape[1] for escape in JSON_ESCAPE.finditer(text)):
+        return source
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return source
+    return JSON_ESCAPE.sub(lambda e: json.loads(f'"{e[1]}"') if e[1] else e[0], text).encode()
+
+
+def _describe_characters(path: Path, text: str) -> str:
+    if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        line = len(LINE_END.split(text[: found.start()]))
+        return f"{path}:{line}: holds a control character, U+{ord(found[0]):04X}; is it text?"
+    return f"{path}:1: neither UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8"
+
+
+def _describe_syntax(path: Path, lines: list[str], error: yaml.MarkedYAMLError) -> str:
+    """The line and the cause, but never the line's own text: in a kubeconfig it may be a key."""
+    mark: Any = error.problem_mark
+    # libyaml puts the end of the file on a line of its own.
+    last = min(mark.line, len(lines) - 1)
+    first = min(error.context_mark.line, last) if error.context_mark else last
+    # Newer releases of libyaml have a higher limit of their own, and read ahead of us.
+    if "nesting depth" in str(error.problem):
+        return f"{path}:{last + 1}: {TOO_DEEP}"
+    if lines[last][mark.column : mark.column + 1] == "\t":
+        return f"{path}:{last + 1}: a tab, where YAML takes only spaces"
+    message = f"{path}:{last + 1}: not valid YAML: {error.problem}"
+    if first != last:
+        message += f", {error.context} that begins on line {first + 1}"
+    if mistake := yamlspaces.in_lines(itertools.islice(enumerate(lines, 1), first, last + 1)):
+        return f"{path}:{mistake}\n{message}"
+    return message

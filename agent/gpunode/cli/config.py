@@ -48,14 +48,18 @@ def check(root: Root, file: Path | None, as_json: bool) -> int:
 
 @config.command("import")
 @click.argument("file", type=FILE)
-def import_(file: Path) -> int:
-    """Print our equivalent of NVIDIA's FILE: bare, a log, a ConfigMap or Helm values."""
+@click.argument("configmap", type=FILE, required=False)
+def import_(file: Path, configmap: Path | None) -> int:
+    """Print our equivalent of NVIDIA's FILE: bare, a log, a ConfigMap or Helm values.
+
+    Where Helm values or a ClusterPolicy only name their ConfigMap, give that as CONFIGMAP.
+    """
     import yaml
 
-    from gpunode.config.reading import read_config
+    from gpunode.config.reading import import_config
 
     try:
-        values, warnings = read_config(file)
+        values, warnings = import_config(file, configmap)
     except GpunodeError as error:
         click.echo(error, err=True)
         return exits.FAULT

@@ -5,22 +5,30 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
-
 from gpunode.base.text import printable
-from gpunode.base.yamlfile import FileError, line_of, parse_yaml, read_text
+from gpunode.base.yamlfile import (
+    LINE_END,
+    FileError,
+    decode,
+    lines_before_text,
+    parse_yaml,
+    read_bytes,
+)
+from gpunode.config import manifests
+from gpunode.config.document import Reader, mapping_of
 from gpunode.config.metrics import Counter
 
 KINDS = ("gauge", "counter", "label")
 FIELD = re.compile(r"dcgm_[a-z0-9_]{1,100}", re.I | re.A)
 # A spreadsheet may quote a whole row, and a copy from a web page brings a fence or a table's bar.
 COMMENT = re.compile(r"""[\s"']*(#|```|sep=.$|[\s,;|"-]*$)""")
+CONFIG_MAP = re.compile(r"""(?:^|[\r\n{,])[ \t]*["']?kind["']?:\s*["']?ConfigMap\b""")
 MAX_COUNTERS = 500
 
 
 def read_counters(path: Path) -> tuple[Counter, ...]:
     counters: dict[str, Counter] = {}
-    for number, line in _lines(read_text(path), path):
+    for number, line in _lines(path):
         if COMMENT.match(line):
             continue
         try:
@@ -36,21 +44,13 @@ def read_counters(path: Path) -> tuple[Counter, ...]:
     return tuple(counters.values())
 
 
-def _lines(text: str, path: Path) -> Iterator[tuple[int, str]]:
-    first = 1
-    if re.search(r"^kind: *ConfigMap\b", text, re.M):
-        body = _only_data(parse_yaml(text, path), path)
-        text, first = body.value, line_of(body) + (body.style == "|")
-    return enumerate(re.split(r"\r\n|\r|\n", text), first)
-
-
-def _only_data(config_map: yaml.Node | None, path: Path) -> yaml.ScalarNode:
-    pairs = config_map.value if isinstance(config_map, yaml.MappingNode) else []
-    data = [v for k, v in pairs if k.value == "data" and isinstance(v, yaml.MappingNode)]
-    bodies = [body for each in data for _, body in each.value]
-    if len(bodies) != 1 or not isinstance(bodies[0], yaml.ScalarNode):
-        raise FileError(f"{path}: expected one file under the ConfigMap's `data`")
-    return bodies[0]
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    data = read_bytes(path)
+    text, skipped_lines = decode(data, path), 0
+    if CONFIG_MAP.search(text):
+        body = manifests.only_file(parse_yaml(data, path) or mapping_of({}), Reader(path, {}))
+        text, skipped_lines = body.value.removeprefix("\ufeff"), lines_before_text(body)
+    return enumerate(LINE_END.split(text), skipped_lines + 1)
 
 
 def _parse(line: str, is_first: bool) -> Counter | None:
@@ -60,7 +60,8 @@ def _parse(line: str, is_first: bool) -> Counter | None:
     row = next(csv.reader([line.strip(" |")], delimiter=separator, skipinitialspace=True))
     field, kind, *help_text = [cell.strip() for cell in row if cell.strip()] + ["", ""]
     if not FIELD.fullmatch(field):
-        if is_first and kind.lower() not in KINDS:
+        # A line that begins with a field's name is a mistyped row, and never a title.
+        if is_first and kind.lower() not in KINDS and not FIELD.match(field):
             return None
         raise ValueError(f"{field[:80]!r} is not the name of a DCGM field")
     if kind.lower() not in KINDS:

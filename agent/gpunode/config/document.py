@@ -2,31 +2,42 @@
 
 The schema, not YAML's guesswork, decides each value's type: `"5"` is a number where a number
 is wanted, and `name: 0123` or `name: no` stays the text that was typed.
+
+The schemas of NVIDIA's formats have four keywords of ours:
+- `ignored` marks a key without effect here, and lists the values that need no warning.
+- `unused` lists a section's other real keys. Each gets a warning, and is never a near miss.
+- `unneeded` lists real keys that need no warning.
+- `anyCase` marks a section whose keys NVIDIA's program takes in upper or lower case.
 """
 
-import difflib
+import copy
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import fastjsonschema
 import yaml
 
+from gpunode.base import goyaml
 from gpunode.base.text import printable
-from gpunode.base.yamlfile import MERGE_TAG, FileError, is_null, line_of, read_yaml
+from gpunode.base.yamlfile import FileError, is_null, line_of, parse_yaml, read_bytes
+from gpunode.config import spelling
+from gpunode.config.spelling import join
 
 Schema = Mapping[str, Any]
+Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 MAX_MISTAKES_SHOWN = 20
+# Looking for what each one might mean takes time.
+MAX_UNKNOWN_KEYS = 1000
+UNUSED = "ignored: it means nothing on a host"
 
 
 def load_document(path: Path, schema: Schema) -> dict[str, Any]:
-    reader = Reader(path, schema)
-    document: dict[str, Any] = reader.read(read_yaml(path) or mapping_of({}), schema, "")
-    reader.raise_mistakes()
-    return document
+    node = parse_yaml(read_bytes(path), path) or mapping_of({})
+    return Reader(path, schema).read_document(node, schema)
 
 
 def mapping_of(tree: Mapping[str, Any], place: yaml.Node | None = None) -> yaml.MappingNode:
@@ -38,15 +49,52 @@ def mapping_of(tree: Mapping[str, Any], place: yaml.Node | None = None) -> yaml.
     return yaml.MappingNode("", pairs, place.start_mark if place else None)
 
 
-class Reader:
-    """A value that may be a collection or not is left as its node, for the caller to read."""
+def children(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    """A mapping's values by key, unchecked. Empty for anything else."""
+    return {str(key.value): value for key, value in goyaml.entries(node)}
 
-    def __init__(self, path: Path, schema: Schema) -> None:
-        self._path = path
+
+def filtered(node: yaml.MappingNode, keep: Callable[[str], bool]) -> yaml.MappingNode:
+    """The mapping with only some of its keys, among those that it merges in too."""
+    pairs = []
+    for key, value in node.value:
+        if sources := goyaml.merged_mappings(key, value):
+            pairs.append((key, yaml.SequenceNode("", [filtered(each, keep) for each in sources])))
+        elif keep(str(key.value)):
+            pairs.append((key, value))
+    return yaml.MappingNode(node.tag, pairs, node.start_mark)
+
+
+class Reader:
+    """Reads the nodes of one file, and collects its mistakes and warnings.
+
+    A value that may be a collection or not is left as its node, for the caller to read.
+    """
+
+    def __init__(self, path: Path, schema: Schema, other_keys: Iterable[str] = ()) -> None:
+        """`other_keys` may also stand at the top of the file, and are only ever suggested."""
+        self.path = path
+        self.known_keys = tuple(spelling.paths_of(schema))
+        self._top_keys = tuple(other_keys)
+        self._file_keys = self.known_keys
         self._mistakes: set[tuple[int, str]] = set()
         self._warnings: set[tuple[int, str]] = set()
-        self._every_key = list(_keys_of(schema))
-        self._is_lenient = False
+        self._unknown_keys: list[str] = []
+        self._is_like_go = self._allows_unknown = False
+
+    def like_go(
+        self, schema: Schema, *, allow_unknown: bool = True, elsewhere: Iterable[str] = ()
+    ) -> "Reader":
+        """A reader for a part of the same file that a Go program owns, such as NVIDIA's plugin.
+
+        With `allow_unknown`, an unknown key is a mistake only if it is a near miss of one of the
+        schema's or of those `elsewhere`. Others may come from a later release, and get a warning.
+        """
+        reader = copy.copy(self)
+        reader._is_like_go, reader._allows_unknown = True, allow_unknown
+        reader.known_keys = (*spelling.paths_of(schema), *elsewhere)
+        reader._top_keys = ()
+        return reader
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -60,13 +108,11 @@ class Reader:
         self._mistakes.add((line_of(node), f"{_shorten(key)}: {reason}" if key else reason))
 
     def warn(self, node: yaml.Node, key: str, reason: str) -> None:
-        self._warnings.add((line_of(node), f"{_shorten(key)}: {reason}"))
+        self._warnings.add((line_of(node), f"{_shorten(key)}: {reason}" if key else reason))
 
-    def read_leniently(self, node: yaml.Node, schema: Schema) -> dict[str, Any]:
-        """As NVIDIA's programs read: in any case, and past keys that they do not know."""
-        self._is_lenient = True
-        document: dict[str, Any] = self.read(node, schema, "")
-        self._is_lenient = False
+    def read_document(self, node: yaml.Node, schema: Schema, key: str = "") -> dict[str, Any]:
+        """A mapping's values, unless the file has had a mistake so far."""
+        document: dict[str, Any] = self.read(node, schema, key)
         self.raise_mistakes()
         return document
 
@@ -79,7 +125,7 @@ class Reader:
         if kind == "object" and isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, schema, key)
         if kind == "object":
-            example = next(iter(schema.get("properties", ())), "name")
+            example = [*schema.get("properties", ()), *schema.get("unused", ()), "name"][0]
             self.refuse(node, key, f"expected keys and values, such as `{example}: ...`")
         elif isinstance(node, yaml.ScalarNode):
             return self._read_scalar(node, schema, key)
@@ -105,89 +151,117 @@ class Reader:
 
     def _read_mapping(self, node: yaml.MappingNode, schema: Schema, parent: str) -> dict[str, Any]:
         values, properties = {}, schema.get("properties", {})
-        spellings = {name.lower(): name for name in properties} if self._is_lenient else {}
-        for typed, (name_node, value_node) in self.entries(node, parent).items():
-            name = spellings.get(typed.lower(), typed)
-            key, child = _join(parent, name), properties.get(name)
+        misspelt = set()
+        for name, (name_node, value_node) in self._entries(node, schema, parent).items():
+            key, child = join(parent, name), properties.get(name)
             if not child and (child := schema.get("additionalProperties")):
                 values[name] = self.read(value_node, child, key)
-            elif not child:
-                self._note_unknown(name_node, parent, schema)
-            elif is_null(value_node) or (self._is_lenient and value_node.value == ""):
+            elif name in schema.get("unused", ()):
+                self.warn(name_node, key, UNUSED)
+            elif name in schema.get("unneeded", ()) or (
+                child and self._is_unset(value_node, child)
+            ):
                 continue
+            elif not child:
+                misspelt.add(self._note_unknown(name_node, parent, schema))
             elif "ignored" not in child:
                 values[name] = self.read(value_node, child, key)
-            elif value_node.value not in child["ignored"] and child["ignored"] != ["*"]:
+            elif value_node.value not in child["ignored"]:
                 self.warn(name_node, key, f"ignored. {child['description']}")
         for name in schema.get("required", ()):
-            if name not in values:
-                self.refuse(node, _join(parent, name), "missing")
+            if name not in values and join(parent, name) not in misspelt:
+                self.refuse(node, join(parent, name), "missing")
         return values
 
-    def _note_unknown(self, node: yaml.Node, parent: str, schema: Schema) -> None:
-        key = _join(parent, node.value)
-        if not self._is_lenient:
-            self.refuse(node, key, f"unknown key; {self._hint(node.value, parent, schema)}")
-        elif close := difflib.get_close_matches(key[:80], self._near(parent, schema), 1, 0.85):
-            self.warn(node, key, f"ignored; did you mean {close[0]}?")
+    def _is_unset(self, node: yaml.Node, schema: Schema) -> bool:
+        is_empty = is_null(node) or (self._allows_unknown and node.value == "")
+        return is_empty and "null" not in schema.get("type", ())
+
+    def _note_unknown(self, node: yaml.Node, parent: str, schema: Schema) -> str | None:
+        """Refuses an unknown key or warns of it. Returns the key that was probably meant."""
+        key = join(parent, node.value)
+        self._unknown_keys.append(key)
+        if len(self._unknown_keys) > MAX_UNKNOWN_KEYS:
+            self.raise_mistakes()
+            raise FileError(f"{self.path}: more than the limit of {MAX_UNKNOWN_KEYS} unknown keys")
+
+        beside, paths = list(schema["properties"]), self.known_keys
+        unused = [*schema.get("unused", ()), *schema.get("unneeded", ())]
+        if not parent:
+            paths = (*paths, *self._file_keys, *self._top_keys)
+        meant = spelling.intended_key(node.value, parent, beside, unused, paths)
+        if not meant and not parent:
+            top = [path for path in paths if "." not in path and path not in beside]
+            meant = spelling.misspelt(node.value, top) or spelling.resembling(node.value, top)
+        if not meant and not self._allows_unknown:
+            name = spelling.resembling(node.value, beside, 0.65)
+            meant = join(parent, name) if name else spelling.resembling(node.value, paths, 0.65)
+
+        if meant == node.value:
+            self.refuse(node, key, f"unknown key; did you mean {meant} at the top of the file?")
+        elif meant:
+            self.refuse(node, key, f"unknown key; did you mean {meant}?")
+        elif self._allows_unknown:
+            self.warn(node, key, "ignored: it is unknown")
         else:
-            self.warn(node, key, "ignored: it is unknown, or means nothing on a host")
+            self.refuse(node, key, f"unknown key; the keys here are {', '.join(beside)}")
+        return meant
 
-    def _near(self, parent: str, schema: Schema) -> list[str]:
-        return [*(_join(parent, name) for name in schema["properties"]), *self._every_key]
-
-    def entries(
-        self, node: yaml.MappingNode, parent: str
-    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """The mapping's entries by name, on top of those that it merges in with `<<`."""
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    def _entries(self, node: yaml.MappingNode, schema: Schema, parent: str) -> Entries:
+        """The mapping's entries by the schema's name for each, with those that `<<` merges in."""
+        names = schema["properties"] if schema.get("anyCase") else ()
+        spellings = {name.lower(): name for name in names}
+        merged: Entries = {}
+        own: Entries = {}
         for name_node, value_node in node.value:
-            name = name_node.value
             if not isinstance(name_node, yaml.ScalarNode):
                 self.refuse(name_node, parent, "a key must be plain text")
-            elif name_node.tag == MERGE_TAG and isinstance(value_node, yaml.MappingNode):
-                merged.update(self.entries(value_node, parent))
-            elif name in own:
-                first = line_of(own[name][0])
-                self.refuse(name_node, _join(parent, name), f"already set on line {first}")
+            elif sources := goyaml.merged_mappings(name_node, value_node):
+                for source in reversed(sources):
+                    # In Go's YAML, a merged key also replaces one that is written above it.
+                    (own if self._is_like_go else merged).update(
+                        self._entries(source, schema, parent)
+                    )
             else:
+                typed: str = name_node.value
+                name = spellings.get(typed.lower(), typed)
+                if name in own and any(own[name][0] is key for key, _ in node.value):
+                    self._note_duplicate(own[name][0], name_node, join(parent, name))
                 own[name] = (name_node, value_node)
         return merged | own
 
+    def _note_duplicate(self, first: yaml.Node, second: yaml.Node, key: str) -> None:
+        # Of two spellings Go takes the later in the alphabet, which nobody intends.
+        if self._is_like_go and first.value == second.value:
+            reason = f"set again on line {line_of(second)}, and only the last one counts"
+            self.warn(first, key, f"ignored: it is {reason}")
+        else:
+            self.refuse(second, key, f"already set on line {line_of(first)}")
+
     def _read_scalar(self, node: yaml.ScalarNode, schema: Schema, key: str) -> Any:
-        # JSON escapes some characters as two halves, which PyYAML leaves apart.
-        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        value = _convert(text.strip(), schema)
+        text = node.value.strip(" \t\r\n")
+        value = _convert(_as_go_reads(node, text, schema) if self._is_like_go else text, schema)
         try:
             return _validator(json.dumps(schema))(value)
         except fastjsonschema.JsonSchemaValueException as error:
-            self.refuse(node, key, f"{_shorten(text)!r} {_expectation(error, schema)}")
+            self.refuse(node, key, f"{_shorten(node.value)!r} {_expectation(error, schema)}")
             return None
 
-    def _hint(self, name: str, parent: str, schema: Schema) -> str:
-        """The likely intended key: one beside it, or else one that belongs elsewhere."""
-        siblings = [_join(parent, sibling) for sibling in schema["properties"]]
-        spellings = [
-            {_squash(key.rpartition(".")[2]): key for key in siblings},
-            {_squash(key): key for key in self._every_key},
-            {_squash(key.rpartition(".")[2]): key for key in self._every_key},
-        ]
-        typed = _squash(name)
-        for cutoff in (1, 0.8, 0.65):
-            for keys in spellings:
-                if close := difflib.get_close_matches(typed, keys, n=1, cutoff=cutoff):
-                    return f"did you mean {keys[close[0]]}?"
-        return f"the keys here are {', '.join(schema['properties'])}"
-
     def _lines(self, notes: set[tuple[int, str]]) -> list[str]:
-        return [printable(f"{self._path}:{line}: {text}") for line, text in sorted(notes)]
+        return [printable(f"{self.path}:{line}: {text}") for line, text in sorted(notes)]
 
 
 @functools.cache
 def _validator(schema_json: str) -> Callable[[Any], Any]:
     validator: Callable[[Any], Any] = fastjsonschema.compile(json.loads(schema_json))
     return validator
+
+
+def _as_go_reads(node: yaml.ScalarNode, text: str, schema: Schema) -> str:
+    """The usual spelling of a number or boolean: Go reads `010` as 8, and `y` as true."""
+    value = goyaml.scalar(node)
+    kind = {bool: "boolean", int: "integer"}.get(type(value))
+    return str(value) if kind and kind in schema["type"] else text
 
 
 def _convert(text: str, schema: Schema) -> Any:
@@ -213,20 +287,6 @@ def _expectation(error: Any, schema: Schema) -> str:
         kinds = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
         return f"is not {kinds[schema['type']]}"
     return str(error.message).removeprefix("data ")
-
-
-def _keys_of(schema: Schema, parent: str = "") -> Iterator[str]:
-    for name, child in schema.get("properties", {}).items():
-        yield _join(parent, name)
-        yield from _keys_of(child, _join(parent, name))
-
-
-def _join(parent: str, name: str) -> str:
-    return f"{parent}.{name}" if parent else name
-
-
-def _squash(key: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", _shorten(key).lower())
 
 
 def _shorten(text: str) -> str:

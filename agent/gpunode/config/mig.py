@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -12,8 +13,11 @@ from typing import Any
 import yaml
 
 from gpunode.base.text import listed, printable
-from gpunode.base.yamlfile import FileError, line_of, parse_yaml, read_yaml
-from gpunode.config.document import Reader, mapping_of
+from gpunode.base.yamlfile import FileError, parse_documents, read_bytes
+from gpunode.config import manifests
+from gpunode.config.document import Reader, children
+
+log = logging.getLogger(__name__)
 
 SCHEMA_FILE = Path(__file__).with_name("mig.schema.json")
 PROFILE = r"([1-9]c\.)?[1-9]g\.[0-9]{1,4}gb([+-][a-z.]{1,12})?"
@@ -37,8 +41,9 @@ def read_layout(path: Path, name: str | None) -> list[Entry]:
     """A file with one layout needs no name."""
     schema = json.loads(SCHEMA_FILE.read_text())
     reader = Reader(path, schema)
-    document = reader.read(_unwrapped(read_yaml(path) or mapping_of({}), path), schema, "")
-    reader.raise_mistakes()
+    document = reader.like_go(schema, allow_unknown=False).read_document(_file(reader), schema)
+    for warning in reader.warnings:
+        log.warning("warning: %s", warning)
     layouts = document["mig-configs"]
     name = next(iter(layouts)) if name is None and len(layouts) == 1 else name
     if name not in layouts:
@@ -48,19 +53,13 @@ def read_layout(path: Path, name: str | None) -> list[Entry]:
     return [_entry(each, f"{path}: {name}[{at}]") for at, each in enumerate(layouts[name])]
 
 
-def _unwrapped(node: yaml.Node, path: Path) -> yaml.Node:
-    top = _by_name(node)
-    if "kind" not in top:
-        return node
-    files = [*_by_name(top.get("data")).values()]
-    if len(files) != 1 or not isinstance(files[0], yaml.ScalarNode):
-        raise FileError(f"{path}: give mig-parted's file, or a ConfigMap that holds just that")
-    return parse_yaml(files[0].value, path, line_of(files[0])) or mapping_of({})
-
-
-def _by_name(node: yaml.Node | None) -> dict[str, yaml.Node]:
-    pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-    return {str(key.value): value for key, value in pairs}
+def _file(reader: Reader) -> yaml.Node:
+    """mig-parted's own document, taken out of its ConfigMap if it is in one."""
+    documents = list(parse_documents(read_bytes(reader.path), reader.path))
+    if any("kind" in children(each) for each in documents):
+        config_map = manifests.first_of(documents, reader, ignore_rest=False)
+        documents = manifests.documents_in(manifests.only_file(config_map, reader), reader)
+    return manifests.first_of(documents, reader, ignore_rest=True)
 
 
 def _entry(values: Mapping[str, Any], place: str) -> Entry:

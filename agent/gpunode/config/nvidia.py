@@ -8,10 +8,12 @@ from typing import Any
 
 import yaml
 
+from gpunode.config import spelling
 from gpunode.config.document import Reader
 
 SCHEMA_FILE = Path(__file__).with_name("nvidia.schema.json")
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
+KEYS = tuple(spelling.paths_of(SCHEMA))
 DOMAIN = "nvidia.com/"
 STOCK = f"{DOMAIN}gpu"
 MAX_NAME_LENGTH = 63
@@ -27,6 +29,11 @@ LABEL_KEYS = {"outputFile": "file", "machineTypeFile": "machine_type_file"}
 FEATURES = ("gds", "mofed", "gdrcopy")
 
 Values = dict[str, Any]
+
+
+def read(node: yaml.Node, reader: Reader) -> Values:
+    """The plugin's file in its own keys. One of ours is a mistake in any of its sections."""
+    return reader.like_go(SCHEMA, elsewhere=reader.known_keys).read_document(node, SCHEMA)
 
 
 def translate(document: Values, node: yaml.Node, reader: Reader) -> Values:
@@ -125,8 +132,13 @@ def _shares(document: Values, node: yaml.Node, reader: Reader) -> Iterator[tuple
 
 
 def _devices(node: yaml.Node | None, reader: Reader) -> Values:
+    reader = reader.like_go({})
     if isinstance(node, yaml.SequenceNode):
-        items = {"type": "string", "pattern": f"^({DEVICE})$", "examples": ["0", "0:1", "GPU-..."]}
+        items = {
+            "type": ["string", "integer"],
+            "pattern": f"^({DEVICE})$",
+            "examples": ["0", "0:1", "GPU-..."],
+        }
         schema = {"type": "array", "minItems": 1, "maxItems": 128, "items": items}
         return {"gpus": reader.read(node, schema, "devices")}
     if node is None or node.value == "all":

@@ -7,12 +7,12 @@ import socket
 import ssl
 import tempfile
 from dataclasses import dataclass, field
+from typing import Any
 
-import yaml
-
+from gpunode.base import goyaml
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
-from gpunode.base.yamlfile import is_null, read_yaml
+from gpunode.base.yamlfile import read_bytes
 from gpunode.host.kubelet import KUBECONFIGS, find_kubelet
 
 PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-----", re.S)
@@ -55,7 +55,8 @@ class _Kubeconfig:
     def __init__(self, root: Root, path: str) -> None:
         self._root = root
         self._path = path
-        self._document = read_yaml(root.path(path))
+        file = root.path(path)
+        self._document = goyaml.plain(goyaml.first_document(read_bytes(file), file))
 
     def credentials(self) -> Credentials:
         context = self._entry("context", _text(self._document, "current-context"))
@@ -83,19 +84,19 @@ class _Kubeconfig:
             token=token or None,
         )
 
-    def _entry(self, kind: str, name: str | None) -> yaml.Node | None:
+    def _entry(self, kind: str, name: str | None) -> Any:
         """The cluster, user or context of that name; with no name, the only one."""
         listed = _child(self._document, f"{kind}s")
-        entries = listed.value if isinstance(listed, yaml.SequenceNode) else []
+        entries = listed if isinstance(listed, list) else []
         for entry in entries:
             if _text(entry, "name") == name or (not name and len(entries) == 1):
                 return _child(entry, kind)
         raise ValueError(f"has no {kind} named {name!r}" if name else f"names no {kind}")
 
-    def _trust(self, cluster: yaml.Node | None) -> ssl.SSLContext:
+    def _trust(self, cluster: Any) -> ssl.SSLContext:
         # Not create_default_context(): from Python 3.13 it refuses the CAs of older clusters.
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if (_text(cluster, "insecure-skip-tls-verify") or "").lower() == "true":
+        if _child(cluster, "insecure-skip-tls-verify") is True:
             tls.check_hostname = False
             tls.verify_mode = ssl.CERT_NONE
         elif authority := self._material(cluster, "certificate-authority"):
@@ -114,22 +115,21 @@ class _Kubeconfig:
             except ssl.SSLError:
                 raise ValueError("the client certificate and key are not a usable pair") from None
 
-    def _material(self, section: yaml.Node | None, key: str) -> bytes:
+    def _material(self, section: Any, key: str) -> bytes:
         inline = _text(section, f"{key}-data")
         return base64.b64decode(inline) if inline else self._file(section, key)
 
-    def _file(self, section: yaml.Node | None, key: str) -> bytes:
+    def _file(self, section: Any, key: str) -> bytes:
         name = _text(section, key)
         if not name:
             return b""
         return self._root.path(posixpath.join(posixpath.dirname(self._path), name)).read_bytes()
 
 
-def _child(node: yaml.Node | None, key: str) -> yaml.Node | None:
-    entries = node.value if isinstance(node, yaml.MappingNode) else []
-    return next((value for name, value in entries if name.value == key), None)
+def _child(section: Any, key: str) -> Any:
+    return section.get(key) if isinstance(section, dict) else None
 
 
-def _text(node: yaml.Node | None, key: str) -> str | None:
-    child = _child(node, key)
-    return child.value if isinstance(child, yaml.ScalarNode) and not is_null(child) else None
+def _text(section: Any, key: str) -> str | None:
+    child = _child(section, key)
+    return child if isinstance(child, str) else None

@@ -1,5 +1,6 @@
 """dcgm-exporter's counters file, as people save it."""
 
+import json
 import os
 from pathlib import Path
 
@@ -20,7 +21,6 @@ FORMS = {
     "clean": CLEAN.encode(),
     "Windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "code page": CLEAN.encode("cp1252"),
     "old Mac": CLEAN.replace("\n", "\r").encode(),
     "spreadsheet": f'sep=;\n"#";\n{TEMP};Gauge;Die, in °C.;\n;\n{ENERGY};counter;Energy.'.encode(),
     "tabs": f"{TEMP}\tgauge\tDie, in °C.\n{ENERGY}\t, counter,\tEnergy.\n".encode(),
@@ -28,6 +28,7 @@ FORMS = {
     "title and header": f"Our counters\nField,Type,Help\n{CLEAN}".encode(),
     "indented, with a line twice": f"{INDENTED}{TEMP}, gauge, Again\n".encode(),
     "ConfigMap": f"apiVersion: v1\nkind: ConfigMap\ndata:\n  metrics: |\n{INDENTED}".encode(),
+    "ConfigMap as JSON": json.dumps({"kind": "ConfigMap", "data": {"metrics": CLEAN}}).encode(),
 }
 
 
@@ -50,15 +51,22 @@ def test_every_form_reads_alike(tmp_path, form):
         (f"{TEMP}, gauge\n{TEMP}, label", ":2: .* twice, with different types"),
         (f"kind: ConfigMap\ndata:\n  a: |\n    # x\n    {TEMP}\n", ":5: the type"),
         ("kind: ConfigMap\ndata: {a: x, b: y}", "expected one file"),
+        ("kind: ConfigMap\ndate: {a: x}", ":2: date: unknown key; did you mean data"),
+        (f"{TEMP} gauge Heat\n{ENERGY}, counter", ":1: .* is not the name of a DCGM field"),
         ("# nothing\n", "names no field"),
         ("".join(f"DCGM_{n}, gauge\n" for n in range(501)), "limit of 500 fields"),
         ("#" * 300_000, "limit of 256 KiB"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, complaint):
     with pytest.raises(GpunodeError, match=complaint):
         read(tmp_path, text.encode())
+
+
+def test_a_legacy_code_page_is_not_guessed_at(tmp_path):
+    with pytest.raises(GpunodeError, match=":2: not valid UTF-8; save the file as UTF-8"):
+        read(tmp_path, CLEAN.encode("cp1252"))
 
 
 PIECES = [TEMP, "gauge", "label", "kind: ConfigMap", "data:", " a: |", *',;|"#\t\r\n \0[&*']

@@ -58,7 +58,14 @@ def block(text, depth):
 
 
 CONFIG_MAP = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: x}}\ndata:\n  a: {block(BARE, 2)}"
-OPERATOR = f"devicePlugin:\n  config:\n    default: a\n    data:\n      a: {block(BARE, 4)}"
+OPERATOR = f"""\
+devicePlugin:
+  config:
+    create: true
+    name: profiles
+    default: a
+    data:
+      a: {block(BARE, 4)}"""
 FORMS = {
     "bare": BARE,
     "JSON": json.dumps(yaml.safe_load(BARE), indent="\t"),
@@ -71,7 +78,7 @@ FORMS = {
     "ConfigMap": CONFIG_MAP,
     "ConfigMap as kubectl prints JSON": json.dumps(yaml.safe_load(CONFIG_MAP), indent=4),
     "plugin's chart": f"config:\n  map:\n    default: {block(BARE, 3)}    other: ''\n",
-    "operator's chart": OPERATOR,
+    "operator's chart": f"{OPERATOR}mig: {{strategy: mixed}}\n",
     "ClusterPolicy": f"kind: ClusterPolicy\nspec:\n{textwrap.indent(OPERATOR, '  ')}",
     "our profile": f"profiles:\n  a:\n{textwrap.indent(BARE, '    ')}",
     "beside our keys": f"log_level: debug\n{BARE}",
@@ -185,8 +192,6 @@ def test_a_charts_own_values_win_over_its_profiles(load, values):
     [
         ("flags: {failOnInitError: true}", ":1: flags.failOnInitError: ignored"),
         ("flags:\n  nvidiaDriverRoot: /run/nvidia/driver", ":2: flags.nvidiaDriverRoot: ignored"),
-        ("version: v1\nsharring: {}", "sharring: ignored; did you mean sharing?"),
-        ("version: v1\nlog_levl: debug", "did you mean log_level?"),
         ("migStrategy: none\ntolerations: []", "tolerations: ignored"),
         ("devicePlugin: {env: [{name: DP_DISABLE_HEALTHCHECKS, value: all}]}", "DP_DISABLE_HEALTH"),
         (CONFIG_MAP + "    novelty: 1", ":15: novelty: ignored"),

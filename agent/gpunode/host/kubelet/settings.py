@@ -3,7 +3,8 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from gpunode.base.root import Root
 from gpunode.host.kubelet.layouts import (
@@ -45,13 +46,11 @@ def arguments_of(root: Root, distribution: Distribution, process: Process | None
 
 def _k3s_arguments(root: Root, process: Process | None) -> list[str]:
     """k3s runs kubelet inside itself, so kubelet's flags are among k3s's own settings."""
-    files = ["/etc/rancher/k3s/config.yaml"]
-    files += [f"{files[0]}.d/{name}" for name in root.names(f"{files[0]}.d") or ()]
     words = [
         word
-        for path in files
-        for name, value in _entries(root, path)
-        for word in (f"--{name.rstrip('+')}", value)
+        for name, values in _rancher_settings(root, "/etc/rancher/k3s/config.yaml").items()
+        for value in values
+        for word in (f"--{name}", value)
     ]
     # k3s overwrites its arguments with one string, and mostly leaves the flags out of it.
     words += " ".join(process.arguments).split() if process else []
@@ -74,8 +73,8 @@ def data_directory_of(
         if kubeconfig.endswith(inside):
             return kubeconfig.removesuffix(inside)
     if distribution is Distribution.RKE2:
-        chosen = dict(_entries(root, "/etc/rancher/rke2/config.yaml")).get("data-dir")
-        return chosen or layout.data_directory
+        chosen = _rancher_settings(root, "/etc/rancher/rke2/config.yaml").get("data-dir")
+        return chosen[-1] if chosen else layout.data_directory
     return flag(arguments, "--data-dir") or layout.data_directory
 
 
@@ -83,23 +82,35 @@ def read_settings(root: Root, config: str | None, drop_ins: str) -> dict[str, st
     files = [config] if config else []
     names = (root.names(drop_ins) or []) if drop_ins else []
     files += [posixpath.join(drop_ins, name) for name in names if name.endswith(".conf")]
-    return {name: value for path in files for name, value in _entries(root, path)}
+    settings = {name: value for path in files for name, value in _entries(root, path)}
+    return {name: value for name, value in settings.items() if isinstance(value, str)}
 
 
-def _entries(root: Root, path: str) -> Iterator[tuple[str, str]]:
-    """The plain values at the top of a YAML or JSON file; a list gives one for each item."""
-    import yaml
+def _rancher_settings(root: Root, config: str) -> dict[str, list[str]]:
+    """The settings of k3s or RKE2. A key replaces its earlier values, unless it ends in `+`."""
+    names = root.names(f"{config}.d") or ()
+    drop_ins = [f"{config}.d/{name}" for name in names if name.lower().endswith((".yaml", ".yml"))]
+    settings: dict[str, list[str]] = {}
+    for path in (config, *drop_ins):
+        for key, value in _entries(root, path):
+            name = key.removesuffix("+")
+            earlier = settings.get(name, []) if key != name else []
+            items = value if isinstance(value, list) else [value]
+            settings[name] = earlier + [item for item in items if item and isinstance(item, str)]
+    return settings
 
-    from gpunode.base.yamlfile import FileError, is_null, read_yaml
+
+def _entries(root: Root, path: str) -> list[tuple[str, Any]]:
+    """The keys and values at the top of a YAML or JSON file, in order. Empty if it is invalid."""
+    from gpunode.base import goyaml
+    from gpunode.base.yamlfile import FileError, read_bytes
 
     try:
-        document = read_yaml(root.path(path)) if root.exists(path) else None
+        file = root.path(path)
+        document = goyaml.first_document(read_bytes(file), file) if root.exists(path) else None
     except (FileError, ValueError):
-        return
-    for key, value in document.value if isinstance(document, yaml.MappingNode) else ():
-        for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-            if isinstance(item, yaml.ScalarNode) and not is_null(item):
-                yield str(key.value), item.value
+        return []
+    return [(str(key.value), goyaml.plain(value)) for key, value in goyaml.entries(document)]
 
 
 def _words(text: str) -> list[str]:

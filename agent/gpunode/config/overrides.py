@@ -1,0 +1,101 @@
+"""The flags that NVIDIA's plugin gets as variables or arguments, which win over its file."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from gpunode.config import nvidia
+from gpunode.config.document import Reader, mapping_of
+
+Values = dict[str, Any]
+# As Go's strconv.ParseBool has them, beside `true` and `false`.
+SHORT_BOOLEANS = {"1": "true", "t": "true", "0": "false", "f": "false"}
+
+
+class Flag(NamedTuple):
+    # Its place in the `version: v1` file.
+    path: tuple[str, ...]
+    schema: Values
+
+
+def _flags(section: Values, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Flag]]:
+    for name, child in section.get("properties", {}).items():
+        if "variable" in child:
+            yield child["variable"], Flag((*path, name), child)
+        yield from _flags(child, (*path, name))
+
+
+# By the name of the variable.
+FLAGS = dict(_flags(nvidia.SCHEMA))
+
+
+class Overrides:
+    """Flags by their variables. A later one replaces an earlier one."""
+
+    def __init__(self, place: yaml.Node) -> None:
+        self._place = place
+        self._values: dict[str, yaml.Node] = {}
+        self._sources: dict[str, str] = {}
+        self._defaults: dict[str, yaml.Node] = {}
+
+    def __contains__(self, variable: str) -> bool:
+        return variable in self._values
+
+    def set(self, variable: str, value: yaml.Node | str, source: str) -> None:
+        """`source` names what sets the variable, for a warning."""
+        self._values[variable] = self._node(variable, value)
+        self._sources[variable] = source
+
+    def mask(self, variable: str, source: str) -> None:
+        """Keeps the file's value from counting, and leaves our own default in its place."""
+        self._sources[variable] = source
+
+    def set_default(self, variable: str, value: yaml.Node | str) -> None:
+        """Gives a value that the file wins over."""
+        self._defaults[variable] = self._node(variable, value)
+
+    def applied_to(self, document: Values, node: yaml.Node, reader: Reader) -> Values:
+        """The plugin's file as the plugin saw it, with a warning for each flag that lost."""
+        defaults, given = self._read(self._defaults, reader), self._read(self._values, reader)
+        flags = {variable: _at(document, flag.path) for variable, flag in FLAGS.items()}
+        for variable, source in self._sources.items():
+            path = FLAGS[variable].path
+            if flags[variable] not in (None, _at(given, path)):
+                reason = f"ignored, as it was by NVIDIA's plugin: {source} sets {variable}"
+                reader.warn(node, ".".join(path), f"{reason}, which wins")
+            flags[variable] = _at(given, path)
+        for variable in self._defaults:
+            if flags[variable] is None:
+                flags[variable] = _at(defaults, FLAGS[variable].path)
+        kept = {key: document[key] for key in ("resources", "sharing") if key in document}
+        return kept | _tree({name: value for name, value in flags.items() if value is not None})
+
+    def _node(self, variable: str, value: yaml.Node | str) -> yaml.Node:
+        node = value
+        if isinstance(node, str):
+            node = yaml.ScalarNode("", node, self._place.start_mark)
+        if FLAGS[variable].schema.get("type") == "boolean" and isinstance(node, yaml.ScalarNode):
+            text = SHORT_BOOLEANS.get(node.value.lower(), node.value or "false")
+            node = yaml.ScalarNode(node.tag, text, node.start_mark)
+        return node
+
+    def _read(self, values: dict[str, yaml.Node], reader: Reader) -> Values:
+        return nvidia.read(mapping_of(_tree(values), self._place), reader)
+
+
+def _tree(flags: Values) -> Values:
+    tree: Values = {}
+    for variable, value in flags.items():
+        *sections, name = FLAGS[variable].path
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[name] = value
+    return tree
+
+
+def _at(document: Values, path: tuple[str, ...]) -> Any:
+    for section in path[:-1]:
+        document = document.get(section, {})
+    return document.get(path[-1])
