@@ -13,7 +13,7 @@ INTRODUCTION = """\
 Wherever our configuration is read, so is NVIDIA's: the `version: v1` file, the plugin's log with
 "Running with config", a ConfigMap, either chart's Helm values, or a ClusterPolicy. Our own keys may
 stand beside theirs. `gpunode config import FILE` prints our equivalent. Where Helm values or a
-ClusterPolicy only name their ConfigMap, save that too and run `gpunode config import FILE CONFIGMAP`.
+ClusterPolicy only name their ConfigMap, run `gpunode config import FILE CONFIGMAP` with both.
 
 **Upstream discards `resources`, `rename` and `devices`, and we honour them,** so a file that has
 them may advertise other names than it did. We also differ where upstream would exit, or would offer
@@ -21,14 +21,16 @@ what cannot work: see [MIG and MPS](pools.md#mig). Labels are in [labels.md](lab
 
 ## Mistakes
 
-NVIDIA's programs skip a key that they do not know, so `device:` for `devices:` would share every GPU.
+NVIDIA's plugin skips keys that it does not know. We tell a mistake from a key without effect:
 
 | A key that is | Result |
 |---|---|
-| A near miss of a real one: misspelt, singular for plural, in snake_case or at the wrong depth | An error that suggests the real one. The same goes for variables and flags |
-| In another case | Read, where the plugin reads it: everywhere in its file but inside `timeSlicing`, `mps` and the entries of lists. Otherwise an error |
+| Misspelt, singular for plural, in snake_case or at the wrong depth | An error that suggests the \
+real key. The same goes for the names of variables and flags |
+| In another case | Read where the plugin reads it, which is everywhere in its file but inside \
+`timeSlicing`, `mps` and the entries of lists. Otherwise an error |
 | NVIDIA's, but without effect on a host | A warning from `config check` and in the journal |
-| Like no known key, as one from a later release may be | A warning. In a MIG layout it is an error, as it is for mig-parted |
+| Like no known key, as one from a later release may be | A warning, or in a MIG layout an error |
 | Given twice | The last one counts, with a warning |
 
 These files are read as Go reads YAML: `010` is 8, `y` is true, and `<<` replaces the keys above it.
@@ -40,22 +42,23 @@ As upstream, the first of these that sets a flag decides it, in every profile:
 
 1. The operator's `devicePlugin.args`.
 2. The operator's `devicePlugin.env`.
-3. The variables that a chart or the operator sets, such as `MIG_STRATEGY` from `migStrategy` or `mig.strategy`.
+3. The variables that a chart or the operator sets, such as `MIG_STRATEGY` from `mig.strategy`.
 4. The profile's own file. A flag that loses gets a warning.
 
 Our own keys, written beside NVIDIA's, win over the variables.
 
-| If no MIG strategy is set in | The strategy is |
+| Where nothing sets `MIG_STRATEGY` | The strategy is |
 |---|---|
-| The operator's Helm values | `single`, whatever the profiles say |
+| The operator's Helm values | `single`, the chart's default, whatever the profiles say |
 | A ClusterPolicy, or the plugin's Helm values | The profile's, or else `none` |
-| Values that fit both charts, such as `gfd: {enabled: true}` alone | Unknown, which is an error: add `migStrategy` or `mig.strategy` |
+| Values that fit both charts, such as `gfd: {enabled: true}` alone | Unknown, which is an error. \
+Add `migStrategy` or `mig.strategy` |
 
 The plugin's file and its ConfigMap do not show the variables, so `config import` warns that the
-plugin may have had another strategy. Its log shows what it really used.
+plugin may have had another strategy. The plugin's log shows what it really used.
 
 The operator always sets `DEVICE_LIST_STRATEGY`, `DEVICE_ID_STRATEGY` and `PASS_DEVICE_SPECS`, so a
-profile's values for those never count. Unless `devicePlugin.env` or `args` has them, we use our defaults.
+profile's values for those never count. Unless `env` or `args` has them, our defaults apply.
 
 ## The file
 
@@ -66,8 +69,8 @@ The variables are not read from the agent's environment.
 WRAPPED = """
 ## Around the file
 
-A ConfigMap's `data` becomes `profiles`. It does not say which profile is the default: a sole one is,
-unless you add `profile_fallbacks: [empty]`, as the operator has it.
+A ConfigMap's `data` becomes `profiles`. It does not say which profile is the default: a sole one
+is, unless you add `profile_fallbacks: [empty]`, as the operator has it.
 
 | In | Key | Here |
 |---|---|---|"""

@@ -46,7 +46,7 @@ def in_config_map(text):
         ("flags: {mig-strategy: mixed}", "flags.migStrategy"),
         ("flags: {deviceIDStrategy: index}", "flags.plugin.deviceIDStrategy"),
         ("flags: {plugin: {migStratgy: mixed}}", "flags.migStrategy"),
-        ("flags: {log_level: debug}", "log_level"),
+        ("flags: {log_level: debug}", "log_level at the top of the file"),
         ("resources: {gpu: []}", "resources.gpus"),
         ("resources: {mig: [{patern: a, name: b}]}", "resources.mig[0].pattern"),
         ("imex: {channelID: 0}", "imex.channelIDs"),
@@ -62,7 +62,7 @@ def in_config_map(text):
         (in_config_map(entry("replcas: 2")), f"{SHARED}.replicas"),
         (in_config_map("migStrategy: mixed"), "flags.migStrategy"),
         ("kind: ConfigMap\nData: {}", "data"),
-        ("kind: ConfigMap\nmetadata: {data: {}}", "data"),
+        ("kind: ConfigMap\nmetadata: {data: {}}", "data at the top of the file"),
         ("kind: ConfigMap\nsharing: {}", "data.NAME.sharing"),
         ("Kind: ConfigMap", "kind"),
         ("runtimeClassName: a\nMigStrategy: mixed", "migStrategy"),
@@ -75,7 +75,6 @@ def in_config_map(text):
         (PLUGIN + "image: {}\nconfig: {}\nmig: {strategy: mixed}", "migStrategy"),
         ("mps: {resources: []}", "config.map.NAME.sharing.mps.resources"),
         (OPERATOR + "mig: {stratgy: mixed}", "mig.strategy"),
-        (OPERATOR + "mig.strategy: mixed", "mig.strategy"),
         (OPERATOR + "toolkit: {}\nmigStrategy: mixed", "mig.strategy"),
         (OPERATOR + "deviceplugin: {}", "devicePlugin"),
         (OPERATOR + "devicePlugin: {default: a}", "devicePlugin.config.default"),
@@ -96,6 +95,11 @@ def test_a_near_miss_is_the_only_error_and_names_the_real_key(load, text, meant)
     assert only.endswith(f"did you mean {meant}?")
 
 
+def test_a_path_as_helm_takes_it_after_set_is_not_a_key(load):
+    with pytest.raises(FileError, match="write its parts as keys"):
+        load(OPERATOR + "mig.strategy: mixed")
+
+
 def test_a_misspelt_key_of_a_mig_layout_is_not_also_missing(tmp_path):
     path = tmp_path / "layout.yaml"
     path.write_text("version: v1\nmig-configs:\n  a: [{devices: all, migEnabled: false}]")
@@ -109,7 +113,7 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
     config = load("Flags: {MIGSTRATEGY: mixed, Plugin: {deviceIdStrategy: index}}")
     assert (config.serving.mig_strategy, config.serving.injection.ids) == ("mixed", "index")
 
-    with pytest.raises(FileError, match="flags.migStrategy: already set on line 1"):
+    with pytest.raises(FileError, match=r"flags\.migStrategy: already set on line 1"):
         load("flags: {migstrategy: mixed, migStrategy: none}")
 
 
@@ -121,6 +125,7 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
         entry("replicas: 2, priority: 1"),
         "sharing: {timeSlicing: {enabled: true}}",
         PLUGIN + "x-common: &common {a: b}",
+        OPERATOR + "vgpuDriver: {}",
         PLUGIN + "resources: {limits: {cpu: 1}}",
         OPERATOR.replace("{}", "{}\nmig: {enabled: true}"),
         "devicePlugin: {env: [{name: GFD_MIG_STRATEGY, value: mixed}]}",
@@ -133,7 +138,7 @@ def test_a_real_key_or_one_like_no_other_is_only_warned_of(load, text):
 
 def keys_with_sections(schema, sections=()):
     for name, child in schema.get("properties", {}).items():
-        yield sections, name, schema
+        yield sections, name
         yield from keys_with_sections(child, (*sections, name))
     if "items" in schema:
         yield from keys_with_sections(schema["items"], (*sections, 0))
@@ -149,10 +154,8 @@ def keys_with_sections(schema, sections=()):
     ids=["file", "plugin's chart", "operator"],
 )
 def test_every_key_that_we_read_is_recognised_with_two_letters_swapped(load, schema, mark):
-    for sections, name, _ in keys_with_sections(schema):
-        tree = {name[:-2] + name[-1] + name[-2]: "x"}
-        if name in tree:
-            continue
+    for sections, name in keys_with_sections(schema):
+        tree = {name[1] + name[0] + name[2:]: "x"}
         for section in reversed(sections):
             tree = [tree] if section == 0 else {section: tree}
         with pytest.raises(FileError, match=rf"did you mean (\S+\.)?{name}\?"):

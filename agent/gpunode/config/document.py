@@ -74,9 +74,8 @@ class Reader:
     def __init__(self, path: Path, schema: Schema, other_keys: Iterable[str] = ()) -> None:
         """`other_keys` may also stand at the top of the file, and are only ever suggested."""
         self.path = path
-        self.known_keys = tuple(spelling.paths_of(schema))
-        self._top_keys = tuple(other_keys)
-        self._file_keys = self.known_keys
+        self.own_keys = tuple(spelling.paths_of(schema))
+        self._known_keys: spelling.Keys = self.own_keys, tuple(other_keys)
         self._mistakes: set[tuple[int, str]] = set()
         self._warnings: set[tuple[int, str]] = set()
         self._unknown_keys: list[str] = []
@@ -92,8 +91,7 @@ class Reader:
         """
         reader = copy.copy(self)
         reader._is_like_go, reader._allows_unknown = True, allow_unknown
-        reader.known_keys = (*spelling.paths_of(schema), *elsewhere)
-        reader._top_keys = ()
+        reader._known_keys = tuple(spelling.paths_of(schema)), tuple(elsewhere)
         return reader
 
     @property
@@ -185,26 +183,25 @@ class Reader:
             self.raise_mistakes()
             raise FileError(f"{self.path}: more than the limit of {MAX_UNKNOWN_KEYS} unknown keys")
 
-        beside, paths = list(schema["properties"]), self.known_keys
-        unused = [*schema.get("unused", ()), *schema.get("unneeded", ())]
-        if not parent:
-            paths = (*paths, *self._file_keys, *self._top_keys)
-        meant = spelling.intended_key(node.value, parent, beside, unused, paths)
-        if not meant and not parent:
-            top = [path for path in paths if "." not in path and path not in beside]
-            meant = spelling.misspelt(node.value, top) or spelling.resembling(node.value, top)
+        # Our keys may stand at the top of a file in any format.
+        known = self._known_keys if parent else (*self._known_keys, self.own_keys)
+        meant = spelling.intended_key(node.value, parent, schema, known)
         if not meant and not self._allows_unknown:
-            name = spelling.resembling(node.value, beside, 0.65)
-            meant = join(parent, name) if name else spelling.resembling(node.value, paths, 0.65)
+            # It is an error in any case, so a distant match is still a help.
+            name = spelling.resembling(node.value, schema["properties"], 0.65)
+            meant = join(parent, name) if name else spelling.resembling(node.value, known[0], 0.65)
 
-        if meant == node.value:
+        if meant == key and "." in node.value:
+            self.refuse(node, key, "unknown key; write its parts as keys, one inside the other")
+        elif meant == node.value:
             self.refuse(node, key, f"unknown key; did you mean {meant} at the top of the file?")
         elif meant:
             self.refuse(node, key, f"unknown key; did you mean {meant}?")
         elif self._allows_unknown:
             self.warn(node, key, "ignored: it is unknown")
         else:
-            self.refuse(node, key, f"unknown key; the keys here are {', '.join(beside)}")
+            keys = ", ".join(schema["properties"])
+            self.refuse(node, key, f"unknown key; the keys here are {keys}")
         return meant
 
     def _entries(self, node: yaml.MappingNode, schema: Schema, parent: str) -> Entries:

@@ -33,7 +33,7 @@ Values = dict[str, Any]
 
 def read(node: yaml.Node, reader: Reader) -> Values:
     """The plugin's file in its own keys. One of ours is a mistake in any of its sections."""
-    return reader.like_go(SCHEMA, elsewhere=reader.known_keys).read_document(node, SCHEMA)
+    return reader.like_go(SCHEMA, elsewhere=reader.own_keys).read_document(node, SCHEMA)
 
 
 def translate(document: Values, node: yaml.Node, reader: Reader) -> Values:

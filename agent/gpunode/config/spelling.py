@@ -3,9 +3,11 @@
 import difflib
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+# The paths of the keys of one or more formats, with the likeliest format first.
+Keys = tuple[tuple[str, ...], ...]
 # So many sections have these that one of them, far away, says nothing about what was meant.
 COMMON_NAMES = {"args", "config", "default", "enabled", "env", "name", "resources", "version"}
 
@@ -25,21 +27,24 @@ def join(parent: str, name: str) -> str:
     return f"{parent}.{name}" if parent else name
 
 
-def intended_key(
-    typed: str, parent: str, beside: Sequence[str], unused: Sequence[str], paths: Sequence[str]
-) -> str | None:
+def intended_key(typed: str, parent: str, section: Mapping[str, Any], known: Keys) -> str | None:
     """The whole path of the key that `typed` is a near miss of, or None.
 
-    `beside` are the keys that we read in the same section, and `unused` the section's other keys.
-    `paths` are all the keys that we read, among which a key at the wrong depth is looked for.
+    It is looked for in the schema of its own section, and at other depths among the `known` keys.
     """
-    elsewhere = _by_ending(tuple(paths), re.sub(r"\[[0-9]+\]", "[]", parent))
-    if name := {_letters(name): name for name in (*unused, *beside)}.get(_letters(typed)):
+    beside = list(section["properties"])
+    real = [*section.get("unused", ()), *section.get("unneeded", ()), *beside]
+    if name := {_letters(name): name for name in real}.get(_letters(typed)):
         return join(parent, name)
+    elsewhere = _by_ending(known, re.sub(r"\[[0-9]+\]", "[]", parent))
     with_section = parent.rpartition(".")[2] + typed
     if path := elsewhere.get(_letters(typed)) or elsewhere.get(_letters(with_section)):
         return path
-    if name := misspelt(typed, (*beside, *unused)) or resembling(typed, beside):
+    if not parent:
+        beside += [path for paths in known for path in paths if "." not in path]
+    # The operator names a new component after an old one, as in `draDriver`.
+    similar = [name for name in beside if parent or not _letters(typed).endswith(_letters(name))]
+    if name := misspelt(typed, (*real, *beside)) or resembling(typed, similar):
         return join(parent, name)
     ending = misspelt(typed, (ending for ending in elsewhere if len(ending) >= 6))
     return elsewhere[ending] if ending else None
@@ -72,10 +77,10 @@ def resembling(typed: str, names: Iterable[str], cutoff: float = 0.8) -> str | N
 
 
 @functools.lru_cache(maxsize=64)
-def _by_ending(paths: tuple[str, ...], parent: str) -> dict[str, str]:
+def _by_ending(known: Keys, parent: str) -> dict[str, str]:
     """Paths by the letters of their last keys, so that `node_name` finds `node.name`.
 
-    Where several end alike, the one that is nearest to `parent` is kept.
+    Of one format's paths that end alike, the one that is nearest to `parent` is kept.
     """
     here = parent.split(".") if parent else []
 
@@ -85,7 +90,7 @@ def _by_ending(paths: tuple[str, ...], parent: str) -> dict[str, str]:
         return len(here) - shared, len(sections) - shared
 
     endings: dict[str, str] = {}
-    for path in sorted(paths, key=distance):
+    for path in (path for paths in known for path in sorted(paths, key=distance)):
         keys = path.split(".")
         is_too_far = keys[-1] in COMMON_NAMES and sum(distance(path)) > 1
         for start in range(len(keys) - is_too_far):
