@@ -103,6 +103,11 @@ def test_the_strategy_is_stated_where_it_is_known_and_doubted_where_it_is_not(ru
         assert "does not show the plugin's variables" in run_import(document).stderr
 
 
+def test_a_failed_export_is_not_imported_as_the_defaults(run_import):
+    result = run_import(None)
+    assert (result.exit_code, "holds no settings" in result.stderr) == (2, True)
+
+
 def test_values_that_fit_both_charts_are_refused_until_they_say_which(load):
     both = "devicePlugin: {enabled: true}\ngfd: {enabled: true}\n"
     with pytest.raises(FileError, match="fit both"):

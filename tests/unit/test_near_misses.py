@@ -64,6 +64,7 @@ def in_config_map(text):
         ("kind: ConfigMap\nData: {}", "data"),
         ("kind: ConfigMap\nmetadata: {data: {}}", "data at the top of the file"),
         ("kind: ConfigMap\nsharing: {}", "data.NAME.sharing"),
+        ("kind: Configmap", "ConfigMap"),
         ("Kind: ConfigMap", "kind"),
         ("runtimeClassName: a\nMigStrategy: mixed", "migStrategy"),
         (PLUGIN + "tolerrations: []", "tolerations"),

@@ -60,6 +60,8 @@ def test_a_no_break_space_or_a_tab_inside_a_value_stays(load, written):
         ("shadow: true".encode("utf-16-le"), "1: neither UTF-8, nor UTF-16 with a byte order"),
         ("# Zürich\n\n\x1a".encode("utf-16"), r"3: holds a control character, U\+001A"),
         (b"shadow: true\n\t\nsimulate: t4", "2: a tab, where YAML takes only spaces"),
+        (b"```yaml\nshadow: true\n```", "1: a backquote"),
+        (b'{\n// Why.\n"shadow": true}', "2: a comment begins with `#`"),
         (b"labels: {file: '/a\n\nshadow: true\n", "3: not valid YAML: .* begins on line 1"),
         (b'\nlabels: {file: "/\\ud83d"}', "2: not valid YAML: found invalid Unicode"),
     ],
@@ -67,6 +69,10 @@ def test_a_no_break_space_or_a_tab_inside_a_value_stays(load, written):
 def test_what_libyaml_refuses_is_named_with_its_line(load, data, cause):
     with pytest.raises(FileError, match=f"config.yaml:{cause}"):
         load(data)
+
+
+def test_a_whole_number_may_have_a_point_as_in_json(load):
+    assert load('{"pools": [{"replicas": 4.0}]}').serving.pools[0].replicas == 4
 
 
 PayloadLoader = runpy.run_path(str(PROJECT / "packaging/payload/cyaml.py"))["CSafeLoader"]

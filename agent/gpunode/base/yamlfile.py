@@ -18,6 +18,10 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+MISPLACED = {
+    "\t": "a tab, where YAML takes only spaces",
+    "`": "a backquote, as of a Markdown fence; remove it",
+}
 
 NULL_TAG = "tag:yaml.org,2002:null"
 MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -164,8 +168,11 @@ def _describe_syntax(path: Path, lines: list[str], error: yaml.MarkedYAMLError) 
     # Newer releases of libyaml have a higher limit of their own, and read ahead of us.
     if "nesting depth" in str(error.problem):
         return f"{path}:{last + 1}: {TOO_DEEP}"
-    if lines[last][mark.column : mark.column + 1] == "\t":
-        return f"{path}:{last + 1}: a tab, where YAML takes only spaces"
+    if cause := MISPLACED.get(lines[last][mark.column : mark.column + 1]):
+        return f"{path}:{last + 1}: {cause}"
+    for at in range(first, last + 1):
+        if lines[at].lstrip().startswith("//"):
+            return f"{path}:{at + 1}: a comment begins with `#`, and not with `//`"
     message = f"{path}:{last + 1}: not valid YAML: {error.problem}"
     if first != last:
         message += f", {error.context} that begins on line {first + 1}"

@@ -266,8 +266,8 @@ def _convert(text: str, schema: Schema) -> Any:
     if schema["type"] == "boolean":
         return yaml.SafeLoader.bool_values.get(text.lower(), text)
     if schema["type"] in ("integer", "number"):
-        if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
-            return int(text)
+        if re.fullmatch(r"[-+]?[0-9]{1,20}(\.0+)?", text):
+            return int(text.partition(".")[0])
         if re.fullmatch(r"[-+]?[0-9]{0,20}\.?[0-9]{1,20}([eE][-+]?[0-9]{1,2})?", text):
             return float(text) if schema["type"] == "number" else text
     elif "enum" in schema:

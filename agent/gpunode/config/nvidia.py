@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from gpunode.base.yamlfile import LINE_END
 from gpunode.config import spelling
 from gpunode.config.document import Reader
 
@@ -148,11 +149,11 @@ def _devices(node: yaml.Node | None, reader: Reader) -> Values:
 
 def in_log(text: str) -> tuple[str, int] | None:
     """The configuration that the plugin prints when it starts, and the line before it."""
-    *before, rest = text.rsplit("Running with config:", 1)
+    *before, rest = LINE_END.sub("\n", text).rsplit("Running with config:", 1)
     if not before or "#" in before[0].rpartition("\n")[2]:
         return None
     # What `kubectl logs --prefix --timestamps` puts before each line.
     rest = re.sub(r"(?m)^(\[pod/\S+\] )?(\d{4}-\d\d-\d\dT\S+ )?", "", rest)
-    if printed := re.match(r"\s*\{.*?^\}|\s*\{.*?\}[ \r]*$", rest, re.DOTALL | re.MULTILINE):
+    if printed := re.match(r"\s*\{.*?^\}|\s*\{.*?\} *$", rest, re.DOTALL | re.MULTILINE):
         return printed[0], before[0].count("\n")
     return None

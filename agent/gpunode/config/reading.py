@@ -10,7 +10,7 @@ import yaml
 
 from gpunode.base.text import printable
 from gpunode.base.yamlfile import FileError, decode, is_null, parse_documents, read_bytes
-from gpunode.config import charts, manifests, nvidia, serving, wrappers
+from gpunode.config import charts, manifests, nvidia, serving, spelling, wrappers
 from gpunode.config.charts import Deployment
 from gpunode.config.document import Reader, children, filtered, mapping_of
 from gpunode.config.overrides import Overrides
@@ -51,6 +51,8 @@ def import_config(path: Path, config_map: Path | None) -> Reading:
     `config_map` holds the ConfigMap that Helm values or a ClusterPolicy refer to by name.
     """
     (values, warnings), kind = _read_files(path, config_map)
+    if not values and not kind:
+        raise FileError(f"{path}: holds no settings; if it was exported, see whether that failed")
     if kind in (Format.PLUGIN_FILE, Format.CONFIG_MAP):
         warnings += (f"{path}: {VARIABLES_UNKNOWN}",)
     elif kind:
@@ -120,7 +122,10 @@ def _read_deployment(
     if kind is Format.EITHER_CHART and "mig_strategy" not in own:
         reader.refuse(node, "", EITHER_CHART)
     if kind is Format.OTHER_MANIFEST:
-        reader.refuse(children(node)["kind"], "kind", "give one ConfigMap or ClusterPolicy")
+        value = children(node)["kind"]
+        meant = spelling.misspelt(str(value.value), wrappers.KINDS)
+        reason = f"did you mean {meant}?" if meant else "give one ConfigMap or ClusterPolicy"
+        reader.refuse(value, "kind", reason)
     if kind in (Format.PLUGIN_CHART, Format.EITHER_CHART):
         return charts.read_plugin_chart(node, reader)
     if kind is Format.OPERATOR_CHART:

@@ -26,7 +26,7 @@ TOP_KEYS = (
     *nvidia.SCHEMA["properties"],
     *charts.PLUGIN_CHART["properties"],
     *charts.OPERATOR["properties"],
-    *("apiVersion", "kind"),
+    "kind",
 )
 # The charts have these at the top, and our own format has them in a section.
 AMBIGUOUS_KEYS = {"dcgm", "enabled"}

@@ -86,6 +86,7 @@ FORMS = {
 SAVINGS = {
     "plain": str.encode,
     "Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR alone": lambda text: text.replace("\n", "\r").encode(),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 
