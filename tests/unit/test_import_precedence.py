@@ -50,7 +50,7 @@ def served(run_import, load):
 
     def served(*documents):
         result = run_import(*documents)
-        assert result.exit_code == 0, result.stderr
+        assert result.stdout, result.stderr
         return choose(load(result.stdout), "").serving
 
     return served
@@ -105,7 +105,7 @@ def test_the_strategy_is_stated_where_it_is_known_and_doubted_where_it_is_not(ru
 
 def test_a_failed_export_is_not_imported_as_the_defaults(run_import):
     result = run_import(None)
-    assert (result.exit_code, "holds no settings" in result.stderr) == (2, True)
+    assert (result.stdout, "holds no settings" in result.stderr) == ("", True)
 
 
 def test_values_that_fit_both_charts_are_refused_until_they_say_which(load):

@@ -7,7 +7,7 @@ import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -81,7 +81,7 @@ def parse_documents(
         loader = _Loader(_without_surrogate_escapes(source, text), path)
         loader.lines_to_check = lines if check_spaces else None
         while loader.check_node():
-            yield loader.compose_document()
+            yield cast(yaml.Node, loader.get_node())
     except yaml.MarkedYAMLError as error:
         raise FileError(_describe_syntax(path, lines, error)) from None
     except yaml.reader.ReaderError:
