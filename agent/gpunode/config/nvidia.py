@@ -8,10 +8,13 @@ from typing import Any
 
 import yaml
 
+from gpunode.base.yamlfile import LINE_END
+from gpunode.config import spelling
 from gpunode.config.document import Reader
 
 SCHEMA_FILE = Path(__file__).with_name("nvidia.schema.json")
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
+KEYS = tuple(spelling.paths_of(SCHEMA))
 DOMAIN = "nvidia.com/"
 STOCK = f"{DOMAIN}gpu"
 MAX_NAME_LENGTH = 63
@@ -27,6 +30,11 @@ LABEL_KEYS = {"outputFile": "file", "machineTypeFile": "machine_type_file"}
 FEATURES = ("gds", "mofed", "gdrcopy")
 
 Values = dict[str, Any]
+
+
+def read(node: yaml.Node, reader: Reader) -> Values:
+    """The plugin's file in its own keys. One of ours is a mistake in any of its sections."""
+    return reader.like_go(SCHEMA, elsewhere=reader.own_keys).read_document(node, SCHEMA)
 
 
 def translate(document: Values, node: yaml.Node, reader: Reader) -> Values:
@@ -125,8 +133,13 @@ def _shares(document: Values, node: yaml.Node, reader: Reader) -> Iterator[tuple
 
 
 def _devices(node: yaml.Node | None, reader: Reader) -> Values:
+    reader = reader.like_go({})
     if isinstance(node, yaml.SequenceNode):
-        items = {"type": "string", "pattern": f"^({DEVICE})$", "examples": ["0", "0:1", "GPU-..."]}
+        items = {
+            "type": ["string", "integer"],
+            "pattern": f"^({DEVICE})$",
+            "examples": ["0", "0:1", "GPU-..."],
+        }
         schema = {"type": "array", "minItems": 1, "maxItems": 128, "items": items}
         return {"gpus": reader.read(node, schema, "devices")}
     if node is None or node.value == "all":
@@ -136,11 +149,11 @@ def _devices(node: yaml.Node | None, reader: Reader) -> Values:
 
 def in_log(text: str) -> tuple[str, int] | None:
     """The configuration that the plugin prints when it starts, and the line before it."""
-    *before, rest = text.rsplit("Running with config:", 1)
+    *before, rest = LINE_END.sub("\n", text).rsplit("Running with config:", 1)
     if not before or "#" in before[0].rpartition("\n")[2]:
         return None
     # What `kubectl logs --prefix --timestamps` puts before each line.
     rest = re.sub(r"(?m)^(\[pod/\S+\] )?(\d{4}-\d\d-\d\dT\S+ )?", "", rest)
-    if printed := re.match(r"\s*\{.*?^\}|\s*\{.*?\}[ \r]*$", rest, re.DOTALL | re.MULTILINE):
+    if printed := re.match(r"\s*\{.*?^\}|\s*\{.*?\} *$", rest, re.DOTALL | re.MULTILINE):
         return printed[0], before[0].count("\n")
     return None
