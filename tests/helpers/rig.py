@@ -24,6 +24,7 @@ from gpunode.hardware.nvidia.report import (
     Failure,
     GpuReport,
     Identity,
+    MigDevice,
     Report,
     Structure,
     Telemetry,
@@ -58,6 +59,11 @@ class Card:
     listed: bool = True
     driver: str = "nvidia"
     mig_mode: bool | None = None
+    mig_devices: tuple = ()
+    name: str | None = "X"
+    device_id: int = 1
+    class_code: int = 0x030200
+    tells_address: bool = True
 
     @property
     def address(self):
@@ -73,6 +79,19 @@ class Card:
 
     def reads(self, **values):
         self.telemetry = replace(self.telemetry, **values)
+
+    def divide(self, sizes):
+        """Sets the MIG layout from each instance's size by its number. None turns MIG off."""
+        self.mig_mode = sizes is not None
+        self.mig_devices = tuple(
+            MigDevice(f"MIG-{self.uuid[4:]}-{instance}", index, instance, size, size, 128 * size)
+            for index, (instance, size) in enumerate((sizes or {}).items())
+        )
+
+    @property
+    def identity(self):
+        address = self.address if self.tells_address else None
+        return Identity(self.uuid, address, self.name, self.serial, self.slot)
 
 
 class PatientClock(ManualClock):
@@ -104,7 +123,14 @@ class Driver(Nvidia):
 
     def pci_gpus(self):
         return tuple(
-            PciDevice(card.address, 0x10DE, 1, 0x030200, driver=card.driver, bridges=(card.bridge,))
+            PciDevice(
+                card.address,
+                0x10DE,
+                card.device_id,
+                card.class_code,
+                driver=card.driver,
+                bridges=(card.bridge,),
+            )
             for card in self.rig.cards
         )
 
@@ -130,10 +156,10 @@ class Driver(Nvidia):
         gpus = tuple(
             GpuReport(
                 index,
-                Identity(card.uuid, card.address, "X", card.serial, card.slot),
+                card.identity,
                 card.telemetry,
                 card.failure,
-                structure=Structure(mig_mode=card.mig_mode),
+                structure=Structure(mig_mode=card.mig_mode, mig_devices=card.mig_devices),
             )
             for index, card in enumerate(cards)
         )

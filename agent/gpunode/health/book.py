@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpunode.health import history, judge, roster, wording
+from gpunode.health import history, judge, layouts, roster, wording
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
 from gpunode.health.rules import MISSING, UNWATCHED
@@ -14,6 +14,7 @@ from gpunode.model import (
     Happening,
     Inventory,
     Kind,
+    Makeup,
     Problem,
     Severity,
     Signal,
@@ -59,6 +60,12 @@ def observe(observed: Inventory, ledger: Ledger, context: Context) -> Ledger:
         if old.key in gpus and roster.is_swapped(old, gpus[old.key]):
             reason = f"{gpus[old.key].serial} took its place"
             news.append(history.line(Kind.REPLACED, "gpu.replaced", reason, old, context))
+    makeups = {each.key: each.makeup for each in ledger.records}
+    for key in gpus:
+        if displaced := layouts.displaced_faults(records[key], makeups.get(key, Makeup())):
+            records[key] = layouts.widened(records[key], displaced)
+            standing = (each for each in displaced if each.proof is None)
+            news += (history.of_widening(each, records[key], context) for each in standing)
     judge_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
     for key, record in records.items():
         if record.vendor == observed.vendor and roster.is_listed(record):

@@ -61,6 +61,12 @@ def of_entry(entry: Entry, record: Record, context: Context) -> Happening:
     return replace(happening, instance=entry.instance)
 
 
+def of_widening(entry: Entry, record: Record, context: Context) -> Happening:
+    """Returns the line for a fault that has outlived its instance. It is not a second fault."""
+    text = f"instance {entry.instance} may have changed, so its fault now withdraws the whole GPU"
+    return _judged(Kind.WARNING, context.rule_for(entry), text, record, context)
+
+
 def extended(ledger: Ledger, happenings: Iterable[Happening]) -> Ledger:
     if not (news := list(happenings)):
         return ledger

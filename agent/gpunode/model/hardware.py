@@ -74,6 +74,9 @@ class Makeup:
     # Only its vendor's code reads these.
     traits: dict[str, str] = field(default_factory=dict)
 
+    def slices_of(self, instance: int | None) -> list[Slice]:
+        return [each for each in self.slices if each.instance == instance]
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -104,8 +107,16 @@ class Gpu:
         return self.fault is None
 
     def fault_of(self, instance: int) -> Problem | None:
-        """What withdraws one partition: its own faults, and those of the whole GPU."""
-        reaching = (each for each in self.verdicts if each.instance in (None, instance))
+        """Returns what withdraws one partition: any fault that is not confined to another.
+
+        A fault in an instance that does not exist could be in the memory of any that does.
+        """
+        known = {each.instance for each in self.makeup.slices}
+        reaching = (
+            each
+            for each in self.verdicts
+            if each.instance in (None, instance) or (known and each.instance not in known)
+        )
         return next((each.problem for each in reaching if each.withdraws), None)
 
 

@@ -1,0 +1,88 @@
+"""A fault stays with the hardware when a GPU is partitioned anew."""
+
+import pytest
+
+HALVES = {1: 3, 2: 3}
+
+
+def withdrawn_instances(rig):
+    gpu = rig.gpu(rig.cards[0])
+    return {each.instance for each in gpu.makeup.slices if gpu.fault_of(each.instance)}
+
+
+async def xid_in(rig, instance):
+    await rig.kernel_says(f"NVRM: Xid (PCI:0000:01:00 GPU-I:{instance:02}): 48, pid=1, name=a, DBE")
+
+
+@pytest.fixture
+async def faulty(rig):
+    rig.cards[0].divide(HALVES)
+    await rig.poll()
+    await xid_in(rig, 1)
+    assert withdrawn_instances(rig) == {1}
+    return rig
+
+
+@pytest.mark.parametrize("how", ["watched", "paused", "stopped"])
+@pytest.mark.parametrize(
+    "layouts",
+    [[{0: 7}], [{1: 1, 2: 2, 3: 4}], [{2: 3, 5: 2}], [None, HALVES], [{}, HALVES]],
+    ids=["one slice", "number reused", "instance gone", "MIG off and on", "emptied"],
+)
+async def test_no_slice_of_a_new_layout_is_healthy_until_the_gpu_is_released(faulty, how, layouts):
+    rig, card = faulty, faulty.cards[0]
+    for layout in layouts:
+        if how == "paused":
+            await rig.ask("pause", reason="MIG", seconds=60)
+        elif how == "stopped":
+            await rig.kill()
+        card.divide(layout)
+        if how == "paused":
+            await rig.ask("resume")
+        elif how == "stopped":
+            await rig.start()
+        await rig.poll()
+    await rig.restart()
+
+    assert withdrawn_instances(rig) == layouts[-1].keys()
+    assert [line for line in rig.story if line[1] == "xid.48"] == [
+        ("fault", "xid.48"),
+        ("warning", "xid.48"),
+    ]
+    await rig.ask("release", card)
+    assert (withdrawn_instances(rig), rig.withdrawn) == (set(), {})
+
+
+async def test_a_fault_stays_confined_while_its_instance_is_intact(faulty):
+    faulty.cards[0].divide({1: 3, 5: 2, 6: 2})
+    await faulty.poll()
+    await faulty.restart()
+
+    assert withdrawn_instances(faulty) == {1}
+
+
+async def test_a_fault_in_an_instance_that_was_never_seen_reaches_every_slice(faulty):
+    await xid_in(faulty, 9)
+    assert withdrawn_instances(faulty) == {1, 2}
+
+
+async def test_a_fault_from_the_log_is_not_pinned_on_a_later_layout_when_the_ledger_is_lost(faulty):
+    await faulty.kill()
+    faulty.store.path.unlink()
+    faulty.store.copy.unlink()
+    faulty.cards[0].divide({1: 1, 2: 4})
+    await faulty.start()
+
+    assert withdrawn_instances(faulty) == {1, 2}
+
+
+async def test_a_released_fault_does_not_vouch_for_a_later_one_that_it_is_merged_with(faulty):
+    card = faulty.cards[0]
+    card.reads(remap_pending=True)
+    await faulty.ask("release", card)
+    await xid_in(faulty, 2)
+    card.divide({0: 7})
+    card.reads(remap_pending=False)
+    await faulty.poll(3)
+
+    assert withdrawn_instances(faulty) == {0}
