@@ -44,10 +44,10 @@ def of_signal(signal: Signal, rule: Rule, record: Record | None, context: Contex
 
 def of_changes(old: Record, new: Record, context: Context) -> Iterator[Happening]:
     before, after = ({entry.key: entry for entry in each.entries} for each in (old, new))
-    is_unwatched = any(entry.fix is not None for entry in new.entries)
+    is_unwatched = any(entry.is_unwatched for entry in new.entries)
     for key, entry in before.items():
         # One reason for being unwatched that gives way to another has not ended.
-        if key not in after and not (is_unwatched and entry.fix is not None):
+        if key not in after and not (is_unwatched and entry.is_unwatched):
             yield _of_end(entry, new, context)
     yield from (of_entry(entry, new, context) for key, entry in after.items() if key not in before)
 

@@ -206,7 +206,9 @@ def _note_unwatched(record: Record, problem: Problem, context: Context) -> Recor
     rule = replace(context.rules[problem.id], withdrawal=Withdrawal.WHILE_SEEN)
     entry = replace(new_entry(rule, problem.seen, context), polled=True, fix=problem.fix)
     record = after_restart(add_entry(record, entry, context))
-    entries = tuple(each for each in record.entries if each.fix is None or each.code == problem.id)
+    entries = tuple(
+        each for each in record.entries if not each.is_unwatched or each.code == problem.id
+    )
     return replace(record, entries=entries)
 
 

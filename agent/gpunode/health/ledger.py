@@ -32,6 +32,11 @@ class Entry:
     def key(self) -> tuple[str, int | None]:
         return self.code, self.instance
 
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether it says only that the GPU could not be watched."""
+        return self.fix is not None and self.withdrawal is Withdrawal.WHILE_SEEN
+
 
 @dataclass(frozen=True)
 class Record:

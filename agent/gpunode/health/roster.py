@@ -105,7 +105,7 @@ def at(records: dict[str, Record], vendor: str, place: str) -> Record | None:
 
 
 def given_up(record: Record) -> Record:
-    entries = tuple(entry for entry in record.entries if entry.fix is None)
+    entries = tuple(entry for entry in record.entries if not entry.is_unwatched)
     return replace(record, expected=False, identified=False, in_service=False, entries=entries)
 
 

@@ -5,30 +5,22 @@ The copy, in /run, is written before kubelet hears of a fault. Whichever is newe
 
 import contextlib
 import json
-import math
 import posixpath
 import stat
 import zlib
-from enum import Enum
 from pathlib import Path
-from typing import Any
-
-import dacite
 
 from gpunode.base.errors import describe
 from gpunode.base.files import make_public_directory, remove_unfinished, write_atomically
 from gpunode.base.root import RUNTIME_DIRECTORY, Root
+from gpunode.health.decoding import FORMAT, decode
 from gpunode.health.ledger import Ledger
 from gpunode.model import Problem, Severity
 
-FORMAT = 1
 LEDGER = "/var/lib/gpunode/health.json"
 # It names other users' processes.
 MODE = 0o600
 MAX_BYTES = 16 * 1024 * 1024
-# Past any count or time that we write, and within what a date can be made from.
-MAX_NUMBER = 2**63
-MAX_TIME = 2**37
 
 
 class Store:
@@ -43,10 +35,10 @@ class Store:
         found = [(0, Ledger())]
         for path in (self.path, self.copy):
             try:
-                found.append(_decode(_read(path)))
+                found.append(decode(_read(path)))
             except (FileNotFoundError, NotADirectoryError):
                 pass
-            except (OSError, ValueError, TypeError, RecursionError, dacite.DaciteError) as error:
+            except (OSError, ValueError, RecursionError) as error:
                 self._damage[path] = describe(error)[:200]
         self._revision, ledger = max(found, key=lambda each: each[0])
         return ledger
@@ -105,27 +97,3 @@ def _read(path: Path) -> bytes:
     if status.st_size > MAX_BYTES:
         raise ValueError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
     return path.read_bytes()
-
-
-def _decode(data: bytes) -> tuple[int, Ledger]:
-    """Keys that we do not know are a later release's, and are passed over."""
-    document = json.loads(data, parse_int=_integer, parse_float=_time, parse_constant=_time)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"not a ledger of format {FORMAT}")
-    # Valid JSON may still have lost a fault to one flipped bit.
-    if document.pop("crc32", None) != zlib.crc32(json.dumps(document).encode()):
-        raise ValueError("its checksum is wrong")
-    config = dacite.Config(cast=[Enum, tuple], type_hooks={float: _time})
-    return _integer(document.get("revision")), dacite.from_dict(Ledger, document, config)
-
-
-def _integer(text: Any) -> int:
-    if abs(number := int(text)) >= MAX_NUMBER:
-        raise ValueError("a number is out of range")
-    return number
-
-
-def _time(text: Any) -> float:
-    if not math.isfinite(number := float(text)) or abs(number) > MAX_TIME:
-        raise ValueError("a time is out of range")
-    return number

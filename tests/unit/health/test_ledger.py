@@ -236,3 +236,66 @@ def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data
 
     assert (ledger == Ledger()) is (store.damage() is not None)
     assert json.loads(store.encode(ledger))
+
+
+async def rewrite(rig, change):
+    """Restarts the agent on a ledger that a later release has changed."""
+    await soon(rig.watch.save())
+    await rig.kill()
+    document = json.loads(rig.store.path.read_text())
+    del document["crc32"]
+    change(document)
+    for path in (rig.store.path, rig.store.copy):
+        path.write_text(sealed(document))
+    await rig.start()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda ledger: ledger["history"][0].update(kind="repaired"),
+        lambda ledger: ledger["history"][0].update(blame="rack", action="reseat"),
+        lambda ledger: ledger["history"].append({"kind": {"test": "burn-in"}, "number": 2}),
+        lambda ledger: ledger["records"][0]["entries"][0].update(action="reseat"),
+        lambda ledger: ledger["records"][0]["entries"][0].update(withdrawal="until-tested"),
+        lambda ledger: ledger["records"][0].update(outages=[{"at": 5}], makeup="sliced"),
+        lambda ledger: ledger["records"].append({"vendor": "intel", "id": "0"}),
+        lambda ledger: ledger.update(bytes_read=2**64, nanoseconds=1.8e18),
+    ],
+)
+async def test_what_a_later_release_wrote_never_costs_a_quarantine(rig, change):
+    await rig.ask("quarantine", rig.cards[0])
+    await rewrite(rig, change)
+
+    assert rig.problems == ["gpu.quarantined"]
+    await rig.ask("release", rig.cards[0])
+    assert rig.withdrawn == {}
+
+
+@pytest.mark.parametrize(
+    ("entry", "code"),
+    [
+        ({"code": "test.failed", "action": "reseat", "withdrawal": "until-tested"}, "test.failed"),
+        ({"code": "test.failed", "polled": True, "fix": "Reseat it."}, "test.failed"),
+        ({"code": "xid.999", "instance": "1/0", "since": "yesterday"}, "xid.999"),
+        (["test", "failed"], "gpu.unknown_fault"),
+    ],
+)
+async def test_a_fault_of_an_unknown_kind_stands_until_it_is_released(rig, entry, code):
+    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(entry))
+    rig.nvml_fails = True
+    await rig.poll()
+    rig.nvml_fails = False
+    await rig.reboot()
+    await rig.poll(10)
+
+    assert rig.withdrawn == {0: code}
+    await rig.ask("release", rig.cards[0])
+    assert rig.problems == []
+
+
+async def test_a_warning_with_an_unknown_action_withdraws_nothing(rig):
+    entry = {"code": "fan.slow", "action": "reseat", "withdrawal": "never"}
+    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(entry))
+
+    assert (rig.withdrawn, "ledger.damaged" in rig.problems) == ({}, False)
