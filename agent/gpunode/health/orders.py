@@ -16,7 +16,13 @@ def find(ledger: Ledger, name: str, first_vendor: str | None) -> Record:
     """The GPU with this UUID, PCI address, serial number or index. Never a guess."""
     wanted = name.strip().lower()
     matches = [record for record in ledger.records if wanted in _names(record, first_vendor)]
-    matches = [each for each in matches if roster.is_listed(each)] or matches
+    # An address means the GPU that is there, or else the slot, before any GPU that has left it.
+    matches = (
+        [each for each in matches if roster.is_listed(each)]
+        or [each for each in matches if each.id is None and each.entries]
+        or [each for each in matches if each.id]
+        or matches
+    )
     if not matches:
         known = listed(str(each.index) for each in ledger.records if roster.is_listed(each))
         raise GpunodeError(
@@ -40,9 +46,14 @@ def quarantine(keys: Collection[str], reason: str, ledger: Ledger, context: Cont
 def release(keys: Collection[str], reason: str, ledger: Ledger, context: Context) -> Ledger:
     """A GPU that is missing is given up, with its faults. That is the one way to accept fewer."""
     changed, news = [], []
+    slots = {each.key: each for each in ledger.records if each.id is None}
     for record in (each for each in ledger.records if each.key in keys):
         if record.suffers(MISSING):
             released, text = roster.given_up(record), f"no longer expected: {reason}"
+            # What the kernel said of its slot in this boot leaves with it, and returns with it.
+            if slot := slots.get(record.pci_address or ""):
+                released = roster.merged(released, slot)
+                changed.append(replace(slot, entries=(), event_counts={}))
         elif record.id is None:  # No poll will ever look at it.
             released, text = replace(record, entries=()), reason
         else:

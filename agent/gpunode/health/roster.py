@@ -24,7 +24,7 @@ def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
         if record is None or is_swapped(record, gpu):
             record = _new_record(records, observed.vendor, gpu)
         if gpu.pci_address and (nameless := slots.pop(gpu.pci_address, None)):
-            record = _merged(record, nameless)
+            record = merged(record, nameless)
         seated[gpu.id] = replace(
             record,
             pci_address=gpu.pci_address or record.pci_address,
@@ -53,7 +53,7 @@ def followed(records: Sequence[Record], observed: Inventory) -> list[Record]:
             if (other := by_key.get(gpu.id)) and other.id:
                 by_key[left] = replace(other, id=left, pci_address=left)
             moved = replace(own[0], id=gpu.id, pci_address=gpu.id, baseline={})
-            by_key[gpu.id] = _merged(moved, other) if other and not other.id else moved
+            by_key[gpu.id] = merged(moved, other) if other and not other.id else moved
     return list(by_key.values())
 
 
@@ -131,7 +131,8 @@ def _new_record(records: Sequence[Record], vendor: str, gpu: Gpu) -> Record:
     return Record(vendor, gpu.id, gpu.pci_address, baseline=next(baselines, {}))
 
 
-def _merged(record: Record, nameless: Record) -> Record:
+def merged(record: Record, nameless: Record) -> Record:
+    """Returns the GPU's record with the faults and counts that its slot has gathered."""
     entries = {entry.key: entry for entry in (*record.entries, *nameless.entries)}
     return replace(
         record,

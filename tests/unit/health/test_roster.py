@@ -134,3 +134,34 @@ async def test_a_slot_that_is_set_aside_keeps_no_fault(rig):
     rig.cards[4].driver = "vfio-pci"
     await rig.poll()
     assert rig.problems == []
+
+
+@pytest.fixture
+async def lost_at_boot(rig):
+    """A known GPU that left the bus during a boot, before the driver had named it."""
+    await rig.shut_down()
+    card = rig.cards.pop(1)
+    await rig.xid(card, 79, channels=["log"])
+    await rig.start()
+    assert set(rig.problems) == {"xid.79", "gpu.missing"}
+    return card
+
+
+async def test_giving_a_gpu_up_takes_its_slots_fault_along_until_it_returns(rig, lost_at_boot):
+    await rig.ask("release", lost_at_boot)
+    assert rig.problems == []
+
+    rig.cards.insert(1, lost_at_boot)
+    await rig.poll()
+    assert rig.withdrawn == {1: "xid.79"}
+
+
+async def test_a_slots_fault_is_released_by_its_address_after_its_gpu_was_given_up(
+    rig, lost_at_boot
+):
+    await rig.ask("release", lost_at_boot)
+    await rig.xid(lost_at_boot, 79, channels=["log"])
+    assert rig.problems == ["xid.79"]
+
+    await rig.ask("release", gpus=[lost_at_boot.address])
+    assert rig.problems == []
