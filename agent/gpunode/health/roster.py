@@ -29,11 +29,13 @@ def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
             record,
             pci_address=gpu.pci_address or record.pci_address,
             serial=gpu.serial or record.serial,
-            product=gpu.product or record.product,
+            product=(record.product if gpu.is_product_guessed else None)
+            or gpu.product
+            or record.product,
             index=gpu.index,
             memory_bytes=gpu.memory_bytes or record.memory_bytes,
             numa_node=record.numa_node if gpu.numa_node is None else gpu.numa_node,
-            makeup=record.makeup if gpu.makeup == Makeup() and gpu.fault else gpu.makeup,
+            makeup=_makeup(gpu, record.makeup),
             baseline=record.baseline if gpu.pci_address in (None, record.pci_address) else {},
             expected=True,
             identified=True,
@@ -118,6 +120,23 @@ def trimmed(records: Sequence[Record]) -> tuple[Record, ...]:
 
 def is_listed(record: Record) -> bool:
     return record.expected and record.id is not None
+
+
+def _makeup(gpu: Gpu, before: Makeup) -> Makeup:
+    """Returns the GPU's makeup, with what could not be read this time as it was read before."""
+    now = gpu.makeup
+    if now == Makeup() and gpu.fault:
+        return before
+    if [each.id for each in now.slices] != [each.id for each in before.slices]:
+        return now
+    slices = tuple(
+        replace(new, profile=old.profile, is_profile_guessed=old.is_profile_guessed)
+        if new.is_profile_guessed and new.traits == old.traits
+        else new
+        for new, old in zip(now.slices, before.slices, strict=True)
+    )
+    kept = {name: before.traits[name] for name in gpu.unread_traits if name in before.traits}
+    return replace(now, slices=slices, traits=now.traits | kept)
 
 
 def _new_record(records: Sequence[Record], vendor: str, gpu: Gpu) -> Record:

@@ -94,6 +94,7 @@ def _of_this_host(inventories: Sequence[Inventory]) -> tuple[Inventory, ...]:
 def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
     records = [record for record in ledger.records if record.vendor == observed.vendor]
     seen = {gpu.id: gpu for gpu in observed.gpus}
+    taken = {gpu.pci_address for gpu in observed.gpus}
     gpus = []
     for record in filter(roster.is_listed, records):
         gpu = seen.get(record.key) or replace(
@@ -109,6 +110,12 @@ def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
             verdicts.append(_passing(gpu.fault, context.rules[gpu.fault.id].blame))
         gpu = replace(
             gpu,
+            # Pools select by these, so a reading that fails must not change them.
+            product=record.product,
+            pci_address=gpu.pci_address
+            or (None if record.pci_address in taken else record.pci_address),
+            serial=record.serial,
+            numa_node=record.numa_node,
             memory_bytes=record.memory_bytes,
             makeup=record.makeup,
             event_counts=record.event_counts,

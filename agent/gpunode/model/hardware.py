@@ -61,6 +61,8 @@ class Slice:
     # Those that set it apart from its GPU's other slices. Empty while they are not all there.
     device_nodes: tuple[str, ...] = ()
     traits: dict[str, str] = field(default_factory=dict)
+    # What the profile's name is made from could not be read.
+    is_profile_guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,10 @@ class Gpu:
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
     makeup: Makeup = Makeup()
+    # The product is a table's name for the model, since the GPU's own could not be read.
+    is_product_guessed: bool = False
+    # The names of the traits that could not be read, and that do not change without the slices.
+    unread_traits: tuple[str, ...] = ()
     readings: Readings = Readings()
     # All that was read of it and of each instance, under names that only its vendor's code knows.
     meters: Mapping[str, float] = field(default_factory=dict)

@@ -1,11 +1,13 @@
 """Gives each GPU and slice to the first pool that selects it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from gpunode.config.serving import Pool
 from gpunode.model import Gpu, Problem, Severity, Sharing, Snapshot, Terms, Unit
+
+ADDRESS, PRODUCT, PROFILE = "PCI address", "product name", "profile"
 
 
 @dataclass(frozen=True)
@@ -13,9 +15,12 @@ class _Candidate:
     unit: Unit
     vendor: str
     names: frozenset[str]
-    product: str
+    # None if it could not be read.
+    product: str | None
     # None for a whole GPU.
     profile: str | None
+    has_address: bool
+    is_profile_guessed: bool
 
     def in_its_domain(self, name: str) -> str:
         return name if "/" in name else f"{self.unit.stock_name.partition('/')[0]}/{name}"
@@ -29,6 +34,7 @@ def apply_pools(
         return list(units), []
     gpus = {gpu.id: (each.vendor, gpu) for each in snapshot.inventories for gpu in each.gpus}
     offered = [(unit, *gpus[unit.gpu_id]) for unit in units if unit.terms]
+    addresses = {_plain(gpu.pci_address) for gpu in snapshot.gpus if gpu.pci_address}
     taken: dict[str, Unit] = {}
     owners: dict[str | None, str] = {}
     problems = []
@@ -39,17 +45,23 @@ def apply_pools(
             for unit, name, gpu in offered
             if vendor in (None, name) and pool.vendor in (None, name)
         ]
-        selected = [each for each in candidates if _selects(pool, each)]
+        doubts = {each.unit.id: _doubts(pool, each, addresses) for each in candidates}
+        selected = [each for each in candidates if _selects(pool, each, doubts[each.unit.id])]
         own = [each for each in selected if each.unit.id not in taken]
         if own and "/" in (pool.resource or ""):
             owner = owners.setdefault(pool.resource, own[0].vendor)
             own = [each for each in own if each.vendor == owner]
         own = own[: pool.count]
-        taken |= {each.unit.id: _in_pool(each, pool) for each in own}
-        problems += [
-            _unmatched(f"pools[{position}]", pool, seen)
-            for seen in _misses(pool, candidates, selected, own)
-        ]
+        for each in own:
+            if unread := doubts[each.unit.id]:
+                taken[each.unit.id] = replace(each.unit, terms=None)
+                problems.append(_undecided(f"pools[{position}]", each.unit, unread))
+            else:
+                taken[each.unit.id] = _in_pool(each, pool)
+        # A selector that seems to match nothing may be meant for the device that is in doubt.
+        if not any(doubts[each.unit.id] for each in own):
+            misses = _misses(pool, candidates, selected, own)
+            problems += (_unmatched(f"pools[{position}]", pool, seen) for seen in misses)
     return [taken.get(unit.id, unit) for unit in units], problems
 
 
@@ -64,8 +76,16 @@ def _candidate(unit: Unit, vendor: str, gpu: Gpu, has_index: bool) -> _Candidate
     """A slice answers to its GPU's names too. Each vendor counts from 0, so one has indexes."""
     names = {unit.id, gpu.id, gpu.pci_address or ""}
     names |= {unit.index, str(gpu.index)} if has_index else set()
-    profile = next((each.profile for each in gpu.makeup.slices if each.id == unit.id), None)
-    return _Candidate(unit, vendor, frozenset(map(_plain, names)), gpu.product or "", profile)
+    part = next((each for each in gpu.makeup.slices if each.id == unit.id), None)
+    return _Candidate(
+        unit,
+        vendor,
+        frozenset(map(_plain, names)),
+        gpu.product,
+        part.profile if part else None,
+        has_address=gpu.pci_address is not None,
+        is_profile_guessed=bool(part and part.is_profile_guessed),
+    )
 
 
 def _plain(name: str) -> str:
@@ -76,16 +96,36 @@ def _plain(name: str) -> str:
     return ":".join(str(int(n)) if n.isdecimal() else n for n in name.lower().split(":"))
 
 
+def _is_address(name: str) -> bool:
+    return ":" in name and "." in name
+
+
 def _fits(text: str | None, pattern: str) -> bool:
     """`*` is the only wildcard."""
     return text is not None and fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
-def _selects(pool: Pool, each: _Candidate) -> bool:
+def _doubts(pool: Pool, each: _Candidate, known_addresses: Set[str]) -> list[str]:
+    """Returns the facts that the pool selects by, and that could not be read of this device."""
+    names = set(map(_plain, pool.gpus))
+    unclaimed = [name for name in names - known_addresses if _is_address(name)]
+    unread = {
+        ADDRESS: not each.has_address and unclaimed and not names & each.names,
+        PRODUCT: each.product is None and pool.products and "*" not in pool.products,
+        PROFILE: each.is_profile_guessed and pool.slices and "*" not in pool.slices,
+    }
+    return [fact for fact, is_unread in unread.items() if is_unread]
+
+
+def _selects(pool: Pool, each: _Candidate, doubts: Sequence[str]) -> bool:
+    """Returns whether the pool selects the device, or might if the facts in doubt were known."""
+    matches = {
+        ADDRESS: not pool.gpus or any(_plain(name) in each.names for name in pool.gpus),
+        PRODUCT: not pool.products or any(_fits(each.product or "", p) for p in pool.products),
+        PROFILE: not pool.slices or any(_fits(each.profile, name) for name in pool.slices),
+    }
     return (
-        (not pool.gpus or any(_plain(name) in each.names for name in pool.gpus))
-        and (not pool.products or any(_fits(each.product, name) for name in pool.products))
-        and (not pool.slices or any(_fits(each.profile, name) for name in pool.slices))
+        all(is_match or fact in doubts for fact, is_match in matches.items())
         and (not pool.whole or each.unit.is_whole)
         and (not pool.instead_of or each.in_its_domain(pool.instead_of) == each.unit.stock_name)
     )
@@ -122,6 +162,13 @@ def _misses(
         yield "it selects nothing on this host"
     elif own and len(own) < (pool.count or 0):
         yield f"it has only {len(own)} of the {pool.count} that it asks for"
+
+
+def _undecided(key: str, unit: Unit, unread: Sequence[str]) -> Problem:
+    device = f"{'GPU' if unit.is_whole else 'slice'} {unit.index} ({unit.id})"
+    seen = f"{device} is not offered: {key} selects by {' and '.join(unread)}, which cannot be read"
+    fix = "It returns once the driver answers. To place it now, name its ID in an earlier pool."
+    return Problem("pool.undecided", Severity.FAULT, seen, fix)
 
 
 def _unmatched(key: str, pool: Pool, seen: str) -> Problem:

@@ -69,6 +69,8 @@ def _gpu(device: PciDevice, index: int, card: Card | None, nodes: Collection[str
     return replace(
         gpu,
         product=texts.get("product_name") or texts.get("table_name"),
+        is_product_guessed=not texts.get("product_name"),
+        unread_traits=() if _mode(texts) else (MODE,),
         serial=texts.get("serial_number"),
         memory_bytes=int(total * MIB) if total else of_partitions or None,
         device_nodes=_present(card.partitions[0], nodes) if card.partitions else (),
@@ -97,8 +99,7 @@ def _fault(index: int, card: Card, nodes: Collection[str]) -> Problem | None:
 
 def _makeup(device: PciDevice, card: Card, nodes: Collection[str]) -> Makeup:
     texts, first = card.texts, card.partitions[0]
-    modes = texts.get("compute_mode"), texts.get("memory_mode")
-    mode = "{}_{}".format(*modes) if all(modes) else None
+    mode = _mode(texts)
     # Cards before Navi have no table of their blocks, and their targets begin alike.
     core_version = texts.get("core_version") or str((first.target or 0) // 10000)
     traits = {
@@ -108,7 +109,7 @@ def _makeup(device: PciDevice, card: Card, nodes: Collection[str]) -> Makeup:
     }
     is_partitioned = len(card.partitions) > 1
     slices = (
-        Slice(each.id, at, at, mode or "partition", _present(each, nodes), _traits(each))
+        Slice(each.id, at, at, mode or "partition", _present(each, nodes), _traits(each), not mode)
         for at, each in enumerate(card.partitions)
     )
     return Makeup(
@@ -117,6 +118,11 @@ def _makeup(device: PciDevice, card: Card, nodes: Collection[str]) -> Makeup:
         dict.fromkeys(card.xgmi_peers, 1),
         {**texts, **_traits(first), **{name: text for name, text in traits.items() if text}},
     )
+
+
+def _mode(texts: Mapping[str, str]) -> str | None:
+    modes = texts.get("compute_mode"), texts.get("memory_mode")
+    return "{}_{}".format(*modes) if all(modes) else None
 
 
 def _traits(partition: Partition) -> dict[str, str]:

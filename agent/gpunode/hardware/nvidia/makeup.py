@@ -69,4 +69,5 @@ def _slice(
         profile_name(device, gpu_memory),
         tuple(nodes) if all(nodes) else (),
         {name: str(value) for name, value in traits.items()},
+        is_profile_guessed=not gpu_memory and " MIG " not in (device.name or ""),
     )

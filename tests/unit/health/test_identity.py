@@ -1,0 +1,128 @@
+"""A GPU that cannot say what it is neither changes pool nor vanishes."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpunode.config.serving import serving_of
+from gpunode.config.settings import Config, HealthConfig
+from gpunode.health import book
+from gpunode.health.context import Context
+from gpunode.health.ledger import Ledger
+from gpunode.health.rules import Rules
+from gpunode.health.verdicts import conclude
+from helpers.hosts import amd_inventory, fit, offers, planned
+from helpers.rig import Rig
+
+CONTEXT = Context(Rules(()), HealthConfig(), {}, 0, 0)
+
+
+def served(rig):
+    """Returns the indexes of the Healthy devices, by resource."""
+    resources = rig.snapshot.resources.values()
+    return offers(unit for each in resources for unit in each.units if not unit.fault)
+
+
+def hide_name(card, is_hidden):
+    card.name = None if is_hidden else "Tesla T4"
+
+
+def hide_address(card, is_hidden):
+    card.tells_address = not is_hidden
+
+
+SELECTORS = pytest.mark.parametrize(
+    ("hide", "selector"),
+    [(hide_name, {"products": ["*T4"]}), (hide_address, {"gpus": ["02:00.0"]})],
+)
+OUTCOMES = pytest.mark.parametrize(
+    ("pool", "expected"),
+    [({"exclude": True}, {"gpu": "0 2 3"}), ({"resource": "t4"}, {"gpu": "0 2 3", "t4": "1"})],
+)
+
+
+@pytest.fixture
+async def unstarted(root):
+    rig = Rig(root)
+    yield rig
+    await rig.kill()
+
+
+@SELECTORS
+@OUTCOMES
+async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expected):
+    rig = unstarted
+    rig.configs.set(Config(serving=serving_of({"pools": [selector | pool]})))
+    hide(rig.cards[1], False)
+    await rig.start()
+    hide(rig.cards[1], True)
+    await rig.restart()
+
+    assert (served(rig), rig.problems) == (expected, [])
+
+
+@SELECTORS
+@OUTCOMES
+async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, selector, pool, expected):
+    rig = unstarted
+    rig.configs.set(Config(serving=serving_of({"pools": [selector | pool]})))
+    hide(rig.cards[1], True)
+    await rig.start()
+    assert (served(rig), rig.problems) == ({"gpu": "0 2 3"}, ["pool.undecided"])
+
+    hide(rig.cards[1], False)
+    await rig.poll()
+    assert (served(rig), rig.problems) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "pools",
+    [
+        [],
+        [{"gpus": ["1"]}, {"products": ["*T4"], "exclude": True}],
+        [{"gpus": ["0"], "products": ["*T4"], "exclude": True}],
+        [{"products": ["*"]}],
+    ],
+)
+async def test_a_name_that_decides_nothing_is_not_waited_for(unstarted, pools):
+    unstarted.configs.set(Config(serving=serving_of({"pools": pools})))
+    unstarted.cards[1].name = None
+    await unstarted.start()
+
+    assert served(unstarted) == {"gpu": "0 1 2 3"}
+
+
+async def test_a_slice_keeps_its_profile_when_the_gpus_memory_cannot_be_read(unstarted):
+    rig, card = unstarted, unstarted.cards[0]
+    pools = [{"slices": ["7g.40gb"], "resource": "big"}]
+    rig.configs.set(Config(serving=serving_of({"mig_strategy": "mixed", "pools": pools})))
+    card.divide({0: 7})
+    card.mig_devices = (replace(card.mig_devices[0], memory_mib=40192),)
+    card.reads(memory_total_bytes=None)
+    await rig.start()
+    assert "pool.undecided" in rig.problems
+
+    card.reads(memory_total_bytes=40 << 30)
+    await rig.poll()
+    card.reads(memory_total_bytes=None)
+    await rig.restart()
+    assert [unit.index for unit in rig.snapshot.resources["nvidia.com/big"].units] == ["0:0"]
+    assert rig.problems == []
+
+
+@pytest.mark.parametrize("profile", ["mi300x", "mi300x-cpx"])
+@pytest.mark.parametrize("file", ["product_name", "current_compute_partition"])
+def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, profile, file):
+    host, first = fit(root, profile)
+    device = f"/sys/bus/pci/devices/{first.gpus[1].pci_address}"
+    host.root.path(f"{device}/product_name").write_text("Board 102-G30211")
+    first = amd_inventory(host.root)
+    host.root.path(f"{device}/{file}").write_text("")
+    second = amd_inventory(host.root)
+    settings = {"amd": {"naming": "mixed"}, "pools": [{"products": ["Board*"], "replicas": 2}]}
+
+    ledger = book.observe(second, book.observe(first, Ledger(), CONTEXT), CONTEXT)
+    [judged] = conclude(ledger, [second], (), CONTEXT).inventories
+
+    assert offers(planned(second, **settings)[0]) != offers(planned(first, **settings)[0])
+    assert offers(planned(judged, **settings)[0]) == offers(planned(first, **settings)[0])
