@@ -10,6 +10,7 @@ from gpunode.model import Action, Blame, Rule, Withdrawal
 
 MISSING = "gpu.missing"
 UNWATCHED = "gpu.unwatched"
+DUPLICATE_ID = "gpu.duplicate_id"
 FLAPPING = "gpu.flapping"
 QUARANTINED = "gpu.quarantined"
 ALLOCATE_FAILED = "plugin.allocate_failed"
@@ -38,6 +39,7 @@ COMMON = (
     _unusable("devices.unknown", "the GPU's device node is not known", Blame.DRIVER),
     _unusable("gpu.unreadable", "the driver cannot read the GPU", Blame.GPU, Action.REBOOT),
     _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
+    _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
     _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),
     _unusable("agent.unwatched", "the part that watches the GPUs crashed", Blame.GPUNODE),
     replace(

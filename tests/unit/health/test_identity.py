@@ -12,7 +12,7 @@ from gpunode.health.ledger import Ledger
 from gpunode.health.rules import Rules
 from gpunode.health.verdicts import conclude
 from helpers.hosts import amd_inventory, fit, offers, planned
-from helpers.rig import Rig
+from helpers.rig import LOST, Card, Rig
 
 CONTEXT = Context(Rules(()), HealthConfig(), {}, 0, 0)
 
@@ -126,3 +126,49 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
 
     assert offers(planned(second, **settings)[0]) != offers(planned(first, **settings)[0])
     assert offers(planned(judged, **settings)[0]) == offers(planned(first, **settings)[0])
+
+
+async def test_cards_with_one_uuid_are_both_listed_and_neither_is_offered(unstarted):
+    rig = unstarted
+    rig.cards[3].uuid = rig.cards[1].uuid
+    await rig.start()
+    await rig.restart()
+
+    assert rig.withdrawn == {1: "gpu.duplicate_id", 3: "gpu.duplicate_id"}
+    assert rig.snapshot.resources["nvidia.com/gpu"].total == 4
+    [problem] = rig.board.value.problems
+    assert "GPU 1 at 0000:02:00.0, GPU 3 at 0000:04:00.0" in problem.seen
+
+    rig.cards[3] = Card(3)
+    await rig.reboot()
+    assert (served(rig), rig.problems) == ({"gpu": "0 1 2 3"}, [])
+
+
+async def test_a_known_gpu_that_reports_anothers_uuid_keeps_its_id_and_its_faults(rig):
+    card, ids = rig.cards[0], [gpu.id for gpu in rig.snapshot.gpus]
+    await rig.ask("quarantine", card)
+    card.uuid = ids[2]
+    await rig.poll()
+    assert [gpu.id for gpu in rig.snapshot.gpus] == ids
+    assert rig.withdrawn == {0: "gpu.quarantined", 2: "gpu.duplicate_id"}
+
+    card.uuid = ids[0]
+    await rig.poll(6)
+    assert rig.withdrawn == {0: "gpu.quarantined"}
+
+
+async def test_the_slices_of_cards_with_one_uuid_have_distinct_ids(unstarted):
+    rig = unstarted
+    rig.cards[1].uuid = rig.cards[0].uuid
+    for card in rig.cards[:2]:
+        card.divide({1: 3, 2: 3})
+    await rig.start()
+
+    assert len({each.id for gpu in rig.snapshot.gpus for each in gpu.makeup.slices}) == 4
+
+
+async def test_one_card_that_is_listed_twice_is_one_gpu(rig):
+    rig.cards.insert(0, replace(rig.cards[3], failure=LOST))
+    await rig.poll()
+
+    assert (len(rig.snapshot.gpus), rig.problems) == (4, [])

@@ -11,7 +11,7 @@ from gpunode.base.text import printable
 from gpunode.config.settings import Config
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.watch.keeper import Keeper
-from gpunode.health import book, orders
+from gpunode.health import book, duplicates, orders
 from gpunode.health.context import Context
 from gpunode.health.inbox import Inbox
 from gpunode.health.ledger import Ledger
@@ -89,6 +89,7 @@ class Monitor:
 
     def observe(self, observed: Inventory) -> None:
         name, state = observed.vendor, observed.driver.state
+        observed = duplicates.told_apart(observed, self.ledgers.value.records)
         if state is not DriverState.READY:
             # The last known versions stay, so that labels do not flap with a passing failure.
             last = self.observed[name]
