@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpunode.health import history, judge, layouts, roster, wording
+from gpunode.health import history, judge, layouts, outages, roster, wording
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
 from gpunode.health.rules import MISSING, UNWATCHED
@@ -22,6 +22,7 @@ from gpunode.model import (
 
 # Links train for a while after a boot.
 BOOT_GRACE = 300
+MAX_PODS_IN_A_LINE = 16
 
 
 def start(ledger: Ledger, boot_id: str | None, context: Context) -> Ledger:
@@ -67,11 +68,17 @@ def observe(observed: Inventory, ledger: Ledger, context: Context) -> Ledger:
             standing = (each for each in displaced if each.proof is None)
             news += (history.of_widening(each, records[key], context) for each in standing)
     judge_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
-    for key, record in records.items():
-        if record.vendor == observed.vendor and roster.is_listed(record):
-            gpu = gpus.get(key) or Gpu(key, record.index, fault=why_unseen(record, observed))
-            records[key] = judge.examine(record, gpu, judge_links, context)
-            news += history.of_changes(record, records[key], context)
+    listed = [r for r in records.values() if r.vendor == observed.vendor and roster.is_listed(r)]
+    polled = [
+        (each, gpus.get(each.key) or Gpu(each.key, each.index, fault=why_unseen(each, observed)))
+        for each in listed
+    ]
+    host_wide = outages.host_wide_codes(observed, polled, context)
+    for record, gpu in polled:
+        records[gpu.id] = judge.examine(record, gpu, judge_links, context, host_wide[gpu.id])
+        news += history.of_changes(record, records[gpu.id], context)
+    before = [each for each in ledger.records if each.vendor == observed.vendor]
+    news += outages.lines(ledger, before, [records[each.key] for each in listed], context)
     ledger = _with_names(ledger, records)
     return history.extended(replace(ledger, records=roster.trimmed([*records.values()])), news)
 
@@ -118,13 +125,16 @@ def is_news(ledger: Ledger, signal: Signal, context: Context) -> bool:
 def attribute(
     ledger: Ledger, numbers: set[int], pods: Mapping[tuple[str, int | None], Sequence[str]]
 ) -> Ledger:
-    """Give these lines of the history the pods that hold their GPU or instance."""
-    lines = (
-        replace(each, pods=tuple(pods.get((each.gpu_id or "", each.instance), ())))
-        if each.number in numbers
-        else each
-        for each in ledger.history
-    )
+    """Give these lines of the history the pods that hold their GPUs or instance."""
+
+    def attributed(line: Happening) -> Happening:
+        gpu_ids = line.gpus or [line.gpu_id or ""]
+        names = dict.fromkeys(
+            pod for each in gpu_ids for pod in pods.get((each, line.instance), ())
+        )
+        return replace(line, pods=tuple(names)[:MAX_PODS_IN_A_LINE])
+
+    lines = (attributed(each) if each.number in numbers else each for each in ledger.history)
     return replace(ledger, history=tuple(lines))
 
 

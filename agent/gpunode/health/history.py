@@ -43,8 +43,9 @@ def of_signal(signal: Signal, rule: Rule, record: Record | None, context: Contex
 
 
 def of_changes(old: Record, new: Record, context: Context) -> Iterator[Happening]:
-    before, after = ({entry.key: entry for entry in each.entries} for each in (old, new))
-    is_unwatched = any(entry.is_unwatched for entry in new.entries)
+    """Yields the GPU's own lines. An outage of the host has one line for all of its GPUs."""
+    before, after = ({e.key: e for e in each.entries if not e.is_host_wide} for each in (old, new))
+    is_unwatched = any(entry.is_unwatched for entry in after.values())
     for key, entry in before.items():
         # One reason for being unwatched that gives way to another has not ended.
         if key not in after and not (is_unwatched and entry.is_unwatched):
@@ -52,7 +53,7 @@ def of_changes(old: Record, new: Record, context: Context) -> Iterator[Happening
     yield from (of_entry(entry, new, context) for key, entry in after.items() if key not in before)
 
 
-def of_entry(entry: Entry, record: Record, context: Context) -> Happening:
+def of_entry(entry: Entry, record: Record | None, context: Context) -> Happening:
     rule = context.rule_for(entry)
     kind = Kind.FAULT if rule.withdraws else Kind.WARNING
     happening = _judged(kind, rule, wording.account(rule, entry.detail), record, context)
@@ -119,7 +120,7 @@ def _index(open_lines: dict[Key, int], happening: Happening, position: int) -> N
     """Keeps track of the lines that a repeat may be added to."""
     if happening.kind in (Kind.EVENT, Kind.FAULT):
         open_lines[_key(happening)] = position
-    elif not happening.kind.is_routine:
+    elif not happening.kind.is_routine and not happening.gpus:
         place = _key(happening)[0]
         for key in [each for each in open_lines if place in (None, each[0])]:
             del open_lines[key]
@@ -127,7 +128,7 @@ def _index(open_lines: dict[Key, int], happening: Happening, position: int) -> N
 
 def _repeats(happening: Happening, earlier: Happening) -> bool:
     """A later event gets a line of its own, since it may be another pod's."""
-    if happening.kind is not earlier.kind or happening.blame is Blame.OPERATOR:
+    if happening.kind is not earlier.kind or happening.blame is Blame.OPERATOR or happening.gpus:
         return False
     return happening.kind is Kind.FAULT or abs(happening.time - earlier.time) < FOLD_SECONDS
 

@@ -1,16 +1,18 @@
 """Pure functions that move one GPU's record on: by a poll, an event, a reboot or an operator."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from gpunode.health.context import Context
-from gpunode.health.ledger import Entry, Record
-from gpunode.health.rules import FLAPPING, family_of
+from gpunode.health.ledger import HOST, Entry, Record
+from gpunode.health.rules import ALLOCATE_FAILED, FLAPPING, family_of
 from gpunode.model import Action, Gpu, LinkReading, Problem, Rule, Signal, Withdrawal
 
 HOLD_FACTOR = 4
 # The first outage and two relapses are held. The next one is latched.
 MAX_OUTAGES = 3
+# The agent's own failures are never latched, so their hold grows further: to about an hour.
+MAX_ADMISSION_RELAPSES = 4
 OUTAGE_MEMORY = 24 * 3600
 EXCUSED_POLLS = 2
 MAX_ENTRIES = 64
@@ -21,14 +23,20 @@ WAS_RESET = "the driver no longer asks for a reset"
 Probes = Mapping[str, str | None]
 
 
-def examine(record: Record, gpu: Gpu, judge_links: bool, context: Context) -> Record:
-    """After one poll. For a GPU that the poll did not show, `gpu.fault` says why."""
+def examine(
+    record: Record, gpu: Gpu, judge_links: bool, context: Context, host_wide: Collection[str]
+) -> Record:
+    """Returns the record after one poll.
+
+    For a GPU that the poll did not show, `gpu.fault` says why. `host_wide` has the codes in this
+    poll that are not the GPU's own.
+    """
     record, probes = _interpret(record, gpu, judge_links, context)
-    record = _note_findings(record, probes, context)
+    record = _note_findings(record, probes, host_wide, context)
     if any(context.rules[code].proves_reset for code in _found(probes)):
         record = _awaiting_reset(record)
     if gpu.fault:
-        return _note_unwatched(record, gpu.fault, context)
+        return _note_unwatched(record, gpu.fault, gpu.fault.id in host_wide, context)
     record = _close_what_has_ended(_accept_reset(record, probes, context), probes, context)
     return replace(record, in_service=record.in_service or not is_withdrawn(record, context))
 
@@ -64,7 +72,7 @@ def after_reboot(record: Record, context: Context) -> Record:
         if (withdrawal := context.rule_for(entry).withdrawal) in kept
     )
     fresh = replace(record, identified=False, in_service=False, bad_polls={}, outages=())
-    return replace(fresh, heard={}, excused={}, entries=entries)
+    return replace(fresh, heard={}, excused={}, admission_failures=(), entries=entries)
 
 
 def after_restart(record: Record) -> Record:
@@ -87,6 +95,7 @@ def release(record: Record, proof: str, context: Context) -> Record:
         waived=tuple(sorted({*record.waived, *for_good, *short_links})),
         baseline={},
         outages=(),
+        admission_failures=(),
     )
 
 
@@ -102,18 +111,31 @@ def add_entry(record: Record, entry: Entry, context: Context) -> Record:
             # What will pass is told as it is now. Of the rest, the first telling is the cause.
             is_passing = entry.withdrawal in (Withdrawal.NEVER, Withdrawal.WHILE_SEEN)
             detail = entry.detail if entry.polled and is_passing else old.detail or entry.detail
-            entry = replace(entry, since=old.since, detail=detail)
+            # A fault that is the GPU's own stays so, whatever else has the same symptom.
+            caused_by = old.caused_by and entry.caused_by
+            entry = replace(entry, since=old.since, detail=detail, caused_by=caused_by)
             entries = (*record.entries[:position], entry, *record.entries[position + 1 :])
             return replace(record, entries=entries)
-    is_serving = record.in_service and not is_withdrawn(record, context)
-    is_outage = is_serving and entry.withdrawal is Withdrawal.WHILE_SEEN
+    is_outage = entry.withdrawal is Withdrawal.WHILE_SEEN and _was_working(record, context)
     record = replace(record, entries=(*record.entries, entry))
-    return _note_outage(record, context) if is_outage else record
+    if not is_outage or entry.caused_by:
+        return record
+    if entry.code == ALLOCATE_FAILED:
+        return replace(record, admission_failures=_with_now(record.admission_failures, context))
+    return _note_outage(record, context)
 
 
-def hold_seconds(record: Record, context: Context) -> float:
-    """None before its first service in this boot, when kubelet may be readmitting its pods."""
-    relapses = min(max(len(record.outages) - 1, 0), MAX_OUTAGES - 1)
+def hold_seconds(record: Record, entry: Entry, context: Context) -> float:
+    """Returns how long a passing fault must have been gone before it ends.
+
+    It is zero before the GPU's first service in this boot, when kubelet may be readmitting its pods.
+    """
+    if entry.caused_by:
+        relapses = 0
+    elif entry.code == ALLOCATE_FAILED:
+        relapses = min(len(record.admission_failures[1:]), MAX_ADMISSION_RELAPSES)
+    else:
+        relapses = min(len(record.outages[1:]), MAX_OUTAGES - 1)
     return context.config.hold_seconds * int(HOLD_FACTOR**relapses) if record.in_service else 0
 
 
@@ -121,9 +143,21 @@ def is_withdrawn(record: Record, context: Context) -> bool:
     return any(context.rule_for(entry).withdraws for entry in record.entries)
 
 
+def _was_working(record: Record, context: Context) -> bool:
+    """Returns whether the GPU was in service, or only waited out the hold after a host's outage."""
+    return record.in_service and not any(
+        context.rule_for(entry).withdraws
+        and not (entry.is_host_wide and entry.clean_since is not None)
+        for entry in record.entries
+    )
+
+
+def _with_now(times: tuple[float, ...], context: Context) -> tuple[float, ...]:
+    return (*(at for at in times if 0 <= context.now - at < OUTAGE_MEMORY), context.now)
+
+
 def _note_outage(record: Record, context: Context) -> Record:
-    recent = [at for at in record.outages if 0 <= context.now - at < OUTAGE_MEMORY]
-    record = replace(record, outages=(*recent, context.now))
+    record = replace(record, outages=_with_now(record.outages, context))
     if len(record.outages) <= MAX_OUTAGES:
         return record
     detail = f"{len(record.outages)} times in {OUTAGE_MEMORY // 3600} hours"
@@ -188,7 +222,9 @@ def _found(probes: Probes) -> dict[str, str]:
     return {code: detail for code, detail in probes.items() if detail is not None}
 
 
-def _note_findings(record: Record, probes: Probes, context: Context) -> Record:
+def _note_findings(
+    record: Record, probes: Probes, host_wide: Collection[str], context: Context
+) -> Record:
     bad_polls = {}
     for code, detail in _found(probes).items():
         rule = context.rules[code]
@@ -196,20 +232,32 @@ def _note_findings(record: Record, probes: Probes, context: Context) -> Record:
         # A GPU under suspicion stays in service for a few polls, but is not put into it.
         is_certain = bad_polls[code] == rule.polls or (rule.withdraws and not record.in_service)
         if is_certain or record.has(code):
-            entry = replace(new_entry(rule, detail, context), polled=True)
+            caused_by = HOST if code in host_wide else None
+            entry = replace(new_entry(rule, detail, context), polled=True, caused_by=caused_by)
             record = add_entry(record, entry, context)
     return replace(record, bad_polls=bad_polls)
 
 
-def _note_unwatched(record: Record, problem: Problem, context: Context) -> Record:
-    """One reason stands at a time, and nothing else heals unseen."""
+def _note_unwatched(
+    record: Record, problem: Problem, is_host_wide: bool, context: Context
+) -> Record:
+    """Returns the record of a GPU that could not be watched in this poll.
+
+    One reason of its own stands at a time, and one of the host's. An outage of the host leaves the
+    GPU's own passing faults and their holds as they are. Nothing else heals unseen.
+    """
     rule = replace(context.rules[problem.id], withdrawal=Withdrawal.WHILE_SEEN)
     entry = replace(new_entry(rule, problem.seen, context), polled=True, fix=problem.fix)
-    record = after_restart(add_entry(record, entry, context))
-    entries = tuple(
-        each for each in record.entries if not each.is_unwatched or each.code == problem.id
-    )
-    return replace(record, entries=entries)
+    record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else None), context)
+    entries = []
+    for each in record.entries:
+        if is_host_wide and each.withdrawal is Withdrawal.WHILE_SEEN and not each.is_host_wide:
+            entries.append(each)
+        elif not each.is_unwatched or each.code == problem.id:
+            # A GPU that has failed by itself must not keep the host's outage from ending.
+            caused_by = None if each.is_host_wide and not is_host_wide else each.caused_by
+            entries.append(replace(each, clean_since=None, caused_by=caused_by))
+    return replace(record, entries=tuple(entries))
 
 
 def _awaiting_reset(record: Record) -> Record:
@@ -250,7 +298,7 @@ def _close_what_has_ended(record: Record, probes: Probes, context: Context) -> R
         if entry.proof:
             has_ended = is_sound or rule.action is Action.NONE
         else:
-            is_held = context.now - clean_since < hold_seconds(record, context)
+            is_held = context.now - clean_since < hold_seconds(record, entry, context)
             has_ended = rule.withdrawal is Withdrawal.WHILE_SEEN and not is_held
         if rule.withdraws and not has_ended:
             entries.append(replace(entry, clean_since=clean_since))

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from gpunode.model import Action, Happening, Maintenance, Makeup, Withdrawal
 
+# As an entry's cause: the driver, the agent or something else that all of the GPUs depend on.
+HOST = "host"
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -27,6 +30,8 @@ class Entry:
     # The driver has asked for a reset since it was last seen, so that reset will mend it.
     awaits_reset: bool = False
     proof: str | None = None
+    # Set if the GPU did not cause this passing fault, which then does not count against it.
+    caused_by: str | None = None
 
     @property
     def key(self) -> tuple[str, int | None]:
@@ -36,6 +41,10 @@ class Entry:
     def is_unwatched(self) -> bool:
         """Whether it says only that the GPU could not be watched."""
         return self.fix is not None and self.withdrawal is Withdrawal.WHILE_SEEN
+
+    @property
+    def is_host_wide(self) -> bool:
+        return self.caused_by == HOST
 
 
 @dataclass(frozen=True)
@@ -67,8 +76,10 @@ class Record:
     # By a reading's code: the value that an event has accounted for.
     excused: dict[str, str] = field(default_factory=dict)
     bad_polls: dict[str, int] = field(default_factory=dict)
-    # On the monotonic clock: each time that a passing fault took it out of service.
+    # On the monotonic clock: each time that a passing fault of its own took it out of service.
     outages: tuple[float, ...] = ()
+    # On the same clock: each time that it was withdrawn because the agent failed to admit a pod.
+    admission_failures: tuple[float, ...] = ()
 
     @property
     def key(self) -> str:

@@ -10,8 +10,10 @@ from gpunode.model import Action, Blame, Rule, Withdrawal
 
 MISSING = "gpu.missing"
 UNWATCHED = "gpu.unwatched"
+WATCHER_CRASHED = "agent.unwatched"
 DUPLICATE_ID = "gpu.duplicate_id"
 FLAPPING = "gpu.flapping"
+RECOVERING = "gpu.recovering"
 QUARANTINED = "gpu.quarantined"
 ALLOCATE_FAILED = "plugin.allocate_failed"
 LOG_OVERRUN = "log.overrun"
@@ -41,7 +43,7 @@ COMMON = (
     _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
     _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
     _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),
-    _unusable("agent.unwatched", "the part that watches the GPUs crashed", Blame.GPUNODE),
+    _unusable(WATCHER_CRASHED, "the part that watches the GPUs crashed", Blame.GPUNODE),
     replace(
         _unusable(ALLOCATE_FAILED, "the agent failed to admit a pod", Blame.GPUNODE),
         advice="Report it, with `gpunode bundle`.",
@@ -141,6 +143,11 @@ class Rules:
         if override.action is None and override.withdraw is None:
             return f"give {code} an `action`, or `withdraw`"
         return None
+
+
+def is_outage_code(code: str) -> bool:
+    """Returns whether the code stands for a failure of the driver or of the part that watches it."""
+    return code.startswith("driver.") or code in (UNWATCHED, WATCHER_CRASHED)
 
 
 def family_of(code: str) -> str:

@@ -8,6 +8,7 @@ from gpunode.health import roster, wording
 from gpunode.health.book import why_unseen
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
+from gpunode.health.rules import RECOVERING
 from gpunode.model import (
     Action,
     Blame,
@@ -69,8 +70,9 @@ def remembered(record: Record) -> Gpu:
 
 
 def with_verdicts(gpu: Gpu, verdicts: Sequence[Verdict]) -> Gpu:
-    def gravity(verdict: Verdict) -> tuple[int, int]:
-        return list(Withdrawal).index(verdict.withdrawal), list(Action).index(verdict.action)
+    def gravity(verdict: Verdict) -> tuple[int, bool, int]:
+        length = list(Withdrawal).index(verdict.withdrawal)
+        return length, verdict.problem.id != RECOVERING, list(Action).index(verdict.action)
 
     ordered = tuple(sorted(verdicts, key=gravity, reverse=True))
     fault = next((verdict.problem for verdict in ordered if verdict.withdraws), None)

@@ -3,6 +3,7 @@
 from gpunode.health.context import Context
 from gpunode.health.judge import hold_seconds
 from gpunode.health.ledger import Entry, Record
+from gpunode.health.rules import RECOVERING
 from gpunode.model import Action, Blame, Problem, Rule, Severity, Withdrawal
 
 
@@ -46,9 +47,9 @@ def next_step(rule: Rule, record: Record | None, context: Context) -> str:
 def problem(entry: Entry, record: Record, context: Context) -> Problem:
     rule = context.rule_for(entry)
     if rule.withdrawal is Withdrawal.WHILE_SEEN and entry.clean_since is not None:
-        seen = f"{name(record)}: {entry.code} has passed"
-        fix = f"It returns after {hold_seconds(record, context):g} s without a relapse."
-        return Problem("gpu.recovering", Severity.FAULT, seen, fix)
+        seen = f"{'all GPUs' if entry.is_host_wide else name(record)}: {entry.code} has passed"
+        fix = f"It returns after {hold_seconds(record, entry, context):g} s without a relapse."
+        return Problem(RECOVERING, Severity.FAULT, seen, fix)
     if entry.fix is not None:
         return Problem(entry.code, Severity.FAULT, entry.detail, entry.fix)
     place = name(record) + ("" if entry.instance is None else f", instance {entry.instance}")

@@ -133,6 +133,8 @@ class Happening:
     process: str | None = None
     # As namespace/name. None until kubelet has been asked.
     pods: tuple[str, ...] | None = ()
+    # For an outage of the whole host: the IDs of the GPUs that it withdrew.
+    gpus: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ def reason_of(code: str) -> str:
 
 def _sentence(snapshot: Snapshot, cause: Problem) -> str:
     struck = {gpu.id for gpu in snapshot.gpus if gpu.fault == cause}
-    latest = {each.gpu_id: each.pods for each in snapshot.history if each.code == cause.id}
+    lines = (each for each in snapshot.history if each.code == cause.id)
+    latest = {gpu_id: each.pods for each in lines for gpu_id in each.gpus or [each.gpu_id]}
     pods = sorted({pod for gpu_id in struck for pod in latest.get(gpu_id) or ()})
     affected = f" Affected: {', '.join(pods)}." if pods else ""
     return f"[{cause.id}] {cause.seen.rstrip('.')}.{affected} {cause.fix}"

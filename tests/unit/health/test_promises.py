@@ -108,7 +108,8 @@ class Promises(RuleBasedStateMachine):
     @rule()
     def break_or_mend_nvml(self):
         self.rig.nvml_fails = not self.rig.nvml_fails
-        self.note_outage(*range(3) if self.rig.nvml_fails else ())
+        for truth in self.truths if self.rig.nvml_fails else ():
+            truth.doubts.add("hold")
         self.run(self.rig.poll())
 
     @rule(slot=SLOTS)

@@ -201,9 +201,11 @@ async def test_our_own_failure_to_admit_withdraws_the_resource_and_cannot_loop(r
     for _ in range(4):
         rig.watch.monitor.admission_failed("nvidia.com/gpu", "a bug")
         assert len(rig.withdrawn) == 4
-        waits.append(await rig.seconds_until_healthy(rig.cards[0], limit=300))
+        waits.append(await rig.seconds_until_healthy(rig.cards[0], limit=1000))
 
-    assert [wait and wait // 15 for wait in waits] == [1, 4, 16, None]
+    assert [wait // 15 for wait in waits] == [1, 4, 16, 64]
+    await outage(rig, rig.cards[0])
+    assert await rig.seconds_until_healthy(rig.cards[0]) < 30
 
 
 ASKS = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"

@@ -98,5 +98,8 @@ def _essence(ledger: Ledger) -> object:
     """Returns what a verdict or a GPU's pool depends on."""
     facts = [(each.pci_address, each.product, each.makeup) for each in ledger.records]
     records = [(each.key, each.expected, each.in_service, each.excused) for each in ledger.records]
-    entries = [[(e.key, e.awaits_reset, e.proof) for e in each.entries] for each in ledger.records]
+    entries = [
+        [(e.key, e.awaits_reset, e.proof, e.caused_by) for e in each.entries]
+        for each in ledger.records
+    ]
     return ledger.boot_id, ledger.maintenance, facts, records, entries

@@ -37,15 +37,13 @@ def describe_verdict(verdict: Verdict) -> dict[str, Any]:
 
 def history_of(record: Record, history: Sequence[Happening]) -> list[Happening]:
     """Its own lines, those of its slot that name no GPU, and those of the whole host."""
-    return [
-        each
-        for each in history
-        if (
-            each.gpu_id == record.id
-            if each.gpu_id
-            else each.pci_address in (None, record.pci_address)
-        )
-    ]
+
+    def concerns_it(line: Happening) -> bool:
+        if line.gpu_id or line.gpus:
+            return record.id in (line.gpus or [line.gpu_id])
+        return line.pci_address in (None, record.pci_address)
+
+    return list(filter(concerns_it, history))
 
 
 def explain(

@@ -8,6 +8,7 @@ from gpunode.base.errors import describe
 from gpunode.base.tasks import first_of
 from gpunode.daemon.watch.monitor import Monitor
 from gpunode.hardware.vendor import Services, Vendor
+from gpunode.health.rules import WATCHER_CRASHED
 from gpunode.model import Driver, DriverState, Problem, Severity
 
 LOG_PATIENCE = 10
@@ -33,7 +34,7 @@ class Tracker:
                 await first_of(self._watch(), ledgers.until(lambda ledger: ledger.maintenance))
         except Exception as error:
             seen = f"the GPUs are not being watched: {describe(error)}"
-            problem = Problem("agent.unwatched", Severity.FAULT, seen, "gpunode keeps trying.")
+            problem = Problem(WATCHER_CRASHED, Severity.FAULT, seen, "gpunode keeps trying.")
             self._observe_nothing(DriverState.FAILED, problem)
             raise
 
