@@ -1,7 +1,7 @@
-"""PCIe errors in the kernel log, laid at the door of each GPU that they reach."""
+"""PCIe errors in the kernel log, as events of each GPU that they reach."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from gpunode.hardware.pci import ADDRESS
 from gpunode.model import PciDevice, Signal
@@ -15,15 +15,20 @@ CODES = {"Fatal": "pcie.fatal", "Non": "pcie.nonfatal", None: "pcie.corrected"}
 CONTAINMENT = re.compile(rf"\S+ ({ADDRESS}): +DPC: containment event")
 
 
-def signals(message: str, gpus: Iterable[PciDevice]) -> list[Signal]:
+def signals(message: str, gpus: Sequence[PciDevice]) -> list[Signal]:
     if error := ERROR.match(message):
         code, channel = CODES[error[2]], "log"
     elif error := CONTAINMENT.match(message):
         code, channel = "pcie.fatal", "log text"
     else:
         return []
+    reached = [gpu for gpu in gpus if error[1] in (gpu.address, *gpu.bridges)]
+    # A card's other functions, such as its audio and USB controllers, share the GPU's link.
+    reached = reached or [gpu for gpu in gpus if _slot(gpu.address) == _slot(error[1])]
     return [
-        Signal(code, gpu.address, channel, message)
-        for gpu in gpus
-        if error[1] in (gpu.address, *gpu.bridges) and not gpu.is_passed_through
+        Signal(code, gpu.address, channel, message) for gpu in reached if not gpu.is_passed_through
     ]
+
+
+def _slot(address: str) -> str:
+    return address.rpartition(".")[0]

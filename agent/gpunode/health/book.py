@@ -1,6 +1,6 @@
 """Pure functions from one ledger to the next, by what the sources and the clock say."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpunode.health import history, judge, layouts, outages, roster, wording
@@ -89,11 +89,13 @@ def hear(
     """After events that concern the vendor whose latest inventory this is."""
     records = {record.key: record for record in ledger.records}
     news: list[Happening] = []
-    for heard in signals:
+    for heard in _with_peers(signals, inventory.vendor, ledger.records):
         rule = context.rules[heard.code]
         signal = replace(heard, instance=None) if rule.reaches_all else heard
         if signal.gpu is None and not rule.withdraws:
             news.append(history.of_signal(signal, rule, None, context))
+            if signal.switch and (switch := roster.at(records, inventory.vendor, signal.switch)):
+                records[switch.key] = judge.note_impaired_switch(switch, signal, context)
             continue
         for place in _places(signal, inventory, records.values()):
             if record := roster.at(records, inventory.vendor, place):
@@ -152,6 +154,18 @@ def why_unseen(record: Record, observed: Inventory) -> Problem:
             return problem
     seen = "the GPUs are withdrawn until the driver has started again"
     return Problem(UNWATCHED, Severity.FAULT, seen, "Wait: they return by themselves.")
+
+
+def _with_peers(
+    signals: Iterable[Signal], vendor: str, records: Sequence[Record]
+) -> Iterator[Signal]:
+    """Yields each signal, and a copy for each linked GPU that it strikes too."""
+    for signal in signals:
+        yield signal
+        if signal.reaches_peers and signal.gpu:
+            detail = f"through its link to {signal.gpu}"
+            for peer in roster.linked_to(signal.gpu, vendor, records):
+                yield replace(signal, gpu=peer, detail=detail, caused_by=signal.gpu)
 
 
 def _places(signal: Signal, inventory: Inventory, records: Iterable[Record]) -> list[str]:

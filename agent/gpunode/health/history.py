@@ -38,6 +38,7 @@ def of_signal(signal: Signal, rule: Rule, record: Record | None, context: Contex
         count=signal.count,
         instance=signal.instance,
         process=signal.process,
+        caused_by=signal.caused_by,
         pods=happening.pods if signal.seconds_ago < MAX_AGE_FOR_PODS else (),
     )
 
@@ -57,6 +58,7 @@ def of_entry(entry: Entry, record: Record | None, context: Context) -> Happening
     rule = context.rule_for(entry)
     kind = Kind.FAULT if rule.withdraws else Kind.WARNING
     happening = _judged(kind, rule, wording.account(rule, entry.detail), record, context)
+    happening = replace(happening, caused_by=None if entry.is_host_wide else entry.caused_by)
     if entry.fix is not None:
         return replace(happening, text=entry.detail, next_step=entry.fix)
     return replace(happening, instance=entry.instance)
@@ -129,6 +131,8 @@ def _index(open_lines: dict[Key, int], happening: Happening, position: int) -> N
 def _repeats(happening: Happening, earlier: Happening) -> bool:
     """A later event gets a line of its own, since it may be another pod's."""
     if happening.kind is not earlier.kind or happening.blame is Blame.OPERATOR or happening.gpus:
+        return False
+    if happening.caused_by != earlier.caused_by:
         return False
     return happening.kind is Kind.FAULT or abs(happening.time - earlier.time) < FOLD_SECONDS
 

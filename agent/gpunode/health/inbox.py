@@ -8,6 +8,9 @@ from gpunode.model import Signal
 # Two tellings of one event are no further apart than this.
 ECHO_SECONDS = 5
 
+# The GPU or switch, the code and the instance.
+_Key = tuple[str | None, str, int | None]
+
 
 @dataclass
 class _Burst:
@@ -18,8 +21,8 @@ class _Burst:
 class Inbox:
     def __init__(self) -> None:
         self._bursts: dict[tuple[str | None, str], _Burst] = {}
-        self._waiting: dict[tuple[str | None, str, int | None], Signal] = {}
-        self._counts: Counter[tuple[str | None, str, int | None]] = Counter()
+        self._waiting: dict[_Key, Signal] = {}
+        self._counts: Counter[_Key] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -34,11 +37,12 @@ class Inbox:
         burst.by_channel[signal.channel] += signal.count
         burst.last_at = at
 
-        key = signal.gpu, signal.code, signal.instance
+        key = signal.gpu or signal.switch, signal.code, signal.instance
         self._counts[key] += max(burst.by_channel[signal.channel] - counted, 0)
         # In the order of their latest telling, since a fault that follows a reset outlasts it.
         first = self._waiting.pop(key, signal)
-        self._waiting[key] = first if first.detail else signal
+        reaches_peers = first.reaches_peers or signal.reaches_peers
+        self._waiting[key] = replace(first if first.detail else signal, reaches_peers=reaches_peers)
 
     def take(self, now: float) -> list[Signal]:
         signals = [replace(each, count=self._counts[key]) for key, each in self._waiting.items()]

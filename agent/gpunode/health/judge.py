@@ -44,16 +44,27 @@ def examine(
 def witness(record: Record, signal: Signal, context: Context) -> Record:
     """After an event. A harmless one is only counted, and so clears nothing."""
     code = filed_under(record, signal, context)
-    counts = {**record.event_counts, code: record.event_counts.get(code, 0) + signal.count}
-    record = replace(record, event_counts=counts, heard={**record.heard, code: EXCUSED_POLLS})
+    if not signal.caused_by:
+        counts = {**record.event_counts, code: record.event_counts.get(code, 0) + signal.count}
+        record = replace(record, event_counts=counts, heard={**record.heard, code: EXCUSED_POLLS})
     if not (rule := context.rules[code]).withdraws:
         return record
     # With no room for more, a partition's fault goes to the whole GPU.
     instance = signal.instance if len(record.entries) < MAX_ENTRIES else None
     entry = new_entry(rule, signal.detail, context)
-    entry = replace(entry, instance=instance, since=entry.since - signal.seconds_ago)
+    since = entry.since - signal.seconds_ago
+    entry = replace(entry, instance=instance, since=since, caused_by=signal.caused_by)
     record = add_entry(record, entry, context)
     return _awaiting_reset(record) if rule.proves_reset else record
+
+
+def note_impaired_switch(record: Record, signal: Signal, context: Context) -> Record:
+    """Returns a switch's record with a warning, which stays until a reboot or a release."""
+    if len(record.entries) >= MAX_ENTRIES:
+        return record
+    entry = new_entry(context.rules[signal.code], signal.detail, context)
+    entry = replace(entry, since=entry.since - signal.seconds_ago)
+    return add_entry(replace(record, is_switch=True), entry, context)
 
 
 def filed_under(record: Record, signal: Signal, context: Context) -> str:
@@ -128,7 +139,7 @@ def add_entry(record: Record, entry: Entry, context: Context) -> Record:
 def hold_seconds(record: Record, entry: Entry, context: Context) -> float:
     """Returns how long a passing fault must have been gone before it ends.
 
-    It is zero before the GPU's first service in this boot, when kubelet may be readmitting its pods.
+    It is zero before the GPU's first service in this boot, when kubelet may be readmitting pods.
     """
     if entry.caused_by:
         relapses = 0
@@ -248,7 +259,10 @@ def _note_unwatched(
     """
     rule = replace(context.rules[problem.id], withdrawal=Withdrawal.WHILE_SEEN)
     entry = replace(new_entry(rule, problem.seen, context), polled=True, fix=problem.fix)
-    record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else None), context)
+    # A GPU does not answer while it is being reset along with a peer.
+    passing = (each for each in record.entries if each.withdrawal is Withdrawal.WHILE_SEEN)
+    peer = next((each.caused_by for each in passing if each.caused_by not in (None, HOST)), None)
+    record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else peer), context)
     entries = []
     for each in record.entries:
         if is_host_wide and each.withdrawal is Withdrawal.WHILE_SEEN and not each.is_host_wide:

@@ -30,7 +30,7 @@ class Entry:
     # The driver has asked for a reset since it was last seen, so that reset will mend it.
     awaits_reset: bool = False
     proof: str | None = None
-    # Set if the GPU did not cause this passing fault, which then does not count against it.
+    # HOST, or a peer's PCI address. Such a fault does not count against the GPU.
     caused_by: str | None = None
 
     @property
@@ -49,7 +49,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Record:
-    """A GPU. Without an `id`, a slot in which the driver has not named a GPU in this boot."""
+    """A GPU. Without an `id`, a switch, or a slot whose GPU has not been named in this boot."""
 
     vendor: str
     id: str | None = None
@@ -69,6 +69,7 @@ class Record:
     waived: tuple[str, ...] = ()
 
     # The rest holds for one boot.
+    is_switch: bool = False
     identified: bool = False
     in_service: bool = False
     # By an event's code: for how many more polls it accounts for a reading.

@@ -54,7 +54,7 @@ def lines(
         text = f"{counted(len(now), 'GPU')} withdrawn: {happening.text}"
         yield replace(happening, text=text, gpus=tuple(now), pods=None)
     elif was and not now:
-        # The symptoms may have changed since, and the end is told under the code that it began with.
+        # The symptoms may have changed, so the end takes the code that the outage began with.
         openings = (each for each in reversed(ledger.history) if was.keys() & set(each.gpus))
         code = next((each.code for each in openings), next(iter(was.values())).code)
         fit = sum(not judge.is_withdrawn(record, context) for record in after)

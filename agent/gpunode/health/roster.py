@@ -106,6 +106,15 @@ def at(records: dict[str, Record], vendor: str, place: str) -> Record | None:
     return Record(vendor, pci_address=place) if has_room else None
 
 
+def linked_to(address: str, vendor: str, records: Sequence[Record]) -> list[str]:
+    """Returns the addresses of the other GPUs that links lead to, directly or through a peer."""
+    peers = {r.pci_address: r.makeup.peers for r in records if r.vendor == vendor and is_listed(r)}
+    found = [address]
+    for each in found:
+        found += [peer for peer in peers.get(each, ()) if peer not in found]
+    return found[1:]
+
+
 def given_up(record: Record) -> Record:
     entries = tuple(entry for entry in record.entries if not entry.is_unwatched)
     return replace(record, expected=False, identified=False, in_service=False, entries=entries)

@@ -146,7 +146,7 @@ class Rules:
 
 
 def is_outage_code(code: str) -> bool:
-    """Returns whether the code stands for a failure of the driver or of the part that watches it."""
+    """Returns whether the code means that the driver, or our part that watches it, has failed."""
     return code.startswith("driver.") or code in (UNWATCHED, WATCHER_CRASHED)
 
 

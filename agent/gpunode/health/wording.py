@@ -9,7 +9,7 @@ from gpunode.model import Action, Blame, Problem, Rule, Severity, Withdrawal
 
 def name(record: Record) -> str:
     if record.id is None:
-        return f"the GPU at {record.pci_address}"
+        return f"the {'switch' if record.is_switch else 'GPU'} at {record.pci_address}"
     return f"GPU {record.index} at {record.pci_address}" if record.pci_address else record.id
 
 
@@ -54,6 +54,8 @@ def problem(entry: Entry, record: Record, context: Context) -> Problem:
         return Problem(entry.code, Severity.FAULT, entry.detail, entry.fix)
     place = name(record) + ("" if entry.instance is None else f", instance {entry.instance}")
     fix = next_step(rule, record, context)
+    if record.is_switch:
+        fix += f" This stays until a reboot, or `gpunode release {record.key} --reason ...`."
     if entry.proof:
         fix = f"It returns with the first poll that finds no need for a reset ({entry.proof})."
     # What an operator has chosen is no fault, though it costs capacity.

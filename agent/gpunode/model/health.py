@@ -78,6 +78,12 @@ class Signal:
     instance: int | None = None
     count: int = 1
     seconds_ago: float = 0
+    # It strikes every GPU that is linked to this one too.
+    reaches_peers: bool = False
+    # The PCI address of the peer from which it spread to this GPU.
+    caused_by: str | None = None
+    # The PCI address of a switch between the GPUs, which this event leaves impaired.
+    switch: str | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,8 @@ class Happening:
     pods: tuple[str, ...] | None = ()
     # For an outage of the whole host: the IDs of the GPUs that it withdrew.
     gpus: tuple[str, ...] = ()
+    # The PCI address of the peer from which it spread to this GPU.
+    caused_by: str | None = None
 
 
 @dataclass(frozen=True)

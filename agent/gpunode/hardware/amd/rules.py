@@ -15,10 +15,19 @@ RULES = (
     # No withdrawal, since some kernels say this of every page that they have retired.
     Rule("ras.pages_failed", "bad pages are not shown as retired", Blame.GPU),
     Rule("ras.page_limit", "the GPU has too many bad pages", Blame.GPU, *REPLACE),
+    # Only the first GPU to take the interrupt logs it, and the error may be another's.
+    Rule(
+        "ras.fatal_interrupt",
+        "a GPU of this host had a fatal hardware error",
+        Blame.UNKNOWN,
+        Action.RESTART_JOB,
+        advice="A reset follows, and `ras.uncorrected` names the GPU that had the error.",
+    ),
     # A job can cause one. If the GPU is reset for it, that has a line of its own.
     Rule("amdgpu.ring_timeout", "work on a ring timed out", Blame.UNKNOWN, Action.RESTART_JOB),
     Rule("amdgpu.reset", "the driver is resetting the GPU", Blame.UNKNOWN, *WAIT),
     Rule("amdgpu.reset_failed", "a reset failed", Blame.GPU, *REBOOT),
+    Rule("amdgpu.resume_failed", "the GPU did not wake from power saving", Blame.GPU, *REBOOT),
     Rule("amdgpu.lost", "the GPU has fallen off the bus", Blame.GPU, *REBOOT),
     # It is withdrawn as gpu.unbound for as long as that lasts.
     Rule("amdgpu.init_failed", "the driver could not start the GPU", Blame.DRIVER),

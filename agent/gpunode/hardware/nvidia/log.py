@@ -22,7 +22,8 @@ LINK_DOWN = re.compile(
 )
 RECOVERY = re.compile(r"recovery action changed from 0x\w+ \(.*?\) to 0x([0-9a-f]{1,8})")
 SXID = re.compile(
-    r"nvidia-nvswitch[0-9]+: SXid \(PCI:[^)]+\): (?P<number>[0-9]{1,9}), (?:Fatal|Non-fatal),"
+    rf"nvidia-nvswitch[0-9]+: SXid \(PCI:{SLOT}\): (?P<number>[0-9]{{1,9}}), "
+    r"(?:(?P<fatal>Fatal)|Non-fatal),"
 )
 OFF_THE_BUS = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{SLOT}\b.* fallen off the bus")
 INIT_FAILED = re.compile(rf"NVRM: GPU {SLOT}: RmInitAdapter failed")
@@ -37,7 +38,8 @@ def signals(message: str) -> list[Signal]:
     if xid := XID.match(message):
         return _of_xid(xid)
     if sxid := SXID.match(message):
-        return [Signal(f"sxid.{int(sxid['number'])}", None, "log", message)]
+        switch = _address(sxid) if sxid["fatal"] else None
+        return [Signal(f"sxid.{int(sxid['number'])}", None, "log", message, switch=switch)]
     if lost := OFF_THE_BUS.match(message):
         # It usually comes with the Xid, of which it then is one more telling.
         return [Signal("xid.79", _address(lost), "log text")]

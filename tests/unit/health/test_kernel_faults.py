@@ -1,0 +1,186 @@
+"""What the kernel's lines about amdgpu, PCIe and NVSwitches do to the GPUs."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpunode.config.settings import HealthConfig
+from gpunode.hardware import aer
+from gpunode.hardware.amd import log, problems
+from gpunode.hardware.amd.rules import RULES
+from gpunode.health import book
+from gpunode.health.context import Context
+from gpunode.health.inbox import Inbox
+from gpunode.health.ledger import Ledger
+from gpunode.health.rules import Rules
+from gpunode.health.verdicts import conclude
+from gpunode.model import PciDevice, Severity
+from helpers.hosts import fit
+
+
+class AmdHost:
+    """Eight simulated GPUs in one XGMI hive, under the real health functions."""
+
+    def __init__(self, directory, profile="mi300x"):
+        self.inventory = fit(directory, profile)[1]
+        self.context = Context(Rules(RULES), HealthConfig(), {}, 0, 0)
+        self.ledger = book.start(Ledger(), "first boot", self.context)
+        self.wait(0)
+
+    def wait(self, seconds):
+        for step in (0, seconds):
+            now = self.context.now + step
+            self.context = replace(self.context, now=now, wall_time=now)
+            self.ledger = book.observe(self.inventory, self.ledger, self.context)
+
+    def logs(self, index, *texts):
+        inbox = Inbox()
+        for text in texts:
+            for signal in log.signals(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
+                inbox.add(signal, self.context.now)
+        signals = inbox.take(self.context.now)
+        self.ledger = book.hear(self.ledger, self.inventory, signals, self.context)
+
+    @property
+    def withdrawn(self):
+        gpus = conclude(self.ledger, [self.inventory], (), self.context).gpus
+        return {gpu.index: gpu.fault.id for gpu in gpus if gpu.fault}
+
+
+@pytest.fixture
+def amd(root):
+    return AmdHost(root)
+
+
+@pytest.mark.parametrize(
+    ("texts", "code"),
+    [
+        (["amdgpu: GPU reset begin!", "amdgpu: GPU reset end with ret = -19"], "reset_failed"),
+        (["GPU reset(3) failed with error -5", "GPU reset end with ret = -5"], "reset_failed"),
+        (["amdgpu: amdgpu_device_ip_resume failed (-110)."], "resume_failed"),
+    ],
+)
+def test_a_gpu_that_the_driver_gave_up_on_is_out_until_a_reboot(amd, texts, code):
+    amd.logs(2, *texts)
+    amd.wait(3600)
+    assert amd.withdrawn == {2: f"amdgpu.{code}"}
+    assert amd.ledger.records[2].event_counts[f"amdgpu.{code}"] == 1
+
+    amd.ledger = book.start(amd.ledger, "second boot", amd.context)
+    amd.wait(0)
+    assert amd.withdrawn == {}
+
+
+def test_a_fault_survives_a_change_of_partition_mode(amd, tmp_path):
+    amd.logs(2, "GPU reset end with ret = -19")
+    amd.inventory = fit(tmp_path, "mi300x-cpx")[1]
+    amd.wait(3600)
+
+    assert amd.withdrawn == {2: "amdgpu.reset_failed"}
+
+
+def test_stopped_jobs_keep_the_whole_hive_out(amd):
+    amd.logs(0, "amdgpu: GPU jobs stop begin!")
+    amd.wait(3600)
+
+    assert amd.withdrawn == dict.fromkeys(range(8), "amdgpu.reset_failed")
+
+
+def test_a_reset_withdraws_the_hive_and_counts_only_against_the_gpu_that_asked(amd):
+    for round_number in range(4):
+        amd.logs(5, "GPU reset begin!. Source:  1")
+        assert amd.withdrawn.keys() == set(range(8))
+        amd.wait(16)
+        assert amd.withdrawn.keys() == ({5} if round_number else set())
+        amd.wait(300)
+
+    assert amd.withdrawn == {5: "gpu.flapping"}
+    first = amd.ledger.history[:8]
+    assert [each.caused_by for each in first] == [None, *[amd.inventory.gpus[5].id] * 7]
+    assert all(each.pods is None for each in first), "each awaits the names of its pods"
+
+
+def test_a_reset_follows_the_links_as_far_as_they_go_and_no_further(amd):
+    gpus = amd.inventory.gpus
+    links = {0: [1], 1: [0, 2], 2: [1], 3: [4], 4: [3]}
+    peers = [{gpus[n].id: 1 for n in links.get(gpu.index, ())} for gpu in gpus]
+    gpus = (replace(gpu, makeup=replace(gpu.makeup, peers=peers[gpu.index])) for gpu in gpus)
+    amd.inventory = replace(amd.inventory, gpus=tuple(gpus))
+    amd.wait(0)
+    amd.logs(0, "GPU reset begin!")
+
+    assert amd.withdrawn.keys() == {0, 1, 2}
+
+
+def test_a_peer_that_cannot_be_read_during_the_reset_is_not_blamed(amd):
+    amd.logs(5, "GPU reset begin!")
+    first, *others = amd.inventory.gpus
+    unreadable = replace(first, fault=problems.unreadable(0, first.id, "it refuses"))
+    amd.inventory = replace(amd.inventory, gpus=(unreadable, *others))
+    amd.wait(5)
+
+    own = [(each.code, each.caused_by) for each in amd.ledger.history if each.gpu_id == first.id]
+    assert own == [(code, others[4].id) for code in ("amdgpu.reset", "gpu.unreadable")]
+
+
+@pytest.mark.parametrize("start", ["{12}u", "amdgpu: u", "amdgpu: {3} U"])
+def test_a_fatal_ras_interrupt_is_an_event_since_it_may_be_another_gpus(amd, start):
+    amd.logs(1, f"{start}ncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
+
+    assert [each.code for each in amd.ledger.history] == ["ras.fatal_interrupt"]
+    assert amd.withdrawn == {}
+
+
+async def test_a_pcie_error_at_another_function_of_the_card_is_the_gpus(rig):
+    error = "xhci_hcd {}: PCIe Bus Error: severity=Uncorrected ({}), type=Transaction Layer"
+    await rig.kernel_says(error.format("0000:01:00.2", "Non-Fatal"))
+    await rig.kernel_says(error.format("0000:03:01.2", "Fatal"))
+    await rig.kernel_says(error.format("0000:02:00.2", "Fatal"))
+
+    assert rig.withdrawn == {1: "pcie.fatal"}
+    assert rig.gpu(rig.cards[0]).event_counts == {"pcie.nonfatal": 1}
+
+
+def test_gpus_that_are_functions_of_one_device_keep_their_own_errors():
+    gpus = [PciDevice(f"0000:06:00.{function}", 0x10DE, 1, 0x030200) for function in (0, 1)]
+    error = "nvidia 0000:06:00.1: PCIe Bus Error: severity=Corrected, type=Physical Layer"
+
+    assert [each.gpu for each in aer.signals(error, gpus)] == ["0000:06:00.1"]
+
+
+@pytest.mark.parametrize("cure", ["release", "reboot"])
+async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, cure):
+    await rig.configure(withdraw_all=True)
+    error = "nvidia-nvswitch0: SXid (PCI:0000:{}:00.0): {}, Link 4 error"
+    await rig.kernel_says(error.format("c3", "12028, Non-fatal"))
+    await rig.kernel_says(error.format("c4", "24007, Fatal"))
+    await rig.poll()
+    await rig.restart()
+    await rig.poll(10)
+
+    [problem] = rig.board.value.problems
+    assert (problem.id, problem.severity, rig.withdrawn) == ("sxid.24007", Severity.WARNING, {})
+    assert problem.seen.startswith("the switch at 0000:c4:00.0")
+    await (rig.ask("release", gpus=["c4:00.0"]) if cure == "release" else rig.reboot())
+    assert rig.problems == []
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        ("amd-reset-failed", ["amdgpu.reset", "amdgpu.reset_failed"]),
+        ("amd-unheard", ["ras.fatal_interrupt", "amdgpu.resume_failed"]),
+        ("pcie-audio-function", ["pcie.nonfatal", "pcie.fatal"]),
+    ],
+)
+def test_lines_from_the_field(name, codes):
+    if "GPUNODE_SAMPLES" not in os.environ:
+        pytest.skip("GPUNODE_SAMPLES is not set")
+    lines = Path(os.environ["GPUNODE_SAMPLES"], f"field/kmsg-{name}.txt").read_text().splitlines()
+    gpus = [PciDevice(f"0000:{bus}:00.0", 0x10DE, 1, 0x030000) for bus in ("1b", "1c")]
+
+    found = [each for line in lines for each in log.signals(line) or aer.signals(line, gpus)]
+
+    assert [each.code for each in found] == codes
