@@ -15,6 +15,9 @@ MAX_OUTAGES = 3
 MAX_ADMISSION_RELAPSES = 4
 OUTAGE_MEMORY = 24 * 3600
 EXCUSED_POLLS = 2
+# An event prompts polls at once, and the driver may update its count only after those.
+LATE_READING_SECONDS = 60
+MAX_AWAITED = 16
 MAX_ENTRIES = 64
 MAX_COUNTED_CODES = 64
 REBOOTED = "the host was rebooted"
@@ -47,6 +50,7 @@ def witness(record: Record, signal: Signal, context: Context) -> Record:
     if not signal.caused_by:
         counts = {**record.event_counts, code: record.event_counts.get(code, 0) + signal.count}
         record = replace(record, event_counts=counts, heard={**record.heard, code: EXCUSED_POLLS})
+        record = _awaiting_reading(record, signal, context)
     if not (rule := context.rules[code]).withdraws:
         return record
     # With no room for more, a partition's fault goes to the whole GPU.
@@ -83,7 +87,7 @@ def after_reboot(record: Record, context: Context) -> Record:
         if (withdrawal := context.rule_for(entry).withdrawal) in kept
     )
     fresh = replace(record, identified=False, in_service=False, bad_polls={}, outages=())
-    return replace(fresh, heard={}, excused={}, admission_failures=(), entries=entries)
+    return replace(fresh, heard={}, awaited={}, excused={}, admission_failures=(), entries=entries)
 
 
 def after_restart(record: Record) -> Record:
@@ -220,13 +224,32 @@ def _needs_waiver(code: str, gpu: Gpu, judge_links: bool) -> bool:
 
 
 def _excuse(record: Record, probes: Probes, context: Context) -> Record:
-    """An event accounts for the value that is read just after it, and for no later one."""
+    """Returns the record with the readings that its events account for.
+
+    An event accounts for what the next polls read. If they show nothing new, it accounts for one
+    new value within LATE_READING_SECONDS, and for no later one.
+    """
+    awaited = {
+        code: [at for at in times if context.now - at <= LATE_READING_SECONDS]
+        for code, times in record.awaited.items()
+    }
     excused = {code: was for code, was in record.excused.items() if probes.get(code, was) == was}
     for code, detail in _found(probes).items():
-        if context.rules[code].excused_by in record.heard:
+        event = context.rules[code].excused_by or ""
+        if code not in excused and (event in record.heard or awaited.get(event)):
             excused[code] = detail
+            awaited[event] = awaited.get(event, [])[1:]
     heard = {code: polls - 1 for code, polls in record.heard.items() if polls > 1}
-    return replace(record, heard=heard, excused=excused)
+    still_awaited = {code: tuple(times) for code, times in awaited.items() if times}
+    return replace(record, heard=heard, awaited=still_awaited, excused=excused)
+
+
+def _awaiting_reading(record: Record, signal: Signal, context: Context) -> Record:
+    if signal.code not in context.rules.excusing_events:
+        return record
+    new = [context.now - signal.seconds_ago] * min(signal.count, MAX_AWAITED)
+    times = (*record.awaited.get(signal.code, ()), *new)[-MAX_AWAITED:]
+    return replace(record, awaited={**record.awaited, signal.code: times})
 
 
 def _found(probes: Probes) -> dict[str, str]:

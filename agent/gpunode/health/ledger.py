@@ -74,6 +74,8 @@ class Record:
     in_service: bool = False
     # By an event's code: for how many more polls it accounts for a reading.
     heard: dict[str, int] = field(default_factory=dict)
+    # By an event's code, on the monotonic clock: each time that it came before its reading did.
+    awaited: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # By a reading's code: the value that an event has accounted for.
     excused: dict[str, str] = field(default_factory=dict)
     bad_polls: dict[str, int] = field(default_factory=dict)

@@ -122,6 +122,7 @@ class Rules:
                 raise GpunodeError(f"health.rules[{position}]: {mistake}")
             changed[override.code] = _overridden(self[override.code], override)
         self.table |= changed
+        self.excusing_events = {rule.excused_by for rule in self.table.values() if rule.excused_by}
 
     def __getitem__(self, code: str) -> Rule:
         """Any code has a rule. One that nobody knows is counted, and costs nothing."""

@@ -97,7 +97,7 @@ class Keeper:
 def _essence(ledger: Ledger) -> object:
     """Returns what a verdict or a GPU's pool depends on."""
     facts = [(each.pci_address, each.product, each.makeup) for each in ledger.records]
-    records = [(each.key, each.expected, each.in_service, each.excused) for each in ledger.records]
+    records = [(r.key, r.expected, r.in_service, r.excused, [*r.awaited]) for r in ledger.records]
     entries = [
         [(e.key, e.awaits_reset, e.proof, e.caused_by) for e in each.entries]
         for each in ledger.records
