@@ -4,7 +4,7 @@ import json
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ from typing import Any
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.text import counted, listed, version_key
 from gpunode.doctor.bundle.archive import MAX_CHARACTERS
+from gpunode.health.rules import FLAPPING, is_outage_code
 
 PARTS = ("manifest", "status", "doctor", "events")
 REPEATS = 2
+# A fault that is blamed on one of these says nothing about the card.
+NOT_THE_CARD = ("operator", "gpunode", "host")
 Row = tuple[object, ...]
 
 
@@ -85,34 +88,70 @@ def _cell(value: object) -> str:
 def _troubles(hosts: list[Host]) -> Iterator[Row]:
     for severity in ("fault", "unchecked", "warning"):
         for host in hosts:
+            if severity == "unchecked" and not host.doctor:
+                yield host.name, severity, None, "the doctor did not run", "gpunode doctor"
             for each in host.findings:
-                if each["severity"] == severity and each.get("link") != "reboot":
+                if each["severity"] == severity and not _is_unsafe(each):
                     yield host.name, severity, each["id"], each["seen"], each["fix"]
 
 
 def _unsafe(hosts: list[Host]) -> Iterator[Row]:
     for host in hosts:
-        if not host.doctor:
-            yield host.name, "unchecked", "the doctor did not run", "gpunode doctor"
-        for each in host.findings:
-            if each.get("link") == "reboot" and each["severity"] != "note":
-                yield host.name, each["id"], each["seen"], each["fix"]
+        for each in filter(_is_unsafe, host.findings):
+            yield host.name, each["id"], each["seen"], each["fix"]
+
+
+def _is_unsafe(finding: Any) -> bool:
+    """Returns whether a check has found that the GPUs would not come back from a reboot."""
+    return finding.get("link") == "reboot" and finding["severity"] in ("fault", "warning")
+
+
+def _outages(hosts: list[Host]) -> Iterator[Row]:
+    for host in hosts:
+        if starts := list(_outage_starts(host.events)):
+            yield host.name, len(starts), _tally(starts), starts[-1]["time"]
+
+
+def _outage_starts(history: Sequence[Any]) -> Iterator[Any]:
+    """Yields the first line of each outage. 0.1.0 wrote a line for each GPU and each symptom."""
+    is_open = False
+    for line in history:
+        if line["kind"] == "fault" and _is_outage(line):
+            if not is_open or line.get("gpus"):
+                yield line
+            is_open = True
+        elif line["kind"] == "rebooted" or (line["kind"] == "recovered" and _is_outage(line)):
+            is_open = False
+
+
+def _is_outage(line: Any) -> bool:
+    return bool(line.get("gpus")) or is_outage_code(line["code"])
+
+
+def _is_cards_own(line: Any) -> bool:
+    """Returns whether a line of the history is a failure of the card that it names."""
+    # A latch sums up faults that have lines of their own, and an SXid is a switch's.
+    is_derived = line["code"] == FLAPPING or line["code"].startswith("sxid.")
+    is_anothers = _is_outage(line) or line["blame"] in NOT_THE_CARD or line.get("caused_by")
+    return line["kind"] == "fault" and bool(line["gpu_id"]) and not (is_derived or is_anothers)
+
+
+def _tally(lines: Iterable[Any]) -> str:
+    return listed(f"{n} x {code}" for code, n in Counter(e["code"] for e in lines).most_common())
 
 
 def _offenders(hosts: list[Host]) -> Iterator[Row]:
     """By serial number, so that a card is followed from host to host."""
     faults: dict[str, list[tuple[str, Any]]] = {}
     for host in hosts:
-        for line in host.events:
-            if line["kind"] == "fault" and line["blame"] != "operator" and line["gpu_id"]:
-                card = line["serial"] or f"{line['gpu_id']} in {host.name}"
-                faults.setdefault(card, []).extend([(host.name, line)] * min(line["count"], 1000))
+        for line in filter(_is_cards_own, host.events):
+            card = line["serial"] or f"{line['gpu_id']} in {host.name}"
+            faults.setdefault(card, []).extend([(host.name, line)] * min(line["count"], 1000))
     for card, own in sorted(faults.items(), key=lambda item: -len(item[1])):
         if len(own) >= REPEATS:
-            codes = Counter(line["code"] for _, line in own).most_common()
             last = max(line["last_time"] for _, line in own)
             where = listed(dict.fromkeys(name for name, _ in own))
-            yield card, where, len(own), listed(f"{n} x {code}" for code, n in codes), last
+            yield card, where, len(own), _tally(line for _, line in own), last
 
 
 def _versions(hosts: list[Host]) -> Iterator[Row]:
@@ -144,6 +183,7 @@ def _gpus(hosts: list[Host]) -> Iterator[Row]:
 TABLES: dict[str, tuple[tuple[str, ...], Callable[[list[Host]], Iterator[Row]]]] = {
     "Faults and warnings": (("Host", "Severity", "Id", "Seen", "Fix"), _troubles),
     "Unsafe to reboot": (("Host", "Id", "Seen", "Fix"), _unsafe),
+    "Host-wide outages": (("Host", "Outages", "Which", "Last"), _outages),
     "Repeat offenders": (("Card", "Hosts", "Faults", "Which", "Last"), _offenders),
     "Versions": (("Of", "Version", "Hosts", "Which"), _versions),
     "Hosts": (("Host", "State", "Serving", "Collected", "Left out"), _hosts),
