@@ -22,11 +22,11 @@ def examine(vendors: Sequence[Vendor], expected: int) -> Iterator[Fact | Finding
         )
         return
     found = [gpu for gpus in by_vendor for gpu in gpus or ()]
-    ours = [gpu for gpu in found if not gpu.is_passed_through]
+    ours = [gpu for gpu in found if gpu.is_expected]
     models = sorted(Counter(map(_model, ours)).items())
     yield Fact(Link.PCI, ", ".join(f"{count} x {model}" for model, count in models) or "no GPU")
 
-    if set_aside := [f"{gpu.address} ({gpu.driver})" for gpu in found if gpu not in ours]:
+    if set_aside := [f"{gpu.address} ({gpu.driver})" for gpu in found if gpu.is_passed_through]:
         yield Finding(
             "hardware.passed_through",
             Link.PCI,
@@ -36,7 +36,9 @@ def examine(vendors: Sequence[Vendor], expected: int) -> Iterator[Fact | Finding
             "Nothing. To serve one here: driverctl unset-override ADDRESS",
         )
     if len(ours) < expected:
-        yield _too_few(ours, expected, is_deliberate=bool(set_aside) and len(found) >= expected)
+        yield _too_few(
+            ours, expected, is_deliberate=bool(set_aside) and len(ours) + len(set_aside) >= expected
+        )
 
 
 def _too_few(gpus: Sequence[PciDevice], expected: int, is_deliberate: bool) -> Finding:

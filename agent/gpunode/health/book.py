@@ -172,7 +172,7 @@ def _places(signal: Signal, inventory: Inventory, records: Iterable[Record]) -> 
     if signal.gpu:
         return [signal.gpu]
     ours = (each for each in records if each.vendor == inventory.vendor and each.identified)
-    on_bus = (each.address for each in inventory.pci_devices if not each.is_passed_through)
+    on_bus = (each.address for each in inventory.host_pci_devices)
     return list(dict.fromkeys([*(each.pci_address or each.key for each in ours), *on_bus]))
 
 

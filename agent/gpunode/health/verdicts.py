@@ -123,7 +123,8 @@ def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
             event_counts=record.event_counts,
         )
         gpus.append(with_verdicts(gpu, verdicts))
-    nameless = (record for record in records if record.id is None)
+    ignored = {each.address for each in observed.pci_devices if each.is_ignored}
+    nameless = (each for each in records if each.id is None and each.pci_address not in ignored)
     of_slots = [verdict.problem for record in nameless for verdict in verdicts_of(record, context)]
     return replace(
         observed,

@@ -19,11 +19,18 @@ class PciDevice:
     sriov_capable: bool = False
     # The ports and switches between it and the CPU.
     bridges: tuple[str, ...] = ()
+    # The driver does not list it, and nobody expects it to: it is the console's, or is excluded.
+    is_ignored: bool = False
 
     @property
     def is_passed_through(self) -> bool:
         """Set aside for a virtual machine, which is deliberate and no fault."""
         return self.driver in ("vfio-pci", "pci-stub")
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether this host's driver should list it."""
+        return not self.is_passed_through and not self.is_ignored
 
 
 @dataclass(frozen=True)
@@ -177,7 +184,7 @@ class Inventory:
 
     @property
     def host_pci_devices(self) -> list[PciDevice]:
-        return [each for each in self.pci_devices if not each.is_passed_through]
+        return [each for each in self.pci_devices if each.is_expected]
 
     @property
     def healthy_count(self) -> int:

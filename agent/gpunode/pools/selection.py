@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from gpunode.config.serving import Pool
-from gpunode.model import Gpu, Problem, Severity, Sharing, Snapshot, Terms, Unit
+from gpunode.model import (
+    DriverState,
+    Gpu,
+    Inventory,
+    Problem,
+    Severity,
+    Sharing,
+    Snapshot,
+    Terms,
+    Unit,
+)
 
 ADDRESS, PRODUCT, PROFILE = "PCI address", "product name", "profile"
 
@@ -35,6 +45,8 @@ def apply_pools(
     gpus = {gpu.id: (each.vendor, gpu) for each in snapshot.inventories for gpu in each.gpus}
     offered = [(unit, *gpus[unit.gpu_id]) for unit in units if unit.terms]
     addresses = {_plain(gpu.pci_address) for gpu in snapshot.gpus if gpu.pci_address}
+    on_bus = {_plain(d.address) for each in snapshot.inventories for d in each.pci_devices}
+    unlisted = on_bus - addresses
     taken: dict[str, Unit] = {}
     owners: dict[str | None, str] = {}
     problems = []
@@ -60,9 +72,28 @@ def apply_pools(
                 taken[each.unit.id] = _in_pool(each, pool)
         # A selector that seems to match nothing may be meant for the device that is in doubt.
         if not any(doubts[each.unit.id] for each in own):
-            misses = _misses(pool, candidates, selected, own)
+            misses = _misses(pool, candidates, selected, own, unlisted if pool.exclude else set())
             problems += (_unmatched(f"pools[{position}]", pool, seen) for seen in misses)
     return [taken.get(unit.id, unit) for unit in units], problems
+
+
+def ignore_excluded_cards(inventory: Inventory, pools: Sequence[Pool]) -> Inventory:
+    """Returns the inventory with a note, not a fault, for each unlisted card that is excluded."""
+    excluded = {_plain(name) for pool in pools if pool.exclude for name in pool.gpus}
+    listed = {gpu.pci_address for gpu in inventory.gpus}
+    unlisted = {each.address for each in inventory.host_pci_devices} - listed
+    unwanted = {address for address in unlisted if _plain(address) in excluded}
+    if not unwanted or inventory.driver.state is not DriverState.READY:
+        return inventory
+    devices = (
+        replace(each, is_ignored=True) if each.address in unwanted else each
+        for each in inventory.pci_devices
+    )
+    problems = [p for p in inventory.problems if p.id != "gpu.unlisted" or unwanted != unlisted]
+    for address in sorted(unwanted):
+        seen = f"the driver does not list the card at {address}, which a pool excludes"
+        problems.append(Problem("gpu.ignored", Severity.NOTE, seen, "Nothing."))
+    return replace(inventory, pci_devices=tuple(devices), problems=tuple(problems))
 
 
 def _vendor_of(pool: Pool, domains: Mapping[str, str]) -> str | None:
@@ -151,8 +182,13 @@ def _misses(
     candidates: Sequence[_Candidate],
     selected: Sequence[_Candidate],
     own: Sequence[_Candidate],
+    unlisted: Set[str],
 ) -> Iterator[str]:
-    idle = [name for name in pool.gpus if all(_plain(name) not in c.names for c in candidates)]
+    """Yields what the pool asks for in vain. It may also name the addresses in `unlisted`."""
+    names = [name for name in pool.gpus if _plain(name) not in unlisted]
+    if pool.gpus and not names:
+        return
+    idle = [name for name in names if all(_plain(name) not in c.names for c in candidates)]
     idle += [name for name in pool.products if not any(_fits(c.product, name) for c in candidates)]
     idle += [name for name in pool.slices if not any(_fits(c.profile, name) for c in candidates)]
     yield from (f"{name!r} matches nothing on this host" for name in idle)

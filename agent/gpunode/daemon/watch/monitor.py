@@ -19,6 +19,7 @@ from gpunode.health.rules import ALLOCATE_FAILED, Rules
 from gpunode.health.verdicts import conclude
 from gpunode.host.boot import boot_id
 from gpunode.model import DriverState, Inventory, Signal, Snapshot, Withdrawal
+from gpunode.pools.selection import ignore_excluded_cards
 
 # Events that change no verdict are counted together, at most this often.
 BATCH_INTERVAL = 1
@@ -90,6 +91,9 @@ class Monitor:
     def observe(self, observed: Inventory) -> None:
         name, state = observed.vendor, observed.driver.state
         observed = duplicates.told_apart(observed, self.ledgers.value.records)
+        config = self._configs.value
+        serving = config.profiles.get(self.snapshots.value.profile or "", config.serving)
+        observed = ignore_excluded_cards(observed, serving.pools)
         if state is not DriverState.READY:
             # The last known versions stay, so that labels do not flap with a passing failure.
             last = self.observed[name]

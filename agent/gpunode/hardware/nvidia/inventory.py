@@ -4,9 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gpunode.hardware.nvidia import kernel, links, probes, problems, report
+from gpunode.hardware.nvidia.generations import Flavour, generation, with_consoles_marked
 from gpunode.hardware.nvidia.makeup import CapabilityNodes, makeup
 from gpunode.hardware.nvidia.report import GpuReport, Identity, Report
-from gpunode.model import Driver, DriverState, Gpu, Inventory, PciDevice, Problem, Readings
+from gpunode.model import (
+    Driver,
+    DriverState,
+    Gpu,
+    Inventory,
+    PciDevice,
+    Problem,
+    Readings,
+    Severity,
+)
 
 EMPTY = Inventory("nvidia", "nvidia.com/gpu")
 DRIVER_ABSENT = (report.DRIVER_NOT_LOADED, report.LIBRARY_NOT_FOUND)
@@ -22,6 +32,7 @@ class KernelView:
     present_nodes: frozenset[str]
     missing_nodes: frozenset[str]
     library_version: str | None = None
+    module_flavour: Flavour | None = None
     # None on a host that has no switches to manage.
     fabric_manager_runs: bool | None = None
     capability_nodes: CapabilityNodes = field(default_factory=dict)
@@ -29,13 +40,16 @@ class KernelView:
     slot_widths: Mapping[str, int | None] = field(default_factory=dict)
 
     @property
+    def pci_devices(self) -> tuple[PciDevice, ...]:
+        return with_consoles_marked(self.pci_gpus or (), self.module_flavour, self.module_version)
+
+    @property
     def host_gpus(self) -> list[PciDevice]:
-        return [gpu for gpu in self.pci_gpus or () if not gpu.is_passed_through]
+        return [gpu for gpu in self.pci_devices if gpu.is_expected]
 
 
 def without_gpus(view: KernelView, state: DriverState, problem: Problem) -> Inventory:
-    pci_devices = view.pci_gpus or ()
-    return replace(EMPTY, driver=Driver(state), pci_devices=pci_devices, problems=(problem,))
+    return replace(EMPTY, driver=Driver(state), pci_devices=view.pci_devices, problems=(problem,))
 
 
 def build_inventory(view: KernelView, nvml: Report) -> Inventory:
@@ -48,12 +62,13 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
     ]
     if unlisted := unlisted_gpus(view, nvml):
         found.append(problems.gpus_unlisted(unlisted))
+    found += (_console_note(gpu) for gpu in view.pci_devices if gpu.is_ignored)
     if nvml.deafness:
         found.append(problems.events_unheard(nvml.deafness))
     return replace(
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
-        pci_devices=view.pci_gpus or (),
+        pci_devices=view.pci_devices,
         gpus=tuple(_gpu(view, nvml, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
         shared_device_nodes=tuple(n for n in kernel.SHARED_NODES if n in view.present_nodes),
         problems=tuple(found),
@@ -75,6 +90,11 @@ def preparation_may_help(view: KernelView, nvml: Report) -> bool:
     # The library answered, so a driver has been installed, and nothing has loaded it yet.
     is_installed = nvml.failure is not None and nvml.failure.code == report.DRIVER_NOT_LOADED
     return is_installed and any(gpu.driver is None for gpu in view.host_gpus)
+
+
+def _console_note(gpu: PciDevice) -> Problem:
+    seen = f"the driver ignores the old display card at {gpu.address} ({generation(gpu).name})"
+    return Problem("gpu.ignored", Severity.NOTE, seen, "Nothing. It is neither served nor counted.")
 
 
 def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[DriverState, Problem]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpunode.base.root import Root
 from gpunode.hardware import pci
-from gpunode.hardware.nvidia.generations import Flavour
+from gpunode.hardware.nvidia.generations import Flavour, with_consoles_marked
 from gpunode.host import devices, modules
 from gpunode.model import PciDevice
 
@@ -52,10 +52,15 @@ def loaded_flavour(root: Root) -> Flavour | None:
     return Flavour.OPEN if "Open Kernel Module" in banner else Flavour.PROPRIETARY
 
 
+def find_gpus(root: Root) -> tuple[PciDevice, ...] | None:
+    """Returns NVIDIA's GPUs on the bus, or None if there is no sysfs."""
+    gpus = pci.find_gpus(root, PCI_VENDOR)
+    return gpus and with_consoles_marked(gpus, loaded_flavour(root), module_version(root))
+
+
 def find_host_gpus(root: Root) -> tuple[PciDevice, ...]:
     """The GPUs that are this host's to drive."""
-    gpus = pci.find_gpus(root, PCI_VENDOR) or ()
-    return tuple(gpu for gpu in gpus if not gpu.is_passed_through)
+    return tuple(gpu for gpu in find_gpus(root) or () if gpu.is_expected)
 
 
 def wanted_modules(root: Root, peer_memory: bool) -> list[str]:

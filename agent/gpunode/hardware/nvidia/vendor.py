@@ -4,11 +4,10 @@ from gpunode.base.clock import Clock
 from gpunode.base.root import Root
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.serving import InjectionConfig, Serving
-from gpunode.hardware import pci
 from gpunode.hardware.child import Stuck, python_command
 from gpunode.hardware.nvidia import fields, log, offers
 from gpunode.hardware.nvidia.inventory import EMPTY
-from gpunode.hardware.nvidia.kernel import PCI_VENDOR, is_loaded
+from gpunode.hardware.nvidia.kernel import find_gpus, is_loaded
 from gpunode.hardware.nvidia.kit import find_kit
 from gpunode.hardware.nvidia.labels import labels, operator_labels
 from gpunode.hardware.nvidia.metrics import samples
@@ -127,7 +126,7 @@ class Nvidia:
         return prepare(self.root, dry_run)
 
     def pci_gpus(self) -> tuple[PciDevice, ...] | None:
-        return pci.find_gpus(self.root, PCI_VENDOR)
+        return find_gpus(self.root)
 
     def checks(self, inquiry: Inquiry) -> Sequence[Check]:
         from gpunode.hardware.nvidia.checks import driver_checks

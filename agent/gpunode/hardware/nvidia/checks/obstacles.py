@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpunode.base.root import Root
 from gpunode.base.text import listed, version_key
 from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.generations import Flavour, generation
+from gpunode.hardware.nvidia.generations import Flavour, generation, with_consoles_marked
 from gpunode.host import module_files
 from gpunode.host.module_files import ModuleFile
 from gpunode.model import PciDevice
@@ -50,7 +50,12 @@ def flavour_of(module: ModuleFile) -> Flavour:
 def misfit(
     gpus: Sequence[PciDevice], flavour: Flavour | None, version: str | None
 ) -> Obstacle | None:
-    """A module that loads, and then leaves these GPUs alone."""
+    """Returns why a module that loads would leave some of these GPUs alone, if it would.
+
+    It may leave a console card alone, unless the running module drives that card.
+    """
+    marked = with_consoles_marked(gpus, flavour, version)
+    gpus = [gpu for gpu in marked if not gpu.is_ignored or gpu.driver == kernel.MODULE]
     branch = version_key(version or "")[:1]
     for gpu in gpus:
         needs = generation(gpu)

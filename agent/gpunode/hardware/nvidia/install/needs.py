@@ -7,7 +7,13 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.generations import GRACE_BLACKWELL_IDS, Flavour, generation
+from gpunode.hardware.nvidia.generations import (
+    GRACE_BLACKWELL_IDS,
+    Flavour,
+    generation,
+    is_console,
+    is_too_old,
+)
 from gpunode.model import PciDevice
 
 FIRST_OPEN_BY_DEFAULT = 560
@@ -23,6 +29,11 @@ class Needs:
     # In a GB200 or GB300 rack, Fabric Manager runs on the NVLink switch trays and not on the host.
     is_grace_blackwell: bool = False
 
+    @property
+    def _served(self) -> list[PciDevice]:
+        """The GPUs that the driver must run: all but console cards that it does not run now."""
+        return [g for g in self.gpus if g.driver == kernel.MODULE or not is_console(g, self.gpus)]
+
     def wants_fabric_manager(self, choice: bool | None) -> bool:
         """Returns the operator's choice, or without one, whether the hardware needs it."""
         return self.fabric_manager if choice is None else choice
@@ -33,17 +44,20 @@ class Needs:
 
     def choose_flavour(self, branch: int, installed: Collection[Flavour]) -> Flavour:
         """What the GPUs demand, or else what the host has, or else NVIDIA's default."""
-        demanded = {flavour: gpu for gpu in self.gpus if (flavour := generation(gpu).only_flavour)}
+        demanded = {kind: gpu for gpu in self._served if (kind := generation(gpu).only_flavour)}
         if len(demanded) > 1:
             each = (f"{_name(gpu)} needs the {kind.value} one" for kind, gpu in demanded.items())
             raise GpunodeError(f"no kernel module runs all of these GPUs: {', and '.join(each)}")
-        for flavours in (demanded, installed):
+        # A console card never decides against the other GPUs, but is run where that is possible.
+        runnable = (gpu for gpu in self.gpus if not is_too_old(gpu, None, str(branch)))
+        preferred = {kind for gpu in runnable if (kind := generation(gpu).only_flavour)}
+        for flavours in (demanded, installed, preferred):
             if len(flavours) == 1:
                 return next(iter(flavours))
         return Flavour.OPEN if branch >= FIRST_OPEN_BY_DEFAULT else Flavour.PROPRIETARY
 
     def require_flavour(self, flavour: Flavour) -> None:
-        for gpu in self.gpus:
+        for gpu in self._served:
             if (only := generation(gpu).only_flavour) and only is not flavour:
                 raise GpunodeError(
                     f"the {flavour.value} kernel module cannot run {_name(gpu)}: "
@@ -51,7 +65,7 @@ class Needs:
                 )
 
     def require_branch(self, branch: int) -> None:
-        for gpu in self.gpus:
+        for gpu in self._served:
             first, last = generation(gpu).first_branch, generation(gpu).last_branch
             if first and branch < first:
                 raise GpunodeError(f"branch {branch} cannot run {_name(gpu)}: use {first} or newer")

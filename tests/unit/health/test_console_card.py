@@ -1,0 +1,112 @@
+"""An old display card beside the GPUs is no fault, and never decides which driver they get."""
+
+import pytest
+
+from gpunode.base.errors import GpunodeError
+from gpunode.config.serving import serving_of
+from gpunode.config.settings import Config, HealthConfig
+from gpunode.doctor import bus
+from gpunode.hardware.nvidia.generations import Flavour
+from gpunode.hardware.nvidia.install.needs import read_needs
+from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.model import Severity
+from helpers.host import B200, H100, V100
+from helpers.rig import Card, Rig
+
+GT_710, GT_1030, T400 = 0x128B, 0x1D01, 0x1FB2
+VGA, COMPUTE = 0x030000, 0x030200
+EXCLUDE = {"gpus": ["03:00.0"], "exclude": True}
+
+
+@pytest.fixture
+async def start(root):
+    """Starts two H100s under `withdraw_all`, beside a card that the driver does not list."""
+    rig = Rig(root, count=0)
+
+    async def start(device_id, class_code=VGA, pools=(), flavour=None):
+        rig.cards = [Card(0, device_id=H100), Card(1, device_id=H100)]
+        rig.cards.append(Card(2, driver=None, device_id=device_id, class_code=class_code))
+        rig.view = {"module_flavour": flavour}
+        serving = serving_of({"pools": list(pools)})
+        rig.configs.set(Config(serving=serving, health=HealthConfig(withdraw_all=True)))
+        return await rig.start()
+
+    yield start
+    await rig.kill()
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        {"device_id": GT_710},
+        {"device_id": GT_710, "pools": [EXCLUDE]},
+        {"device_id": GT_1030, "flavour": Flavour.OPEN},
+        {"device_id": T400, "pools": [EXCLUDE]},
+    ],
+)
+async def test_it_is_a_note_that_withdraws_nothing(start, card):
+    rig = await start(**card)
+    await rig.kernel_says("pci 0000:03:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=x")
+
+    assert [(p.id, p.severity) for p in rig.board.value.problems] == [
+        ("gpu.ignored", Severity.NOTE)
+    ]
+    assert rig.snapshot.resources["nvidia.com/gpu"].healthy_count == 2
+    assert len(rig.snapshot.inventories[0].host_pci_devices) == 2
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        {"device_id": T400},
+        {"device_id": GT_1030, "flavour": Flavour.PROPRIETARY},
+        {"device_id": V100, "class_code": COMPUTE, "flavour": Flavour.OPEN},
+        {"device_id": T400, "pools": [{"gpus": ["03:00.0"], "resource": "small"}]},
+    ],
+)
+async def test_a_card_that_should_work_is_still_missed(start, card):
+    rig = await start(**card)
+
+    assert (rig.problems[0], len(rig.withdrawn)) == ("gpu.unlisted", 2)
+
+
+@pytest.mark.parametrize("holder", [None, "nouveau"])
+def test_the_doctor_does_not_advise_its_driver(scratch_host, holder):
+    host = scratch_host
+    host.add_card(0x02, GT_710, holder, pci_class=VGA)
+    host.add_card(0x18)
+    host.install_library()
+    host.install_module()
+    assert "driver.branch_too_new" not in host.driver_findings()
+
+    host.load_module()
+    assert host.driver_findings().keys() == {"devices.missing"}
+    assert [each.text for each in bus.examine([Nvidia(host.root)], 1)] == ["1 x 10de:2330"]
+
+
+def test_the_doctor_does_advise_it_where_it_is_the_only_card(scratch_host):
+    scratch_host.add_card(0x02, GT_710, pci_class=VGA)
+    scratch_host.install_module()
+
+    assert scratch_host.driver_findings()["driver.branch_too_new"].fix.endswith("470")
+
+
+@pytest.mark.parametrize(
+    ("console", "gpu", "flavour"),
+    [(GT_710, H100, "open"), (GT_1030, B200, "open"), (GT_1030, H100, "proprietary")],
+)
+def test_the_installer_chooses_for_the_gpus(scratch_host, console, gpu, flavour):
+    scratch_host.add_card(0x02, console, pci_class=VGA)
+    scratch_host.add_card(0x18, gpu)
+    needs = read_needs(scratch_host.root)
+
+    needs.require_branch(580)
+    assert needs.choose_flavour(580, ()).value == flavour
+
+
+def test_the_installer_does_not_drop_an_old_card_that_is_in_use(scratch_host):
+    scratch_host.add_card(0x02, GT_1030, "nvidia", pci_class=VGA)
+    scratch_host.add_card(0x18)
+
+    with pytest.raises(GpunodeError, match="use 580 or older"):
+        read_needs(scratch_host.root).require_branch(590)
