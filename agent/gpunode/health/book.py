@@ -1,9 +1,9 @@
 """Pure functions from one ledger to the next, by what the sources and the clock say."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpunode.health import history, judge, roster, wording
+from gpunode.health import history, judge, layouts, outages, roster, wording
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
 from gpunode.health.rules import MISSING, UNWATCHED
@@ -14,6 +14,7 @@ from gpunode.model import (
     Happening,
     Inventory,
     Kind,
+    Makeup,
     Problem,
     Severity,
     Signal,
@@ -21,6 +22,7 @@ from gpunode.model import (
 
 # Links train for a while after a boot.
 BOOT_GRACE = 300
+MAX_PODS_IN_A_LINE = 16
 
 
 def start(ledger: Ledger, boot_id: str | None, context: Context) -> Ledger:
@@ -59,12 +61,24 @@ def observe(observed: Inventory, ledger: Ledger, context: Context) -> Ledger:
         if old.key in gpus and roster.is_swapped(old, gpus[old.key]):
             reason = f"{gpus[old.key].serial} took its place"
             news.append(history.line(Kind.REPLACED, "gpu.replaced", reason, old, context))
+    makeups = {each.key: each.makeup for each in ledger.records}
+    for key in gpus:
+        if displaced := layouts.displaced_faults(records[key], makeups.get(key, Makeup())):
+            records[key] = layouts.widened(records[key], displaced)
+            standing = (each for each in displaced if each.proof is None)
+            news += (history.of_widening(each, records[key], context) for each in standing)
     judge_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
-    for key, record in records.items():
-        if record.vendor == observed.vendor and roster.is_listed(record):
-            gpu = gpus.get(key) or Gpu(key, record.index, fault=why_unseen(record, observed))
-            records[key] = judge.examine(record, gpu, judge_links, context)
-            news += history.of_changes(record, records[key], context)
+    listed = [r for r in records.values() if r.vendor == observed.vendor and roster.is_listed(r)]
+    polled = [
+        (each, gpus.get(each.key) or Gpu(each.key, each.index, fault=why_unseen(each, observed)))
+        for each in listed
+    ]
+    host_wide = outages.host_wide_codes(observed, polled, context)
+    for record, gpu in polled:
+        records[gpu.id] = judge.examine(record, gpu, judge_links, context, host_wide[gpu.id])
+        news += history.of_changes(record, records[gpu.id], context)
+    before = [each for each in ledger.records if each.vendor == observed.vendor]
+    news += outages.lines(ledger, before, [records[each.key] for each in listed], context)
     ledger = _with_names(ledger, records)
     return history.extended(replace(ledger, records=roster.trimmed([*records.values()])), news)
 
@@ -75,11 +89,13 @@ def hear(
     """After events that concern the vendor whose latest inventory this is."""
     records = {record.key: record for record in ledger.records}
     news: list[Happening] = []
-    for heard in signals:
+    for heard in _with_peers(signals, inventory.vendor, ledger.records):
         rule = context.rules[heard.code]
         signal = replace(heard, instance=None) if rule.reaches_all else heard
         if signal.gpu is None and not rule.withdraws:
             news.append(history.of_signal(signal, rule, None, context))
+            if signal.switch and (switch := roster.at(records, inventory.vendor, signal.switch)):
+                records[switch.key] = judge.note_impaired_switch(switch, signal, context)
             continue
         for place in _places(signal, inventory, records.values()):
             if record := roster.at(records, inventory.vendor, place):
@@ -111,13 +127,16 @@ def is_news(ledger: Ledger, signal: Signal, context: Context) -> bool:
 def attribute(
     ledger: Ledger, numbers: set[int], pods: Mapping[tuple[str, int | None], Sequence[str]]
 ) -> Ledger:
-    """Give these lines of the history the pods that hold their GPU or instance."""
-    lines = (
-        replace(each, pods=tuple(pods.get((each.gpu_id or "", each.instance), ())))
-        if each.number in numbers
-        else each
-        for each in ledger.history
-    )
+    """Give these lines of the history the pods that hold their GPUs or instance."""
+
+    def attributed(line: Happening) -> Happening:
+        gpu_ids = line.gpus or [line.gpu_id or ""]
+        names = dict.fromkeys(
+            pod for each in gpu_ids for pod in pods.get((each, line.instance), ())
+        )
+        return replace(line, pods=tuple(names)[:MAX_PODS_IN_A_LINE])
+
+    lines = (attributed(each) if each.number in numbers else each for each in ledger.history)
     return replace(ledger, history=tuple(lines))
 
 
@@ -137,11 +156,23 @@ def why_unseen(record: Record, observed: Inventory) -> Problem:
     return Problem(UNWATCHED, Severity.FAULT, seen, "Wait: they return by themselves.")
 
 
+def _with_peers(
+    signals: Iterable[Signal], vendor: str, records: Sequence[Record]
+) -> Iterator[Signal]:
+    """Yields each signal, and a copy for each linked GPU that it strikes too."""
+    for signal in signals:
+        yield signal
+        if signal.reaches_peers and signal.gpu:
+            detail = f"through its link to {signal.gpu}"
+            for peer in roster.linked_to(signal.gpu, vendor, records):
+                yield replace(signal, gpu=peer, detail=detail, caused_by=signal.gpu)
+
+
 def _places(signal: Signal, inventory: Inventory, records: Iterable[Record]) -> list[str]:
     if signal.gpu:
         return [signal.gpu]
     ours = (each for each in records if each.vendor == inventory.vendor and each.identified)
-    on_bus = (each.address for each in inventory.pci_devices if not each.is_passed_through)
+    on_bus = (each.address for each in inventory.host_pci_devices)
     return list(dict.fromkeys([*(each.pci_address or each.key for each in ours), *on_bus]))
 
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from gpunode.model import Action, Happening, Maintenance, Makeup, Withdrawal
 
+# As an entry's cause: the driver, the agent or something else that all of the GPUs depend on.
+HOST = "host"
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -27,15 +30,26 @@ class Entry:
     # The driver has asked for a reset since it was last seen, so that reset will mend it.
     awaits_reset: bool = False
     proof: str | None = None
+    # HOST, or a peer's PCI address. Such a fault does not count against the GPU.
+    caused_by: str | None = None
 
     @property
     def key(self) -> tuple[str, int | None]:
         return self.code, self.instance
 
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether it says only that the GPU could not be watched."""
+        return self.fix is not None and self.withdrawal is Withdrawal.WHILE_SEEN
+
+    @property
+    def is_host_wide(self) -> bool:
+        return self.caused_by == HOST
+
 
 @dataclass(frozen=True)
 class Record:
-    """A GPU. Without an `id`, a slot in which the driver has not named a GPU in this boot."""
+    """A GPU. Without an `id`, a switch, or a slot whose GPU has not been named in this boot."""
 
     vendor: str
     id: str | None = None
@@ -55,15 +69,20 @@ class Record:
     waived: tuple[str, ...] = ()
 
     # The rest holds for one boot.
+    is_switch: bool = False
     identified: bool = False
     in_service: bool = False
     # By an event's code: for how many more polls it accounts for a reading.
     heard: dict[str, int] = field(default_factory=dict)
+    # By an event's code, on the monotonic clock: each time that it came before its reading did.
+    awaited: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # By a reading's code: the value that an event has accounted for.
     excused: dict[str, str] = field(default_factory=dict)
     bad_polls: dict[str, int] = field(default_factory=dict)
-    # On the monotonic clock: each time that a passing fault took it out of service.
+    # On the monotonic clock: each time that a passing fault of its own took it out of service.
     outages: tuple[float, ...] = ()
+    # On the same clock: each time that it was withdrawn because the agent failed to admit a pod.
+    admission_failures: tuple[float, ...] = ()
 
     @property
     def key(self) -> str:

@@ -24,16 +24,18 @@ def seat(records: Sequence[Record], observed: Inventory) -> dict[str, Record]:
         if record is None or is_swapped(record, gpu):
             record = _new_record(records, observed.vendor, gpu)
         if gpu.pci_address and (nameless := slots.pop(gpu.pci_address, None)):
-            record = _merged(record, nameless)
+            record = merged(record, nameless)
         seated[gpu.id] = replace(
             record,
             pci_address=gpu.pci_address or record.pci_address,
             serial=gpu.serial or record.serial,
-            product=gpu.product or record.product,
+            product=(record.product if gpu.is_product_guessed else None)
+            or gpu.product
+            or record.product,
             index=gpu.index,
             memory_bytes=gpu.memory_bytes or record.memory_bytes,
             numa_node=record.numa_node if gpu.numa_node is None else gpu.numa_node,
-            makeup=record.makeup if gpu.makeup == Makeup() and gpu.fault else gpu.makeup,
+            makeup=_makeup(gpu, record.makeup),
             baseline=record.baseline if gpu.pci_address in (None, record.pci_address) else {},
             expected=True,
             identified=True,
@@ -53,7 +55,7 @@ def followed(records: Sequence[Record], observed: Inventory) -> list[Record]:
             if (other := by_key.get(gpu.id)) and other.id:
                 by_key[left] = replace(other, id=left, pci_address=left)
             moved = replace(own[0], id=gpu.id, pci_address=gpu.id, baseline={})
-            by_key[gpu.id] = _merged(moved, other) if other and not other.id else moved
+            by_key[gpu.id] = merged(moved, other) if other and not other.id else moved
     return list(by_key.values())
 
 
@@ -104,8 +106,17 @@ def at(records: dict[str, Record], vendor: str, place: str) -> Record | None:
     return Record(vendor, pci_address=place) if has_room else None
 
 
+def linked_to(address: str, vendor: str, records: Sequence[Record]) -> list[str]:
+    """Returns the addresses of the other GPUs that links lead to, directly or through a peer."""
+    peers = {r.pci_address: r.makeup.peers for r in records if r.vendor == vendor and is_listed(r)}
+    found = [address]
+    for each in found:
+        found += [peer for peer in peers.get(each, ()) if peer not in found]
+    return found[1:]
+
+
 def given_up(record: Record) -> Record:
-    entries = tuple(entry for entry in record.entries if entry.fix is None)
+    entries = tuple(entry for entry in record.entries if not entry.is_unwatched)
     return replace(record, expected=False, identified=False, in_service=False, entries=entries)
 
 
@@ -120,6 +131,23 @@ def is_listed(record: Record) -> bool:
     return record.expected and record.id is not None
 
 
+def _makeup(gpu: Gpu, before: Makeup) -> Makeup:
+    """Returns the GPU's makeup, with what could not be read this time as it was read before."""
+    now = gpu.makeup
+    if now == Makeup() and gpu.fault:
+        return before
+    if [each.id for each in now.slices] != [each.id for each in before.slices]:
+        return now
+    slices = tuple(
+        replace(new, profile=old.profile, is_profile_guessed=old.is_profile_guessed)
+        if new.is_profile_guessed and new.traits == old.traits
+        else new
+        for new, old in zip(now.slices, before.slices, strict=True)
+    )
+    kept = {name: before.traits[name] for name in gpu.unread_traits if name in before.traits}
+    return replace(now, slices=slices, traits=now.traits | kept)
+
+
 def _new_record(records: Sequence[Record], vendor: str, gpu: Gpu) -> Record:
     """The links' baseline stays with the slot, if the card is of the same kind."""
     baselines = (
@@ -131,7 +159,8 @@ def _new_record(records: Sequence[Record], vendor: str, gpu: Gpu) -> Record:
     return Record(vendor, gpu.id, gpu.pci_address, baseline=next(baselines, {}))
 
 
-def _merged(record: Record, nameless: Record) -> Record:
+def merged(record: Record, nameless: Record) -> Record:
+    """Returns the GPU's record with the faults and counts that its slot has gathered."""
     entries = {entry.key: entry for entry in (*record.entries, *nameless.entries)}
     return replace(
         record,

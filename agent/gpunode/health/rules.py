@@ -10,7 +10,10 @@ from gpunode.model import Action, Blame, Rule, Withdrawal
 
 MISSING = "gpu.missing"
 UNWATCHED = "gpu.unwatched"
+WATCHER_CRASHED = "agent.unwatched"
+DUPLICATE_ID = "gpu.duplicate_id"
 FLAPPING = "gpu.flapping"
+RECOVERING = "gpu.recovering"
 QUARANTINED = "gpu.quarantined"
 ALLOCATE_FAILED = "plugin.allocate_failed"
 LOG_OVERRUN = "log.overrun"
@@ -38,8 +41,9 @@ COMMON = (
     _unusable("devices.unknown", "the GPU's device node is not known", Blame.DRIVER),
     _unusable("gpu.unreadable", "the driver cannot read the GPU", Blame.GPU, Action.REBOOT),
     _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
+    _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
     _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),
-    _unusable("agent.unwatched", "the part that watches the GPUs crashed", Blame.GPUNODE),
+    _unusable(WATCHER_CRASHED, "the part that watches the GPUs crashed", Blame.GPUNODE),
     replace(
         _unusable(ALLOCATE_FAILED, "the agent failed to admit a pod", Blame.GPUNODE),
         advice="Report it, with `gpunode bundle`.",
@@ -118,6 +122,7 @@ class Rules:
                 raise GpunodeError(f"health.rules[{position}]: {mistake}")
             changed[override.code] = _overridden(self[override.code], override)
         self.table |= changed
+        self.excusing_events = {rule.excused_by for rule in self.table.values() if rule.excused_by}
 
     def __getitem__(self, code: str) -> Rule:
         """Any code has a rule. One that nobody knows is counted, and costs nothing."""
@@ -139,6 +144,11 @@ class Rules:
         if override.action is None and override.withdraw is None:
             return f"give {code} an `action`, or `withdraw`"
         return None
+
+
+def is_outage_code(code: str) -> bool:
+    """Returns whether the code means that the driver, or our part that watches it, has failed."""
+    return code.startswith("driver.") or code in (UNWATCHED, WATCHER_CRASHED)
 
 
 def family_of(code: str) -> str:

@@ -8,6 +8,7 @@ from gpunode.health import roster, wording
 from gpunode.health.book import why_unseen
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger, Record
+from gpunode.health.rules import RECOVERING
 from gpunode.model import (
     Action,
     Blame,
@@ -69,8 +70,9 @@ def remembered(record: Record) -> Gpu:
 
 
 def with_verdicts(gpu: Gpu, verdicts: Sequence[Verdict]) -> Gpu:
-    def gravity(verdict: Verdict) -> tuple[int, int]:
-        return list(Withdrawal).index(verdict.withdrawal), list(Action).index(verdict.action)
+    def gravity(verdict: Verdict) -> tuple[int, bool, int]:
+        length = list(Withdrawal).index(verdict.withdrawal)
+        return length, verdict.problem.id != RECOVERING, list(Action).index(verdict.action)
 
     ordered = tuple(sorted(verdicts, key=gravity, reverse=True))
     fault = next((verdict.problem for verdict in ordered if verdict.withdraws), None)
@@ -94,6 +96,7 @@ def _of_this_host(inventories: Sequence[Inventory]) -> tuple[Inventory, ...]:
 def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
     records = [record for record in ledger.records if record.vendor == observed.vendor]
     seen = {gpu.id: gpu for gpu in observed.gpus}
+    taken = {gpu.pci_address for gpu in observed.gpus}
     gpus = []
     for record in filter(roster.is_listed, records):
         gpu = seen.get(record.key) or replace(
@@ -109,12 +112,19 @@ def _judged(observed: Inventory, ledger: Ledger, context: Context) -> Inventory:
             verdicts.append(_passing(gpu.fault, context.rules[gpu.fault.id].blame))
         gpu = replace(
             gpu,
+            # Pools select by these, so a reading that fails must not change them.
+            product=record.product,
+            pci_address=gpu.pci_address
+            or (None if record.pci_address in taken else record.pci_address),
+            serial=record.serial,
+            numa_node=record.numa_node,
             memory_bytes=record.memory_bytes,
             makeup=record.makeup,
             event_counts=record.event_counts,
         )
         gpus.append(with_verdicts(gpu, verdicts))
-    nameless = (record for record in records if record.id is None)
+    ignored = {each.address for each in observed.pci_devices if each.is_ignored}
+    nameless = (each for each in records if each.id is None and each.pci_address not in ignored)
     of_slots = [verdict.problem for record in nameless for verdict in verdicts_of(record, context)]
     return replace(
         observed,

@@ -3,12 +3,13 @@
 from gpunode.health.context import Context
 from gpunode.health.judge import hold_seconds
 from gpunode.health.ledger import Entry, Record
+from gpunode.health.rules import RECOVERING
 from gpunode.model import Action, Blame, Problem, Rule, Severity, Withdrawal
 
 
 def name(record: Record) -> str:
     if record.id is None:
-        return f"the GPU at {record.pci_address}"
+        return f"the {'switch' if record.is_switch else 'GPU'} at {record.pci_address}"
     return f"GPU {record.index} at {record.pci_address}" if record.pci_address else record.id
 
 
@@ -46,13 +47,15 @@ def next_step(rule: Rule, record: Record | None, context: Context) -> str:
 def problem(entry: Entry, record: Record, context: Context) -> Problem:
     rule = context.rule_for(entry)
     if rule.withdrawal is Withdrawal.WHILE_SEEN and entry.clean_since is not None:
-        seen = f"{name(record)}: {entry.code} has passed"
-        fix = f"It returns after {hold_seconds(record, context):g} s without a relapse."
-        return Problem("gpu.recovering", Severity.FAULT, seen, fix)
+        seen = f"{'all GPUs' if entry.is_host_wide else name(record)}: {entry.code} has passed"
+        fix = f"It returns after {hold_seconds(record, entry, context):g} s without a relapse."
+        return Problem(RECOVERING, Severity.FAULT, seen, fix)
     if entry.fix is not None:
         return Problem(entry.code, Severity.FAULT, entry.detail, entry.fix)
     place = name(record) + ("" if entry.instance is None else f", instance {entry.instance}")
     fix = next_step(rule, record, context)
+    if record.is_switch:
+        fix += f" This stays until a reboot, or `gpunode release {record.key} --reason ...`."
     if entry.proof:
         fix = f"It returns with the first poll that finds no need for a reset ({entry.proof})."
     # What an operator has chosen is no fault, though it costs capacity.

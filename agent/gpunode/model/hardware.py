@@ -19,11 +19,18 @@ class PciDevice:
     sriov_capable: bool = False
     # The ports and switches between it and the CPU.
     bridges: tuple[str, ...] = ()
+    # The driver does not list it, and nobody expects it to: it is the console's, or is excluded.
+    is_ignored: bool = False
 
     @property
     def is_passed_through(self) -> bool:
         """Set aside for a virtual machine, which is deliberate and no fault."""
         return self.driver in ("vfio-pci", "pci-stub")
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether this host's driver should list it."""
+        return not self.is_passed_through and not self.is_ignored
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,8 @@ class Slice:
     # Those that set it apart from its GPU's other slices. Empty while they are not all there.
     device_nodes: tuple[str, ...] = ()
     traits: dict[str, str] = field(default_factory=dict)
+    # What the profile's name is made from could not be read.
+    is_profile_guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,9 @@ class Makeup:
     # Only its vendor's code reads these.
     traits: dict[str, str] = field(default_factory=dict)
 
+    def slices_of(self, instance: int | None) -> list[Slice]:
+        return [each for each in self.slices if each.instance == instance]
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -86,6 +98,10 @@ class Gpu:
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
     makeup: Makeup = Makeup()
+    # The product is a table's name for the model, since the GPU's own could not be read.
+    is_product_guessed: bool = False
+    # The names of the traits that could not be read, and that do not change without the slices.
+    unread_traits: tuple[str, ...] = ()
     readings: Readings = Readings()
     # All that was read of it and of each instance, under names that only its vendor's code knows.
     meters: Mapping[str, float] = field(default_factory=dict)
@@ -104,8 +120,16 @@ class Gpu:
         return self.fault is None
 
     def fault_of(self, instance: int) -> Problem | None:
-        """What withdraws one partition: its own faults, and those of the whole GPU."""
-        reaching = (each for each in self.verdicts if each.instance in (None, instance))
+        """Returns what withdraws one partition: any fault that is not confined to another.
+
+        A fault in an instance that does not exist could be in the memory of any that does.
+        """
+        known = {each.instance for each in self.makeup.slices}
+        reaching = (
+            each
+            for each in self.verdicts
+            if each.instance in (None, instance) or (known and each.instance not in known)
+        )
         return next((each.problem for each in reaching if each.withdraws), None)
 
 
@@ -160,7 +184,7 @@ class Inventory:
 
     @property
     def host_pci_devices(self) -> list[PciDevice]:
-        return [each for each in self.pci_devices if not each.is_passed_through]
+        return [each for each in self.pci_devices if each.is_expected]
 
     @property
     def healthy_count(self) -> int:

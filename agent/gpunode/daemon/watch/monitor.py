@@ -11,7 +11,7 @@ from gpunode.base.text import printable
 from gpunode.config.settings import Config
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.watch.keeper import Keeper
-from gpunode.health import book, orders
+from gpunode.health import book, duplicates, orders
 from gpunode.health.context import Context
 from gpunode.health.inbox import Inbox
 from gpunode.health.ledger import Ledger
@@ -19,6 +19,7 @@ from gpunode.health.rules import ALLOCATE_FAILED, Rules
 from gpunode.health.verdicts import conclude
 from gpunode.host.boot import boot_id
 from gpunode.model import DriverState, Inventory, Signal, Snapshot, Withdrawal
+from gpunode.pools.selection import ignore_excluded_cards
 
 # Events that change no verdict are counted together, at most this often.
 BATCH_INTERVAL = 1
@@ -89,6 +90,10 @@ class Monitor:
 
     def observe(self, observed: Inventory) -> None:
         name, state = observed.vendor, observed.driver.state
+        observed = duplicates.told_apart(observed, self.ledgers.value.records)
+        config = self._configs.value
+        serving = config.profiles.get(self.snapshots.value.profile or "", config.serving)
+        observed = ignore_excluded_cards(observed, serving.pools)
         if state is not DriverState.READY:
             # The last known versions stay, so that labels do not flap with a passing failure.
             last = self.observed[name]
