@@ -79,14 +79,15 @@ docs: $(VENV)/runtime/ready ## Generate the reference pages, the dashboard and t
 	$(VENV)/runtime/bin/python monitoring/prometheus_rule.py >monitoring/prometheus-rule.yml
 
 bench: deb $(VENV)/dev/ready ## The figures of docs/performance.md; PEER=... for ratios, ONLY=plugin for one
-	for each in $(or $(ONLY),plugin registration scale placement health scrapes fleet hook); do \
+	for each in $(or $(ONLY),plugin registration scale limit placement health scrapes fleet hook); do \
 		PYTHONPATH=agent:tests $(DEV)/python bench/$$each.py || exit; done
 
 bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round trips, and REBOOTS=6
 	$(WITH_DEV) SUITE=$(SUITE) python bench/rehearsal.py
 
-soak: $(VENV)/test/ready ## Twenty minutes of upsets, and the parsers at length; SOAK_SEED=...
+soak: $(VENV)/test/ready ## Twenty minutes of upsets, a simulated year, and the parsers at length; SOAK_SEED=...
 	SOAK_SECONDS=1200 $(VENV)/test/bin/pytest -s tests/integration/test_soak.py
+	SOAK_YEARS=1 $(VENV)/test/bin/pytest -s tests/unit/test_node_model.py -k year
 	PARSER_ROUNDS=20000 $(VENV)/test/bin/pytest tests/unit/test_parsers.py
 
 clean: ## Delete what was built, but for the lab's cached images

@@ -32,7 +32,7 @@ class Agent:
     def __init__(self, root):
         self.root = root
         self.config_file = root / "etc/gpunode/config.yaml"
-        self.process = None
+        self.command, self.process = COMMAND, None
         self.host = SimulatedHost(root)
 
     def configure(self, **settings):
@@ -43,7 +43,7 @@ class Agent:
         self.configure(**settings)
         with (self.root / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                [*wrapper, *COMMAND, "--root", self.root, "run"],
+                [*wrapper, *self.command, "--root", self.root, "run"],
                 stderr=log,
                 env=ENVIRONMENT | (environment or {}),
             )

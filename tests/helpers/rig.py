@@ -144,13 +144,13 @@ class Driver(Nvidia):
         try:
             while True:
                 nudges = services.nudges.value
-                yield self._inventory()
+                yield self.inventory()
                 pause = services.clock.sleep(services.poll_interval())
                 await first_of(pause, services.nudges.changed_from(nudges))
         finally:
             self.services = None
 
-    def _inventory(self):
+    def inventory(self):
         rig = self.rig
         if rig.bug:
             raise RuntimeError("a bug")
@@ -210,8 +210,8 @@ class Rig:
         self._boot()
 
     async def start(self):
-        self.board = Board(Status(Snapshot()))
-        self.driver, self.store = Driver(self), Disk(self)
+        self.board = self.new_board()
+        self.driver, self.store = self.new_driver(), Disk(self)
         machine = Machine(self.root, (self.driver,), self.log, self.store)
         self.allocations = AllocationTracker(self.root, self.clock, self.pod_resources)
         self.watch = Watch(machine, self.configs, self.allocations, self.board, self.clock)
@@ -226,6 +226,12 @@ class Rig:
         self._tasks.append(asyncio.create_task(self.allocations.run(self.board)))
         await self.clock.settle()
         return self
+
+    def new_board(self):
+        return Board(Status(Snapshot()))
+
+    def new_driver(self):
+        return Driver(self)
 
     async def kill(self):
         """As kill -9: nothing more is saved."""

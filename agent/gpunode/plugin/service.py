@@ -1,8 +1,10 @@
 """The DevicePlugin service for one resource. Every answer comes from the snapshot."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from grpclib import GRPCError, Status
 
@@ -81,22 +83,32 @@ class DevicePlugin:
         call.answer(reply)
 
     def _allocate_when_ready(self, call: Call) -> Awaitable[None] | None:
-        allocate = self._timed("allocate", self._allocate)
+        """Answers from the offer that kubelet chose from, even if that changes during a wait."""
+        offer = self._offer()
+        allocate = self._timed("allocate", partial(self._allocate, offer))
 
         async def allocate_after(pending: Awaitable[None]) -> None:
             await pending
             allocate(call)
 
-        if pending := self._offer().pending():
+        if pending := offer.pending():
+            self._reserve(offer, call)
             return allocate_after(pending)
         allocate(call)
         return None
 
-    def _allocate(self, call: Call) -> None:
+    def _reserve(self, offer: Resource, call: Call) -> None:
+        """Keeps the devices from being offered on other terms before the answer is given."""
+        with contextlib.suppress(Exception):  # The answer meets the same error, and reports it.
+            for ids in replies.wanted_ids(call.request):
+                edits = replies.container_edits(offer, ids)
+                self._outcomes.allocations.note_grant(self._resource, ids, edits)
+
+    def _allocate(self, offer: Resource, call: Call) -> None:
         wanted = replies.wanted_ids(call.request)
         fields = {"GPUNODE_RESOURCE": self._resource}
         try:
-            responses = [replies.container_edits(self._offer(), ids) for ids in wanted]
+            responses = [replies.container_edits(offer, ids) for ids in wanted]
             allocations = b"".join(map(replies.encoded_response, responses))
         except GRPCError as error:
             log.warning("refused an allocation: %s", error.message, extra=fields)

@@ -71,16 +71,18 @@ def hand_over(
         if unit.id not in held and _is_blocked(unit, served.get(unit.id), holders)
     }
 
+    returning = {key for key in held if _may_return(key, held, places)}
+
     offered: list[Unit] = []
     for unit in wanted:
         if unit.id in held:
-            offered += _outgoing(unit, served.get(unit.id), held[unit.id])
+            offered += _outgoing(unit, served.get(unit.id), held[unit.id], unit.id in returning)
         elif unit.terms and unit.id not in blocked and unit.gpu_id not in unsure:
             offered.append(unit)
     for key in sorted(held.keys() - units.keys()):
         place = places[key]
         gone = replace(units[place.gpu_id], id=key, index=place.index, device_nodes=())
-        offered += _outgoing(replace(gone, fault=waits[key]), place, held[key])
+        offered += _outgoing(replace(gone, fault=waits[key]), place, held[key], False)
 
     # Only a device list makes kubelet write its checkpoint, so a GPU that waits is never unlisted.
     causes = dict.fromkeys(unsure, KUBELET_IS_SILENT)
@@ -178,22 +180,45 @@ def _is_blocked(
     )
 
 
+def _may_return(
+    key: str, held: Mapping[str, Sequence[Allocation]], places: Mapping[str, Served]
+) -> bool:
+    """Returns whether kubelet may yet have to admit one of the unit's pods again.
+
+    That pod may instead have ended, and its ID would then go to a new one. So the answer is no if
+    a pod that certainly runs has the GPU in a different form.
+    """
+    gpu_id = places[key].gpu_id
+    overlapping = [
+        (each, (other, each.resource, each.device_id == other))
+        for other, allocations in held.items()
+        if places[other].gpu_id == gpu_id and (other == key or gpu_id in (key, other))
+        for each in allocations
+    ]
+    states = {each.state for each, _ in overlapping}
+    has_one_form = len({form for _, form in overlapping}) == 1
+    return (
+        any(each.state is AllocationState.UNCONFIRMED for each in held[key])
+        and AllocationState.LOST not in states
+        and (has_one_form or AllocationState.ADMITTED not in states)
+    )
+
+
 def _outgoing(
-    unit: Unit, before: Served | None, allocations: Sequence[Allocation]
+    unit: Unit, before: Served | None, allocations: Sequence[Allocation], may_return: bool
 ) -> Iterator[Unit]:
     """Yields the unit with only its held IDs, under each resource through which pods hold it.
 
     They are Healthy while kubelet has yet to admit their pods again, or it would refuse them.
     After that they are Unhealthy, or the scheduler would send a queued pod as soon as one ends.
     """
-    states = {each.state for each in allocations}
     if before and is_renumbered(unit, before.index, before.device_nodes, allocations):
         seen = f"GPU {unit.index} has a new number, and a pod's reply has the old one"
         fix = "Delete that pod. The `auto` strategy does not depend on numbers."
         unit = replace(
             unit, fault=unit.fault or Problem("pool.renumbered", Severity.FAULT, seen, fix)
         )
-    elif AllocationState.LOST in states or AllocationState.UNCONFIRMED not in states:
+    elif not may_return:
         unit = replace(unit, fault=unit.fault or _waiting(unit.index, allocations))
     ours = [each for each in allocations if unit_id_of(each.device_id) == unit.id]
     for resource in dict.fromkeys(each.resource for each in ours):

@@ -1,0 +1,72 @@
+"""The .deb's agent with as many devices as a resource may have. See docs/performance.md."""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from installed import unpack_package
+from timing import agent_and_kubelet
+
+from helpers.processes import cpu_seconds
+from lab.support import wait_for
+
+ROUNDS, REST_SECONDS, MAX_CPU_SECONDS = 10, 20, 0.2
+CASES = {
+    "8 GPUs x 4,000": ("h100x8", 4000),
+    "1 GPU x 32,000": ("t4", 32_000),
+}
+
+
+def cpu_for_each_change(agent, session):
+    for number in range(2 * ROUNDS):
+        lists, before = len(session.lists), cpu_seconds([agent.process.pid])
+        agent.ask("release" if number % 2 else "quarantine", gpus=["0"], reason="a benchmark")
+        wait_for("the new list", lambda count=lists: len(session.lists) > count)
+        time.sleep(0.3)  # For what follows the list, such as writing the ledger.
+        yield cpu_seconds([agent.process.pid]) - before
+        del session.lists[:-1]
+
+
+def percent_while_a_change_waits(agent, kubelet, settings):
+    held = kubelet.watching().healthy[:1]
+    kubelet.run_pod("team/job", "nvidia.com/gpu", held)
+    kubelet.book(gpu=held)
+    agent.configure(**settings | {"pools": [{"replicas": settings["pools"][0]["replicas"] - 1}]})
+    agent.ask("reload")
+    agent.wait_for_problem("pool.waiting")
+    time.sleep(3)
+    before = cpu_seconds([agent.process.pid])
+    time.sleep(REST_SECONDS)
+    return 100 * (cpu_seconds([agent.process.pid]) - before) / REST_SECONDS
+
+
+def measure(launcher, profile, replicas):
+    settings = {"simulate": profile, "pools": [{"replicas": replicas}], "poll_interval_seconds": 5}
+    with agent_and_kubelet() as (agent, kubelet):
+        agent.command = [launcher]
+        agent.start(**settings)
+        session = kubelet.watching()
+        assert len(session.healthy) == 32_000
+        assert "_upb" not in Path(f"/proc/{agent.process.pid}/maps").read_text(), "native protobuf"
+        changes = list(cpu_for_each_change(agent, session))
+        started = time.perf_counter()
+        session.allocate(session.prefer(session.healthy, 1))
+        admission = time.perf_counter() - started
+        waiting = percent_while_a_change_waits(agent, kubelet, settings)
+        return statistics.median(changes), max(changes), admission, waiting
+
+
+def main():
+    print(f"{'':16}{'median, s':>12}{'worst, s':>12}{'admission, s':>14}{'waiting, %':>12}")
+    with tempfile.TemporaryDirectory() as scratch:
+        launcher = unpack_package(Path(scratch))
+        for name, case in CASES.items():
+            median, worst, admission, waiting = measure(launcher, *case)
+            print(f"{name:16}{median:12.3f}{worst:12.3f}{admission:14.3f}{waiting:12.1f}")
+            if worst >= MAX_CPU_SECONDS:
+                sys.exit(f"a change of health took {MAX_CPU_SECONDS} s of CPU or more")
+
+
+main()

@@ -1,0 +1,128 @@
+"""The agent's real logic, from NVML's report to kubelet's calls, beside the model kubelet."""
+
+import asyncio
+from types import SimpleNamespace
+
+from gpunode.base.tasks import cancel
+from gpunode.hardware.nvidia.mps import Mps
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.plugin.outcomes import Outcomes
+from gpunode.plugin.service import PATH, DevicePlugin
+from helpers.clock import soon
+from helpers.model_kubelet import ModelClient, ModelKubelet
+from helpers.rig import Rig
+
+
+MAX_ROUNDS = 20
+
+
+class Daemons(Mps):
+    """MPS daemons as entries in a table. Like the real ones, they outlast the agent."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.replicas = {}
+
+    def started(self):
+        return list(self.replicas)
+
+    def keep_running(self, gpu, replicas):
+        self.replicas[gpu.id] = replicas
+
+    def stop(self, gpu_id):
+        self.replicas.pop(gpu_id, None)
+
+
+class ModelHost(Rig):
+    def __init__(self, directory, count):
+        super().__init__(directory, count)
+        self.kubelet = ModelKubelet(self.root)
+        self.pod_resources = ModelClient(self.root, self.clock, self.kubelet)
+        self.daemons = Daemons(self.root)
+        self.agent_runs = self.has_rival = False
+        # By resource: the plugin that kubelet is connected to, and the task that sends its lists.
+        self._streams = {}
+        self.view["capability_nodes"] = {
+            (card.slot, instance, part): f"/dev/nvidia-caps/{card.slot}-{instance}-{part}"
+            for card in self.cards
+            for instance in range(4)
+            for part in (None, 0)
+        }
+
+    def new_driver(self):
+        driver = super().new_driver()
+        driver.multiplexer = self.daemons
+        return driver
+
+    def new_board(self):
+        board = super().new_board()
+        board.post(rivals=self._rivals())
+        return board
+
+    async def start(self):
+        await super().start()
+        self.agent_runs = True
+
+    async def kill(self):
+        self.agent_runs = False
+        await self.disconnect()
+        await super().kill()
+
+    async def set_rival(self, has_rival):
+        self.has_rival = has_rival
+        await self.disconnect()
+        if self.agent_runs:
+            if not has_rival:
+                await self.clock.advance(2)  # The agent gives kubelet this long to notice.
+            self.board.post(rivals=self._rivals())
+
+    async def disconnect(self):
+        await cancel(*(task for _, task in self._streams.values()))
+        self._streams, self.kubelet.healthy = {}, {}
+
+    async def settle(self):
+        """Registers each resource that is offered, as the plugin's endpoints do, and lets all run."""
+        await self.clock.settle()
+        for _ in range(MAX_ROUNDS):
+            if not self.agent_runs:
+                return
+            # The agent looks again whenever a file changes in kubelet's directory.
+            if self.allocations.views.value is not self.allocations.current():
+                await self.clock.settle()
+                continue
+            offered = self.snapshot.resources.keys()
+            if not self.kubelet.is_running or self.has_rival or offered == self._streams.keys():
+                return
+            for resource in self._streams.keys() - offered:
+                await cancel(self._streams.pop(resource)[1])
+                self.kubelet.healthy.pop(resource, None)
+            for resource in sorted(offered - self._streams.keys()):
+                await self._register(resource)
+            await self.clock.settle()
+        raise AssertionError("the agent and kubelet do not come to rest")
+
+    async def allocate(self, resource, device_id):
+        """Returns the container's response as kubelet stores it. Raises GRPCError."""
+        request, answers = api.AllocateRequest(container_requests=[{"device_ids": [device_id]}]), []
+        call = SimpleNamespace(request=request.SerializeToString(), answer=answers.append)
+        if rest := self._streams[resource][0].methods.unary[f"{PATH}/Allocate"](call):
+            await soon(rest)
+        return (
+            api.AllocateResponse.FromString(answers[0]).container_responses[0].SerializeToString()
+        )
+
+    async def _register(self, resource):
+        await soon(self.allocations.catch_up())
+        await self.clock.settle()
+        monitor = self.watch.monitor
+        outcomes = Outcomes(self.board, self.clock, self.allocations, monitor.admission_failed)
+        plugin = DevicePlugin(resource, monitor.snapshots, outcomes)
+
+        async def send(encoded):
+            self.kubelet.receive_list(resource, encoded)
+
+        stream = plugin.methods.streaming[f"{PATH}/ListAndWatch"](SimpleNamespace(send=send))
+        self._streams[resource] = plugin, asyncio.create_task(stream)
+
+    def _rivals(self):
+        return {"nvidia": "nvidia-gpu.sock"} if self.has_rival else {}

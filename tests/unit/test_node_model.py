@@ -1,0 +1,43 @@
+"""The four promises over random histories of a whole node. helpers/world.py has the model."""
+
+import contextlib
+import os
+import random
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule
+
+from helpers.world import World
+
+YEAR = 365 * 24 * 3600
+
+
+class Node(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.world = World()
+
+    def teardown(self):
+        self.world.close()
+
+    @rule(data=st.data())
+    def something_happens(self, data):
+        self.world.take_step(lambda choices: data.draw(st.sampled_from(list(choices))))
+
+
+TestNode = Node.TestCase
+TestNode.settings = settings(max_examples=40, stateful_step_count=60)
+
+
+@pytest.mark.skipif("SOAK_YEARS" not in os.environ, reason="`make soak` runs it")
+@pytest.mark.timeout(3600)
+def test_a_year_in_the_life_of_one_node():
+    seed, steps = int(os.environ.get("SOAK_SEED", "1")), 0
+    generator = random.Random(seed)
+    with contextlib.closing(World()) as world:
+        while world.host.clock.now() < YEAR * float(os.environ["SOAK_YEARS"]):
+            world.take_step(lambda choices: generator.choice(list(choices)))
+            steps += 1
+        print(f"seed {seed}: {steps} steps in {world.host.clock.now() / 86400:.0f} days")
