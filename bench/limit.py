@@ -1,5 +1,6 @@
 """The .deb's agent with as many devices as a resource may have. See docs/performance.md."""
 
+import os
 import statistics
 import sys
 import tempfile
@@ -9,7 +10,6 @@ from pathlib import Path
 from installed import unpack_package
 from timing import agent_and_kubelet
 
-from helpers.processes import cpu_seconds
 from lab.support import wait_for
 
 ROUNDS, REST_SECONDS, MAX_CPU_SECONDS = 10, 20, 0.2
@@ -19,13 +19,19 @@ CASES = {
 }
 
 
+def cpu_seconds(agent):
+    """Returns the CPU time of the agent's own process, with that of threads which have ended."""
+    fields = Path(f"/proc/{agent.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def cpu_for_each_change(agent, session):
     for number in range(2 * ROUNDS):
-        lists, before = len(session.lists), cpu_seconds([agent.process.pid])
+        lists, before = len(session.lists), cpu_seconds(agent)
         agent.ask("release" if number % 2 else "quarantine", gpus=["0"], reason="a benchmark")
         wait_for("the new list", lambda count=lists: len(session.lists) > count)
         time.sleep(0.3)  # For what follows the list, such as writing the ledger.
-        yield cpu_seconds([agent.process.pid]) - before
+        yield cpu_seconds(agent) - before
         del session.lists[:-1]
 
 
@@ -37,9 +43,9 @@ def percent_while_a_change_waits(agent, kubelet, settings):
     agent.ask("reload")
     agent.wait_for_problem("pool.waiting")
     time.sleep(3)
-    before = cpu_seconds([agent.process.pid])
+    before = cpu_seconds(agent)
     time.sleep(REST_SECONDS)
-    return 100 * (cpu_seconds([agent.process.pid]) - before) / REST_SECONDS
+    return 100 * (cpu_seconds(agent) - before) / REST_SECONDS
 
 
 def measure(launcher, profile, replicas):

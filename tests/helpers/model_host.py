@@ -12,7 +12,6 @@ from helpers.clock import soon
 from helpers.model_kubelet import ModelClient, ModelKubelet
 from helpers.rig import Rig
 
-
 MAX_ROUNDS = 20
 
 
@@ -81,7 +80,7 @@ class ModelHost(Rig):
         self._streams, self.kubelet.healthy = {}, {}
 
     async def settle(self):
-        """Registers each resource that is offered, as the plugin's endpoints do, and lets all run."""
+        """Lets everything run, and registers each resource as the plugin's endpoints do."""
         await self.clock.settle()
         for _ in range(MAX_ROUNDS):
             if not self.agent_runs:
