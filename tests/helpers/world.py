@@ -96,6 +96,7 @@ class World:
         self.kubelet, self.cards = self.host.kubelet, self.host.cards
         for card in self.cards:
             card.uuid = f"GPU-0000000000000{card.slot}"
+        self.cards[1].divide(LAYOUTS[1])
         self.truths = [Truth() for _ in self.cards]
         self.forms = {}
         # The pods that the agent has had a chance to learn of, and has not been made to forget.
@@ -131,7 +132,7 @@ class World:
 
     # The hardware.
 
-    @step(2)
+    @step(3)
     async def fatal_xid(self, pick):
         card = pick(self.cards)
         place = ""
