@@ -1,16 +1,7 @@
-"""The allocations that kubelet has made through device plugins, ours or any other.
-
-No single source has them all:
-
-- The checkpoint keeps pods that have ended, and may be missing or, on a full disk, out of date.
-- The pod-resources API leaves out init containers, and is empty while kubelet starts.
-- Our own Allocate responses come a moment before either.
-
-So an allocation is added when any source has it, and removed only when one shows that it is over.
-"""
+"""The allocations that kubelet has made through device plugins, ours or any other."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +12,7 @@ from gpunode.base.tasks import in_thread
 from gpunode.host.pods import names_by_uid, running_pod_uids
 from gpunode.kubelet import PLUGIN_DIRECTORY, saved_allocations
 from gpunode.kubelet.checkpoint import Checkpoint
+from gpunode.kubelet.merging import Key, Sources, key_of, merge
 from gpunode.kubelet.pod_resources import PodResourcesClient
 from gpunode.kubelet.saved_allocations import SavedAllocations
 from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity
@@ -30,9 +22,6 @@ log = logging.getLogger(__name__)
 
 # Kubelet records an allocation within this time of our response.
 IN_FLIGHT_SECONDS = 10
-
-# A resource and a device ID.
-Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -49,8 +38,6 @@ class _Listing:
     """An answer of the pod-resources API."""
 
     allocations: dict[Key, Allocation]
-    # As they were just before the question. The API itself gives no UIDs.
-    pod_uids: Mapping[Key, str]
     checkpoint: FileIdentity
 
 
@@ -64,7 +51,7 @@ class DeviceManagerProvider:
         self._checkpoint = Checkpoint(root)
         self._saved = saved = saved_allocations.load(root)
         self._kubelet_run = saved.kubelet_run
-        self._known = {_key(each): each for each in saved.allocations}
+        self._known = {key_of(each): each for each in saved.allocations}
         self._ended = set(saved.ended_pod_uids)
         # What an earlier run of kubelet had, and the present one has not been seen to have.
         self._inherited: set[Key] = set()
@@ -95,8 +82,7 @@ class DeviceManagerProvider:
         self._checkpoint.reload()
         self._expire_grants()
         if not self._is_merged or self._checkpoint.allocations is not self._merged_checkpoint:
-            self._known = self._merge()
-            self._is_merged, self._merged_checkpoint = True, self._checkpoint.allocations
+            self._merge()
             self._view = replace(self._view, allocations=tuple(self._known.values()))
         if (certainty := self._certainty()) is not self._view.certainty:
             self._view = replace(self._view, certainty=certainty)
@@ -124,14 +110,13 @@ class DeviceManagerProvider:
             self._is_answering = pods is not None
         self.pods = None if pods is None else frozenset(pods)
         if pods is not None:
-            listed = {_key(each): each for own in pods.values() for each in own}
+            listed = self._with_uids([each for own in pods.values() for each in own], before)
             gone = (each for key, each in before.items() if each.is_listed and key not in listed)
             self._ended |= {each.pod_uid for each in gone if each.pod_uid}
             newer = {key for key, each in self._grants.items() if each is not grants.get(key)}
             listed = {key: each for key, each in listed.items() if key not in newer}
             self._grants = {key: each for key, each in self._grants.items() if key not in listed}
-            uids = {key: each.pod_uid for key, each in before.items() if each.pod_uid}
-            self._listing = _Listing(listed, uids, checkpoint)
+            self._listing = _Listing(listed, checkpoint)
         return pods is not None
 
     def save(self) -> None:
@@ -143,6 +128,20 @@ class DeviceManagerProvider:
                 self._saved = saved
             except OSError as error:
                 log.debug("the allocations cannot be saved: %s", describe(error))
+
+    def _with_uids(
+        self, listed: Sequence[Allocation], before: Mapping[Key, Allocation]
+    ) -> dict[Key, Allocation]:
+        """Adds the UIDs, which the API leaves out, from the names of the pods' log directories.
+
+        A pod that has none yet gets the UID that the device had just before the question.
+        """
+        uids = {name: uid for uid, name in names_by_uid(self._root).items()} if listed else {}
+        return {
+            key: replace(each, pod_uid=uids.get(each.pod) or before.get(key, each).pod_uid)
+            for each in listed
+            for key in [key_of(each)]
+        }
 
     def _notice_restart(self) -> None:
         """A kubelet that starts makes both of its sockets anew, one after the other."""
@@ -176,106 +175,47 @@ class DeviceManagerProvider:
         # Kubelet is not running, and will start with no allocations.
         return Certainty.OUTDATED if self._checkpoint.identity else Certainty.COMPLETE
 
-    def _merge(self) -> dict[Key, Allocation]:
-        listed = self._listed()
-        merged = dict(self._from_checkpoint(listed))
-        for key, each in listed.items():
-            if key not in merged:
-                before = self._known.get(key)
-                if before and before.pod in ("", each.pod) and before.pod_uid not in self._ended:
-                    each = replace(each, pod_uid=before.pod_uid, response=before.response)
-                merged[key] = each
-        self._inherited -= merged.keys()
-        merged |= self._unreported(
-            {k: v for k, v in self._known.items() if k not in merged}, merged
+    def _merge(self) -> None:
+        checkpoint = self._checkpoint.allocations
+        # The API's last answer counts, unless the API has gone silent and the checkpoint is newer.
+        listed = self._listing and (
+            self._is_answering
+            or checkpoint is None
+            or self._checkpoint.identity == self._listing.checkpoint
         )
-        self._ended &= {each.pod_uid for each in self._checkpoint.allocations or ()}
-
-        # An init container's devices belong to the same pod as the ones that the API lists.
-        names = {each.pod_uid: each.pod for each in merged.values() if each.is_listed}
-        return {
-            key: replace(each, pod=names[each.pod_uid], state=AllocationState.ADMITTED)
-            if each.is_checkpointed and not each.is_listed and each.pod_uid in names
-            else each
-            for key, each in merged.items()
-        }
-
-    def _listed(self) -> Mapping[Key, Allocation]:
-        """Returns the API's last answer, unless it has gone silent and the checkpoint is newer."""
-        if not self._listing:
-            return {}
-        is_readable = self._checkpoint.allocations is not None
-        is_newer = is_readable and self._checkpoint.identity != self._listing.checkpoint
-        return {} if is_newer and not self._is_answering else self._listing.allocations
-
-    def _from_checkpoint(
-        self, listed: Mapping[Key, Allocation]
-    ) -> Iterator[tuple[Key, Allocation]]:
-        """Yields the checkpoint's entries, with what else is known of their pods."""
-        # A container shares devices with the init container before it. Its own entry comes last.
-        entries = sorted(
-            (
-                each
-                for each in self._checkpoint.allocations or ()
-                if each.pod_uid not in self._ended
-            ),
-            key=lambda each: (
-                _key(each) in listed and listed[_key(each)].container == each.container
-            ),
+        sources = Sources(
+            checkpoint=checkpoint and [e for e in checkpoint if e.pod_uid not in self._ended],
+            listed=self._listing.allocations if self._listing and listed else None,
+            in_flight=self._grants.keys(),
+            unwritten={
+                k for k, g in self._grants.items() if g.checkpoint == self._checkpoint.identity
+            },
         )
-        for entry in entries:
-            key, before = _key(entry), self._known.get(_key(entry))
-            grant = self._grants.get(key)
-            if grant and grant.checkpoint == self._checkpoint.identity:
-                continue  # The entry is of the device's previous pod.
-            if (named := listed.get(key)) and self._is_same_container(entry, named):
-                entry = replace(
-                    named, pod_uid=entry.pod_uid, response=entry.response, is_checkpointed=True
-                )
-            elif before and before.pod_uid in ("", entry.pod_uid):
-                state = entry.state if before.state is AllocationState.LOST else before.state
-                entry = replace(entry, pod=before.pod, state=state, is_listed=before.is_listed)
-            yield key, entry
+        known = {key: each for key, each in self._known.items() if each.pod_uid not in self._ended}
+        merged = merge(known, sources)
+        self._mark_lost(known, merged)
+        self._known, self._is_merged, self._merged_checkpoint = merged, True, checkpoint
+        self._ended &= {each.pod_uid for each in checkpoint or ()}
 
-    def _is_same_container(self, entry: Allocation, listed: Allocation) -> bool:
-        assert self._listing
-        same_pod = self._listing.pod_uids.get(_key(entry), entry.pod_uid) == entry.pod_uid
-        return same_pod and entry.container in ("", listed.container)
-
-    def _unreported(
-        self, missing: Mapping[Key, Allocation], reported: Mapping[Key, Allocation]
-    ) -> dict[Key, Allocation]:
-        """Returns those of the allocations that kubelet no longer reports which may still hold."""
-        has_checkpoint = self._checkpoint.allocations is not None
-        kept, forgotten = {}, {}
-        for key, each in missing.items():
-            if key in self._grants or each.state is AllocationState.LOST:
-                kept[key] = each
-            elif each.pod_uid in self._ended:
-                continue
-            elif key in self._inherited and (has_checkpoint or self._listing):
-                forgotten[key] = each
-            elif not has_checkpoint and (each.pod_uid or (each.pod and not self._listing)):
-                kept[key] = replace(each, is_checkpointed=False)
-        kept |= self._still_running(forgotten) if forgotten else {}
-        # Kubelet gives a container new devices if it restarts without any on record.
-        renewed = {(each.pod_uid, each.container, each.resource) for each in reported.values()}
-        return {
+    def _mark_lost(self, known: Mapping[Key, Allocation], merged: dict[Key, Allocation]) -> None:
+        """Adds the allocations of running pods that kubelet has forgotten in a restart."""
+        if self._checkpoint.allocations is None and not self._listing:
+            return  # This run of kubelet has not said anything yet.
+        inherited, self._inherited = self._inherited, set()
+        reported = (each for each in merged.values() if each.is_checkpointed or each.is_listed)
+        # Kubelet also gives a container new devices, if it restarts with none on record.
+        on_record = {(each.pod_uid, each.resource) for each in reported}
+        forgotten = {
             key: each
-            for key, each in kept.items()
-            if each.state is not AllocationState.LOST
-            or (each.pod_uid, each.container, each.resource) not in renewed
+            for key, each in known.items()
+            if (key in inherited or each.state is AllocationState.LOST) and each.pod_uid
+            if (each.pod_uid, each.resource) not in on_record
         }
-
-    def _still_running(self, forgotten: Mapping[Key, Allocation]) -> dict[Key, Allocation]:
-        running = running_pod_uids(self._root)
-        uids = {name: uid for uid, name in names_by_uid(self._root).items()}
-        return {
-            key: replace(each, pod_uid=uid, state=AllocationState.LOST, is_checkpointed=False)
-            for key, each in forgotten.items()
-            if (uid := each.pod_uid or uids.get(each.pod, "")) in running
-        }
-
-
-def _key(allocation: Allocation) -> Key:
-    return allocation.resource, allocation.device_id
+        running = running_pod_uids(self._root) if inherited & forgotten.keys() else None
+        for key, each in forgotten.items():
+            if key in merged and merged[key].is_listed:
+                continue  # Another pod has the device as well, and nothing can be done about that.
+            if running is None or each.pod_uid in running:
+                merged[key] = replace(each, state=AllocationState.LOST, is_checkpointed=False)
+            elif key in merged and not merged[key].is_checkpointed:
+                del merged[key]
