@@ -199,9 +199,9 @@ class DeviceManagerProvider:
 
     def _mark_lost(self, known: Mapping[Key, Allocation], merged: dict[Key, Allocation]) -> None:
         """Adds the allocations of running pods that kubelet has forgotten in a restart."""
-        if self._checkpoint.allocations is None and not self._listing:
-            return  # This run of kubelet has not said anything yet.
-        inherited, self._inherited = self._inherited, set()
+        # Until this run of kubelet says something, the metrics keep the pods that they had.
+        has_spoken = self._checkpoint.allocations is not None or self._listing is not None
+        inherited, self._inherited = self._inherited, set() if has_spoken else self._inherited
         reported = (each for each in merged.values() if each.is_checkpointed or each.is_listed)
         # Kubelet also gives a container new devices, if it restarts with none on record.
         on_record = {(each.pod_uid, each.resource) for each in reported}
@@ -217,5 +217,5 @@ class DeviceManagerProvider:
                 continue  # Another pod has the device as well, and nothing can be done about that.
             if running is None or each.pod_uid in running:
                 merged[key] = replace(each, state=AllocationState.LOST, is_checkpointed=False)
-            elif key in merged and not merged[key].is_checkpointed:
+            elif has_spoken and key in merged and not merged[key].is_checkpointed:
                 del merged[key]
