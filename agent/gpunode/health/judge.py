@@ -285,7 +285,9 @@ def _note_unwatched(
     # A GPU does not answer while it is being reset along with a peer.
     passing = (each for each in record.entries if each.withdrawal is Withdrawal.WHILE_SEEN)
     peer = next((each.caused_by for each in passing if each.caused_by not in (None, HOST)), None)
-    record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else peer), context)
+    has_it_too = any(each.key == entry.key and not each.caused_by for each in record.entries)
+    if not (is_host_wide and has_it_too):
+        record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else peer), context)
     entries = []
     for each in record.entries:
         if is_host_wide and each.withdrawal is Withdrawal.WHILE_SEEN and not each.is_host_wide:

@@ -94,15 +94,18 @@ async def test_an_outage_stays_one_over_new_symptoms_a_relapse_and_a_restart(rig
     assert rig.story == [("fault", "driver.mismatch"), ("recovered", "driver.mismatch")]
 
 
-async def test_an_outage_neither_restarts_a_gpus_own_hold_nor_inherits_its_length(rig):
+@pytest.mark.parametrize(
+    ("cause", "code"), [(nvml_fails, "driver.failed"), (every_call_fails, "gpu.unreadable")]
+)
+async def test_an_outage_neither_restarts_a_gpus_own_hold_nor_inherits_its_length(rig, cause, code):
     card = rig.cards[0]
     for _ in range(2):
         await lose_and_find(rig, card)
         await rig.seconds_until_healthy(card)
     await lose_and_find(rig, card)
     await rig.poll(40)
-    await interrupt(rig)
-    assert rig.withdrawn[0] == "driver.failed"
+    await interrupt(rig, cause)
+    assert rig.withdrawn[0] == code
     assert 30 < await rig.seconds_until_healthy(card) < 50
 
     await interrupt(rig)
