@@ -287,7 +287,9 @@ def _note_unwatched(
     peer = next((each.caused_by for each in passing if each.caused_by not in (None, HOST)), None)
     has_it_too = any(each.key == entry.key and not each.caused_by for each in record.entries)
     if not (is_host_wide and has_it_too):
-        record = add_entry(record, replace(entry, caused_by=HOST if is_host_wide else peer), context)
+        record = add_entry(
+            record, replace(entry, caused_by=HOST if is_host_wide else peer), context
+        )
     entries = []
     for each in record.entries:
         if is_host_wide and each.withdrawal is Withdrawal.WHILE_SEEN and not each.is_host_wide:

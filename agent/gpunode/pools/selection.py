@@ -83,7 +83,8 @@ def ignore_excluded_cards(inventory: Inventory, pools: Sequence[Pool]) -> Invent
     listed = {gpu.pci_address for gpu in inventory.gpus}
     unlisted = {each.address for each in inventory.host_pci_devices} - listed
     unwanted = {address for address in unlisted if _plain(address) in excluded}
-    if not unwanted or inventory.driver.state is not DriverState.READY:
+    # A GPU whose address cannot be read may be any of the cards that seem unlisted.
+    if not unwanted or None in listed or inventory.driver.state is not DriverState.READY:
         return inventory
     devices = (
         replace(each, is_ignored=True) if each.address in unwanted else each
