@@ -121,7 +121,7 @@ def test_a_change_that_was_killed_is_visible_and_is_finished_by_the_next_run(hal
         finally:
             process.kill()
     inject(halves)
-    assert halves.status()["maintenance"]["reason"] == "a MIG change"
+    assert f"gpunode mig apply (pid {process.pid})" in halves.status()["maintenance"]["reason"]
     halves.ask("resume")
     assert "GPU 0 has MIG on, with no slices" in halves.wait_for_problem("mig.differs")["seen"]
 

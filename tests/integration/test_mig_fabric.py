@@ -46,6 +46,11 @@ def apply_at_once(agent, layout):
     return repartition.apply(plan, lambda _ids: (), contextlib.nullcontext(), dry_run=False)
 
 
+def restore_at_once(agent):
+    nothing = contextlib.nullcontext()
+    return impatient(agent).restore(nothing, nothing, dry_run=False)
+
+
 def as_under_systemd(agent):
     """The agent's environment, with a `systemctl` that runs what gpunode-prepare.service does."""
     systemctl = agent.root / "bin/systemctl"
@@ -150,7 +155,7 @@ def test_the_agent_has_the_layout_restored_when_the_fabric_comes_late(agent, kub
     apply_at_once(agent, layout)
     agent.reboot(readings=(UNANSWERED,))
 
-    changes = impatient(agent).restore(dry_run=False)
+    changes = restore_at_once(agent)
 
     assert changes.actions == ["change GPU 1 from MIG off to 2 x 3g.40gb"]
     assert "GPU 0 has not joined the NVSwitch fabric" in changes.warnings[0]
@@ -166,6 +171,9 @@ def test_the_agent_has_the_layout_restored_when_the_fabric_comes_late(agent, kub
     kubelet.wait_for_healthy({"mig-3g.40gb": 4, "gpu": 6})
     agent.wait_until_ok()
     assert states(agent) == [DIVIDED, DIVIDED]
+    # The unit that the agent had started paused it, and ended that pause again.
+    pauses = [each for each in agent.ask("events") if each["kind"] in ("paused", "resumed")]
+    assert ["gpunode prepare" in json.dumps(each) for each in pauses] == [True, True]
 
 
 def test_a_restore_that_is_killed_while_it_waits_is_finished_later(agent, layout):
@@ -206,7 +214,7 @@ def test_a_late_restore_leaves_slices_alone_that_someone_has_made_meanwhile(agen
     apply_at_once(agent, layout)
     first, second = sorted(agent.host.faults.divisions, key=lambda each: each.gpu)
     agent.reboot(readings=(UNANSWERED,))
-    impatient(agent).restore(dry_run=False)
+    restore_at_once(agent)
     assert states(agent) == [WAITING, DIVIDED]
     inject(agent, readings=(), divisions=(replace(first, instances=first.instances[:1]), second))
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import click
 
@@ -11,23 +12,43 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.base.text import printable
 from gpunode.cli import exits
+from gpunode.daemon.pausing import AgentPause
 from gpunode.host.changes import Changes
-from gpunode.host.originals import sole_writer
+from gpunode.host.locks import host_lock
 
 
 def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_json: bool) -> int:
     """Make the change, or plan it, and say what it was. Returns the exit code."""
     if root.is_real and os.geteuid() and not dry_run:
         raise GpunodeError("only root may change the host: use sudo")
-    with contextlib.nullcontext() if dry_run else sole_writer(root):
+    with contextlib.nullcontext() if dry_run else lock_host(root):
         changes = change()
     return report_changes(changes, dry_run, as_json)
+
+
+def lock_host(root: Root) -> AbstractContextManager[None]:
+    """The host's lock, in the name of the command that is running."""
+    return host_lock(root, _command_name(), _announce)
+
+
+def agent_pause(root: Root) -> AgentPause:
+    """The agent's pause, in the name of the command that is running."""
+    return AgentPause(root, _command_name(), _announce)
 
 
 def report_changes(changes: Changes, dry_run: bool, as_json: bool, **more: object) -> int:
     """`more` is for the JSON alone."""
     click.echo(_as_json(changes, dry_run, more) if as_json else _as_text(changes, dry_run))
     return exits.WARNING if changes.warnings else exits.FINE
+
+
+def _command_name() -> str:
+    return click.get_current_context().command_path
+
+
+def _announce(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone, as after a dropped connection.
+        click.echo(text, err=True)
 
 
 def _as_json(changes: Changes, dry_run: bool, more: dict[str, object]) -> str:

@@ -15,7 +15,7 @@ from gpunode.cli import doctor_view, exits
 from gpunode.cli.options import config_option, json_option, spelled
 from gpunode.cli.runtime import NVIDIA_HANDLER
 from gpunode.config.settings import Config
-from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.daemon.client import AgentUnreachableError, ask_agent, is_agent_running
 from gpunode.model import Inquiry, Link
 
 if TYPE_CHECKING:
@@ -159,7 +159,10 @@ def diagnose(
         toolkit = any(each.needs_toolkit for each in injections)
         needs = Needs(cdi, NVIDIA_HANDLER, toolkit, partial(obeys_visible_devices, root))
         examination = Examination(root, machine.vendors, config, inquiry, needs, daemonsets, ask)
-        return report.describe(root, findings + examination.run(timeout), machine.simulated)
+        results = examination.run(timeout)
+        if not is_passive and is_agent_running(root):
+            results = list(map(agent.without_answer, results))
+        return report.describe(root, findings + results, machine.simulated)
 
 
 def _read(file: BinaryIO, parse: Callable[[Any], T]) -> T:

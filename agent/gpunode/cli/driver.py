@@ -1,14 +1,16 @@
 """`gpunode driver`."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import click
 
 from gpunode.base.errors import GpunodeError
+from gpunode.base.interrupts import deferred_interrupts
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.cli.options import (
@@ -121,7 +123,7 @@ def install(
     as_json: bool,
 ) -> int:
     """Install and hold one version of NVIDIA's driver, and what amdgpu lacks. Never reboots."""
-    from gpunode.cli.changing import change_host
+    from gpunode.cli.changing import agent_pause, change_host
     from gpunode.hardware.amd import install as amd
     from gpunode.hardware.amd.kernel import find_host_gpus
     from gpunode.hardware.amd.models import is_discrete
@@ -153,11 +155,29 @@ def install(
         )
     except GpunodeError as error:
         raise click.UsageError(str(error)) from None
-    steps = [partial(install_driver, root, request, _announce)] * has_nvidia
-    steps += [partial(amd.install_driver, root, amd_packages)] * has_amd
-    return change_host(
-        root, partial(_all_or_nothing, steps, Stage(dry_run, download_only)), dry_run, as_json
+    stage, pause, until_done = (
+        Stage(dry_run, download_only),
+        agent_pause(root),
+        contextlib.ExitStack(),
     )
+
+    @cache  # One pause serves both vendors.
+    def pause_agent() -> None:
+        # A wedged driver can be replaced on the disk, and that may be what it needs.
+        until_done.enter_context(pause.held(needs_closed_devices=False))
+        # Ending apt halfway would leave the driver half installed.
+        until_done.enter_context(deferred_interrupts())
+
+    def change() -> Changes:
+        steps = [partial(install_driver, root, request, _announce, pause_agent)] * has_nvidia
+        steps += [partial(amd.install_driver, root, amd_packages, pause_agent)] * has_amd
+        with until_done:
+            changes = _all_or_nothing(steps, stage)
+        if stage.installs:
+            pause.end_abandoned()
+        return changes
+
+    return change_host(root, change, dry_run, as_json)
 
 
 def _announce(warning: str) -> None:

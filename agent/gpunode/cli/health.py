@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli import exits, health_view
 from gpunode.cli.options import dry_run_option, json_option
 from gpunode.config.settings import Config
 from gpunode.daemon.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH, TIMEOUT, ask_agent
+from gpunode.host.locks import command_changing_gpus
 
 if TYPE_CHECKING:
     from gpunode.host.changes import Changes
@@ -141,6 +143,8 @@ def pause(root: Root, seconds: int, reason: str, dry_run: bool, as_json: bool) -
 @click.pass_obj
 def resume(root: Root, dry_run: bool, as_json: bool) -> int:
     """End a pause."""
+    if command := command_changing_gpus(root):
+        raise GpunodeError(f"{command} is changing the GPUs: try again when it has ended")
     return _report(_order(root, "resume", dry_run), dry_run, as_json)
 
 

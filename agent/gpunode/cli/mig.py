@@ -1,7 +1,6 @@
 """`gpunode mig`."""
 
-import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,6 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.cli.options import FILE, config_option, dry_run_option, json_option
-from gpunode.daemon.client import ask_agent, is_agent_running
 from gpunode.host.changes import Changes
 
 if TYPE_CHECKING:
@@ -20,9 +18,6 @@ if TYPE_CHECKING:
     from gpunode.daemon.machine import Machine
     from gpunode.hardware.nvidia.mig.change import Plan, Repartition
 
-PAUSE_REASON = "a MIG change"
-# If the command is killed, the GPUs that it left alone return after this.
-PAUSE_SECONDS = 600
 file_argument = click.argument("file", type=FILE, required=False)
 layout_argument = click.argument("layout", required=False)
 
@@ -66,14 +61,14 @@ def apply(
     as_json: bool,
 ) -> int:
     """Divide the GPUs that differ, now and at each boot. Refuses those that are in use."""
-    from gpunode.cli.changing import change_host
+    from gpunode.cli.changing import agent_pause, change_host
 
     def change() -> Changes:
-        repartition = _open(root, config_file)
+        repartition, pause = _open(root, config_file), agent_pause(root)
         planned = _plan(repartition, file, layout)
-        changes = repartition.apply(planned, partial(_pods_on, root), _paused(root), dry_run)
-        if not dry_run:
-            _end_our_pause(root)  # That of a run which was killed.
+        changes = repartition.apply(planned, partial(_pods_on, root), pause.held(), dry_run)
+        if not dry_run and not planned.changing:
+            pause.end_abandoned()
         return changes
 
     return change_host(root, change, dry_run, as_json)
@@ -128,23 +123,3 @@ def _pods_on(root: Root, unit_ids: Collection[str]) -> set[str]:
     if holdings is None and (holdings := Checkpoint(root).holdings()) is None:
         raise GpunodeError("kubelet does not say which GPUs its pods hold: see whether it runs")
     return {each.pod for each in holdings if unit_id_of(each.device_id) in unit_ids}
-
-
-@contextlib.contextmanager
-def _paused(root: Root) -> Iterator[None]:
-    """Its end publishes the new devices, CDI specs and labels in one snapshot."""
-    if is_agent_running(root) and _pause_reason(root) in (None, PAUSE_REASON):
-        ask_agent(root, "pause", seconds=PAUSE_SECONDS, reason=PAUSE_REASON)
-    try:
-        yield
-    finally:
-        _end_our_pause(root)
-
-
-def _end_our_pause(root: Root) -> None:
-    if is_agent_running(root) and _pause_reason(root) == PAUSE_REASON:
-        ask_agent(root, "resume")
-
-
-def _pause_reason(root: Root) -> str | None:
-    return (ask_agent(root, "status")["maintenance"] or {}).get("reason")

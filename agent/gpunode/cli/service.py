@@ -14,6 +14,7 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli.options import config_option, dry_run_option
 from gpunode.config.settings import Config
+from gpunode.host.locks import command_changing_gpus
 
 if TYPE_CHECKING:
     from gpunode.daemon.machine import Machine
@@ -34,23 +35,24 @@ def run(root: Root, config_file: Path | None) -> None:
     import gc
 
     from gpunode.base.clock import Clock
+    from gpunode.base.tasks import first_of
     from gpunode.cli.machine import load_checked_config, open_machine
     from gpunode.daemon.agent import Agent
-    from gpunode.daemon.instance import sole_instance
     from gpunode.daemon.logs import set_log_level, start_logging
+    from gpunode.daemon.startup import keep_lock, sole_agent
     from gpunode.daemon.systemd import Notifier
 
     start_logging()
-    notifier = Notifier()
+    notifier, clock = Notifier(), Clock()
     load = partial(load_checked_config, root, config_file)
     try:
         config = load()
         set_log_level(config.log_level)
-        with sole_instance(root):
-            agent = Agent(open_machine(root, config), config, load, notifier, Clock())
+        with sole_agent(open_machine(root, config, dry_run=True), notifier, clock) as lock:
+            agent = Agent(open_machine(root, config), config, load, notifier, clock)
             # What is loaded stays, and a collection that walked it would hold up an admission.
             gc.freeze()
-            asyncio.run(agent.run_until_signalled())
+            asyncio.run(first_of(agent.run_until_signalled(), keep_lock(lock, clock)))
     except GpunodeError as error:
         notifier.send(f"STATUS={error}")
         raise
@@ -73,11 +75,15 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
         config = Config()
 
     machine = open_machine(root, config, dry_run)
+    _make_room_for_labels(root, config, dry_run)
     # A restart of the agent runs this, and must not load a module that is being replaced.
+    # It does not wait, since the command that is at work may itself be waiting for the agent.
+    if command := command_changing_gpus(root):
+        click.echo(f"nothing is done while {command} is changing the GPUs")
+        return
     if machine.maintenance(Clock()):
         click.echo("nothing is done while gpunode is paused: see `gpunode resume`")
         return
-    _make_room_for_labels(root, config, dry_run)
     is_unchanged = True
     for change in _prepare(machine, config, dry_run):
         click.echo(f"{'would' if dry_run else 'done:'} {change}")
@@ -87,12 +93,14 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
 
 
 def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]:
+    from gpunode.cli.changing import agent_pause, lock_host
     from gpunode.cli.mig import repartition_of
 
     for vendor in machine.vendors:
         yield from vendor.prepare(dry_run)
     if not config.shadow:  # The layout may then be another MIG manager's business.
-        changes = repartition_of(machine, config).restore(dry_run)
+        lock, paused = lock_host(machine.root), agent_pause(machine.root).held()
+        changes = repartition_of(machine, config).restore(lock, paused, dry_run)
         yield from changes.actions
         for warning in changes.warnings:
             click.echo(warning, err=True)

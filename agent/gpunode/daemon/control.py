@@ -1,10 +1,10 @@
-"""The control socket. Anyone on the host may read through it; only root may change anything."""
+"""The control sockets. Anyone on the host may read through one; only root may change anything."""
 
 import asyncio
+import contextlib
 import json
 import os
 import socket
-import struct
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,13 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory
 from gpunode.base.servers import Connections, next_client
 from gpunode.base.tasks import first_of
+from gpunode.daemon.client import ROOT_SOCKET_NAME, peer_of
 
 MAX_CONNECTIONS = 32
 REQUEST_DEADLINE = 10
 CHECK_INTERVAL = 2
+# Between two connections of other users, so that a flood leaves the agent time for its work.
+UNTRUSTED_INTERVAL = 0.01
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,38 @@ class ControlServer:
         }
 
     async def run(self) -> None:
+        # The kernel's queue of connections cannot tell users apart, so root has one of its own.
+        await first_of(
+            self._listen(self._path.with_name(ROOT_SOCKET_NAME), 0o600),
+            self._listen(self._path, 0o666),
+        )
+
+    async def _listen(self, path: Path, mode: int) -> None:
+        """Serves at this path, and binds it again whenever it is deleted or replaced."""
         while True:
-            make_public_directory(self._path.parent)
-            self._path.unlink(missing_ok=True)
-            try:
-                with socket.socket(socket.AF_UNIX) as listener:
-                    listener.bind(str(self._path))
+            make_public_directory(path.parent)
+            path.unlink(missing_ok=True)
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(str(path))
+                bound = path.stat()
+                try:
+                    path.chmod(mode)
                     listener.listen()
-                    self._path.chmod(0o666)
-                    await first_of(self._accept(listener), self._until_deleted())
-            finally:
-                self._path.unlink(missing_ok=True)
+                    await first_of(self._accept(listener), self._until_gone(path, bound))
+                finally:
+                    if _is_at(path, bound):
+                        path.unlink(missing_ok=True)
 
     async def _accept(self, listener: socket.socket) -> None:
         while True:
             client = await next_client(listener, self._clock)
-            self._connections[_is_trusted(client)].admit(client)
-            await asyncio.sleep(0)  # An accept that need not wait lets no other task run.
+            is_trusted = _is_trusted(client)
+            self._connections[is_trusted].admit(client)
+            # Even for root, since an accept that need not wait lets no other task run.
+            await (asyncio.sleep(0) if is_trusted else self._clock.sleep(UNTRUSTED_INTERVAL))
 
-    async def _until_deleted(self) -> None:
-        while self._path.exists():
+    async def _until_gone(self, path: Path, bound: os.stat_result) -> None:
+        while _is_at(path, bound):
             await self._clock.sleep(CHECK_INTERVAL)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -91,8 +106,10 @@ class ControlServer:
 
 def _is_trusted(connection: socket.socket) -> bool:
     """Root, or whoever runs the agent: in the demo that is an ordinary user."""
-    layout = struct.Struct("iII")
-    _pid, uid, _gid = layout.unpack(
-        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
-    )
-    return uid in (0, os.getuid())
+    return peer_of(connection).uid in (0, os.getuid())
+
+
+def _is_at(path: Path, bound: os.stat_result) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samestat(path.stat(), bound)
+    return False

@@ -1,30 +1,55 @@
 """At most one agent for each host: two would take each other's sockets."""
 
 import contextlib
-import fcntl
-import os
-from collections.abc import Iterator
 
 from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.files import make_public_directory
 from gpunode.base.root import RUNTIME_DIRECTORY, Root
+from gpunode.host.locks import MIN_WAIT_SECONDS, FileLock
+from gpunode.host.originals import STATE_DIRECTORY
+
+NAME = "gpunode run"
 
 
-@contextlib.contextmanager
-def sole_instance(root: Root) -> Iterator[None]:
-    path = root.path(f"{RUNTIME_DIRECTORY}/agent.lock")
-    try:
-        make_public_directory(path.parent)
-        # Private, because whoever can open the file can hold the lock.
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-    except OSError as error:
-        hint = "Run it as root, or try `gpunode demo`."
-        raise GpunodeError(f"the agent cannot start: {describe(error)}\n{hint}") from None
-    try:
+class AgentLock:
+    """Held for as long as the agent runs, whether or not it answers.
+
+    It is two files on different file systems, so that it outlasts the deletion of either directory.
+    """
+
+    def __init__(self, root: Root) -> None:
+        self._in_memory = FileLock(root.path(f"{RUNTIME_DIRECTORY}/agent.lock"))
+        self._on_disk = FileLock(root.path(f"{STATE_DIRECTORY}/agent.lock"))
+        self._locks = self._in_memory, self._on_disk
+
+    def holder(self) -> str | None:
+        """The running agent's name and pid. Only root can see them."""
+        return self._in_memory.holder() or self._on_disk.holder()
+
+    def acquire(self) -> None:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise GpunodeError(f"another agent holds {path}; see `gpunode status`") from None
-        yield
-    finally:
-        os.close(descriptor)
+            self._take(self._in_memory)
+        except OSError as error:
+            hint = "Run it as root, or try `gpunode demo`."
+            raise GpunodeError(f"the agent cannot start: {describe(error)}\n{hint}") from None
+        with contextlib.suppress(OSError):  # The agent serves with a disk that cannot be written.
+            self._take(self._on_disk)
+
+    def restore(self) -> None:
+        """Locks again each file that was deleted. Raises if another agent has taken our place."""
+        rivals = []
+        for lock in self._locks:
+            with contextlib.suppress(OSError):
+                if not lock.acquire(NAME, 0):
+                    rivals.append(lock.holder())
+        if any(rivals) and not any(lock.is_ours for lock in self._locks):
+            rival = next(filter(None, rivals))
+            raise GpunodeError(f"this agent's lock files were deleted, and {rival} has taken over")
+
+    def release(self) -> None:
+        for lock in self._locks:
+            lock.release()
+
+    def _take(self, lock: FileLock) -> None:
+        if not lock.acquire(NAME, MIN_WAIT_SECONDS):
+            holder = lock.holder() or "which has just ended"
+            raise GpunodeError(f"another agent, {holder}, holds {lock.path}; see `gpunode status`")

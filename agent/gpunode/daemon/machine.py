@@ -7,6 +7,7 @@ from gpunode.hardware.kmsg import KernelLog
 from gpunode.hardware.vendor import Vendor
 from gpunode.health.store import Store
 from gpunode.host.boot import boot_id
+from gpunode.host.locks import command_changing_gpus
 from gpunode.model import Maintenance
 
 
@@ -29,5 +30,7 @@ class Machine:
         """The pause that is in force, for a process other than the agent."""
         ledger = self.store.peek()
         if ledger.maintenance and ledger.boot_id == boot_id(self.root):
-            return ledger.maintenance if clock.now() < ledger.maintenance.deadline else None
+            has_expired = clock.now() >= ledger.maintenance.deadline
+            if not has_expired or command_changing_gpus(self.root):
+                return ledger.maintenance
         return None

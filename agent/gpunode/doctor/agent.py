@@ -30,7 +30,7 @@ SEEN_AFRESH = ("hardware.", "node.", "driver.module_missing")
 
 def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Finding]:
     if status is None and programs.find(root, "gpunode"):
-        seen, fix = "the agent does not answer", "systemctl restart gpunode; journalctl -u gpunode"
+        seen, fix = "the agent is not running", "systemctl restart gpunode; journalctl -u gpunode"
         yield Finding("agent.stopped", Link.AGENT, Severity.FAULT, seen, NOT_SERVED, fix)
     elif status is None:
         seen, fix = "the agent is not installed", "ansible-playbook playbooks/site.yml"
@@ -75,6 +75,20 @@ def further_problems(status: dict[str, Any], results: Sequence[Fact | Finding]) 
         for problem in status["problems"]
         if problem["id"] not in known and not problem["id"].startswith(SEEN_AFRESH)
     ]
+
+
+def without_answer(result: Fact | Finding) -> Fact | Finding:
+    """Corrects a result of `examine` for an agent that is known to be running."""
+    if not isinstance(result, Finding) or result.id not in ("agent.stopped", "agent.absent"):
+        return result
+    return Finding(
+        "agent.unresponsive",
+        Link.AGENT,
+        Severity.FAULT,
+        seen="the agent is running, but does not answer",
+        why="It is starting, frozen or starved of CPU. It may still hold the GPUs and offer them.",
+        fix="systemctl status gpunode; journalctl -u gpunode",
+    )
 
 
 def invalid_config(cause: str) -> Finding:

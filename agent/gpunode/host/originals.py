@@ -1,10 +1,8 @@
 """Writes host files, and remembers what was there before so that it can be put back."""
 
 import contextlib
-import fcntl
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 
@@ -99,19 +97,3 @@ class Originals:
             self._file.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
                 self._file.parent.rmdir()
-
-
-@contextlib.contextmanager
-def sole_writer(root: Root) -> Iterator[None]:
-    """Keeps two of our commands from changing one host at once."""
-    # On a directory that every host has, so that the lock leaves no file behind.
-    root.path("/etc").mkdir(exist_ok=True)
-    descriptor = os.open(root.path("/etc"), os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise GpunodeError("another gpunode command is changing this host: try again") from None
-        yield
-    finally:
-        os.close(descriptor)

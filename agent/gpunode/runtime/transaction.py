@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.files import make_public_directory, write_atomically
+from gpunode.base.interrupts import InterruptError, one_interrupt
 from gpunode.base.root import Root
 from gpunode.base.text import listed
 from gpunode.host.changes import Changes, FileChange
 from gpunode.host.originals import Original, Originals
 from gpunode.runtime.cri import CriState
-from gpunode.runtime.interrupts import InterruptError, one_interrupt
 from gpunode.runtime.journal import FileState, Journal, Step, load_journal, save_journal
 from gpunode.runtime.service import Service
 from gpunode.runtime.textfiles import ConfigError, read_config

@@ -27,7 +27,16 @@
 - name: Ask the agent how things stand, and stood before the job
   ansible.builtin.shell:
     cmd: |
-      now=$(gpunode status --json) file=/run/gpunode/before-{{ __gpunode_fleet_job }}.json
+      file=/run/gpunode/before-{{ __gpunode_fleet_job }}.json deadline=$(($(date +%s) + 60))
+      until now=$(gpunode status --json); [ -n "$now" ]; do
+        # An agent that is only busy must not pass for one that is stopped or not installed.
+        systemctl show --property=MainPID gpunode.service | grep -q '^MainPID=[1-9]' || break
+        if [ "$(date +%s)" -ge $deadline ]; then
+          echo "The agent is running, but does not answer. Restart it or stop it, and run this again." >&2
+          exit 1
+        fi
+        sleep 1
+      done
       {% if not __gpunode_fleet_report.is_resumed and not ansible_check_mode %}
       [ ! -d /run/gpunode ] || printf %s "$now" >$file
       {% endif %}

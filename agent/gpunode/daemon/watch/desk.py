@@ -39,6 +39,9 @@ class Order:
     reason: str = ""
     seconds: float = 0
     dry_run: bool = False
+    # A pause or resume is carried out only if the pause in force has this reason, or with an
+    # empty one, if there is no pause. So a command never replaces a pause that came in between.
+    if_paused_for: str | None = None
 
 
 class Desk:
@@ -121,6 +124,8 @@ class Desk:
         reason, seconds = _reason(order), order.seconds
         if not 0 < seconds <= MAX_PAUSE_SECONDS:
             raise GpunodeError(f"a pause lasts at most {MAX_PAUSE_SECONDS // 3600} hours")
+        if not self._applies(order):
+            return await self._outcome(order, Changes())
         until = timestamp(self._clock.wall_time() + seconds)
         changes = Changes(actions=[f"withdraw every GPU and let go of the driver, until {until}"])
         if not order.dry_run:
@@ -130,10 +135,10 @@ class Desk:
         return await self._outcome(order, changes)
 
     async def _resume(self, order: Order) -> object:
-        is_paused = self._monitor.ledgers.value.maintenance is not None
+        is_paused = self._monitor.ledgers.value.maintenance is not None and self._applies(order)
         changes = Changes(actions=["watch the GPUs again"] if is_paused else [])
         if is_paused and not order.dry_run:
-            reason = "an operator ended the pause"
+            reason = _reason(order) if order.reason else "an operator ended the pause"
             self._monitor.change(partial(orders.resume, reason))
             await self._until(lambda state: state not in (DriverState.PAUSED, DriverState.STARTING))
             gpus = self._monitor.snapshots.value.gpus
@@ -142,6 +147,10 @@ class Desk:
                 f"{fit} of {len(gpus)} GPUs take pods so far: see `gpunode status`."
             )
         return await self._outcome(order, changes)
+
+    def _applies(self, order: Order) -> bool:
+        maintenance = self._monitor.ledgers.value.maintenance
+        return order.if_paused_for in (None, maintenance.reason if maintenance else "")
 
     def _is_grave(self, record: Record) -> bool:
         rules = map(self._monitor.context().rule_for, record.entries)

@@ -1,7 +1,7 @@
 """Installs what amdgpu lacks. It adds packages, and never changes one under a running job."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
@@ -26,13 +26,20 @@ def has_module(root: Root, release: str) -> bool:
     return is_built_in or module_files.find(root, release, kernel.MODULE) is not None
 
 
-def install_driver(root: Root, packages: Sequence[str], stage: Stage) -> Changes:
-    """`packages` stand in for the distribution's, as AMD's own amdgpu-dkms does."""
+def install_driver(
+    root: Root, packages: Sequence[str], pause_agent: Callable[[], None], stage: Stage
+) -> Changes:
+    """Installs `packages`, such as AMD's own amdgpu-dkms, or else the distribution's.
+
+    `pause_agent` is called first, since the agent would load a module whose firmware is yet to come.
+    """
     with open_workspace(root, NO_PINS) as apt:
         wanted = _with_headers(root, packages) if packages else _of_distribution(root)
         missing = [name for name in wanted if name not in apt.installed.versions]
         hint = "On Debian, firmware is in the component non-free-firmware."
-        return _outcome(root, add_packages(apt, missing, stage, hint) if missing else [])
+        if not missing:
+            return _outcome(root, [])
+        return _outcome(root, add_packages(apt, missing, stage, hint, before_install=pause_agent))
 
 
 def _kernels(root: Root) -> set[str]:

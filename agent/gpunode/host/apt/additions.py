@@ -1,6 +1,6 @@
 """Installs or upgrades packages, and removes or overrides nothing for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpunode.base.errors import GpunodeError
 from gpunode.base.text import listed
@@ -13,7 +13,12 @@ NO_PINS, NO_SOURCES = f"{PINS_DIRECTORY}/gpunode-none.pref", f"{DIRECTORY}/gpuno
 
 
 def add_packages(
-    apt: Workspace, names: Sequence[str], stage: Stage, hint: str, if_offered: Sequence[str] = ()
+    apt: Workspace,
+    names: Sequence[str],
+    stage: Stage,
+    hint: str,
+    if_offered: Sequence[str] = (),
+    before_install: Callable[[], None] = lambda: None,
 ) -> list[str]:
     """Returns the actions. `hint` is for when a package is not offered."""
     complaint = apt.fetch_lists(NO_SOURCES, "")
@@ -34,5 +39,6 @@ def add_packages(
     if steps and stage.downloads:
         apt.download(order)
     if steps and stage.installs:
+        before_install()
         apt.install(order, may_remove=False)
     return stage.actions(steps)

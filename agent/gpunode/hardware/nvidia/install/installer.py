@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, read_exactly, write_atomically
 from gpunode.base.root import Root
-from gpunode.hardware.nvidia.install import guards, losses, nouveau, services, switch_modules
+from gpunode.hardware.nvidia.install import guards, losses, names, nouveau, services, switch_modules
 from gpunode.hardware.nvidia.install.catalogue import NotOfferedError
 from gpunode.hardware.nvidia.install.needs import Needs, read_needs
 from gpunode.hardware.nvidia.install.plan import Plan, Planner
@@ -30,9 +30,16 @@ NEEDLESS_FABRIC_MANAGER = (
 
 
 def install_driver(
-    root: Root, request: Request, announce: Callable[[str], None], stage: Stage
+    root: Root,
+    request: Request,
+    announce: Callable[[str], None],
+    pause_agent: Callable[[], None],
+    stage: Stage,
 ) -> Changes:
-    """Installs the driver. `announce` is told what will be lost, before any package is changed."""
+    """Installs the driver. `announce` is told what will be lost, before any package is changed.
+
+    `pause_agent` is called between the download and the change of a package of the driver.
+    """
     guards.refuse_run_file_driver(root)
     needs = read_needs(root)
     ours = pinned_names(root.read(PINS_FILE) or "")
@@ -69,7 +76,7 @@ def install_driver(
         if stage.installs:
             for warning in losses.warnings(plan):
                 announce(warning)
-            _run_transaction(root, apt, plan, request.force, to_load)
+            _run_transaction(root, apt, plan, request.force, to_load, pause_agent)
             warnings += switch_modules.load(root, to_load)
             # In this order, the pins name every hold of ours wherever the run is cut short.
             apt.release(former)
@@ -134,11 +141,19 @@ def _plan_switch_modules(
 
 
 def _run_transaction(
-    root: Root, apt: Workspace, plan: Plan, force: bool, to_load: list[str]
+    root: Root,
+    apt: Workspace,
+    plan: Plan,
+    force: bool,
+    to_load: list[str],
+    pause_agent: Callable[[], None],
 ) -> None:
     if not plan.steps:
         return
     apt.download(plan.order)
+    # Headers and the container toolkit leave the GPUs as they are.
+    if any(names.is_driver(step.name) for step in plan.steps):
+        pause_agent()
     if not force:
         # A job may have started during the download.
         guards.refuse_while_in_use(root, plan)

@@ -1,7 +1,7 @@
 """A change of layout from its plan to its record, and its return at boot."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gpunode.base.errors import GpunodeError
@@ -17,7 +17,6 @@ from gpunode.hardware.nvidia.mig.state import MigGpu, Target
 from gpunode.hardware.nvidia.prepare import prepare
 from gpunode.hardware.nvidia.report import awaits_fabric
 from gpunode.host.changes import Changes
-from gpunode.host.originals import sole_writer
 from gpunode.host.processes import Process, named
 
 # Gone after a reboot, as the instances are.
@@ -111,45 +110,70 @@ class Repartition:
         gpus = self._divider.survey() if kernel.find_host_gpus(self._root) else []
         return self._remember({gpu.address: gpu.current for gpu in gpus if gpu.is_enabled}, dry_run)
 
-    def restore(self, dry_run: bool) -> Changes:
+    def restore(
+        self,
+        locked: AbstractContextManager[None],
+        paused: AbstractContextManager[None],
+        dry_run: bool,
+    ) -> Changes:
         """Restores the stored layout once in each boot, for the pods that kubelet has booked.
 
-        Later calls only finish the GPUs that had to wait for the fabric.
+        Later calls only finish the GPUs that had to wait for the fabric. The host is `locked` only
+        if something may be left to do, and the agent `paused` only if a GPU is to change.
         """
-        root = self._root
-        if not kernel.is_loaded(root):
+        if not self._may_need_restoring():
             return Changes()
-        if root.exists(RESTORED):
-            return self._finish_deferred(dry_run) if deferral.load(root) else Changes()
-        if not record.load(root):
-            return Changes()
-        plan = self.plan(None)
-        plan = Plan([g for g in plan.gpus if g.is_enabled is not None and not g.pids], plan.targets)
         if dry_run:
-            return Changes(actions=plan.actions)
+            return Changes(actions=self._plan_restoring(dry_run).actions)
+        with locked:
+            # A `mig apply` may have done the work while we waited for the lock.
+            if not self._may_need_restoring():
+                return Changes()
+            if not self._plan_restoring(dry_run).changing:
+                self._mark_restored()
+                return Changes()
+            with paused:
+                # Planned again, since a job may have started before the pause.
+                return self._restore(self._plan_restoring(dry_run))
+
+    def _may_need_restoring(self) -> bool:
+        root = self._root
+        load = deferral.load if root.exists(RESTORED) else record.load
+        return kernel.is_loaded(root) and bool(load(root))
+
+    def _plan_restoring(self, dry_run: bool) -> Plan:
+        """The first time in a boot, a plan for every idle GPU. Later, for the deferred ones.
+
+        Pods may be running by then. So a later plan has only the GPUs that have joined the fabric
+        and have MIG on and no instances, on which no job can run, and which need no reset. A GPU
+        that someone has changed meanwhile is no longer deferred.
+        """
+        stored = self.plan(None)
+        if not self._root.exists(RESTORED):
+            idle = [gpu for gpu in stored.gpus if gpu.is_enabled is not None and not gpu.pids]
+            return Plan(idle, stored.targets)
+        deferred = deferral.load(self._root)
+        gpus = [gpu for gpu in stored.gpus if gpu.address in deferred]
+        empty = [g for g in gpus if g.is_enabled and not g.is_pending and not g.instances]
+        if not dry_run:
+            deferral.store(self._root, deferred - {g.address for g in gpus if g not in empty})
+        joined = [g for g in empty if not awaits_fabric(g.fabric_state, g.fabric_status)]
+        return Plan(joined, stored.targets)
+
+    def _restore(self, plan: Plan) -> Changes:
+        root = self._root
+        is_first = not root.exists(RESTORED)
         # Before the work, since a later try could be under running pods.
         self._mark_restored()
         if not plan.changing:
             return Changes()
-        return self._carry_out(plan, self._fabric_seconds, is_strict=False)
-
-    def _finish_deferred(self, dry_run: bool) -> Changes:
-        """Divides the deferred GPUs that have joined the fabric since, and waits for no other.
-
-        Pods may be running by now. So this touches only GPUs that have MIG on and no instances,
-        on which no job can run, and which need no reset.
-        """
-        # A `mig apply` may be at work on the same GPUs.
-        with nullcontext() if dry_run else sole_writer(self._root):
-            deferred, stored = deferral.load(self._root), self.plan(None)
-            gpus = [gpu for gpu in stored.gpus if gpu.address in deferred]
-            empty = [g for g in gpus if g.is_enabled and not g.is_pending and not g.instances]
-            joined = [g for g in empty if not awaits_fabric(g.fabric_state, g.fabric_status)]
-            plan = Plan(joined, stored.targets)
-            if dry_run:
-                return Changes(actions=plan.actions)
-            deferral.store(self._root, deferred - {g.address for g in gpus if g not in empty})
-            return self._carry_out(plan, 0, is_strict=False) if plan.changing else Changes()
+        try:
+            return self._carry_out(plan, self._fabric_seconds if is_first else 0, is_strict=False)
+        except GpunodeError:
+            if not is_first:
+                # The agent would ask again and again, and each try withdraws the other GPUs too.
+                deferral.store(root, deferral.load(root) - {gpu.address for gpu in plan.changing})
+            raise
 
     def _carry_out(self, plan: Plan, fabric_seconds: float, is_strict: bool) -> Changes:
         """Changes the plan's GPUs, and returns what was done.

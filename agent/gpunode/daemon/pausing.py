@@ -1,0 +1,149 @@
+"""Has the agent let go of the GPUs while a command changes them."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.interrupts import one_interrupt
+from gpunode.base.root import Root
+from gpunode.daemon.client import AgentUnreachableError, agent_pid, ask_agent, is_agent_running
+from gpunode.host.locks import gpu_change_lock
+from gpunode.host.processes import named, processes
+
+# The pause does not expire while its command runs. If that is killed, the GPUs return after this.
+PAUSE_SECONDS = 600
+# The reason tells a command's pause from that of an operator or a playbook.
+REASON = "{command} (pid {pid}) is changing the GPUs"
+REASON_PATTERN = re.compile(r"gpunode [a-z ]+ \(pid \d+\) is changing the GPUs")
+# How long the agent has to answer, and to end its workers.
+LET_GO_SECONDS = 30
+# How long an agent has to come back, if it is being restarted when the change ends.
+RESUME_SECONDS = 15
+RETRY_INTERVAL = 0.1
+
+
+@dataclass(frozen=True)
+class AgentPause:
+    """The pause of one command, which holds the host's lock."""
+
+    root: Root
+    # Such as "gpunode mig apply".
+    command: str
+    # Is told at once of a wait, and of what is left for the operator to do.
+    announce: Callable[[str], None]
+
+    @contextlib.contextmanager
+    def held(self, needs_closed_devices: bool = True) -> Iterator[None]:
+        """Runs the block with the agent paused, or else stopped and kept from starting.
+
+        A pause that someone else has set is used and left in place. A worker that was killed and is
+        stuck in the kernel still has the devices open, which is an error if `needs_closed_devices`.
+        """
+        has_answered = False
+        with (
+            gpu_change_lock(self.root, self.command),
+            # Not an Exception, which asyncio or the block itself might catch.
+            one_interrupt(KeyboardInterrupt) as ignore_interrupts,
+        ):
+            try:
+                deadline = time.monotonic() + LET_GO_SECONDS
+                if has_answered := self._ask_until(deadline, "status") is not None:
+                    self._wait_until_paused(deadline)
+                    self._wait_for_workers(deadline, needs_closed_devices)
+                yield
+            finally:
+                ignore_interrupts()
+                if has_answered:
+                    self._resume()
+
+    def end_abandoned(self) -> None:
+        """Ends the pause of a command that was killed, if the agent answers."""
+        with contextlib.suppress(AgentUnreachableError):
+            self._end_command_pause()
+
+    def _wait_until_paused(self, deadline: float) -> None:
+        reason = REASON.format(command=self.command, pid=os.getpid())
+        while (status := self._ask_until(deadline, "status")) is not None:
+            found = _pause_reason(status)
+            if found is None or (found != reason and REASON_PATTERN.fullmatch(found)):
+                order = {"seconds": PAUSE_SECONDS, "reason": reason, "if_paused_for": found or ""}
+                self._ask_until(deadline, "pause", **order)
+            elif all(driver["state"] == "paused" for driver in status["drivers"]):
+                return
+            elif time.monotonic() >= deadline:
+                raise _refusal(f"the agent has not let go of the driver in {LET_GO_SECONDS} s")
+            else:
+                time.sleep(RETRY_INTERVAL)
+
+    def _wait_for_workers(self, deadline: float, needs_closed_devices: bool) -> None:
+        """The agent kills its workers, but counts as paused even while one has not ended."""
+        while workers := _workers(self.root):
+            if time.monotonic() >= deadline:
+                stuck = f"the agent's worker {workers} is stuck in the driver"
+                if needs_closed_devices:
+                    raise _refusal(stuck, "Drain the node and reboot it.")
+                self.announce(f"warning: {stuck}, which a reboot ends.")
+                return
+            time.sleep(RETRY_INTERVAL)
+
+    def _ask_until(self, deadline: float, command: str, **arguments: Any) -> Any:
+        """Returns the answer, or None if no agent runs. Raises if one runs and does not answer."""
+        is_announced = False
+        while is_agent_running(self.root):
+            with contextlib.suppress(AgentUnreachableError):
+                return ask_agent(self.root, command, **arguments)
+            if is_agent_running(self.root):
+                if time.monotonic() >= deadline:
+                    raise _refusal("the agent is running, but does not answer, so it is not paused")
+                if not is_announced:
+                    self.announce("waiting for the agent to answer")
+                is_announced = True
+                time.sleep(RETRY_INTERVAL)
+        return None
+
+    def _resume(self) -> None:
+        deadline = time.monotonic() + RESUME_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(AgentUnreachableError):
+                return self._end_command_pause()
+            time.sleep(RETRY_INTERVAL)
+        return self.announce(
+            "warning: the agent does not answer, so it may stay paused for up to "
+            f"{PAUSE_SECONDS // 60} minutes. Once it answers, run `gpunode resume`."
+        )
+
+    def _end_command_pause(self) -> None:
+        found = _pause_reason(ask_agent(self.root, "status"))
+        if found and REASON_PATTERN.fullmatch(found):
+            ask_agent(self.root, "resume", reason=f"{self.command} has ended", if_paused_for=found)
+
+
+def _pause_reason(status: dict[str, Any]) -> str | None:
+    return (status["maintenance"] or {}).get("reason")
+
+
+def _workers(root: Root) -> str | None:
+    """Names the agent's workers, which are its only children in a session of their own."""
+    try:
+        parent = agent_pid(root)
+    except AgentUnreachableError:
+        return None  # It has ended since it said that it is paused.
+    found = []
+    for process in processes(Root()):
+        # These follow the name, which may itself hold spaces and brackets.
+        if fields := process.read("stat").rpartition(")")[2].split():
+            state, parent_pid, _group, session = fields[:4]
+            if (int(parent_pid), int(session)) == (parent, process.pid) and state != "Z":
+                found.append(process)
+    return named(found)
+
+
+def _refusal(
+    seen: str, fix: str = "See `systemctl status gpunode`, or stop the agent first."
+) -> GpunodeError:
+    return GpunodeError(f"{seen}. Nothing was changed. {fix}")
