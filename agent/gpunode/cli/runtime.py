@@ -1,10 +1,13 @@
 """`gpunode runtime`."""
 
+import contextlib
 import os
+from functools import partial
 from pathlib import Path
 
 import click
 
+from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli.changing import change_host
 from gpunode.cli.options import FILE, dry_run_option, json_option
@@ -28,6 +31,12 @@ def runtime() -> None:
 @click.option("--service", metavar="UNIT", help="The runtime's systemd unit.")
 @click.option("--socket", metavar="PATH", help="The runtime's socket.")
 @click.option("--set-default", is_flag=True, help=f"Make {HANDLER_NAME} the default handler.")
+@click.option(
+    "--agent-config",
+    type=FILE,
+    metavar="FILE",
+    help="The agent's next configuration. k0s before 1.36 gets CDI only if a strategy needs it.",
+)
 @no_restart_option
 @dry_run_option
 @json_option
@@ -38,6 +47,7 @@ def configure(
     service: str | None,
     socket: str | None,
     set_default: bool,
+    agent_config: Path | None,
     no_restart: bool,
     dry_run: bool,
     as_json: bool,
@@ -64,6 +74,7 @@ def configure(
             set_default=set_default,
             may_restart=not no_restart,
             dry_run=dry_run,
+            needs_cdi=partial(_needs_cdi, root, agent_config),
         ),
         dry_run,
         as_json,
@@ -82,6 +93,21 @@ def revert(root: Root, no_restart: bool, dry_run: bool, as_json: bool) -> int:
     return change_host(
         root, lambda: revert(root, may_restart=not no_restart, dry_run=dry_run), dry_run, as_json
     )
+
+
+def _needs_cdi(root: Root, next_file: Path | None) -> bool:
+    """Whether a strategy needs CDI, in the agent's present configuration or in its next one."""
+    from gpunode.cli.machine import real_vendors
+    from gpunode.config.settings import load_config
+
+    configs = [load_config(root, next_file)]
+    if next_file:
+        with contextlib.suppress(GpunodeError):  # The next file may be what corrects this one.
+            configs.append(load_config(root, None))
+    vendors = real_vendors(root)
+    present = [vendor for vendor in vendors if vendor.pci_gpus()] or vendors
+    servings = (each for config in configs for each in (config.serving, *config.profiles.values()))
+    return any(vendor.injection(serving).needs_cdi for serving in servings for vendor in present)
 
 
 def _absolute(path: Path | str) -> str:

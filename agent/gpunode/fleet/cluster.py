@@ -7,8 +7,9 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from gpunode.base.errors import GpunodeError, describe
 
@@ -69,8 +70,36 @@ class Cluster:
         return left
 
     def _call(self, verb: str, path: str, body: Object | None = None) -> Any:
-        command = [*self.kubectl, "--request-timeout=30s", verb, f"--raw={path}"]
-        command += [] if body is None else ["--filename=-"]
+        options, prefix = self._destination
+        arguments = [*options, "--request-timeout=30s", verb, f"--raw={prefix}{path}"]
+        return self._run(arguments + ([] if body is None else ["--filename=-"]), body)
+
+    @cached_property
+    def _destination(self) -> tuple[list[str], str]:
+        """The options that keep kubectl on one cluster, and the path of that cluster's URL.
+
+        With `--raw`, kubectl before 1.34 drops that path, and later ones keep it. Behind a proxy
+        such as Rancher, the rest of the URL is another cluster. So kubectl is given the server
+        without its path, and each request has the path in front, which every version reads alike.
+        """
+        try:
+            config = self._run(["config", "view", "--minify", "--output=json"])
+        except ClusterError as error:
+            if "current-context must exist" in str(error):
+                return [], ""  # As in a pod, where kubectl uses the service account.
+            raise
+        # Named, so that a `kubectl config use-context` meanwhile does not move a drain.
+        options = [f"--context={config['current-context']}"]
+        cluster = config["clusters"][0]["cluster"] if config["clusters"] else {}
+        url = urlsplit(cluster.get("server", ""))
+        if prefix := url.path.rstrip("/") if url.netloc else "":
+            options.append(f"--server={url.scheme}://{url.netloc}")
+            # kubectl forgets the kubeconfig's name for the server when it is given --server.
+            options.append(f"--tls-server-name={cluster.get('tls-server-name', '')}")
+        return options, prefix
+
+    def _run(self, arguments: Sequence[str], body: Object | None = None) -> Any:
+        command = [*self.kubectl, *arguments]
         try:
             done = subprocess.run(
                 command, input=json.dumps(body), capture_output=True, text=True, timeout=TIMEOUT

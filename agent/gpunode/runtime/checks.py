@@ -7,10 +7,10 @@ from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
 from gpunode.base.text import listed, version_key
 from gpunode.host import programs
-from gpunode.host.kubelet import Kubelet
+from gpunode.host.kubelet import Distribution, Kubelet
 from gpunode.host.originals import Originals
 from gpunode.model import Fact, Finding, Link, Severity
-from gpunode.runtime import distributions
+from gpunode.runtime import distributions, k0s
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.cri import CriState, cri_state, incarnation
 from gpunode.runtime.crio import Crio
@@ -19,7 +19,7 @@ from gpunode.runtime.handler import Handler
 from gpunode.runtime.journal import load_journal
 from gpunode.runtime.ownership import OWNER, Setting, all_our_settings
 from gpunode.runtime.summary import Cdi, Summary
-from gpunode.runtime.textfiles import ConfigError
+from gpunode.runtime.textfiles import ConfigError, read_config
 
 TIMEOUT = 2
 CONFIGURE = "gpunode runtime configure"
@@ -114,6 +114,9 @@ class _Examination:
     def findings(self) -> Iterator[Finding | Fact]:
         state = cri_state(self.root, self.runtime.socket)
         summary = yield from self._configuration()
+        # Before the daemon, since these are why it may have stopped.
+        yield from self._k0s_drop_in() if self.runtime.owner is Distribution.K0S else ()
+        yield from self._crio_monitor() if summary and self.runtime.kind is Kind.CRIO else ()
         yield from self._daemon(state, summary)
         if summary and summary.cri_enabled:
             yield from self._cdi(summary)
@@ -167,6 +170,32 @@ class _Examination:
             why=f"{self.name} cannot serve kubelet after its next start.",
             fix=f"Correct {self.runtime.config}, then: systemctl restart {self.unit}",
         )
+
+    def _k0s_drop_in(self) -> Iterator[Finding]:
+        path = distributions.K0S_DROP_IN
+        if k0s.has_old_format(read_config(self.root, path)):
+            is_refused = k0s.refuses_old_format(self.root, self.runtime, self.timeout)
+            yield Finding(
+                "runtime.drop_in_outdated",
+                Link.RUNTIME,
+                Severity.FAULT if is_refused else Severity.WARNING,
+                seen=k0s.REFUSAL,
+                why="This host's k0s is that new, so the node cannot start."
+                if is_refused
+                else "The next upgrade of k0s would keep this node out of the cluster.",
+                fix=CONFIGURE if is_refused else k0s.UPGRADE_STEPS,
+            )
+
+    def _crio_monitor(self) -> Iterator[Finding]:
+        if monitor := Crio(self.root, self.runtime, self.timeout).missing_monitor():
+            yield Finding(
+                "runtime.drop_in_outdated",
+                Link.RUNTIME,
+                Severity.FAULT,
+                seen=f"the monitor_path in our drop-in for CRI-O, {monitor}, is missing",
+                why="CRI-O does not start while the monitor of any handler is missing.",
+                fix=CONFIGURE,
+            )
 
     def _daemon(self, state: CriState, summary: Summary | None) -> Iterator[Finding]:
         seen = f"{self.name} {state.value} ({self.runtime.socket})"

@@ -1,6 +1,8 @@
 """`gpunode runtime configure`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 from gpunode.base.root import Root
@@ -8,7 +10,7 @@ from gpunode.host import programs
 from gpunode.host.changes import Changes
 from gpunode.host.kubelet import Distribution, find_kubelet
 from gpunode.host.originals import Original, Originals
-from gpunode.runtime import distributions
+from gpunode.runtime import distributions, k0s
 from gpunode.runtime.containerd.editing import proven_edit
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.crio import Crio
@@ -17,6 +19,7 @@ from gpunode.runtime.handler import Handler
 from gpunode.runtime.journal import FileState, Step
 from gpunode.runtime.ownership import OWNER, all_our_settings, without_our_settings
 from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.revert import refuse_while_used, reverting_step
 from gpunode.runtime.service import service_of
 from gpunode.runtime.textfiles import ConfigError, read_config
 from gpunode.runtime.tomltext import TomlError
@@ -31,6 +34,7 @@ def configure(
     set_default: bool,
     may_restart: bool,
     dry_run: bool,
+    needs_cdi: Callable[[], bool] = lambda: False,
 ) -> Changes:
     recalled = Choice.recall(root)
     choice = recalled if choice == Choice() else choice
@@ -43,9 +47,16 @@ def configure(
 
     originals = Originals(root, OWNER)
     try:
-        wishes = _wishes(root, originals, handler, set_default)
-        plan = _plan(root, runtime, wishes)
+        wishes = replace(_wishes(root, originals, handler, set_default), needs_cdi=needs_cdi)
+        if runtime.owner is Distribution.K0S:
+            record = originals.files.get(distributions.K0S_DROP_IN)
+            plan = k0s.plan(root, runtime, wishes, record, partial(_plan, root, runtime))
+        else:
+            plan = _plan(root, runtime, wishes, {})
         steps = {path: _step(root, originals, path, text) for path, text in plan.texts.items()}
+        reverted = {path: originals.files[path] for path in plan.reverted}
+        refuse_while_used(root, runtime, reverted)
+        steps |= {path: reverting_step(root, path, record) for path, record in reverted.items()}
         transaction = Transaction(root, originals, service_of(root, runtime), may_restart, dry_run)
         changes = transaction.carry_out(steps, serves_cri=True)
     except (ConfigError, TomlError) as error:
@@ -77,7 +88,7 @@ def _wishes(root: Root, originals: Originals, handler: Handler, set_default: boo
     return wishes
 
 
-def _plan(root: Root, runtime: Runtime, wishes: Wishes) -> Plan:
+def _plan(root: Root, runtime: Runtime, wishes: Wishes, assumed: Mapping[str, str | None]) -> Plan:
     if runtime.kind is Kind.CRIO:
         return Crio(root, runtime).plan(wishes)
     owner = runtime.owner
@@ -87,7 +98,7 @@ def _plan(root: Root, runtime: Runtime, wishes: Wishes) -> Plan:
         is_enough = owner in (Distribution.K3S, Distribution.RKE2) and not wishes.set_default
         return Plan(notes=(later,)) if is_enough else Plan(warnings=(later,))
 
-    containerd = Containerd(root, runtime.program or "containerd", runtime.config)
+    containerd = Containerd(root, runtime.program or "containerd", runtime.config, assumed=assumed)
     if owner and distributions.is_generated(root, runtime):
         plan = distributions.plan_beside(containerd, owner, wishes)
     else:

@@ -28,11 +28,20 @@ class Crio:
     timeout: float = programs.TIMEOUT
 
     def summary(self) -> Summary:
+        return self._summary(read_config(self.root, DROP_IN))
+
+    def missing_monitor(self) -> str | None:
+        """The `monitor_path` of a handler in our drop-in, if there is no such program."""
+        ours = tomltext.parse(read_config(self.root, DROP_IN) or "")
+        paths = (lookup(table, ("monitor_path",)) for table in table_at(ours, HANDLERS).values())
+        return next((str(p) for p in paths if p and not programs.find(self.root, str(p))), None)
+
+    def _summary(self, ours: str | None) -> Summary:
         program = self.runtime.program or "crio"
         said = programs.run(self.root, program, "--version", timeout=self.timeout).stdout
         found = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", said)
         version = found[0] if found else "of unknown version"
-        tree = self._merged(read_config(self.root, DROP_IN))
+        tree = self._merged(ours)
         driver = str(lookup(tree, ("crio", "runtime", "cgroup_manager")) or "systemd")
         built_in = "crun" if version_key(version) >= (1, 31) else "runc"
         default = str(lookup(tree, DEFAULT_HANDLER) or built_in)
@@ -52,12 +61,17 @@ class Crio:
         if wishes.set_default and default != handler.name:
             settings[DEFAULT_HANDLER] = handler.name
         key: Key = (*HANDLERS, handler.name)
-        if lookup(tree, key) is None:
+        present = lookup(tree, key)
+        # Our copy follows its model, whose conmon an upgrade of CRI-O may have moved.
+        if present is None or present == wishes.our_copy:
             # A copy, for the sake of monitor_path: without it CRI-O may not find conmon.
+            if default == handler.name:
+                default = self._summary(None).default_handler
             model = table_at(tree, (*HANDLERS, default))
             copy = {name: value for name, value in model.items() if name not in NOT_COPIED}
             copy |= {"runtime_path": handler.program, "runtime_type": "oci"}
-            settings[key] = copy
+            if copy != present:
+                settings[key] = copy
 
         text = old or ""
         for key, value in settings.items():

@@ -42,23 +42,24 @@ def plan_beside(containerd: Containerd, owner: Distribution, wishes: Wishes) -> 
     main = edit.before.files[0]
     if owner is Distribution.K0S and edit.before.release < (2,):
         # k0s itself merges drop-ins into its CRI table, just as the edit in memory did.
-        return Plan({K0S_DROP_IN: _with_settings(containerd.root, K0S_DROP_IN, 2, edit)})
+        return Plan({K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, 2, edit)})
 
     for pattern in main.strings("imports") if edit.before.release >= (2,) else ():
         directory, name = posixpath.split(pattern)
         if name == "*.toml" and directory.startswith("/") and "*" not in directory:
             path = f"{directory}/{DROP_IN_NAME}"
-            texts = {path: _with_settings(containerd.root, path, main.version, edit)}
+            texts = {path: _with_settings(containerd, path, main.version, edit)}
             prove_settings(edit.before, containerd.effective(texts), edit.settings)
             return Plan(texts)
     if owner is Distribution.K0S:
-        return Plan({K0S_DROP_IN: _with_settings(containerd.root, K0S_DROP_IN, main.version, edit)})
+        return Plan({K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, main.version, edit)})
     return Plan(warnings=(_advice(owner, edit),))
 
 
-def _with_settings(root: Root, path: str, version: int, edit: Edit) -> str:
+def _with_settings(containerd: Containerd, path: str, version: int, edit: Edit) -> str:
+    old = containerd.assumed.get(path, read_config(containerd.root, path))
     try:
-        text = tomltext.assign(read_config(root, path) or "", ("version",), version or None)
+        text = tomltext.assign(old or "", ("version",), version or None)
         return _appended(text, version, edit)
     except tomltext.TomlError as error:
         raise ConfigError(f"{path}: {error}") from None

@@ -1,6 +1,6 @@
 """What is asked of a runtime, and the change of files that would bring it about."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpunode.runtime.handler import Handler
@@ -18,6 +18,8 @@ class Wishes:
     our_copy: Tree | None = None
     # The default handler that ours replaced.
     former_default: str | None = None
+    # Whether a configured strategy works only with CDI. Asked only where enabling it does harm.
+    needs_cdi: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,5 @@ class Plan:
     texts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The files from which our settings are taken out.
+    reverted: tuple[str, ...] = ()

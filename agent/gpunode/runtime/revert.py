@@ -31,9 +31,9 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
     runtime = find_runtime(root, kubelet, Choice.recall(root))
     service = service_of(root, runtime) if runtime else None
     try:
-        steps = {path: _step(root, path, record) for path, record in records.items()}
+        steps = {path: reverting_step(root, path, record) for path, record in records.items()}
         if runtime:
-            _refuse_while_used(root, runtime, records)
+            refuse_while_used(root, runtime, records)
         serves_cri = _prove(root, runtime, steps) if runtime else True
         cuts_off_kubelet = not serves_cri and kubelet.pid is not None
         restartable = None if cuts_off_kubelet else service
@@ -54,7 +54,8 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
     return changes
 
 
-def _refuse_while_used(root: Root, runtime: Runtime, records: Mapping[str, Original]) -> None:
+def refuse_while_used(root: Root, runtime: Runtime, records: Mapping[str, Original]) -> None:
+    """Raises if a running pod uses a handler that we added to one of these files."""
     settings = (setting for record in records.values() for setting in our_settings(record))
     # A runc that we have spelt out is still there afterwards, as the built-in one.
     handlers = {each.handler for each in settings if each.handler} - {"runc"}
@@ -65,7 +66,8 @@ def _refuse_while_used(root: Root, runtime: Runtime, records: Mapping[str, Origi
         )
 
 
-def _step(root: Root, path: str, record: Original) -> Step:
+def reverting_step(root: Root, path: str, record: Original) -> Step:
+    """The step that takes our settings out of one file."""
     now = read_config(root, path)
     try:
         return Step(FileState(now, record), FileState(without_our_settings(record, now), None))

@@ -31,7 +31,7 @@ def install_driver(
 ) -> Changes:
     """Installs `packages`, such as AMD's own amdgpu-dkms, or else the distribution's.
 
-    `pause_agent` is called first, since the agent would load a module whose firmware is yet to come.
+    `pause_agent` is called first, or the agent could load the module before its firmware is in.
     """
     with open_workspace(root, NO_PINS) as apt:
         wanted = _with_headers(root, packages) if packages else _of_distribution(root)

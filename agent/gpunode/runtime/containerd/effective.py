@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -86,6 +86,8 @@ class Containerd:
     program: str
     main_file: str
     timeout: float = programs.TIMEOUT
+    # Texts that stand in for those of the host's files in every answer. None is an absent file.
+    assumed: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def version(self) -> str:
@@ -97,7 +99,7 @@ class Containerd:
     def files(self, instead: Mapping[str, str | None]) -> list[ConfigFile]:
         release = version_key(self.version)
         globs_from_file = release >= (1, 7, 16) or (1, 6, 29) <= release < (1, 7)
-        return load_files(self.root, self.main_file, globs_from_file, instead)
+        return load_files(self.root, self.main_file, globs_from_file, {**self.assumed, **instead})
 
     def effective(self, instead: Mapping[str, str | None] | None = None) -> Effective:
         """What it would run with if the files in `instead` had those texts. Changes nothing."""

@@ -1,0 +1,126 @@
+"""Our drop-in on k0s, which from 1.36 on refuses to start beside one for containerd 1.x."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpunode.base.root import Root
+from gpunode.base.text import version_key
+from gpunode.host import programs
+from gpunode.host.originals import Original
+from gpunode.runtime import distributions, tomltext
+from gpunode.runtime.containerd.effective import ENABLE_CDI, Containerd
+from gpunode.runtime.containerd.files import ConfigFile, cri_table
+from gpunode.runtime.discovery import Runtime
+from gpunode.runtime.distributions import K0S_DROP_IN
+from gpunode.runtime.ownership import our_settings, without_our_settings
+from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.textfiles import read_config
+from gpunode.runtime.trees import leaves, lookup
+
+FIRST_WITH_CONTAINERD_2 = (1, 36)
+REFUSAL = f"k0s 1.36 and later do not start while {K0S_DROP_IN} has containerd 1.x's format"
+UPGRADE_STEPS = (
+    "Run `gpunode runtime revert` before you upgrade k0s, and `gpunode runtime configure` after."
+)
+NO_CDI = (
+    "CDI stays off, since the drop-in for it would keep k0s 1.36 from starting. "
+    "Pods get their GPUs without it."
+)
+
+
+def has_old_format(text: str | None) -> bool:
+    """Whether k0s's pre-flight check refuses a drop-in for its version or for its CRI table."""
+    file = ConfigFile(K0S_DROP_IN, text)
+    return file.version not in (0, 3) or lookup(file.tree, cri_table(2)) is not None
+
+
+def refuses_old_format(root: Root, runtime: Runtime, timeout: float = programs.TIMEOUT) -> bool:
+    """Whether the installed k0s is 1.36 or later.
+
+    k0s itself is asked first, since one that refuses to start has not unpacked its containerd.
+    """
+    try:
+        said = programs.run(root, "k0s", "version", timeout=timeout).stdout
+    except programs.ProgramError:
+        said = ""
+    if said.startswith("v"):
+        return version_key(said) >= FIRST_WITH_CONTAINERD_2
+    if runtime.program is None:
+        return False
+    return version_key(Containerd(root, runtime.program, runtime.config, timeout).version) >= (2,)
+
+
+def plan(
+    root: Root,
+    runtime: Runtime,
+    wishes: Wishes,
+    record: Original | None,
+    plan_as_usual: Callable[[Wishes, dict[str, str | None]], Plan],
+) -> Plan:
+    """The usual plan, with a drop-in in the old format only while one is needed and accepted.
+
+    `record` is our drop-in's. `plan_as_usual` also takes the texts that it is to assume for files.
+    """
+    text = read_config(root, K0S_DROP_IN)
+    is_refused = refuses_old_format(root, runtime)
+    if is_refused and record and has_old_format(text):
+        result = _plan_conversion(root, runtime, wishes, record, plan_as_usual)
+    else:
+        result = plan_as_usual(wishes, {})
+        planned = result.texts.get(K0S_DROP_IN, text)
+        if has_old_format(planned) and is_refused:
+            # The containerd that was asked is still that of the k0s before the upgrade.
+            result = _without_drop_in(result, has_record=False)
+            result = replace(result, warnings=(*result.warnings, _run_again(wishes.set_default)))
+        elif has_old_format(planned) and _is_for_cdi_alone(planned):
+            # With a kubelet whose version it can ask, the agent may have given CDI devices to pods.
+            may_be_used = text is not None and programs.find(root, "kubelet")
+            if not may_be_used and not wishes.needs_cdi():
+                result = _without_drop_in(result, has_record=record is not None)
+                result = replace(result, notes=(*result.notes, NO_CDI))
+
+    if record and K0S_DROP_IN in result.reverted:
+        text = without_our_settings(record, text)
+    if has_old_format(result.texts.get(K0S_DROP_IN, text)):
+        is_ours = K0S_DROP_IN in result.texts or (record and K0S_DROP_IN not in result.reverted)
+        fix = UPGRADE_STEPS if is_ours else "What it holds is not on gpunode's record: delete it."
+        result = replace(result, warnings=(*result.warnings, f"{REFUSAL}. {fix}"))
+    return result
+
+
+def _plan_conversion(
+    root: Root,
+    runtime: Runtime,
+    wishes: Wishes,
+    record: Original,
+    plan_as_usual: Callable[[Wishes, dict[str, str | None]], Plan],
+) -> Plan:
+    """Takes our old settings out, and writes them in the new format if containerd 2 is there."""
+    rest = without_our_settings(record, read_config(root, K0S_DROP_IN))
+    was_default = any(setting.is_default_handler for setting in our_settings(record))
+    if not has_old_format(rest) and _has_started_containerd_2(root, runtime):
+        wishes = replace(wishes, set_default=wishes.set_default or was_default)
+        result = plan_as_usual(wishes, {K0S_DROP_IN: rest})
+        return result if K0S_DROP_IN in result.texts else replace(result, reverted=(K0S_DROP_IN,))
+    return Plan(reverted=(K0S_DROP_IN,), warnings=(_run_again(wishes.set_default or was_default),))
+
+
+def _run_again(set_default: bool) -> str:
+    command = "gpunode runtime configure" + (" --set-default" if set_default else "")
+    return f"Once the new k0s has started, run `{command}`."
+
+
+def _has_started_containerd_2(root: Root, runtime: Runtime) -> bool:
+    if not runtime.program or not distributions.has_generated(root, runtime):
+        return False
+    return version_key(Containerd(root, runtime.program, runtime.config).version) >= (2,)
+
+
+def _is_for_cdi_alone(text: str | None) -> bool:
+    keys = {key for key, _value in leaves(tomltext.parse(text or ""))}
+    return keys <= {("version",), (*cri_table(2), *ENABLE_CDI)}
+
+
+def _without_drop_in(plan: Plan, has_record: bool) -> Plan:
+    texts = {path: text for path, text in plan.texts.items() if path != K0S_DROP_IN}
+    return replace(plan, texts=texts, reverted=(K0S_DROP_IN,) if has_record else ())
