@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +15,7 @@ from helpers.fleet import BUDGETS, DAEMONSETS, Fleet, budget, daemonset, owned_b
 from lab.support import PROJECT, LabError, run, wait_for
 
 OPERANDS = ("device-plugin", "dcgm-exporter", "operator-validator", "container-toolkit")
+REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
 DEVICE_CONFIGS = "/apis/amd.com/v1alpha1/namespaces/default/deviceconfigs"
 
 
@@ -124,6 +127,57 @@ def test_what_a_drain_would_lose_is_refused_before_the_cordon(fleet):
     assert not fleet.is_cordoned(node)
     assert fleet.step("drain", node, "--force", "--pod=default/bare").code == 0
     assert [*fleet.pods(node)] == ["cache"]
+
+
+@pytest.fixture
+def pinned(fleet, monkeypatch):
+    """Starts a ReplicaSet whose pod returns to its node at once, and returns that node."""
+
+    def start(**spec):
+        node = fleet.add_node()
+        body = daemonset("pinned", pod_spec(nodeName=node, **spec))
+        fleet.cluster.request("POST", REPLICA_SETS, body)
+        fleet.wait_for_pods(node, ["pinned"])
+        fleet.steps(node, "claim")
+        # Each round of the drain waits for the controller, however busy this machine is.
+        clock = SimpleNamespace(
+            monotonic=time.monotonic, sleep=lambda _: fleet.wait_for_pods(node, ["pinned"])
+        )
+        monkeypatch.setattr("gpunode.fleet.cluster.time", clock)
+        return node
+
+    yield start
+    fleet.cluster.request("DELETE", REPLICA_SETS)
+
+
+def test_a_drain_leaves_a_pod_without_a_gpu_that_comes_back_to_the_cordoned_node(fleet, pinned):
+    node = pinned()
+    before = fleet.pods(node)
+
+    report = fleet.step("drain", node, "--timeout=20").report
+
+    assert [action.split()[0] for action in report["actions"]] == ["cordon", "evict"]
+    assert fleet.pods(node)["pinned"] != before["pinned"]
+    assert "came after the cordon, as it tolerates every taint" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("resource", "tolerations", "cause"),
+    [
+        ("nvidia.com/gpu", [{"operator": "Exists"}], "tolerates every taint"),
+        ("example.org/own-pool", [], "sets nodeName"),
+    ],
+)
+def test_a_drain_gives_up_on_a_gpu_pod_that_keeps_coming_back_and_says_why(
+    fleet, pinned, resource, tolerations, cause
+):
+    container = {"name": "main", "image": "none", "resources": {"limits": {resource: "1"}}}
+    node = pinned(containers=[container], tolerations=tolerations)
+
+    errors = fleet.step("drain", node, "--timeout=60").errors
+
+    assert re.search(f"ReplicaSet default/pinned keeps putting back.*{cause}", errors), errors
+    assert fleet.is_cordoned(node)
 
 
 def under_operator(fleet, *roles):

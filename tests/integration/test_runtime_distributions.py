@@ -112,6 +112,7 @@ def crio(host):
         '[crio.runtime]\ndefault_runtime = "crun"\n[crio.runtime.runtimes.crun]\n'
         'runtime_path = "/x/crun"\nruntime_root = "/run/crun"\nmonitor_path = "/x/conmon"\n',
     )
+    host.script("/x/conmon")
 
 
 def test_cri_o_gets_a_drop_in(host):
@@ -126,6 +127,24 @@ def test_cri_o_gets_a_drop_in(host):
     assert not host.configure(set_default=True).changed
     host.revert()
     assert host.files() == original
+
+
+@pytest.mark.parametrize("set_default", [False, True])
+def test_a_cri_o_drop_in_follows_a_conmon_that_an_upgrade_has_moved(host, set_default):
+    crio(host)
+    host.configure(set_default=set_default)
+    assert "runtime.drop_in_outdated" not in host.examine()[1]
+    packaged = "/etc/crio/crio.conf.d/10-crio.conf"
+    host.write(packaged, host.read(packaged).replace("/x/conmon", "/x/moved"))
+    host.path("/x/conmon").rename(host.path("/x/moved"))
+    assert "/x/conmon, is missing" in host.examine()[1]["runtime.drop_in_outdated"].seen
+
+    host.configure()
+
+    assert 'monitor_path = "/x/moved"' in host.read(CRIO_DROP_IN)
+    assert "runtime.drop_in_outdated" not in host.examine()[1]
+    host.revert()
+    assert not host.path(CRIO_DROP_IN).exists()
 
 
 def test_a_cri_o_drop_in_that_would_be_overridden_is_not_written(host):

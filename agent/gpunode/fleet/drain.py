@@ -91,9 +91,9 @@ class _Evictions:
         for owner, pod in by_owner.items():
             if self._returns[owner] > MAX_RETURNS:
                 raise GpunodeError(
-                    f"{self._claim.node} cannot be drained: {owner} keeps putting a GPU pod back "
-                    f"on it, now {name_of(pod)}, {_way_past_cordon(pod)}. Change that, or scale "
-                    "it down, and run this again."
+                    f"{self._claim.node} cannot be drained: {owner} keeps putting back a pod "
+                    f"that asks for a device, now {name_of(pod)}, {_way_past_cordon(pod)}. "
+                    "Change that, or scale it down, and run this again."
                 )
 
 
