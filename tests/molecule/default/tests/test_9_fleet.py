@@ -199,7 +199,7 @@ def test_a_mig_change_that_is_killed_is_finished_and_spares_the_other_gpus(life,
     play("mig", gpunode_mig_file=str(file), until=lambda: '"start"' in node.vm.read(faults))
     node.vm.shell("""
         # The command that holds the host's lock.
-        kill -9 $(awk "/:$(stat -c %i /etc) / {print \\$5}" /proc/locks)
+        kill -9 $(tr -cd 0-9 </run/gpunode-host.lock)
         gpunode simulate clear
     """)
     play("mig", gpunode_mig_file=str(file))

@@ -1,0 +1,261 @@
+"""A command that changes a GPU holds the host's lock, and has the agent pause first."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from gpunode.base.errors import GpunodeError
+from gpunode.base.root import Root
+from gpunode.daemon import client, pausing
+from gpunode.daemon.pausing import AgentPause
+from gpunode.host import locks
+from gpunode.sim.faults import CallFault
+from helpers.agent import COMMAND, ENVIRONMENT, Agent
+from helpers.apt_host import AptHost
+from lab.repository import Package
+from lab.support import wait_for
+
+LAYOUT = [{"devices": [0], "mig-enabled": True, "mig-devices": {"7g.40gb": 1}}]
+
+
+@pytest.fixture
+def halves(agent):
+    return agent.start(simulate="a100-halves", mig_strategy="mixed")
+
+
+@pytest.fixture
+def pause(root):
+    return AgentPause(Root(root), "gpunode mig apply", print)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(pausing, "LET_GO_SECONDS", 1)
+    monkeypatch.setattr(
+        pausing, "ask_agent", lambda *given, **more: client.ask_agent(*given, timeout=0.5, **more)
+    )
+
+
+def reason(agent):
+    return (agent.status()["maintenance"] or {}).get("reason")
+
+
+def pauses(agent):
+    return [each["kind"] for each in agent.ask("events") if each["kind"] in ("paused", "resumed")]
+
+
+def layout(agent):
+    path = agent.root / "layouts.yaml"
+    path.write_text(json.dumps({"version": "v1", "mig-configs": {"whole": LAYOUT}}))
+    return path
+
+
+def test_the_work_begins_once_the_workers_are_gone_and_a_failure_ends_the_pause(halves, pause):
+    assert halves.children
+
+    with contextlib.suppress(ZeroDivisionError), pause.held():
+        seen = halves.children, [driver["state"] for driver in halves.status()["drivers"]]
+        refused = halves.cli("resume").stderr
+        prepared = halves.cli("prepare").stdout
+        raise ZeroDivisionError
+
+    assert seen == ([], ["paused"])
+    assert all(f"mig apply (pid {os.getpid()}) is changing" in each for each in (refused, prepared))
+    assert pauses(halves) == ["paused", "resumed"]
+
+
+def test_an_operators_pause_outlasts_a_change_whether_it_came_before_or_during_it(halves, pause):
+    with pause.held():
+        halves.ask("pause", seconds=600, reason="during")
+    assert reason(halves) == "during"
+
+    with pause.held():
+        assert reason(halves) == "during"
+    pause.end_abandoned()
+    # What a command sends that looked at the agent just before the operator's pause.
+    halves.ask("pause", seconds=600, reason="a command's", if_paused_for="")
+    halves.ask("resume", if_paused_for="a command's")
+
+    assert reason(halves) == "during"
+
+
+def test_the_pause_of_a_killed_command_is_ended_by_the_next(halves, pause):
+    abandoned = pausing.REASON.format(command="gpunode driver install", pid=7)
+    halves.ask("pause", seconds=600, reason=abandoned)
+    pause.end_abandoned()
+    assert reason(halves) is None
+
+    halves.ask("pause", seconds=600, reason=abandoned)
+    with pause.held():
+        assert f"(pid {os.getpid()})" in reason(halves)
+    assert reason(halves) is None
+
+
+@pytest.mark.parametrize("has_sockets", [True, False])
+def test_nothing_is_changed_beside_a_frozen_agent(halves, pause, root, impatient, has_sockets):
+    halves.process.send_signal(signal.SIGSTOP)
+    try:
+        for path in () if has_sockets else [*root.glob("run/gpunode/*.sock")]:
+            path.unlink()
+        with pytest.raises(GpunodeError, match="running, but does not answer"), pause.held():
+            pytest.fail("the change was made")
+    finally:
+        halves.process.send_signal(signal.SIGCONT)
+
+    assert pauses(halves) == []
+
+
+def test_mig_apply_waits_for_an_agent_whose_sockets_were_deleted(halves, root):
+    halves.process.send_signal(signal.SIGSTOP)
+    for path in [*root.glob("run/gpunode/*.sock")]:
+        path.unlink()
+    command = [*COMMAND, "--root", root, "mig", "apply", layout(halves)]
+
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        try:
+            wait_for("the command", lambda: locks.command_changing_gpus(Root(root)))
+            assert not halves.host.faults.divisions
+            halves.process.send_signal(signal.SIGCONT)
+            assert process.wait(60) == 0
+        finally:
+            halves.process.send_signal(signal.SIGCONT)
+            process.kill()
+
+    assert pauses(halves) == ["paused", "resumed"]
+
+
+def test_a_worker_that_does_not_end_stops_a_change_that_needs_the_devices_closed(
+    agent, pause, monkeypatch, capsys
+):
+    # No test can make a process unkillable, so this child of the agent's is never killed.
+    wrapper = ["sh", "-c", 'setsid sleep 60 & exec "$@"', "sh"]
+    agent.start(wrapper=wrapper, simulate="t4").ask("pause", seconds=600, reason="by hand")
+    [stuck] = wait_for("the real worker's end", lambda: len(agent.children) == 1 and agent.children)
+    monkeypatch.setattr(pausing, "LET_GO_SECONDS", 0.5)
+    try:
+        with pytest.raises(GpunodeError, match=rf"\(pid {stuck}\) is stuck"), pause.held():
+            pytest.fail("the change was made")
+        with pause.held(needs_closed_devices=False):
+            assert f"(pid {stuck}) is stuck" in capsys.readouterr().out
+    finally:
+        os.kill(stuck, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_ends_the_pause(halves, root, number):
+    hang = CallFault("hang", "nvmlGpuInstanceCreateComputeInstance")
+    halves.host.inject(replace(halves.host.faults, calls=(hang,)))
+    # A shell starts its background jobs with SIGINT ignored, and nohup does so with SIGHUP.
+    command = ["env", "--default-signal", *COMMAND, "--root", root, "mig", "apply", layout(halves)]
+
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        try:
+            wait_for("the change to begin", lambda: halves.host.faults.divisions)
+            process.send_signal(number)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+
+    assert pauses(halves) == ["paused", "resumed"]
+    assert not [*root.glob("run/*.lock")]
+
+
+def test_an_agent_that_starts_during_a_change_waits_for_its_end(agent, pause, root):
+    agent.configure(simulate="t4")
+    with pause.held(), (root / "log").open("ab") as log:
+        command = [*COMMAND, "--root", root, "run"]
+        agent.process = subprocess.Popen(command, env=ENVIRONMENT, stderr=log)
+        wait_for("the agent to say so", lambda: "waiting for gpunode mig apply" in agent.log)
+        assert (agent.children, client.is_agent_running(Root(root))) == ([], False)
+
+    agent.wait_for("its GPU", lambda status: status["gpus"])
+
+
+def test_an_agent_that_restarts_during_a_change_stays_paused_until_its_end(agent, pause):
+    agent.start(simulate="t4")
+    with pause.held():
+        agent.kill()
+        agent.start(simulate="t4")
+        assert (bool(reason(agent)), agent.children) == (True, [])
+
+    assert reason(agent) is None
+
+
+def test_a_second_command_waits_and_then_names_the_first(root, monkeypatch):
+    monkeypatch.setattr(locks, "HOST_LOCK_SECONDS", 0.1)
+    said, first = [], rf"gpunode driver install \(pid {os.getpid()}\)"
+    with (
+        locks.host_lock(Root(root), "gpunode driver install", said.append),
+        pytest.raises(GpunodeError, match=f"{first} is changing this host"),
+        locks.host_lock(Root(root), "gpunode mig apply", said.append),
+    ):
+        pytest.fail("both hold the lock")
+    assert ["driver install" in each for each in said] == [True]
+
+
+def test_a_restore_waits_for_the_lock_and_pauses_a_running_agent(halves, root):
+    assert halves.cli("mig", "apply", layout(halves)).returncode == 0
+    halves.reboot()
+    halves.start(simulate="a100-halves", mig_strategy="mixed")
+    command, errors = [*COMMAND, "--root", root, "prepare"], root / "errors"
+
+    with contextlib.ExitStack() as lock, errors.open("w") as file:
+        lock.enter_context(locks.host_lock(Root(root), "gpunode kernel install", print))
+        with subprocess.Popen(command, env=ENVIRONMENT, stderr=file) as process:
+            try:
+                wait_for("the wait", lambda: "for gpunode kernel install" in errors.read_text())
+                assert not halves.host.faults.divisions
+                lock.close()
+                assert process.wait(60) == 0
+            finally:
+                process.kill()
+
+    assert halves.host.faults.divisions
+    assert pauses(halves) == ["paused", "resumed"] * 2
+
+
+@pytest.fixture
+def served(root):
+    """A host with the real apt, and an agent on it."""
+    host = AptHost(root)
+    agent = Agent(host.root)
+    try:
+        yield host, agent.start(simulate="t4")
+    finally:
+        agent.stop()
+
+
+def test_a_driver_is_installed_whole_under_a_pause_even_if_a_signal_comes(served):
+    host, agent = served
+    status = shlex.join([*COMMAND, "--root", str(host.root), "status", "--json"])
+    script = f"kill -TERM $PPID; {status} >{host.root}/status.json; touch {host.root}/boot/initrd*"
+    host.write_program("update-initramfs", script, "usr/sbin")
+    options = ["--version=550", f"--repository=file:{host.repository} ./"]
+    assert agent.cli("driver", "install", *options, "--download-only").returncode < 2
+    assert pauses(agent) == []
+
+    done = agent.cli("driver", "install", *options)
+
+    assert done.returncode == 130, done.stderr
+    assert "gpunode driver install" in json.loads(host.read("status.json"))["maintenance"]["reason"]
+    assert "nvidia-kernel-dkms" in host.held()
+    # Neither a second run nor the toolkit changes the driver.
+    assert agent.cli("driver", "install", *options, "--toolkit-version=1.17").returncode < 2
+    assert "nvidia-container-toolkit" in host.installed()
+    assert pauses(agent) == ["paused", "resumed"]
+
+
+def test_amds_driver_is_installed_under_a_pause(served):
+    host, agent = served
+    host.offer(Package("amdgpu-own", "1.0-1"))
+    host.list_repository()
+
+    assert host.gpunode("--json", "--amd-package", "amdgpu-own").report["changed"]
+
+    assert pauses(agent) == ["paused", "resumed"]
