@@ -3,11 +3,12 @@
 import json
 import os
 
-import jinja2
 import pytest
 import yaml
 
 from lab.support import PROJECT, run
+
+jinja2 = pytest.importorskip("jinja2", reason="it comes with Ansible")
 
 
 def ask(directory, main_pid, answers_at):

@@ -152,11 +152,14 @@ def test_under_containerd_2_the_handler_is_rewritten_and_stays_the_default(host)
     assert not host.path(DROP_IN).parent.exists()
 
 
-def test_under_containerd_2_a_drop_in_for_cdi_is_removed(host):
-    configured_by_0_1_0(host, FOR_CDI)
+@pytest.mark.parametrize(
+    ("text", "command"), [(FOR_CDI, "configure"), (FOR_HANDLER, "revert")], ids=["cdi", "handler"]
+)
+def test_under_containerd_2_an_old_drop_in_can_be_removed(host, text, command):
+    configured_by_0_1_0(host, text)
     upgrade_k0s(host, has_started=True)
 
-    host.configure()
+    getattr(host, command)()
 
     assert not host.path(DROP_IN).exists()
 
