@@ -21,6 +21,11 @@ class AgentLock:
         self._on_disk = FileLock(root.path(f"{STATE_DIRECTORY}/agent.lock"))
         self._locks = self._in_memory, self._on_disk
 
+    @property
+    def is_intact(self) -> bool:
+        """Whether this process holds both files."""
+        return all(lock.is_ours for lock in self._locks)
+
     def holder(self) -> str | None:
         """The running agent's name and pid. Only root can see them."""
         return self._in_memory.holder() or self._on_disk.holder()

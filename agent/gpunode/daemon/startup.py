@@ -46,4 +46,5 @@ async def keep_lock(lock: AgentLock, clock: Clock) -> None:
     """Puts back the lock's files when they are deleted. Raises if another agent was quicker."""
     while True:
         await clock.sleep(RESTORE_INTERVAL)
-        await in_thread(lock.restore)
+        if not lock.is_intact:
+            await in_thread(lock.restore)

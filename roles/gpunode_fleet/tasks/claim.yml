@@ -30,7 +30,10 @@
       file=/run/gpunode/before-{{ __gpunode_fleet_job }}.json deadline=$(($(date +%s) + 60))
       until now=$(gpunode status --json); [ -n "$now" ]; do
         # An agent that is only busy must not pass for one that is stopped or not installed.
-        systemctl show --property=MainPID gpunode.service | grep -q '^MainPID=[1-9]' || break
+        case $(systemctl show --property=MainPID gpunode.service) in
+          MainPID=[1-9]*) ;;
+          *) break ;;
+        esac
         if [ "$(date +%s)" -ge $deadline ]; then
           echo "The agent is running, but does not answer. Restart it or stop it, and run this again." >&2
           exit 1
