@@ -15,7 +15,7 @@ from lab.support import run
 KERNEL = "6.1.0-9-amd64"
 PROGRAMS = ("apt-get", "apt-cache", "apt-mark", "dpkg", "dpkg-query")
 DIRECTORIES = (
-    *("etc/apt/preferences.d", "etc/apt/sources.list.d", "usr/bin", "var/log/apt"),
+    *("etc/apt/preferences.d", "etc/apt/sources.list.d", "run", "usr/bin", "var/log/apt"),
     *("var/cache/apt/archives/partial", "var/lib/apt/lists/partial", "var/lib/dpkg/updates"),
 )
 SETTINGS = """

@@ -105,8 +105,7 @@ def test_the_next_run_rolls_back_for_one_that_was_killed(host):
     assert host.cli("configure").returncode == -signal.SIGKILL
     wait_for("the failure", lambda: "ActiveState=failed" in host.systemctl("show").stdout)
     break_with_our_change(host, "--no-such-flag")
-    with pytest.raises(GpunodeError, match="rolled back"):
-        host.configure()
+    assert "rolled back" in host.cli("configure").stderr
     assert (state(host), host.files()) == (CriState.READY, original)
 
 

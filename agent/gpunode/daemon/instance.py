@@ -56,5 +56,5 @@ class AgentLock:
 
     def _take(self, lock: FileLock) -> None:
         if not lock.acquire(NAME, MIN_WAIT_SECONDS):
-            holder = lock.holder() or "which has just ended"
-            raise GpunodeError(f"another agent, {holder}, holds {lock.path}; see `gpunode status`")
+            holder = lock.holder() or "it has just ended"
+            raise GpunodeError(f"another agent holds {lock.path}: {holder}. See `gpunode status`.")
