@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -83,6 +84,15 @@ def test_an_operators_pause_outlasts_a_change_whether_it_came_before_or_during_i
     halves.ask("resume", if_paused_for="a command's")
 
     assert reason(halves) == "during"
+
+
+def test_no_pause_expires_during_a_change(halves, pause):
+    with pause.held():
+        halves.ask("pause", seconds=0.01, reason="short")
+        time.sleep(1.5)  # The agent looks at the deadline once a second.
+        assert (reason(halves), halves.children) == ("short", [])
+
+    halves.wait_for("the pause to expire", lambda status: not status["maintenance"])
 
 
 def test_the_pause_of_a_killed_command_is_ended_by_the_next(halves, pause):

@@ -18,6 +18,7 @@ from gpunode.health.ledger import Ledger
 from gpunode.health.rules import ALLOCATE_FAILED, Rules
 from gpunode.health.verdicts import conclude
 from gpunode.host.boot import boot_id
+from gpunode.host.locks import command_changing_gpus
 from gpunode.model import DriverState, Inventory, Signal, Snapshot, Withdrawal
 from gpunode.pools.selection import ignore_excluded_cards
 
@@ -44,6 +45,7 @@ class Monitor:
     ) -> None:
         self._vendors = {vendor.unobserved.vendor: vendor for vendor in machine.vendors}
         self._simulated = machine.simulated
+        self._root = machine.root
         self._configs = configs
         self._keeper = keeper
         self._complete = complete
@@ -163,7 +165,8 @@ class Monitor:
             await self.ledgers.until(lambda ledger: ledger.maintenance)
             await self._clock.sleep(BATCH_INTERVAL)
             maintenance = self.ledgers.value.maintenance
-            if maintenance and self._clock.now() >= maintenance.deadline:
+            is_over = maintenance and self._clock.now() >= maintenance.deadline
+            if is_over and not command_changing_gpus(self._root):
                 self.change(partial(orders.resume, "time ran out"))
 
     def _make_rules(self) -> Rules:
