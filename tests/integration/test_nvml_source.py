@@ -7,10 +7,10 @@ import sys
 from dataclasses import replace
 
 import pytest
+from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, FIRST_SEARCH, SECOND_TRY
 
 from gpunode.daemon.preparation import Preparation
 from gpunode.hardware.child import Stuck
-from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, FIRST_SEARCH, SECOND_TRY
 from gpunode.hardware.nvidia.source import SLOW_START, Source
 from gpunode.hardware.pacing import RETRY_INTERVAL
 from gpunode.hardware.vendor import Services

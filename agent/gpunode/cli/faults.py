@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from gpunode.sim.faults import Faults
     from gpunode.sim.host import SimulatedHost
 
-CALL_EFFECTS = {"lost": "GPU_IS_LOST", "error": "UNKNOWN", "hang": "hang", "crash": "crash"}
+CALL_EFFECTS = {
+    "lost": "GPU_IS_LOST",
+    "error": "UNKNOWN",
+    "hang": "hang",
+    "spin": "spin",
+    "crash": "crash",
+}
 AMDGPU_LINES = {
     "ring-timeout": "ring comp_1.0.0 timeout, signaled seq=1, emitted seq=2",
     "reset-failed": "GPU reset(1) failed",
@@ -49,7 +55,7 @@ def simulate(root: Root, fault: str, value: str | None, gpu: int | None, dry_run
     if gpu is not None and gpu >= len(profile.pci_devices):
         raise click.UsageError(f"the last simulated GPU is {len(profile.pci_devices) - 1}")
     is_amd = (gpu or 0) >= len(profile.gpus)
-    if fault in (("xid", "sxid", "mismatch", "crash") if is_amd else AMDGPU_LINES):
+    if fault in (("xid", "sxid", "mismatch", "crash", "spin") if is_amd else AMDGPU_LINES):
         raise click.UsageError(f"{fault} does not befall that vendor's GPUs")
 
     strike = _event(host, fault, value or "", gpu or 0)

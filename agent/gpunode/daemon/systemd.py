@@ -1,12 +1,18 @@
 """Readiness, the STATUS line and the watchdog. Without systemd, all of it does nothing."""
 
+import contextlib
 import logging
 import os
+import threading
+import time
 from functools import partial
+from pathlib import Path
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
+from gpunode.base.deadline import MAX_DELAY
 from gpunode.base.tasks import first_of
+from gpunode.base.threads import run_queue_seconds
 from gpunode.daemon.summary import headline
 from gpunode.model import Snapshot, Status
 
@@ -64,10 +70,46 @@ def _awaits_fabric(snapshot: Snapshot) -> bool:
 
 
 async def feed_watchdog(notifier: Notifier, clock: Clock) -> None:
-    """Runs on the event loop, so a loop that is stuck stops the feeding."""
-    while notifier.watchdog_seconds:
-        notifier.send("WATCHDOG=1")
-        await clock.sleep(notifier.watchdog_seconds / 4)
+    """Feeds systemd's watchdog from the event loop, so that a loop that is stuck stops feeding."""
+    if not notifier.watchdog_seconds:
+        return
+    backup = BackupFeeder(notifier)
+    backup.start()
+    try:
+        while True:
+            notifier.send("WATCHDOG=1")
+            backup.fed_at = time.monotonic()
+            await clock.sleep(notifier.watchdog_seconds / 4)
+    finally:
+        backup.is_unwanted.set()
+
+
+class BackupFeeder(threading.Thread):
+    """Feeds the watchdog while the event loop is late only because a busy host does not run it.
+
+    A restart would take the GPUs from kubelet, and needs more CPU time than carrying on does.
+    """
+
+    def __init__(self, notifier: Notifier) -> None:
+        super().__init__(daemon=True)
+        self.fed_at = time.monotonic()
+        self.is_unwanted = threading.Event()
+        self._notifier = notifier
+        self._seconds = notifier.watchdog_seconds
+
+    def run(self) -> None:
+        # The event loop runs in the main thread, whose ID is the process's. The file stays open,
+        # since after each system call this thread has to wait for the starved one to yield.
+        path = Path(f"/proc/self/task/{os.getpid()}/schedstat")
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as schedstat:
+            then, waited_then = time.monotonic(), 0.0
+            while not self.is_unwanted.wait(self._seconds / 8):
+                waited = run_queue_seconds(os.pread(schedstat.fileno(), 128, 0).decode())
+                now = time.monotonic()
+                is_starved = waited - waited_then > (now - then) / 2
+                if is_starved and self._seconds / 4 < now - self.fed_at < MAX_DELAY:
+                    self._notifier.send("WATCHDOG=1")
+                then, waited_then = now, waited
 
 
 async def show_status(notifier: Notifier, board: Board) -> None:

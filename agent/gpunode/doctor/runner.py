@@ -5,30 +5,32 @@ import threading
 import time
 from collections.abc import Sequence
 
+from gpunode.base.deadline import Deadline
 from gpunode.base.errors import describe
+from gpunode.base.threads import read_threads
+from gpunode.hardware.child import ChildStarvedError
+from gpunode.host.programs import ProgramStarvedError
 from gpunode.model import Check, Fact, Finding, Severity
 
 WHY = "What could not be checked may be broken."
 
 
 def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Finding]:
-    deadline = time.monotonic() + timeout
     results: list[list[Fact | Finding]] = [[] for _ in checks]
     # Daemon threads, since one that is stuck cannot be cancelled and must not hold up our exit.
     threads = [
         threading.Thread(target=_collect, args=pair, daemon=True)
         for pair in zip(checks, results, strict=True)
     ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
+    is_host_busy = _run(threads, timeout)
 
     gathered: list[Fact | Finding] = []
     for check, thread, so_far in zip(checks, threads, results, strict=True):
         is_late = thread.is_alive()
         gathered += so_far
-        if is_late:
+        if is_late and is_host_busy:
+            gathered.append(_host_busy(check))
+        elif is_late:
             seen = f"the check of {check.subject} did not end in {timeout:g} s"
             fix = f"gpunode doctor --timeout {max(60, 2 * timeout):g}"
             late = Finding("doctor.timed_out", check.link, Severity.UNCHECKED, seen, WHY, fix)
@@ -36,10 +38,33 @@ def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Finding]:
     return gathered
 
 
+def _run(threads: Sequence[threading.Thread], timeout: float) -> bool:
+    """Runs the threads for up to `timeout` seconds. Returns whether the host starved them."""
+    end = time.monotonic() + timeout
+    deadline = Deadline(timeout, 0, time.monotonic, lambda: read_threads([os.getpid()]))
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        while thread.is_alive() and (remaining := end - time.monotonic()) > 0:
+            thread.join(min(remaining, deadline.interval))
+            if thread.is_alive():
+                deadline.check()
+    return deadline.is_starved
+
+
+def _host_busy(check: Check) -> Finding:
+    seen = f"{check.subject} could not be checked, since the host is short of CPU time or memory"
+    why = "This says nothing about the GPUs or the driver."
+    fix = "systemd-run --scope --slice=gpunode.slice gpunode doctor --timeout 120"
+    return Finding("doctor.host_busy", check.link, Severity.UNCHECKED, seen, why, fix)
+
+
 def _collect(check: Check, results: list[Fact | Finding]) -> None:
     try:
         for result in check.run():
             results.append(result)
+    except (ChildStarvedError, ProgramStarvedError):
+        results.append(_host_busy(check))
     except Exception as error:  # A broken host is the usual case, and costs only this check.
         seen = f"{check.subject} could not be checked: {describe(error)}"
         fix = "sudo gpunode doctor" if os.geteuid() else "Mend that, and run gpunode doctor again."

@@ -25,7 +25,7 @@ from gpunode.gpucheck.smi_output import Look
 from gpunode.gpucheck.target import Target
 from gpunode.hardware.child import Child, ChildError
 from gpunode.hardware.nvidia import fields, kernel, vgpu
-from gpunode.hardware.nvidia.crew import ask_worker
+from gpunode.hardware.nvidia.client import ask_worker
 from gpunode.hardware.nvidia.report import Question, Report
 from gpunode.injection import cdi
 from gpunode.sim import capture

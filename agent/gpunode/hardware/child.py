@@ -7,20 +7,35 @@ made in a process of its own: one line in, one JSON line out, and news whenever 
 import asyncio
 import contextlib
 import json
+import math
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from gpunode.base.clock import Clock
+from gpunode.base.deadline import Deadline
 from gpunode.base.errors import describe
-from gpunode.base.tasks import cancel
+from gpunode.base.tasks import cancel, first_of
+from gpunode.base.threads import read_threads
 from gpunode.host.programs import inherited_environment
 
 MAX_STUCK_CHILDREN = 3
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 EXIT_GRACE = 1
+# More than enough turns of the event loop to bring a line from the pipe to its reader.
+LOOP_TURNS = 20
+# The signals that a process brings on itself. Any other was sent to it.
+CRASH_SIGNALS = {
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGILL,
+    signal.SIGSEGV,
+    signal.SIGSYS,
+    signal.SIGTRAP,
+}
 
 
 class ChildError(Exception):
@@ -28,7 +43,23 @@ class ChildError(Exception):
 
 
 class ChildHungError(ChildError):
-    """The child is stuck in a call."""
+    """The child is stuck in a call, asleep or spinning."""
+
+
+class ChildStarvedError(ChildError):
+    """The host gave the child too little CPU time or memory to answer."""
+
+
+class ChildStoppedError(ChildError):
+    """A signal or a debugger stopped the child."""
+
+
+class ChildCrashedError(ChildError):
+    """The child ended by its own doing."""
+
+
+class ChildKilledError(ChildError):
+    """Another process or the kernel killed the child."""
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -38,15 +69,21 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 class Stuck:
-    """The children that were killed, and have not ended. Whoever shares this shares the cap."""
+    """The children that were killed and have not ended, each with what it was working on.
+
+    Whoever shares this shares the cap, which holds for each subject.
+    """
 
     def __init__(self) -> None:
-        self.processes: list[asyncio.subprocess.Process] = []
+        self.processes: dict[asyncio.subprocess.Process, object] = {}
 
     @property
-    def pids(self) -> list[int]:
-        self.processes = [process for process in self.processes if process.returncode is None]
-        return [process.pid for process in self.processes]
+    def subjects(self) -> list[object]:
+        return list(self.processes.values())
+
+    def pids(self, subject: object) -> list[int]:
+        self.processes = {p: s for p, s in self.processes.items() if p.returncode is None}
+        return [process.pid for process, own in self.processes.items() if own == subject]
 
 
 class Child:
@@ -58,6 +95,9 @@ class Child:
         on_news: Callable[[Any], None] = lambda _news: None,
         stuck: Stuck | None = None,
     ) -> None:
+        # What the process is working on, which it is counted under if it cannot be killed.
+        self.subject: object = None
+        self._deadline: Deadline | None = None
         self._on_news = on_news
         self._command = command
         self._stderr = stderr
@@ -66,24 +106,42 @@ class Child:
         self._stuck = stuck or Stuck()
         self._reading: asyncio.Task[Any] | None = None
 
-    async def ask(self, question: str, deadline: float) -> Any:
-        """Start the child if none runs. One that fails to answer is never asked again."""
+    async def ask(
+        self,
+        question: str,
+        seconds: float,
+        max_delay: float = 0,
+        on_delay: Callable[[float], None] | None = None,
+    ) -> Any:
+        """Returns the answer, starting the child if none runs. One that fails is not asked again.
+
+        The time for which a busy host holds the child up extends the deadline by up to `max_delay`
+        seconds. `on_delay` is told the total as it grows.
+        """
         process = self._process or await self._start()
+        deadline = self._deadline = Deadline(
+            seconds, max_delay, self._clock.now, lambda: read_threads([process.pid])
+        )
         try:
-            return await self._clock.within(deadline, self._exchange(process, question))
+            return await first_of(
+                self._exchange(process, question), self._enforce(deadline, on_delay)
+            )
         except BaseException as error:
             await self.stop()
-            if isinstance(error, TimeoutError):
-                raise ChildHungError(str(error)) from None
             if isinstance(error, ValueError | TypeError):
                 raise ChildError("its process gave a garbled answer") from None
             raise
+
+    def restart_deadline(self, seconds: float, cpu_seconds: float = math.inf) -> None:
+        """Gives the question under way this long from now, when the child has made progress."""
+        if self._deadline:
+            self._deadline.restart(seconds, cpu_seconds)
 
     async def stop(self) -> None:
         process, self._process = self._process, None
         if process is None:
             return
-        self._stuck.processes.append(process)
+        self._stuck.processes[process] = self.subject
         reading, self._reading = self._reading, None
         if process.returncode is None:
             # Not Process.kill(), which may reap the child behind asyncio's back.
@@ -95,7 +153,7 @@ class Child:
             await self._clock.within(EXIT_GRACE, process.communicate())
 
     async def _start(self) -> asyncio.subprocess.Process:
-        if len(pids := self._stuck.pids) >= MAX_STUCK_CHILDREN:
+        if len(pids := self._stuck.pids(self.subject)) >= MAX_STUCK_CHILDREN:
             raise ChildHungError(f"processes {', '.join(map(str, pids))} are stuck in the kernel")
         try:
             self._process = await asyncio.create_subprocess_exec(
@@ -128,4 +186,23 @@ class Child:
             self._on_news(content)
         status = await process.wait()
         fate = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
-        raise ChildError(f"its process ended ({fate})")
+        is_crash = status >= 0 or -status in CRASH_SIGNALS
+        raise (ChildCrashedError if is_crash else ChildKilledError)(f"its process ended ({fate})")
+
+    async def _enforce(
+        self, deadline: Deadline, on_delay: Callable[[float], None] | None
+    ) -> NoReturn:
+        while not deadline.has_passed:
+            await self._clock.sleep(deadline.interval)
+            deadline.check()
+            if on_delay:
+                on_delay(deadline.delay)
+            # An answer or news of progress may be in the pipe, if our own loop was held up.
+            for _ in range(LOOP_TURNS if deadline.has_passed else 0):
+                await asyncio.sleep(0)
+        if deadline.was_stopped:
+            raise ChildStoppedError("its process was stopped by a signal or a debugger")
+        if deadline.is_starved:
+            waited = f"its process waited {deadline.delay:.0f} s for a CPU or for memory"
+            raise ChildStarvedError(f"the host is too busy, and {waited}")
+        raise ChildHungError(f"no answer in {deadline.seconds:g} s")

@@ -46,6 +46,10 @@ class Services:
     # Counts the reasons for polling without delay.
     nudges: Latest[int] = field(default_factory=lambda: Latest(0))
     metrics: Callable[[], MetricsConfig] = MetricsConfig
+    # Counts the operator's releases. After each, the GPUs that do not answer are tried at once.
+    releases: Latest[int] = field(default_factory=lambda: Latest(0))
+    # Shows a problem while a poll is still under way, or with None takes it away.
+    report_problem: Callable[[Problem | None], None] = lambda _problem: None
 
     def nudge(self) -> None:
         self.nudges.set(self.nudges.value + 1)

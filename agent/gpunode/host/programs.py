@@ -2,11 +2,14 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gpunode.base.deadline import Deadline
 from gpunode.base.errors import GpunodeError, describe
 from gpunode.base.root import Root
+from gpunode.base.threads import read_threads
 
 DIRECTORIES = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 TIMEOUT = 60
@@ -14,6 +17,10 @@ TIMEOUT = 60
 
 class ProgramError(GpunodeError):
     pass
+
+
+class ProgramStarvedError(ProgramError):
+    """The host gave the program too little CPU time or memory to answer."""
 
 
 def find(root: Root, program: str) -> str | None:
@@ -35,18 +42,25 @@ def run(
     check: bool = True,
     environment: Mapping[str, str] | None = None,
     stdin: str = "",
+    max_delay: float = 0,
+    servers: Sequence[int] = (),
 ) -> subprocess.CompletedProcess[str]:
+    """Runs a program to its end, or kills it after `timeout` seconds.
+
+    Time in which a busy host holds up the program, or the processes in `servers` that it talks to,
+    extends that by up to `max_delay` seconds.
+    """
     place = find(root, program)
     if place is None:
         raise ProgramError(f"{program} is not installed")
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             [root.path(place), *arguments],
-            input=stdin,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            timeout=timeout,
             # Output is parsed, so it must not be translated.
             env={
                 **inherited_environment(),
@@ -55,14 +69,39 @@ def run(
                 **(environment or {}),
             },
         )
-    except subprocess.TimeoutExpired:
-        raise ProgramError(f"{program} gave no answer in {timeout:g} s") from None
     except OSError as error:
         raise ProgramError(f"{program} cannot be run: {describe(error)}") from None
+    pids = [process.pid, *servers]
+    deadline = Deadline(timeout, max_delay, time.monotonic, lambda: read_threads(pids))
+    done = _finish(process, stdin, deadline)
+    if done is None and deadline.is_starved:
+        raise ProgramStarvedError(f"the host is too busy, and {program} got no CPU time to answer")
+    if done is None:
+        raise ProgramError(f"{program} gave no answer in {timeout:g} s")
     if check and done.returncode:
         said = " ".join((done.stderr or done.stdout).split())[-1000:]
         raise ProgramError(said or f"{program} ended with exit status {done.returncode}")
     return done
+
+
+def _finish(
+    process: "subprocess.Popen[str]", stdin: str, deadline: Deadline
+) -> subprocess.CompletedProcess[str] | None:
+    """Returns the outcome of a process, or None if it had to be killed."""
+    assert process.stdin is not None
+    with process:
+        try:
+            # Input given to `communicate` is lost if its first time-out comes before it is sent.
+            process.stdin.write(stdin)
+            while not deadline.has_passed:
+                try:
+                    output = process.communicate(timeout=deadline.interval)
+                    return subprocess.CompletedProcess(process.args, process.returncode, *output)
+                except subprocess.TimeoutExpired:
+                    deadline.check()
+            return None
+        finally:
+            process.kill()
 
 
 def _is_executable(path: Path) -> bool:

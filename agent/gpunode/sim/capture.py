@@ -10,7 +10,7 @@ from gpunode.base.root import Root
 from gpunode.hardware import pci
 from gpunode.hardware.amd.vendor import Amd
 from gpunode.hardware.child import Child, ChildError
-from gpunode.hardware.nvidia.crew import FIRST_DEADLINE, ask_worker
+from gpunode.hardware.nvidia.client import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.fields import FIELDS
 from gpunode.hardware.nvidia.kernel import PCI_VENDOR
 from gpunode.hardware.nvidia.report import GpuReport, Question, Report

@@ -13,14 +13,19 @@ from gpunode.base.files import write_atomically
 from gpunode.sim.mig import Division
 from gpunode.sim.profile import SimulatedGpu
 
+# The call sleeps, or uses a CPU, until the fault is cleared.
 HANG = "hang"
+SPIN = "spin"
+# The process aborts, has a segmentation fault, or is killed as after an oops in the kernel.
 CRASH = "crash"
+SEGFAULT = "segfault"
+KILL = "kill"
 LOST = "GPU_IS_LOST"
 
 
 @dataclass(frozen=True)
 class CallFault:
-    """Matching NVML calls hang, crash, or return an error such as `GPU_IS_LOST`."""
+    """Matching NVML calls stall, end the process, or return an error such as `GPU_IS_LOST`."""
 
     effect: str
     function: str = "*"

@@ -7,6 +7,8 @@ from typing import Any
 from gpunode.hardware.amd.topology import Partition
 
 FIRMWARE = "firmware."
+# As a question's first word: also read the GPUs on which an earlier read is still stuck.
+RETRY = "retry"
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,22 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from functools import partial
 
+from gpunode.base.deadline import MAX_DELAY
 from gpunode.base.root import Root
+from gpunode.hardware import starvation
 from gpunode.hardware.amd import kernel, problems
 from gpunode.hardware.amd.inventory import build_inventory, without_gpus
-from gpunode.hardware.amd.report import parse_report
-from gpunode.hardware.child import Child, ChildError, ChildHungError, Stuck
+from gpunode.hardware.amd.report import RETRY, Report, parse_report
+from gpunode.hardware.child import (
+    Child,
+    ChildError,
+    ChildHungError,
+    ChildStarvedError,
+    ChildStoppedError,
+    Stuck,
+)
 from gpunode.hardware.pacing import Pacing
 from gpunode.hardware.vendor import Services
 from gpunode.model import DriverState, Inventory, PciDevice
@@ -26,6 +36,8 @@ class Source:
         self._services = services
         self._worker = Child(worker_command, services.clock, stuck=stuck)
         self._deadline = FIRST_DEADLINE
+        self._warning = starvation.StarvationWarning(services.report_problem)
+        self._releases = services.releases.value
         # Every GPU that was ever seen, so that none changes its index when another is lost.
         self._addresses: set[str] = set()
 
@@ -34,9 +46,11 @@ class Source:
         try:
             while True:
                 inventory = await self._poll()
+                self._warning.end_poll()
                 yield inventory
                 await pacing.rest(inventory)
         finally:
+            self._warning.clear()
             await self._worker.stop()
 
     async def _poll(self) -> Inventory:
@@ -56,7 +70,9 @@ class Source:
     async def _read(self, devices: Sequence[PciDevice]) -> Inventory:
         bound = [each.address for each in devices if each.driver == kernel.MODULE]
         try:
-            report = parse_report(await self._worker.ask(" ".join(bound), self._deadline))
+            report = await self._report(bound)
+        except ChildStarvedError as error:
+            return without_gpus(devices, DriverState.FAILED, starvation.unwatched(str(error)))
         except ChildError as error:
             problem = problems.reader_failed(str(error), isinstance(error, ChildHungError))
             return without_gpus(devices, DriverState.FAILED, problem)
@@ -64,3 +80,14 @@ class Source:
         self._addresses |= {each.address for each in devices if not each.is_passed_through}
         indexes = {address: index for index, address in enumerate(sorted(self._addresses))}
         return build_inventory(devices, report, kernel.existing_nodes(self._root), indexes)
+
+    async def _report(self, addresses: Sequence[str]) -> Report:
+        seen, self._releases = self._releases, self._services.releases.value
+        question = " ".join(addresses if seen == self._releases else [RETRY, *addresses])
+        ask = partial(
+            self._worker.ask, question, self._deadline, MAX_DELAY, self._warning.note_delay
+        )
+        try:
+            return parse_report(await ask())
+        except ChildStoppedError:  # That says nothing of the driver, so a new worker is asked.
+            return parse_report(await ask())

@@ -4,6 +4,8 @@ A read can block for as long as a reset lasts, or for good. A thread that is stu
 would keep the agent's own process, and so its lock and its port, from ever ending.
 """
 
+import math
+import os
 import re
 import threading
 import time
@@ -11,18 +13,22 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from gpunode.base.deadline import Deadline
 from gpunode.base.errors import describe
 from gpunode.base.root import Root
+from gpunode.base.threads import ThreadState, read_threads
 from gpunode.hardware import pci
 from gpunode.hardware.amd import kernel, models
 from gpunode.hardware.amd.ras import read_ras
-from gpunode.hardware.amd.report import FIRMWARE, Card, Report
+from gpunode.hardware.amd.report import FIRMWARE, RETRY, Card, Report
 from gpunode.hardware.amd.sensors import is_resetting, memory_meters, read_sensors
 from gpunode.hardware.amd.sysfs import Directory
 from gpunode.hardware.amd.topology import KFD, Topology, node_directory, read_topology
 from gpunode.hardware.parent import Parent
 
 READ_DEADLINE = 6
+# A sound GPU is read with some milliseconds of CPU time.
+MAX_CPU_SECONDS = 3
 NAMED_FILES = ("product_name", "product_number", "serial_number", "vbios_version")
 # By their files' names and by the labeller's.
 FIRMWARES = {
@@ -57,18 +63,17 @@ class Session:
         self._product_name = cache(partial(models.product_name, root))
         self._is_virtual = " hypervisor" in (root.read("/proc/cpuinfo") or "")
 
-    def report(self, addresses: list[str]) -> Report:
+    def report(self, addresses: list[str], retry: bool = False) -> Report:
         topology, started = self._current_topology(addresses), []
         for address in addresses:
             # While one thread is stuck on a GPU, another would only join it.
-            if not ((last := self._readings.get(address)) and last.is_alive()):
+            last = self._readings.get(address)
+            if retry or not (last and last.is_alive()):
                 card = Card(address, topology.partitions[address], topology.xgmi_peers[address])
                 card = replace(card, texts=last.card.texts) if last else card
                 started.append(Reading(self, card))
                 self._readings[address] = started[-1]
-        deadline = time.monotonic() + READ_DEADLINE
-        for reading in started:
-            reading.join(max(0, deadline - time.monotonic()))
+        _wait_for(started)
         module = Directory(self._root, f"/sys/module/{kernel.MODULE}")
         texts = {name: module.text(name) for name in ("version", "srcversion")}
         texts["virtual"] = "true" if self._is_virtual else ""
@@ -117,6 +122,23 @@ class Session:
         return self._topology
 
 
+def _wait_for(readings: list[Reading]) -> None:
+    """Returns when each reading has ended or is stuck. A busy host does not make one stuck."""
+
+    def own_threads() -> dict[int, ThreadState]:
+        wanted = {reading.native_id for reading in readings}
+        return {tid: each for tid, each in read_threads([os.getpid()]).items() if tid in wanted}
+
+    # The agent sees the delay too, reports it and puts a bound on it.
+    deadline = Deadline(READ_DEADLINE, math.inf, time.monotonic, own_threads)
+    deadline.restart(READ_DEADLINE, MAX_CPU_SECONDS)
+    for reading in readings:
+        while reading.is_alive() and not deadline.has_passed:
+            reading.join(deadline.interval)
+            if reading.is_alive():
+                deadline.check()
+
+
 def _filled(texts: dict[str, str]) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
@@ -124,7 +146,11 @@ def _filled(texts: dict[str, str]) -> dict[str, str]:
 def serve(root: Root) -> None:
     """Each question is the addresses of the GPUs to read."""
     session = Session(root)
-    Parent().serve(lambda question: session.report(question.split()))
+
+    def answer(question: str) -> Report:
+        return session.report(question.removeprefix(RETRY).split(), question.startswith(RETRY))
+
+    Parent().serve(answer)
 
 
 def main(root_directory: str) -> None:

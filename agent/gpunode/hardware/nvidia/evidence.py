@@ -14,7 +14,7 @@ from gpunode.base.root import Root
 from gpunode.hardware.child import Child
 from gpunode.hardware.nvidia import kernel
 from gpunode.hardware.nvidia.checks.devices import suffice_for_nvml
-from gpunode.hardware.nvidia.crew import ask_worker
+from gpunode.hardware.nvidia.client import ask_worker
 from gpunode.host import programs
 
 # Up to the next heading that we know, or the next GPU.

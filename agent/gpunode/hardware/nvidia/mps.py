@@ -5,7 +5,9 @@ So neither a restart of the agent nor a change to another GPU touches a client.
 
 import os
 import shutil
+from pathlib import Path
 
+from gpunode.base.deadline import MAX_DELAY
 from gpunode.base.errors import GpunodeError
 from gpunode.base.files import make_public_directory, write_atomically
 from gpunode.base.root import PODS_DIRECTORY, Root
@@ -89,16 +91,42 @@ class Mps:
     def _thread_percentage(self, gpu_id: str) -> str:
         try:
             return self._control(gpu_id, "get_default_active_thread_percentage")
+        except programs.ProgramStarvedError:
+            raise
         except programs.ProgramError as error:
             return str(error)
 
     def _control(self, gpu_id: str, commands: str) -> str:
-        pipes = {"CUDA_MPS_PIPE_DIRECTORY": str(self._root.path(f"{DIRECTORY}/{gpu_id}/pipe"))}
+        pipes = self._root.path(f"{DIRECTORY}/{gpu_id}/pipe")
         done = programs.run(
-            self._root, CONTROL, timeout=TIMEOUT, environment=pipes, stdin=f"{commands}\n"
+            self._root,
+            CONTROL,
+            timeout=TIMEOUT,
+            environment={"CUDA_MPS_PIPE_DIRECTORY": str(pipes)},
+            stdin=f"{commands}\n",
+            max_delay=MAX_DELAY,
+            servers=_daemon_pids(pipes),
         )
         return done.stdout.strip()
 
     def _systemctl(self, verb: str, gpu_id: str) -> None:
         unit = f"gpunode-mps@{gpu_id}.service"
-        programs.run(self._root, "systemctl", verb, "--", unit, timeout=UNIT_TIMEOUT)
+        programs.run(
+            self._root, "systemctl", verb, "--", unit, timeout=UNIT_TIMEOUT, max_delay=MAX_DELAY
+        )
+
+
+def _daemon_pids(pipes: Path) -> list[int]:
+    """Returns the ID of the control daemon's process, if its PID file gives one.
+
+    Pods can write to that directory, so a link, a pipe or a long file there must do no harm.
+    """
+    try:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        descriptor = os.open(pipes / f"{CONTROL}.pid", flags)
+        try:
+            return [int(os.read(descriptor, 16))]
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return []

@@ -10,6 +10,7 @@ TIMEOUT = 10
 LIBRARY_NOT_FOUND = 12
 RESET_REQUIRED = 16
 LIB_RM_VERSION_MISMATCH = 18
+UNKNOWN = 999
 # nvmlGpuFabricState_t. Zero is a GPU without a fabric.
 FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
 FABRIC_HEALTHY = 1
@@ -190,15 +191,20 @@ class News:
 
 @dataclass(frozen=True)
 class Progress:
-    """Said before each GPU is read, so that a stall can be laid at its door."""
+    """Which GPU the worker is about to call, so that a stall or a crash can be traced to it."""
 
-    index: int
-    count: int
+    # None before calls that concern no single GPU.
+    index: int | None = None
+    # Zero until NVML has counted the GPUs.
+    count: int = 0
+    # Sent in a message of its own, when the worker has just learned it.
+    identity: Identity | None = None
 
 
 def parse_news(data: dict[str, Any]) -> News | Progress:
     if "index" in data:
-        return Progress(**data)
+        identity = data["identity"] and Identity(**data["identity"])
+        return Progress(data["index"], data["count"], identity)
     return News(data["channel"], tuple(Xid(**xid) for xid in data["xids"]), data["wants_poll"])
 
 

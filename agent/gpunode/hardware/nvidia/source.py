@@ -7,10 +7,10 @@ from functools import cache, partial
 
 from gpunode.base.root import Root
 from gpunode.base.tasks import cancel, first_of
-from gpunode.hardware import pci
-from gpunode.hardware.child import ChildError, ChildHungError, Stuck
+from gpunode.hardware import pci, starvation
+from gpunode.hardware.child import ChildError, ChildHungError, ChildStarvedError, Stuck
 from gpunode.hardware.nvidia import kernel, problems, vgpu
-from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, Crew
+from gpunode.hardware.nvidia.client import FIRST_DEADLINE
 from gpunode.hardware.nvidia.fabric_manager import FabricManager
 from gpunode.hardware.nvidia.fields import chosen_fields
 from gpunode.hardware.nvidia.inventory import (
@@ -23,10 +23,11 @@ from gpunode.hardware.nvidia.inventory import (
 )
 from gpunode.hardware.nvidia.library import find_library
 from gpunode.hardware.nvidia.mig import deferral, record
+from gpunode.hardware.nvidia.reader import Reader
 from gpunode.hardware.nvidia.report import News, Report
 from gpunode.hardware.pacing import Pacing
 from gpunode.hardware.vendor import Services
-from gpunode.model import DriverState, Inventory, Signal
+from gpunode.model import DriverState, Inventory, Problem, Signal
 
 SLOW_START = 10
 
@@ -53,6 +54,13 @@ def _has_nothing_of_nvidia(root: Root) -> bool:
     return not has_driver and pci.find_gpus(root, kernel.PCI_VENDOR) == ()
 
 
+def _problem(error: ChildError) -> Problem:
+    if isinstance(error, ChildStarvedError):
+        return starvation.unwatched(str(error))
+    is_hung = isinstance(error, ChildHungError)
+    return problems.nvml_hung(str(error)) if is_hung else problems.nvml_failed(str(error))
+
+
 class Source:
     def __init__(
         self, root: Root, worker_command: Sequence[str], services: Services, stuck: Stuck
@@ -60,7 +68,10 @@ class Source:
         self._root = root
         self._services = services
         self._clock = services.clock
-        self.crew = Crew(worker_command, services.clock, stuck, self._take_news)
+        self._warning = starvation.StarvationWarning(services.report_problem)
+        self._reader = Reader(
+            worker_command, services, stuck, self._take_news, self._warning.note_delay
+        )
         self._fabric_manager = FabricManager(root)
         # Read once for each slot, since the kernel may have to wake the port to answer.
         self._slot_width = cache(partial(pci.slot_width, root))
@@ -84,10 +95,12 @@ class Source:
                     inventory = await polling
                 finally:
                     await cancel(polling)
+                self._warning.end_poll()
                 has_failed = inventory.driver.state is DriverState.FAILED
                 yield inventory
                 await pacing.rest(inventory)
         finally:
+            self._warning.clear()
             await self._end_session()
 
     def _take_news(self, news: News) -> None:
@@ -118,15 +131,12 @@ class Source:
     async def _read(self) -> Inventory:
         # Read before NVML is, so that the wait never seems over while the slices are not in sight.
         deferred = deferral.load(self._root)
-        deadline = DEADLINE if self._session_view else FIRST_DEADLINE
         try:
-            nvml = await self.crew.report(deadline, self._wanted_meters())
+            nvml = await self._reader.report(self._session_view is None, self._wanted_meters())
         except ChildError as error:
             await self._end_session()
             self._may_need_preparation = False
-            hung = isinstance(error, ChildHungError)
-            problem = problems.nvml_hung(str(error)) if hung else problems.nvml_failed(str(error))
-            return without_gpus(self._view(), DriverState.FAILED, problem)
+            return without_gpus(self._view(), DriverState.FAILED, _problem(error))
 
         self._minors = nvml.minors
         view = self._view()
@@ -137,8 +147,7 @@ class Source:
             await self._end_session()
         elif nvml.gpus:
             self._session_view = self._session_view or view
-            is_short = nvml.answering < max(len(nvml.gpus), len(view.host_gpus))
-            await self.crew.search(is_wanted=is_short)
+            await self._reader.retry_missing([gpu.address for gpu in unlisted_gpus(view, nvml)])
         # Only GPUs that do not speak for themselves are judged by Fabric Manager's process.
         is_mute = not all(gpu.telemetry.fabric_state for gpu in nvml.gpus)
         if is_mute and kernel.find_switches(self._root):
@@ -159,7 +168,7 @@ class Source:
 
     async def _end_session(self) -> None:
         self._session_view = None
-        await self.crew.stop()
+        await self._reader.stop()
 
     def _needs_new_worker(self, view: KernelView, nvml: Report) -> bool:
         """A process never loads a newer library, and NVML looks for GPUs only once."""

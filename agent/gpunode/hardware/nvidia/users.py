@@ -7,7 +7,7 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.hardware.child import Child, ChildError
 from gpunode.hardware.nvidia import fabric_manager, kernel
-from gpunode.hardware.nvidia.crew import ask_worker
+from gpunode.hardware.nvidia.client import ask_worker
 from gpunode.hardware.nvidia.report import Question
 from gpunode.host.containers import exposed_to_reload
 from gpunode.host.processes import Process, named, processes

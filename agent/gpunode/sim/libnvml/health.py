@@ -30,6 +30,9 @@ class HealthFunctions:
     def position_of(self, gpu: SimulatedGpu) -> int:
         return [each.pci for each in self.gpus].index(gpu.pci)
 
+    def registered_gpus(self, event_set: int) -> list[int]:
+        return sorted(self._event_sets[event_set].gpus)
+
     @export(Device, POINTER(pynvml.c_nvmlGpuFabricInfo_t))
     def nvmlDeviceGetGpuFabricInfo(self, gpu: SimulatedGpu, out: Any) -> None:
         out.contents.state = supported(gpu.telemetry.fabric_state)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import time
 import traceback
@@ -10,11 +11,15 @@ from typing import Any
 
 import pynvml
 
-from gpunode.sim.faults import CRASH, HANG, Faults
+from gpunode.sim.faults import CRASH, HANG, KILL, SEGFAULT, SPIN, Faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.libnvml.exports import SIGNATURES, SLICE_STEP, Device
 from gpunode.sim.libnvml.functions import Nvml
 from gpunode.sim.libnvml.structure import mig_device
+
+SIGNALS = {CRASH: signal.SIGABRT, SEGFAULT: signal.SIGSEGV, KILL: signal.SIGKILL}
+# A thread that wakes more often than this spends much of a busy host's time on the run queue.
+HANG_POLL_SECONDS = 0.2
 
 
 class Library:
@@ -42,6 +47,9 @@ class Library:
                 part, position = divmod((arguments[0].value or 0) - 1, SLICE_STEP)
             elif "ByIndex" in name and arguments[0] < len(self._nvml.listed):
                 position = self._nvml.listed[arguments[0]]
+            elif name.startswith("nvmlEventSetWait"):
+                for registered in self._nvml.registered_gpus(arguments[0]):
+                    _end_process_for(self._host.faults.effect_on(name, registered))
             faults = self._suffer_faults(name, position)
             if is_about_device and position is not None:
                 gpu = faults.applied_to(self._nvml.gpus[position], position)
@@ -56,12 +64,12 @@ class Library:
         return 0
 
     def _suffer_faults(self, name: str, position: int | None) -> Faults:
-        while (effect := (faults := self._host.faults).effect_on(name, position)) == HANG:
-            time.sleep(0.05)
+        while (effect := (faults := self._host.faults).effect_on(name, position)) in (HANG, SPIN):
+            if effect == HANG:
+                time.sleep(HANG_POLL_SECONDS)
         if not faults.module_loaded:
             effect = "DRIVER_NOT_LOADED"
-        if effect == CRASH:
-            os.kill(os.getpid(), signal.SIGKILL)
+        _end_process_for(effect)
         if effect:
             raise pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{effect}"))
         return faults
@@ -69,3 +77,9 @@ class Library:
     def _describe_error(self, code: int) -> int:
         self._error_text.value = f"Simulated error {code}".encode()
         return ctypes.addressof(self._error_text)
+
+
+def _end_process_for(effect: str | None) -> None:
+    if effect in SIGNALS:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.raise_signal(SIGNALS[effect])

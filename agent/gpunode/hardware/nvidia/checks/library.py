@@ -7,10 +7,17 @@ from collections.abc import Iterator, Sequence
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
 from gpunode.base.text import counted, listed
-from gpunode.hardware.child import Child, ChildError, ChildHungError
+from gpunode.hardware.child import (
+    Child,
+    ChildError,
+    ChildHungError,
+    ChildKilledError,
+    ChildStarvedError,
+    ChildStoppedError,
+)
 from gpunode.hardware.nvidia import kernel, problems
 from gpunode.hardware.nvidia.checks import devices, fabric
-from gpunode.hardware.nvidia.crew import FIRST_DEADLINE, ask_worker
+from gpunode.hardware.nvidia.client import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.inventory import build_inventory
 from gpunode.hardware.nvidia.library import SONAME, find_library
 from gpunode.hardware.nvidia.report import Report
@@ -62,6 +69,8 @@ def examine_nvml(
             f"gpunode doctor --timeout {FIRST_DEADLINE}  # if that fails too, drain and reboot",
         )
         return
+    except (ChildStarvedError, ChildStoppedError, ChildKilledError):
+        raise  # None of these is NVML's doing, so the check is reported as not run.
     except ChildError as error:
         yield _finding(problems.nvml_failed(str(error)))
         return

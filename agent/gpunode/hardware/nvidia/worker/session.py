@@ -40,11 +40,18 @@ class Session:
         self._meters: defaultdict[str, MeterReader] = defaultdict(MeterReader)
         # Of the GPUs that answered last time, by address or else by UUID.
         self.handles: dict[str, Any] = {}
+        self._indexes: dict[str, int] = {}
+        self._count = 0
+
+    def announce(self, name: str | None) -> None:
+        """Tells the agent which of `handles` the next calls concern, if any."""
+        self._tell(Progress(None if name is None else self._indexes[name], self._count))
 
     def report(self, question: Question) -> Report:
-        self.handles = {}
+        self.handles, self._count = {}, 0
         try:
             if not self._initialised:
+                self.announce(None)  # Python's start is not to count against NVML's.
                 _initialise()
                 self._initialised = True
             optional = Calls()
@@ -63,22 +70,28 @@ class Session:
         return kernel.module_version(self._root)
 
     def _report_gpus(self, question: Question) -> Iterator[GpuReport]:
-        for index in range(count := pynvml.nvmlDeviceGetCount()):
+        count = self._count = pynvml.nvmlDeviceGetCount()
+        for index in range(count):
             if index in question.left_out_of(count):
                 yield GpuReport(index, failure=STALLED)
             else:
                 self._tell(Progress(index, count))
                 yield self._report_gpu(index, question)
+        self.announce(None)
 
     def _report_gpu(self, index: int, question: Question) -> GpuReport:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            identity = self._identities[index] = self._identify(handle, self._identities.get(index))
+            identity = self._identify(handle, self._identities.get(index))
+            if identity != self._identities.get(index):
+                self._identities[index] = identity
+                self._tell(Progress(index, self._count, identity))
             telemetry, failed_calls = read_telemetry(handle)
             structure = read_structure(handle)
             meters = self._meters[identity.uuid].read(handle, structure, set(question.meters))
             processes = read_processes(handle) if question.list_processes else ()
-            self.handles[identity.pci_address or identity.uuid] = handle
+            name = identity.pci_address or identity.uuid
+            self.handles[name], self._indexes[name] = handle, index
             return GpuReport(
                 index, identity, telemetry, None, failed_calls, structure, meters, processes
             )
@@ -133,7 +146,8 @@ def _failure(error: Any) -> Failure:
 
 def serve(root: Root) -> None:
     parent = Parent()
-    session, listener = Session(root, parent.tell), Listener(parent.tell)
+    session = Session(root, parent.tell)
+    listener = Listener(parent.tell, session.announce)
 
     def answer(line: str) -> object:
         if "mig" in (asked := json.loads(line)):

@@ -1,0 +1,295 @@
+"""Reads the GPUs through NVML workers, and isolates those that crash or stall a worker.
+
+One worker normally reads every GPU. If it fails in a way that one GPU could have caused, a second
+worker tries. If that fails too, each remaining GPU is read by a worker of its own, all at once, so
+that the time taken does not grow with the number of bad GPUs. Later polls leave the isolated GPUs
+out until a retry finds that they answer.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from gpunode.base.tasks import cancel, first_of
+from gpunode.hardware.child import (
+    MAX_STUCK_CHILDREN,
+    ChildCrashedError,
+    ChildError,
+    ChildHungError,
+    ChildKilledError,
+    ChildStoppedError,
+    Stuck,
+)
+from gpunode.hardware.nvidia.client import FIRST_DEADLINE, Deadlines, GpuIndex, Worker
+from gpunode.hardware.nvidia.report import (
+    STALLED,
+    UNKNOWN,
+    Failure,
+    GpuReport,
+    Identity,
+    News,
+    Question,
+    Report,
+)
+from gpunode.hardware.nvidia.retries import Retries, Target
+from gpunode.hardware.vendor import Services
+
+log = logging.getLogger(__name__)
+
+# The longest poll interval, DEADLINE and twice SHORT_DEADLINE leave time to start the workers
+# within the 30 s in which any number of stalled GPUs must be isolated.
+DEADLINE = 10
+SHORT_DEADLINE = 3
+# For a replacement to initialise NVML while GPUs are in service.
+RESTART_DEADLINE = 8
+# After every GPU has crashed its own worker, so that the host is not kept busy with core dumps.
+PAUSE_AFTER_ALL_CRASHED = 10
+
+
+class Reader:
+    def __init__(
+        self,
+        command: Sequence[str],
+        services: Services,
+        stuck: Stuck,
+        on_news: Callable[[News], None],
+        on_delay: Callable[[float], None],
+    ) -> None:
+        self._services = services
+        self._clock = services.clock
+        self._stuck = stuck
+        self._on_delay = on_delay
+        # A worker that leaves a GPU out cannot say which one it is.
+        self._identities: dict[GpuIndex, Identity] = {}
+        self._new_worker = partial(Worker, command, self._clock, stuck, on_news, self._identities)
+        self._worker = self._new_worker()
+        self._retries = Retries(self._retry, services.nudge, stuck, self._clock)
+        self._releases = services.releases.value
+        self._meters: Sequence[str] = ()
+        # The isolated GPUs by index, in NVML's list of `_count`.
+        self._isolated: dict[int, Failure] = {}
+        self._count = 0
+        self._report = Report()
+        self._last_crash: GpuIndex | None = None
+        self._last_kill: GpuIndex | None = None
+        self._all_failed = False
+        self._paused_until = self._clock.now()
+        self._isolate_only_the_stuck(1)
+
+    async def report(self, is_starting: bool, meters: Sequence[str] = ()) -> Report:
+        """Returns a report on every GPU, or raises ChildError if no single GPU can be blamed."""
+        self._meters = meters
+        if (pause := self._paused_until - self._clock.now()) > 0:
+            released = self._services.releases.changed_from(self._releases)
+            await first_of(self._clock.sleep(pause), released)
+        had_all_failed, self._all_failed = self._all_failed, False
+        if had_all_failed:
+            # It was the driver, whose GPUs all return together.
+            self._isolate_only_the_stuck(MAX_STUCK_CHILDREN if self._take_release() else 1)
+        read = partial(
+            self._read,
+            start_deadline=FIRST_DEADLINE if is_starting else RESTART_DEADLINE,
+            # If the short deadline has failed every GPU, they may only be slow to attach.
+            last_deadline=DEADLINE if had_all_failed else SHORT_DEADLINE,
+        )
+        await self._adopt_recovered()
+        report = await read()
+        # Checked last, so that no poll that ends after a release is without its outcome.
+        if self._take_release():
+            await self._retries.try_now()
+            if await self._adopt_recovered():
+                report = await read()
+        return report
+
+    async def retry_missing(self, unlisted: Collection[str]) -> None:
+        """Keeps trying the GPUs that failed in the last report, and those at these PCI addresses.
+
+        That takes a new process: NVML looks for GPUs once, and its handle of a lost one stays dead.
+        """
+        gpus = self._report.gpus
+        failed = [GpuIndex(gpu.index, len(gpus)) for gpu in gpus if gpu.failure]
+        await self._retries.follow([*failed, *unlisted])
+
+    async def stop(self) -> None:
+        """Ends every process. The next report starts one again."""
+        try:
+            await self._worker.stop()
+        finally:
+            await self._retries.follow(())
+
+    async def _read(self, start_deadline: float, last_deadline: float) -> Report:
+        isolated_before = set(self._isolated)
+        try:
+            return await self._read_together(Deadlines(max(start_deadline, DEADLINE), DEADLINE))
+        except ChildError as error:
+            if not self._blame(error):
+                raise
+        try:
+            return await self._read_together(Deadlines(start_deadline, SHORT_DEADLINE))
+        except ChildError as error:
+            if not self._worker.gpu_count:
+                # No GPU was touched, so the first failure may have been the driver's too.
+                self._isolated = {i: f for i, f in self._isolated.items() if i in isolated_before}
+                raise
+            if not self._blame(error):
+                raise
+            report = await self._read_separately(Deadlines(start_deadline, last_deadline))
+            self._all_failed = self._all_are_isolated
+            if self._all_failed and isinstance(error, ChildCrashedError):
+                self._paused_until = self._clock.now() + PAUSE_AFTER_ALL_CRASHED
+            if self._all_failed or set(self._isolated) == isolated_before:
+                raise
+        self._services.nudge()  # No worker listens to all of the GPUs' events until the next poll.
+        return self._complete(report)
+
+    async def _read_together(self, deadlines: Deadlines) -> Report:
+        question = self._question(self._isolated)
+        try:
+            report = await self._worker.ask(question, deadlines, self._on_delay)
+        finally:
+            self._note_count(self._worker.gpu_count)
+        return self._complete(report)
+
+    def _blame(self, error: ChildError) -> bool:
+        """Isolates the GPU that the failure points to, and returns whether to try again now."""
+        gpu = self._worker.current_gpu
+        if isinstance(error, ChildHungError):
+            is_proven = may_retry = gpu is not None
+        elif isinstance(error, ChildCrashedError):
+            # Another thread may have crashed while this GPU was read, so once proves nothing.
+            is_proven, may_retry = gpu is not None and gpu == self._last_crash, True
+            self._last_crash = gpu
+        elif isinstance(error, ChildKilledError):
+            # A kill comes from outside, unless it strikes twice running at the same GPU. That is
+            # how the kernel ends a process in which the driver has caused an oops.
+            is_proven = may_retry = gpu is not None and gpu == self._last_kill
+            self._last_kill = gpu
+        else:
+            is_proven, may_retry = False, isinstance(error, ChildStoppedError)
+        if gpu and is_proven:
+            self._isolated[gpu.position] = _failure(error)
+        if self._all_are_isolated:
+            self._all_failed = True
+            return False
+        if may_retry:
+            place = f" at GPU {gpu.position}" if gpu else ""
+            log.warning("replacing the NVML worker, which failed%s: %s", place, error)
+        return may_retry
+
+    async def _read_separately(self, deadlines: Deadlines) -> Report:
+        """Reads each GPU that is not isolated yet in its own process, isolating those that fail."""
+        indexes = [index for index in range(self._count) if index not in self._isolated]
+        tasks = [asyncio.create_task(self._read_alone(index, deadlines)) for index in indexes]
+        try:
+            reports = await asyncio.gather(*tasks)
+        finally:
+            await cancel(*tasks)
+        read = {i: report for i, report in zip(indexes, reports, strict=True) if report}
+        gpus = (read[i].gpus[i] if i in read else GpuReport(i) for i in range(self._count))
+        return replace(next(iter(read.values()), Report()), gpus=tuple(gpus))
+
+    async def _read_alone(self, index: int, deadlines: Deadlines) -> Report | None:
+        worker, gpu = self._new_worker(), GpuIndex(index, self._count)
+        try:
+            report = await worker.ask(self._question_about(gpu), deadlines, self._on_delay, gpu)
+        except (ChildHungError, ChildCrashedError) as error:
+            if worker.gpu_count != gpu.total:
+                raise
+            self._isolated[index] = _failure(error)
+            return None
+        finally:
+            await worker.stop()
+        if len(report.gpus) != gpu.total:
+            raise ChildError(report.failure.message if report.failure else "its GPUs keep changing")
+        return report
+
+    def _complete(self, report: Report) -> Report:
+        """Returns the report with the name and the failure of each isolated GPU filled in."""
+        if report.gpus and self._all_are_isolated:
+            self._all_failed = True
+            raise ChildHungError("on each GPU, an earlier process is still stuck in the kernel")
+        named = {gpu.identity.uuid for gpu in report.gpus if gpu.identity}
+        gpus = []
+        for gpu in report.gpus:
+            known = self._identities.get(GpuIndex(gpu.index, len(report.gpus)))
+            identity = gpu.identity or (known if known and known.uuid not in named else None)
+            failure = self._isolated.get(gpu.index, gpu.failure)
+            gpus.append(replace(gpu, identity=identity, failure=failure))
+        self._report = replace(report, gpus=tuple(gpus))
+        self._all_failed, self._last_kill = not self._report.answering, None
+        return self._report
+
+    async def _retry(self, target: Target, interval: float) -> Worker | None:
+        """Returns a new worker if it reads a GPU that the present worker does not."""
+        worker, question = self._new_worker(), self._question_about(target)
+        # A GPU that is only slow to attach gets longer each time.
+        patient = Deadlines(FIRST_DEADLINE, min(max(DEADLINE, interval), FIRST_DEADLINE))
+        is_better = False
+        try:
+            if _answering(await worker.ask(question, patient, subject=target)) - self._served:
+                report = await worker.ask(question, Deadlines(DEADLINE, DEADLINE), subject=target)
+                is_better = bool(_answering(report) - self._served)
+        except ChildError:
+            # In a list of another length it could not leave out the isolated GPUs. Only the
+            # worker that polls can find their new indexes, so this one takes its place.
+            is_better = bool(self._isolated) and worker.gpu_count not in (0, question.count)
+        finally:
+            if not is_better:
+                await worker.stop()
+        return worker if is_better else None
+
+    async def _adopt_recovered(self) -> bool:
+        """Lets a worker whose retry succeeded take over the polling. Returns whether one did."""
+        recovered = self._retries.take_recovered()
+        retired = []
+        for target, worker in recovered.items():
+            if isinstance(target, GpuIndex) and target.total == self._count:
+                self._isolated.pop(target.position, None)
+            retired.append(self._worker)
+            self._worker = worker
+        await asyncio.gather(*(worker.stop() for worker in retired))
+        return bool(recovered)
+
+    def _take_release(self) -> bool:
+        """Returns whether an operator has released a GPU since the last call."""
+        seen, self._releases = self._releases, self._services.releases.value
+        return seen != self._releases
+
+    def _isolate_only_the_stuck(self, processes: int) -> None:
+        """Leaves out just those GPUs on which so many killed workers have not ended."""
+        self._isolated = {}
+        for gpu in self._stuck.subjects:
+            if isinstance(gpu, GpuIndex) and len(self._stuck.pids(gpu)) >= processes:
+                self._note_count(gpu.total)
+                self._isolated[gpu.position] = STALLED
+
+    def _note_count(self, count: int) -> None:
+        if count not in (0, self._count):
+            self._count, self._isolated = count, {}
+
+    def _question(self, leave_out: Collection[int]) -> Question:
+        return Question(True, tuple(leave_out), self._count, self._meters)
+
+    def _question_about(self, target: Target) -> Question:
+        wanted = target.position if isinstance(target, GpuIndex) else None
+        return self._question([index for index in range(self._count) if index != wanted])
+
+    @property
+    def _all_are_isolated(self) -> bool:
+        return 0 < self._count == len(self._isolated)
+
+    @property
+    def _served(self) -> set[str]:
+        return _answering(self._report)
+
+
+def _answering(report: Report) -> set[str]:
+    return {gpu.identity.uuid for gpu in report.gpus if gpu.identity and not gpu.failure}
+
+
+def _failure(error: ChildError) -> Failure:
+    if isinstance(error, ChildHungError):
+        return STALLED
+    return Failure(UNKNOWN, f"NVML crashes on it, and {error}")
