@@ -7,18 +7,19 @@ import sys
 from dataclasses import replace
 
 import pytest
-from gpunode.hardware.nvidia.crew import DEADLINE, FIRST_DEADLINE, FIRST_SEARCH, SECOND_TRY
 
 from gpunode.daemon.preparation import Preparation
 from gpunode.hardware.child import Stuck
-from gpunode.hardware.nvidia.source import SLOW_START, Source
+from gpunode.hardware.nvidia.retries import FIRST_RETRY
+from gpunode.hardware.nvidia.source import Source
 from gpunode.hardware.pacing import RETRY_INTERVAL
 from gpunode.hardware.vendor import Services
-from gpunode.sim.faults import CRASH, HANG, CallFault, Faults, Reading
+from gpunode.sim.faults import CRASH, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.clock import soon
+from helpers.nvml import faulty
 from lab.support import run
 
 POLL_INTERVAL = 5
@@ -39,7 +40,7 @@ class Watch:
         preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
         services = Unhurried(clock, lambda: POLL_INTERVAL, preparation.request)
         source = Source(self.host.root, self.host.nvidia.worker_command, services, Stuck())
-        self.crew, self.source = source.crew, source.observe()
+        self.source = source.observe()
         self.is_pausing = False
 
     def inject(self, *calls, **faults):
@@ -55,13 +56,6 @@ class Watch:
     async def poll(self):
         return await soon(await self.begin_poll())
 
-    async def stall_on(self, index, seconds):
-        await self.clock.someone_sleeps(seconds)
-        await soon(
-            self.crew.worker.progress.until(lambda read: read and read[-1][0].index == index)
-        )
-        await self.clock.advance(seconds)
-
     async def poll_until(self, condition):
         async def poll_on():
             while not condition(inventory := await self.poll()):
@@ -76,10 +70,6 @@ async def watch(root, clock):
     watch = Watch(root, clock)
     yield watch
     await watch.source.aclose()
-
-
-def faulty(inventory):
-    return [gpu.index for gpu in inventory.gpus if gpu.fault]
 
 
 async def test_every_value_arrives_through_pynvml(watch):
@@ -227,10 +217,10 @@ async def test_a_gpu_added_to_the_bus_gets_its_node_and_a_new_nvml_session(watch
 async def test_a_gpu_that_nvml_left_out_is_looked_for_again_without_a_gap(watch, clock):
     watch.inject(unlisted=(2,))
     assert (await watch.poll()).problems[0].id == "gpu.unlisted"
-    await clock.someone_sleeps(FIRST_SEARCH)
+    await clock.someone_sleeps(FIRST_RETRY)
 
     watch.inject()
-    await clock.advance(FIRST_SEARCH)
+    await clock.advance(FIRST_RETRY)
 
     async def until_found():
         while (count := (await watch.poll()).healthy_count) != 8:
@@ -315,78 +305,7 @@ async def test_a_deleted_node_or_link_is_made_again(watch, root):
         assert (root / name).exists()
 
 
-async def test_a_slow_first_start_is_shown_and_given_two_minutes(watch, clock):
-    watch.inject(CallFault(HANG, "nvmlInit*"))
-    notice = await watch.begin_poll()
-    await clock.someone_sleeps(FIRST_DEADLINE)
-    await clock.advance(SLOW_START)
-    assert (await soon(notice)).problems[0].id == "driver.starting"
-
-    await clock.advance(119 - SLOW_START)
-    watch.inject()
-
-    assert (await soon(anext(watch.source))).healthy_count == 8
-
-
-async def test_a_start_that_never_ends_is_a_fault_after_two_minutes(watch, clock):
-    watch.inject(CallFault(HANG, "nvmlInit*"))
-    notice = await watch.begin_poll()
-    await clock.someone_sleeps(FIRST_DEADLINE)
-    await clock.advance(SLOW_START)
-    await soon(notice)
-
-    await clock.advance(120 - SLOW_START)
-
-    assert (await soon(anext(watch.source))).problems[0].id == "driver.hung"
-
-
-async def test_a_hung_worker_is_a_fault_and_is_replaced(watch, clock):
-    await watch.poll()
-    watch.inject(CallFault(HANG, "nvmlDeviceGetCount*"))
-    pending = await watch.begin_poll()
-    await clock.advance(await clock.someone_sleeps(DEADLINE))
-
-    inventory = await soon(pending)
-    assert (inventory.gpus, inventory.problems[0].id) == ((), "driver.hung")
-
-    # The replacement hangs too, which must not be taken for a slow but harmless start.
-    pending = await watch.begin_poll()
-    await clock.someone_sleeps(FIRST_DEADLINE)
-    await clock.advance(SLOW_START)
-    watch.inject()
-    assert (await soon(pending)).healthy_count == 8
-
-
-async def test_a_gpu_that_stalls_fails_alone_and_is_found_again(watch, clock):
-    await watch.poll()
-    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature", gpu=3))
-    pending = await watch.begin_poll()
-    await watch.stall_on(3, DEADLINE)
-
-    for inventory in (await soon(pending), await watch.poll()):
-        assert (faulty(inventory), inventory.healthy_count) == ([3], 7)
-        assert "0000:5d:00.0: it does not answer" in inventory.gpus[3].fault.seen
-
-    watch.inject()
-    await clock.advance(FIRST_SEARCH)
-    await watch.poll_until(lambda inventory: inventory.healthy_count == 8)
-
-
-async def test_when_every_gpu_stalls_it_is_the_driver_within_thirty_seconds(watch, clock):
-    await watch.poll()
-    watch.inject(CallFault(HANG, "nvmlDeviceGetTemperature"))
-    began = clock.now()
-    pending = await watch.begin_poll()
-    await watch.stall_on(0, DEADLINE)
-    await watch.stall_on(1, SECOND_TRY)
-
-    assert (await soon(pending)).problems[0].id == "driver.hung"
-    assert clock.now() - began < 30
-    watch.inject()
-    await watch.poll_until(lambda inventory: inventory.healthy_count == 8)
-
-
-@pytest.mark.parametrize(("effect", "words"), [(CRASH, "Killed"), ("UNKNOWN", "Unknown Error")])
+@pytest.mark.parametrize(("effect", "words"), [(CRASH, "Aborted"), ("UNKNOWN", "Unknown Error")])
 async def test_a_failed_worker_is_a_fault_and_is_replaced(watch, effect, words):
     await watch.poll()
 
@@ -411,5 +330,5 @@ def test_the_worker_does_not_wait_for_the_agents_slow_imports():
     code = "import sys, gpunode.cli.machine, gpunode.daemon.agent; print(*sys.modules)"
     loaded = run(sys.executable, "-c", code, env=ENVIRONMENT).stdout.split()
 
-    assert "gpunode.hardware.nvidia.crew" in loaded
+    assert "gpunode.hardware.nvidia.reader" in loaded
     assert {"grpclib", "google.protobuf", "httpx", "prometheus_client"}.isdisjoint(loaded)

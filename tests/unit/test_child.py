@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from gpunode.base.deadline import CHECK_INTERVAL, MAX_DELAY
 from gpunode.hardware.child import EXIT_GRACE, MAX_STUCK_CHILDREN, Child, ChildHungError, Stuck
 from helpers.agent import ENVIRONMENT
 from helpers.clock import soon
@@ -23,9 +24,11 @@ async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, mon
         return Child(["sleep", "600"], clock, stuck=shared)
 
     async def ask_in_vain():
-        asking = asyncio.create_task(child().ask("report", DEADLINE))
-        for seconds in (DEADLINE, EXIT_GRACE):
-            await clock.advance(await clock.someone_sleeps(seconds))
+        asking = asyncio.create_task(child().ask("report", DEADLINE, MAX_DELAY))
+        while (seconds := await clock.someone_sleeps(CHECK_INTERVAL, EXIT_GRACE)) != EXIT_GRACE:
+            await asyncio.sleep(0.005)
+            await clock.advance(seconds)
+        await clock.advance(EXIT_GRACE)
         with pytest.raises(ChildHungError, match="no answer in 15 s"):
             await soon(asking)
 
@@ -39,7 +42,7 @@ async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, mon
         with pytest.raises(ChildHungError, match=f"processes {stuck[0]}, .* stuck in the kernel"):
             await soon(child().ask("report", DEADLINE))
 
-        await let_die(shared.processes[0])
+        await let_die(next(iter(shared.processes)))
         await ask_in_vain()
         assert len(set(stuck)) == MAX_STUCK_CHILDREN + 1
     finally:

@@ -1,0 +1,280 @@
+"""GPUs that crash or stall NVML: who is blamed, how soon, and how each GPU returns."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from gpunode.hardware.nvidia.reader import DEADLINE
+from gpunode.hardware.nvidia.retries import FIRST_RETRY, RELEASE_WAIT
+from gpunode.hardware.nvidia.source import SLOW_START
+from gpunode.model import DriverState
+from gpunode.sim.faults import CRASH, HANG, KILL, LOST, SEGFAULT, CallFault
+from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
+
+PROMISED_SECONDS = 30
+SENSOR = "nvmlDeviceGetTemperature"
+
+
+@pytest.fixture
+async def source(root, clock):
+    source = RunningSource(root, clock)
+    yield source
+    await source.stop()
+
+
+async def started(source):
+    await source.start().until_healthy(8, within=1)
+
+
+def fewest_healthy(source):
+    return min(inventory.healthy_count for inventory in source.inventories)
+
+
+def has_failed(inventory):
+    return inventory.driver.state is DriverState.FAILED
+
+
+@pytest.mark.parametrize(
+    ("effect", "function"),
+    [
+        (CRASH, "*"),
+        (SEGFAULT, SENSOR),
+        (CRASH, "nvmlDeviceGetMigMode"),
+        (HANG, "nvmlDeviceGetHandleByIndex*"),
+        (HANG, SENSOR),
+    ],
+)
+async def test_one_bad_gpu_is_isolated_and_the_others_are_never_withdrawn(source, effect, function):
+    await started(source)
+    source.inject(CallFault(effect, function, gpu=3))
+
+    inventory = await source.until(faulty, PROMISED_SECONDS)
+
+    assert faulty(inventory) == [3]
+    cause = "it does not answer" if effect == HANG else "NVML crashes on it"
+    assert f"0000:5d:00.0: {cause}" in inventory.gpus[3].fault.seen
+    source.inject()
+    await source.until_healthy(8, within=FIRST_RETRY + 2)
+    assert (fewest_healthy(source), len(source.workers)) == (7, 1)
+
+
+@pytest.mark.parametrize(
+    ("effect", "function"),
+    [
+        (HANG, "nvmlDeviceGetHandleByIndex*"),
+        (HANG, "nvmlDeviceRegisterEvents"),
+        (CRASH, "nvmlDeviceRegisterEvents"),
+        (SEGFAULT, "nvmlEventSetWait*"),
+    ],
+)
+async def test_a_gpu_that_is_bad_from_the_start_does_not_hold_up_the_rest(source, effect, function):
+    source.inject(CallFault(effect, function, gpu=5))
+
+    inventory = await source.start().until_healthy(7, within=DEADLINE + 1)
+
+    assert [gpu.index for gpu in inventory.gpus if not gpu.fault] == [0, 1, 2, 3, 4, 6, 7]
+    assert not any(map(has_failed, source.inventories))
+    # It has a name if it gave one before it failed.
+    assert faulty(inventory) == ([] if "Handle" in function else [5])
+
+
+@pytest.mark.parametrize(
+    ("effects", "is_running"),
+    [
+        ({1: HANG, 6: HANG}, True),
+        ({0: CRASH, 4: HANG, 7: SEGFAULT}, True),
+        (dict.fromkeys([0, 1, 2, 3, 4, 5, 7], HANG), True),
+        ({0: HANG, 1: CRASH, 3: HANG, 4: HANG, 5: CRASH, 6: HANG, 7: HANG}, False),
+    ],
+    ids=["two", "three mixed", "seven", "seven mixed at the start"],
+)
+async def test_several_bad_gpus_are_isolated_as_quickly_as_one(source, effects, is_running):
+    if is_running:
+        await started(source)
+    source.inject(*(CallFault(effect, SENSOR, gpu) for gpu, effect in effects.items()))
+    if not is_running:
+        source.start()
+
+    inventory = await source.until(faulty, PROMISED_SECONDS - 3)
+
+    assert faulty(inventory) == sorted(effects)
+    await source.run_for(1)
+    assert [faulty(each) for each in source.inventories if faulty(each)] == [sorted(effects)] * 2
+    assert not any(map(has_failed, source.inventories))
+
+
+async def test_stalls_that_come_one_after_another_are_each_isolated_in_time(source):
+    await started(source)
+    stalled = []
+    for gpu in (6, 2, 4):
+        stalled.append(gpu)
+        source.inject(*(CallFault(HANG, SENSOR, each) for each in stalled))
+        await source.until(lambda seen: faulty(seen) == sorted(stalled), PROMISED_SECONDS)
+    assert fewest_healthy(source) == 5
+
+
+async def test_a_gpu_returns_on_its_own_schedule_beside_one_that_is_long_dead(source):
+    await started(source)
+    dead = CallFault(LOST, gpu=3)
+    source.inject(dead)
+    await source.run_for(70)
+    source.inject(dead, CallFault(HANG, SENSOR, gpu=5))
+    await source.until_healthy(6, PROMISED_SECONDS)
+
+    source.inject(dead)
+
+    assert faulty(await source.until_healthy(7, within=FIRST_RETRY + 2)) == [3]
+
+
+async def test_a_release_tries_the_gpu_at_once_and_the_next_poll_has_the_outcome(source):
+    still_stalled = CallFault(HANG, SENSOR, gpu=1)
+    source.inject(still_stalled, CallFault(CRASH, SENSOR, gpu=5))
+    await source.start().until_healthy(6, PROMISED_SECONDS)
+    await source.run_for(FIRST_RETRY + 1)
+    source.inject(still_stalled)
+
+    source.release()
+
+    assert faulty(await source.until(bool, within=RELEASE_WAIT + 1)) == [1]
+
+
+async def test_a_gpu_is_isolated_although_another_has_left_the_bus_and_moved_its_index(source):
+    await started(source)
+    source.inject(CallFault(HANG, SENSOR, gpu=5), removed=(2,))
+
+    inventory = await source.until(faulty, PROMISED_SECONDS)
+
+    [bad] = [gpu for gpu in inventory.gpus if gpu.fault]
+    assert (bad.pci_address, inventory.healthy_count) == ("0000:ab:00.0", 6)
+    source.inject(CallFault(HANG, SENSOR, gpu=5))
+    assert faulty(await source.until_healthy(7, within=60)) == [5]
+    assert not any(map(has_failed, source.inventories))
+
+
+async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(source, monkeypatch):
+    await started(source)
+    kill, bad = os.kill, [0, 2, 3, 5, 6]
+
+    def kill_unless_stalled(pid, number):
+        [subject] = [own for process, own in source.stuck.processes.items() if process.pid == pid]
+        if subject is None or subject.position not in bad:
+            kill(pid, number)
+
+    source.inject(*(CallFault(HANG, SENSOR, gpu) for gpu in bad))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "kill", kill_unless_stalled)
+        try:
+            assert faulty(await source.until(faulty, PROMISED_SECONDS)) == bad
+            await source.run_for(2 * FIRST_RETRY)
+            assert (fewest_healthy(source), len(source.workers)) == (3, len(bad) + 1)
+
+            # As after `gpunode pause`: the new source does not touch those GPUs again.
+            await source.stop()
+            await source.start().until_healthy(3, within=1)
+        finally:
+            for process in source.stuck.processes:
+                if process.returncode is None:
+                    kill(process.pid, signal.SIGKILL)
+                    await asyncio.wait_for(process.communicate(), 30)
+
+
+@pytest.mark.parametrize(("effect", "problem"), [(HANG, "driver.hung"), (CRASH, "driver.failed")])
+async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
+    source, effect, problem
+):
+    await started(source)
+    source.inject(CallFault(effect, SENSOR))
+
+    inventory = await source.until(has_failed, PROMISED_SECONDS)
+
+    assert (inventory.gpus, problem_ids(inventory)) == ((), [problem])
+    source.inject()
+    assert (await source.until(bool, within=11)).healthy_count == 8
+
+
+async def test_a_driver_that_hangs_during_one_gpus_turn_is_not_blamed_on_that_gpu(source):
+    await started(source)
+    source.inject(CallFault(HANG, SENSOR, gpu=3), CallFault(HANG, "nvmlInit*"))
+
+    assert problem_ids(await source.until(has_failed, PROMISED_SECONDS)) == ["driver.hung"]
+    source.inject()
+    assert (await source.until(bool, within=3)).healthy_count == 8
+
+
+async def test_a_slow_first_start_is_shown_and_given_two_minutes(source):
+    source.inject(CallFault(HANG, "nvmlInit*"))
+    assert problem_ids(await source.start().until(bool, SLOW_START)) == ["driver.starting"]
+    await source.run_for(119 - SLOW_START)
+    assert len(source.inventories) == 1
+
+    assert problem_ids(await source.until(bool, within=2)) == ["driver.hung"]
+
+
+async def test_a_hang_that_concerns_no_gpu_is_the_drivers_until_it_ends(source):
+    await started(source)
+    source.inject(CallFault(HANG, "nvmlDeviceGetCount*"))
+    inventory = await source.until(bool, PROMISED_SECONDS)
+    assert (inventory.gpus, problem_ids(inventory)) == ((), ["driver.hung"])
+
+    # The replacement hangs too, which must not be taken for a slow but harmless start.
+    await source.run_for(2 * SLOW_START)
+    source.inject()
+    await source.until_healthy(8, within=60)
+    assert [each.healthy_count for each in source.inventories] == [8, 0, 8]
+
+
+async def in_the_middle_of_gpu_3(source):
+    """Returns the worker, which is held in a call that a new worker would get through."""
+    await started(source)
+    source.inject(CallFault(HANG, SENSOR, gpu=3))
+    await source.run_for(LONGEST_POLL_INTERVAL + 1)
+    [worker] = source.workers
+    os.kill(worker, signal.SIGSTOP)
+    source.inject()
+    return worker
+
+
+async def test_a_kill_from_outside_is_not_blamed_on_the_gpu_that_was_being_read(source):
+    os.kill(await in_the_middle_of_gpu_3(source), signal.SIGKILL)
+
+    inventory = await source.until(bool, within=1)
+
+    assert (problem_ids(inventory), faulty(inventory)) == (["driver.failed"], [])
+    assert "Killed" in inventory.problems[0].seen
+    assert (await source.until(bool, within=3)).healthy_count == 8
+
+
+async def test_a_worker_that_a_signal_stopped_is_replaced_and_nothing_is_withdrawn(source):
+    worker = await in_the_middle_of_gpu_3(source)
+
+    assert (await source.until(bool, DEADLINE)).healthy_count == 8
+    assert worker not in source.workers
+
+
+async def test_a_single_crash_withdraws_nothing(source):
+    worker = await in_the_middle_of_gpu_3(source)
+    os.kill(worker, signal.SIGTRAP)
+    os.kill(worker, signal.SIGCONT)
+
+    assert (await source.until(bool, within=1)).healthy_count == 8
+    assert worker not in source.workers
+
+
+async def test_a_gpu_on_which_the_kernel_kills_every_worker_is_isolated(source):
+    await started(source)
+    source.inject(CallFault(KILL, SENSOR, gpu=3))
+
+    assert faulty(await source.until(faulty, PROMISED_SECONDS)) == [3]
+
+
+def test_gpunode_release_returns_a_crashing_gpu_that_answers_again(agent):
+    agent.start().cli("simulate", "crash", "--gpu", "3")
+    assert "GPU 3" in agent.wait_for_problem("gpu.unreadable")["seen"]
+    agent.inject()
+
+    released = agent.ask("release", gpus=["3"], reason="it was reset")
+
+    assert released["warnings"] == []
+    assert all(gpu["healthy"] for gpu in agent.status()["gpus"])
