@@ -12,7 +12,7 @@ import pytest
 from gpunode.base.deadline import CHECK_INTERVAL, MAX_DELAY
 from gpunode.base.root import Root
 from gpunode.doctor.runner import run_checks
-from gpunode.hardware.nvidia import mps
+from gpunode.hardware.nvidia import client, mps
 from gpunode.hardware.nvidia.checks.library import examine_nvml
 from gpunode.hardware.nvidia.reader import DEADLINE
 from gpunode.model import Check, Gpu, Inquiry, Link, Severity
@@ -36,12 +36,15 @@ def starve():
 
 
 @pytest.fixture
-def start():
+def start(monkeypatch):
     """Starts a process, which ends with the test."""
-    autogroups = Path("/proc/self/autogroup")
-    is_enabled = Path("/proc/sys/kernel/sched_autogroup_enabled")
-    if autogroups.exists() and is_enabled.read_text() == "1\n":
-        pytest.skip("the scheduler gives each session an equal share, whatever its priority")
+    # With autogroups, a worker in a session of its own gets a fair share whatever its priority.
+    create = asyncio.create_subprocess_exec
+    monkeypatch.setattr(
+        asyncio,
+        "create_subprocess_exec",
+        lambda *command, **options: create(*command, **options | {"start_new_session": False}),
+    )
     processes = []
 
     def start(*command):
@@ -56,7 +59,7 @@ def start():
 
 
 @pytest.fixture
-async def source(root, clock):
+async def source(root, clock, start):
     source = RunningSource(root, clock)
     await source.start().until_healthy(8, within=1)
     yield source
@@ -105,7 +108,8 @@ async def test_the_wait_for_a_starved_worker_ends_and_blames_the_host(source, st
     assert "the host is too busy" in outage.problems[0].seen
 
 
-async def test_a_worker_that_spins_in_the_driver_is_stuck_and_not_starved(source):
+async def test_a_worker_that_spins_in_the_driver_is_stuck_and_not_starved(source, monkeypatch):
+    monkeypatch.setattr(client, "MAX_GPU_CPU_SECONDS", 0.3)
     source.inject(CallFault(SPIN, "nvmlDeviceGetTemperature", gpu=2))
     await source.run_for(LONGEST_POLL_INTERVAL - CHECK_INTERVAL)
     [worker], began = source.workers, source.clock.now()
@@ -113,7 +117,7 @@ async def test_a_worker_that_spins_in_the_driver_is_stuck_and_not_starved(source
     # It must really use the CPU time that shows it to be spinning.
     while Path(f"/proc/{worker}").exists():
         assert source.clock.now() - began < MAX_DELAY
-        await asyncio.sleep(0.15)
+        await asyncio.sleep(0.03)
         await source.clock.advance(CHECK_INTERVAL)
     await source.until_workers_sleep()
 

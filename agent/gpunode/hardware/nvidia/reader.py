@@ -1,9 +1,9 @@
 """Reads the GPUs through NVML workers, and isolates those that crash or stall a worker.
 
-One worker normally reads every GPU. If it fails in a way that one GPU could have caused, a second
-worker tries. If that fails too, each remaining GPU is read by a worker of its own, all at once, so
-that the time taken does not grow with the number of bad GPUs. Later polls leave the isolated GPUs
-out until a retry finds that they answer.
+One worker normally reads every GPU. If it fails in a way that one GPU could have caused, it is
+replaced. If the replacements fail too, each remaining GPU is read by a worker of its own, all at
+once, so that the time taken does not grow with the number of bad GPUs. Later polls leave the
+isolated GPUs out until a retry finds that they answer.
 """
 
 import asyncio
@@ -121,26 +121,29 @@ class Reader:
 
     async def _read(self, start_deadline: float, last_deadline: float) -> Report:
         isolated_before = set(self._isolated)
-        try:
-            return await self._read_together(Deadlines(max(start_deadline, DEADLINE), DEADLINE))
-        except ChildError as error:
-            if not self._blame(error):
-                raise
-        try:
-            return await self._read_together(Deadlines(start_deadline, SHORT_DEADLINE))
-        except ChildError as error:
-            if not self._worker.gpu_count:
-                # No GPU was touched, so the first failure may have been the driver's too.
+        first = Deadlines(max(start_deadline, DEADLINE), DEADLINE)
+        replacement = Deadlines(start_deadline, SHORT_DEADLINE)
+        for deadlines in (first, replacement, replacement):
+            try:
+                return await self._read_together(deadlines)
+            except ChildError as error:
+                last_error = error
+            if deadlines is replacement and not self._worker.gpu_count:
+                # No GPU was touched, so the earlier failure may have been the driver's too.
                 self._isolated = {i: f for i, f in self._isolated.items() if i in isolated_before}
-                raise
-            if not self._blame(error):
-                raise
-            report = await self._read_separately(Deadlines(start_deadline, last_deadline))
-            self._all_failed = self._all_are_isolated
-            if self._all_failed and isinstance(error, ChildCrashedError):
-                self._paused_until = self._clock.now() + PAUSE_AFTER_ALL_CRASHED
-            if self._all_failed or set(self._isolated) == isolated_before:
-                raise
+                raise last_error
+            if not self._blame(last_error):
+                raise last_error
+            # A crash is quick, but there is no time to wait for stalls one by one.
+            if deadlines is replacement and isinstance(last_error, ChildHungError):
+                break
+
+        report = await self._read_separately(Deadlines(start_deadline, last_deadline))
+        self._all_failed = self._all_are_isolated
+        if self._all_failed and isinstance(last_error, ChildCrashedError):
+            self._paused_until = self._clock.now() + PAUSE_AFTER_ALL_CRASHED
+        if self._all_failed or set(self._isolated) == isolated_before:
+            raise last_error
         self._services.nudge()  # No worker listens to all of the GPUs' events until the next poll.
         return self._complete(report)
 

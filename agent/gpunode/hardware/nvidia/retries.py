@@ -1,12 +1,16 @@
 """Tries each GPU that does not answer again, in the background and on a schedule of its own."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection
 
 from gpunode.base.clock import Clock
 from gpunode.base.tasks import cancel, first_of
+from gpunode.base.text import counted
 from gpunode.hardware.child import Stuck
 from gpunode.hardware.nvidia.client import GpuIndex, Worker
+
+log = logging.getLogger(__name__)
 
 # Each attempt at a GPU that will not initialise may stall the driver, so they grow rare.
 FIRST_RETRY = 8
@@ -43,6 +47,8 @@ class Retries:
     async def try_now(self) -> None:
         """Tries every GPU at once, starts its schedule again, and waits briefly for the outcome."""
         waiting = [target for target, task in self._tasks.items() if not task.done()]
+        if waiting:
+            log.info("after a release, trying %s again", counted(len(waiting), "unreadable GPU"))
         await self._end(waiting)
         tried = {target: asyncio.Event() for target in waiting}
         for target, event in tried.items():
