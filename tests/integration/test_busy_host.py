@@ -91,6 +91,7 @@ async def test_a_starved_worker_withdraws_nothing_and_is_shown_until_it_runs_aga
         Severity.WARNING,
     )
     busy_loop.kill()
+    busy_loop.wait(30)
     await source.run_for(LONGEST_POLL_INTERVAL + 1)
     assert [each.healthy_count for each in source.inventories] == [8, 8, 8]
     assert source.warnings[-1] is None
@@ -101,6 +102,7 @@ async def test_the_wait_for_a_starved_worker_ends_and_blames_the_host(source, st
 
     await hurry(source.clock, LONGEST_POLL_INTERVAL + MAX_DELAY + 5)
     busy_loop.kill()
+    busy_loop.wait(30)
     await source.until_healthy(8, within=5)
 
     outage = source.inventories[1]

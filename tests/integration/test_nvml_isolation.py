@@ -6,11 +6,14 @@ import signal
 
 import pytest
 
+from gpunode.hardware.nvidia.checks.library import examine_nvml
 from gpunode.hardware.nvidia.reader import DEADLINE
 from gpunode.hardware.nvidia.retries import FIRST_RETRY, RELEASE_WAIT
 from gpunode.hardware.nvidia.source import SLOW_START
-from gpunode.model import DriverState
-from gpunode.sim.faults import CRASH, HANG, KILL, LOST, SEGFAULT, CallFault
+from gpunode.model import DriverState, Inquiry
+from gpunode.sim.faults import CRASH, HANG, KILL, LOST, SEGFAULT, CallFault, Faults
+from gpunode.sim.host import SimulatedHost
+from gpunode.sim.profile import find_profile, load_profile
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
 from lab.support import wait_for
 
@@ -264,6 +267,17 @@ async def test_a_gpu_on_which_the_kernel_kills_every_worker_is_isolated(source):
     source.inject(CallFault(KILL, SENSOR, gpu=3))
 
     assert faulty(await source.until(faulty, PROMISED_SECONDS)) == [3]
+
+
+def test_the_doctor_names_the_gpu_at_which_nvml_crashed(root):
+    host = SimulatedHost(root)
+    host.install(load_profile(find_profile("mixed")))
+    list(host.nvidia.prepare(dry_run=False))
+    host.inject(Faults(calls=(CallFault(CRASH, SENSOR, gpu=2),)))
+
+    [finding] = examine_nvml(host.root, host.nvidia.worker_command, Inquiry(60))
+
+    assert finding.seen == "NVML failed: its process ended (Aborted) while reading GPU 2"
 
 
 def test_gpunode_release_tries_a_crashing_gpu_and_says_that_it_still_fails(agent):

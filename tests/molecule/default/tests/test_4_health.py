@@ -108,7 +108,7 @@ def test_a_pause_outlasts_a_restart_of_both_units_and_harms_no_pod(node):
         assert (
             len(
                 node.vm.output(
-                    "cat /sys/fs/cgroup/system.slice/gpunode.service/cgroup.procs"
+                    "cat /sys/fs/cgroup/gpunode.slice/gpunode.service/cgroup.procs"
                 ).split()
             )
             == 1

@@ -2,7 +2,8 @@
 
 import asyncio
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
@@ -20,7 +21,7 @@ from gpunode.hardware.nvidia.checks import devices, fabric
 from gpunode.hardware.nvidia.client import FIRST_DEADLINE, ask_worker
 from gpunode.hardware.nvidia.inventory import build_inventory
 from gpunode.hardware.nvidia.library import SONAME, find_library
-from gpunode.hardware.nvidia.report import Report
+from gpunode.hardware.nvidia.report import Progress, Report, parse_news
 from gpunode.hardware.nvidia.source import view_kernel
 from gpunode.model import Fact, Finding, Inquiry, Link, Problem, Severity
 
@@ -57,14 +58,15 @@ def examine_nvml(
 ) -> Iterator[Fact | Finding]:
     if not devices.suffice_for_nvml(root):
         return
+    news: list[Any] = []
     try:
-        report = asyncio.run(_ask(worker_command, inquiry.patience))
+        report = asyncio.run(_ask(worker_command, inquiry.patience, news.append))
     except ChildHungError as error:
         yield Finding(
             "driver.no_answer",
             Link.LIBRARY,
             Severity.UNCHECKED,
-            f"NVML gave {error}",
+            f"NVML gave {error}{_place(news)}",
             "The driver is wedged, or is slow to start because persistence mode is off.",
             f"gpunode doctor --timeout {FIRST_DEADLINE}  # if that fails too, drain and reboot",
         )
@@ -72,7 +74,7 @@ def examine_nvml(
     except (ChildStarvedError, ChildStoppedError, ChildKilledError):
         raise  # None of these is NVML's doing, so the check is reported as not run.
     except ChildError as error:
-        yield _finding(problems.nvml_failed(str(error)))
+        yield _finding(problems.nvml_failed(f"{error}{_place(news)}"))
         return
 
     inventory = build_inventory(view_kernel(root, report.minors), report)
@@ -89,13 +91,23 @@ def examine_nvml(
     yield from fabric.examine_state(root, report)
 
 
-async def _ask(worker_command: Sequence[str], deadline: float) -> Report:
+async def _ask(
+    worker_command: Sequence[str], deadline: float, on_news: Callable[[Any], None]
+) -> Report:
     # A worker stuck in the kernel outlives us, and must not hold our caller's pipe open.
-    worker = Child(worker_command, Clock(), stderr=subprocess.DEVNULL)
+    worker = Child(worker_command, Clock(), stderr=subprocess.DEVNULL, on_news=on_news)
     try:
         return await ask_worker(worker, deadline)
     finally:
         await worker.stop()
+
+
+def _place(news: Sequence[Any]) -> str:
+    """Returns words that name the GPU at which the worker last was, if it was at one."""
+    last = parse_news(news[-1]) if news else None
+    if isinstance(last, Progress) and last.index is not None:
+        return f" while reading GPU {last.index}"
+    return ""
 
 
 def _examine_persistence(report: Report) -> Iterator[Finding]:
