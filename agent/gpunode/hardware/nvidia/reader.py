@@ -224,15 +224,18 @@ class Reader:
         self._all_failed, self._last_kill = not self._report.answering, None
         return self._report
 
-    async def _retry(self, target: Target, interval: float) -> Worker | None:
+    async def _retry(
+        self, target: Target, interval: float, on_delay: Callable[[float], None]
+    ) -> Worker | None:
         """Returns a new worker if it reads a GPU that the present worker does not."""
         worker, question = self._new_worker(), self._question_about(target)
         # A GPU that is only slow to attach gets longer each time.
         patient = Deadlines(FIRST_DEADLINE, min(max(DEADLINE, interval), FIRST_DEADLINE))
         is_better = False
         try:
-            if _answering(await worker.ask(question, patient, subject=target)) - self._served:
-                report = await worker.ask(question, Deadlines(DEADLINE, DEADLINE), subject=target)
+            if _answering(await worker.ask(question, patient, on_delay, target)) - self._served:
+                # It must also meet the deadline that it will have from now on.
+                report = await worker.ask(question, Deadlines(DEADLINE, DEADLINE), on_delay, target)
                 is_better = bool(_answering(report) - self._served)
         except ChildError:
             # In a list of another length it could not leave out the isolated GPUs. Only the
