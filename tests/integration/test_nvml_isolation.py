@@ -194,6 +194,21 @@ async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
     assert (await source.until(bool, within=11)).healthy_count == 8
 
 
+async def test_gpus_that_are_all_slow_to_attach_get_two_minutes_in_the_end(source):
+    source.host.install(load_profile(find_profile("t4")))
+    source.inject(CallFault(HANG, "nvmlDeviceGetHandleByIndex*", gpu=0))
+    await source.start().until(has_failed, PROMISED_SECONDS)
+    await source.until(has_failed, PROMISED_SECONDS)
+    await source.run_for(3)
+    [worker] = source.workers
+
+    await source.run_for(6 * DEADLINE)
+    source.inject()
+
+    await source.until_healthy(1, within=50)
+    assert source.workers == [worker]
+
+
 async def test_a_driver_that_hangs_during_one_gpus_turn_is_not_blamed_on_that_gpu(source):
     await started(source)
     source.inject(CallFault(HANG, SENSOR, gpu=3), CallFault(HANG, "nvmlInit*"))

@@ -75,32 +75,24 @@ class Reader:
         self._last_crash: GpuIndex | None = None
         self._last_kill: GpuIndex | None = None
         self._all_failed = False
+        # How many polls in a row have ended with every GPU stalled.
+        self._stalled_polls = 0
         self._paused_until = self._clock.now()
         self._isolate_only_the_stuck(1)
 
     async def report(self, is_starting: bool, meters: Sequence[str] = ()) -> Report:
         """Returns a report on every GPU, or raises ChildError if no single GPU can be blamed."""
         self._meters = meters
-        if (pause := self._paused_until - self._clock.now()) > 0:
-            released = self._services.releases.changed_from(self._releases)
-            await first_of(self._clock.sleep(pause), released)
-        had_all_failed, self._all_failed = self._all_failed, False
-        if had_all_failed:
-            # It was the driver, whose GPUs all return together.
-            self._isolate_only_the_stuck(MAX_STUCK_CHILDREN if self._take_release() else 1)
-        read = partial(
-            self._read,
-            start_deadline=FIRST_DEADLINE if is_starting else RESTART_DEADLINE,
-            # If the short deadline has failed every GPU, they may only be slow to attach.
-            last_deadline=DEADLINE if had_all_failed else SHORT_DEADLINE,
-        )
+        start_deadline = FIRST_DEADLINE if is_starting else RESTART_DEADLINE
+        if self._all_failed and (report := await self._start_afresh()):
+            return report
         await self._adopt_recovered()
-        report = await read()
+        report = await self._read(start_deadline)
         # Checked last, so that no poll that ends after a release is without its outcome.
         if self._take_release():
             await self._retries.try_now()
             if await self._adopt_recovered():
-                report = await read()
+                report = await self._read(start_deadline)
         return report
 
     async def retry_missing(self, unlisted: Collection[str]) -> None:
@@ -119,7 +111,34 @@ class Reader:
         finally:
             await self._retries.follow(())
 
-    async def _read(self, start_deadline: float, last_deadline: float) -> Report:
+    async def _start_afresh(self) -> Report | None:
+        """Ends the isolation after every GPU has failed, since that was the driver's doing.
+
+        The GPUs may also be only slow to attach. So every other time that they have all stalled,
+        each gets as long as a first answer may take. Returns the report if that works.
+        """
+        released = partial(self._services.releases.changed_from, self._releases)
+        has_stalled = self._all_are_isolated and set(self._isolated.values()) == {STALLED}
+        self._stalled_polls = self._stalled_polls + 1 if has_stalled else 0
+        self._all_failed = False
+        if (pause := self._paused_until - self._clock.now()) > 0:
+            await first_of(self._clock.sleep(pause), released())
+        self._isolate_only_the_stuck(1)
+        if has_stalled and self._stalled_polls % 2 == 0 and not self._all_are_isolated:
+            patient = Deadlines(FIRST_DEADLINE, FIRST_DEADLINE)
+            try:
+                outcome = await first_of(self._read_together(patient), released())
+            except ChildError as error:
+                if not self._blame(error):
+                    raise
+            else:
+                if isinstance(outcome, Report):
+                    return outcome
+        if self._take_release():
+            self._isolate_only_the_stuck(MAX_STUCK_CHILDREN)
+        return None
+
+    async def _read(self, start_deadline: float) -> Report:
         isolated_before = set(self._isolated)
         first = Deadlines(max(start_deadline, DEADLINE), DEADLINE)
         replacement = Deadlines(start_deadline, SHORT_DEADLINE)
@@ -138,7 +157,7 @@ class Reader:
             if deadlines is replacement and isinstance(last_error, ChildHungError):
                 break
 
-        report = await self._read_separately(Deadlines(start_deadline, last_deadline))
+        report = await self._read_separately(replacement)
         self._all_failed = self._all_are_isolated
         if self._all_failed and isinstance(last_error, ChildCrashedError):
             self._paused_until = self._clock.now() + PAUSE_AFTER_ALL_CRASHED
@@ -221,7 +240,8 @@ class Reader:
             failure = self._isolated.get(gpu.index, gpu.failure)
             gpus.append(replace(gpu, identity=identity, failure=failure))
         self._report = replace(report, gpus=tuple(gpus))
-        self._all_failed, self._last_kill = not self._report.answering, None
+        self._all_failed = not self._report.answering
+        self._last_kill, self._stalled_polls = None, 0
         return self._report
 
     async def _retry(
