@@ -41,6 +41,7 @@ def plan(
 
     planned = _plan(_open(root, config_file), file, layout)
     changes, pods = planned.changes(), planned.pods(partial(_pods_on, root))
+    changes.warnings += _uncleared_faults(root, config_file, planned)
     changes.warnings += [f"These pods are in the way: {listed(pods)}."] if pods else []
     return report_changes(changes, True, as_json, pods=pods)
 
@@ -69,6 +70,7 @@ def apply(
         changes = repartition.apply(planned, partial(_pods_on, root), pause.held(), dry_run)
         if not dry_run and not planned.changing:
             pause.end_abandoned()
+        changes.warnings += _uncleared_faults(root, config_file, planned)
         return changes
 
     return change_host(root, change, dry_run, as_json)
@@ -108,6 +110,25 @@ def _plan(repartition: "Repartition", file: Path | None, layout: str | None) -> 
     from gpunode.config.mig import read_layout
 
     return repartition.plan(read_layout(file, layout) if file else None)
+
+
+def _uncleared_faults(root: Root, config_file: Path | None, planned: "Plan") -> list[str]:
+    """Returns a warning for each GPU that changes and has a fault which a new layout leaves."""
+    from gpunode.cli.machine import load_checked_config, open_machine
+    from gpunode.model import Withdrawal
+
+    machine = open_machine(root, load_checked_config(root, config_file), dry_run=True)
+    entries = {record.id: record.entries for record in machine.store.peek().records}
+    lasting = (Withdrawal.UNTIL_PROOF, Withdrawal.UNTIL_RELEASE)
+    warnings = []
+    for gpu in planned.changing:
+        own = entries.get(gpu.uuid, ())
+        if codes := sorted({e.code for e in own if e.withdrawal in lasting and not e.proof}):
+            warnings.append(
+                f"GPU {gpu.index} is withdrawn for {listed(codes)}, which a new layout does not "
+                f"clear. `gpunode explain {gpu.address}` says what does."
+            )
+    return warnings
 
 
 def _pods_on(root: Root, unit_ids: Collection[str]) -> set[str]:

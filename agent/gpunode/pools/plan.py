@@ -29,10 +29,10 @@ def plan(
         u for each in snapshot.inventories for u in by_name[each.vendor].stock_units(each, serving)
     ]
     domains = {vendor.unobserved.domain: name for name, vendor in by_name.items()}
-    pooled, unmatched = apply_pools(serving.pools, snapshot, stock, domains)
+    pooled, of_pools = apply_pools(serving.pools, snapshot, stock, domains)
     # While the GPUs are out of sight, that a pool matches none says nothing.
     units: list[Unit] = []
-    problems = unmatched if snapshot.conclusive else []
+    problems = [each for each in of_pools if snapshot.conclusive or each.id != "pool.unmatched"]
     for inventory in snapshot.inventories:
         gpu_ids = {gpu.id for gpu in inventory.gpus}
         own = [unit for unit in pooled if unit.gpu_id in gpu_ids]

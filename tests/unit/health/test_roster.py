@@ -165,3 +165,11 @@ async def test_a_slots_fault_is_released_by_its_address_after_its_gpu_was_given_
 
     await rig.ask("release", gpus=[lost_at_boot.address])
     assert rig.problems == []
+
+
+async def test_releasing_all_includes_a_slot_whose_gpu_was_never_named(rig):
+    await rig.xid(Card(7), 79, channels=["log"])
+    assert rig.problems == ["xid.79"]
+
+    await rig.ask("release", gpus=None)
+    assert rig.problems == []

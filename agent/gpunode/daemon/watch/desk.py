@@ -102,6 +102,7 @@ class Desk:
         reason, records = _reason(order), self._records(order)
         changes = Changes()
         if order.gpus is None:
+            records += (each for each in self._monitor.ledgers.value.records if each.id is None)
             grave = [record for record in records if self._is_grave(record)]
             changes.warnings += (
                 f"{wording.name(record)} is missing or due for replacement: name it to release it."

@@ -41,6 +41,7 @@ def view_kernel(root: Root, minors: Sequence[int]) -> KernelView:
         pci_gpus=pci.find_gpus(root, kernel.PCI_VENDOR),
         module_loaded=kernel.is_loaded(root),
         module_version=kernel.module_version(root),
+        module_flavour=kernel.loaded_flavour(root),
         present_nodes=present,
         missing_nodes=missing,
         library_version=library.version if library else None,
