@@ -8,6 +8,7 @@ from typing import Any
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import GpunodeError
+from gpunode.base.latest import Latest
 from gpunode.base.tasks import first_of
 from gpunode.base.text import printable, timestamp
 from gpunode.daemon.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH
@@ -52,6 +53,7 @@ class Desk:
         self._keeper = keeper
         self._attribution = attribution
         self._clock = clock
+        self.releases = Latest(0)
 
     @property
     def commands(self) -> dict[str, Command]:
@@ -110,6 +112,9 @@ class Desk:
             )
             records = [record for record in records if record.entries and record not in grave]
         changes.actions += map(_describe_release, records)
+        if not order.dry_run:
+            # Also with no records, since a GPU that never gave its name has none.
+            self.releases.set(self.releases.value + 1)
         if records and not order.dry_run:
             keys = {record.key for record in records}
             self._monitor.change(partial(orders.release, keys, reason))

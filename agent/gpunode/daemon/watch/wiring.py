@@ -1,6 +1,7 @@
 """Puts together the parts that get from the hardware to the snapshot."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
@@ -31,6 +32,7 @@ class Watch:
     ) -> None:
         self._machine = machine
         self._configs = configs
+        self._board = board
         self._clock = clock
         self._keeper = Keeper(machine.store, board, clock)
         self.dispatcher = Dispatcher(machine, configs, allocations, board, clock)
@@ -39,7 +41,8 @@ class Watch:
         )
         self._log_watch = LogWatch(machine, self.monitor, board, clock)
         self._attribution = Attribution(allocations, self.monitor)
-        self.commands = Desk(self.monitor, self._keeper, self._attribution, clock).commands
+        self._desk = Desk(self.monitor, self._keeper, self._attribution, clock)
+        self.commands = self._desk.commands
 
     def parts(self) -> dict[str, Callable[[], Awaitable[None]]]:
         vendors = self._machine.vendors
@@ -67,5 +70,7 @@ class Watch:
             lambda signals: self.monitor.hear({vendor.unobserved.vendor: signals}),
             self.monitor.nudges,
             lambda: self._configs.value.metrics,
+            self._desk.releases,
+            partial(self._board.report, f"{vendor.unobserved.vendor} worker"),
         )
         return Tracker(vendor, services, self.monitor, self._log_watch.is_read)
