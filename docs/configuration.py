@@ -15,7 +15,8 @@ INTRODUCTION = f"""\
 
 `/etc/gpunode/config.yaml` is optional, and so is each key. `systemctl reload gpunode` applies it. A
 bad file changes nothing at a reload. At a start it is fatal, because the defaults might not be what
-you meant; systemd tries again until the file is mended.
+you meant; systemd tries again until the file is corrected. The exception is a file that
+[an upgrade made invalid](roles.md#a-configuration-that-the-new-version-refuses).
 
 YAML and JSON are read, in UTF-8 or in UTF-16 with a byte order mark, and with any line ends. A tab
 may follow a colon or indent JSON. Another encoding, a tab that begins a line of YAML, or a no-break
