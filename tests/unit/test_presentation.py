@@ -14,8 +14,8 @@ ODD = '[bold]A"\\\n\x1b[2J:smile:'
 def status_with(text):
     gpu = Gpu("GPU-a", 0, "0000:ab:00.0", text, meters={"temperature_celsius": 40})
     inventory = Inventory("nvidia", "nvidia.com/gpu", gpus=(gpu,))
-    holding = Allocation("nvidia.com/gpu", "GPU-a", f"default/{text}", container=text)
-    return Status(Snapshot((inventory,)), holdings=(holding,))
+    allocation = Allocation("nvidia.com/gpu", "GPU-a", f"default/{text}", container=text)
+    return Status(Snapshot((inventory,)), allocations=(allocation,))
 
 
 @given(st.text(st.sampled_from('a"\\\n{}=, #n0.é'), min_size=1))

@@ -30,8 +30,8 @@ def describe_status(status: Status) -> dict[str, Any]:
     snapshot, problems = status.snapshot, status.problems
     maintenance = snapshot.maintenance
     offers = {unit.id: name for name, each in snapshot.resources.items() for unit in each.units}
-    held = status.holdings_by_unit()
-    pods = {key: sorted({each.pod for each in holdings}) for key, holdings in held.items()}
+    held = status.allocations_by_unit()
+    pods = {key: sorted({each.pod for each in allocations}) for key, allocations in held.items()}
     return {
         "version": __version__,
         "state": _state(status),

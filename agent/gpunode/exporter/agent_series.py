@@ -26,7 +26,7 @@ def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]
     for name in snapshot.resources:
         yield sample(metrics.CONNECTED, name in status.connected_resources, name)
         for outcome in OUTCOMES:
-            count = status.allocations.get((name, outcome), 0)
+            count = status.allocate_counts.get((name, outcome), 0)
             yield sample(metrics.ALLOCATIONS, count, name, outcome)
     for name, source in status.sources.items():
         yield sample(metrics.SOURCE_UP, source.is_up, name)

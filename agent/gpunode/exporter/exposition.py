@@ -36,12 +36,12 @@ class Exposition:
             for name, source in status.sources.items()
             if source.read_at is not None and now - source.read_at > MAX_READING_AGE
         }
-        scrape_inputs = status.holdings, status.connected_resources, hostname, stale
+        scrape_inputs = status.allocations, status.connected_resources, hostname, stale
         # The sources change with each poll, which renews what depends on the time.
         inputs = status.sources, status.snapshot, config, *scrape_inputs
         if inputs != self._inputs:
             history, wall_time = status.snapshot.history, self._clock.wall_time()
-            scrape = Scrape(hostname, status.holdings_by_unit(), history, wall_time)
+            scrape = Scrape(hostname, status.allocations_by_unit(), history, wall_time)
             series = chain(resource_series(status), self._of_gpus(status, config, scrape, stale))
             self._bulk, self._inputs = series_text(series), inputs
         of_agent = series_text(agent_series(status, hostname, now))

@@ -24,11 +24,13 @@ def gpu_series(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator
 
 
 def resource_series(status: Status) -> Iterator[Samples]:
-    held = Counter(name for name, _ in {(h.resource, h.device_id) for h in status.holdings or ()})
+    held = Counter(
+        name for name, _ in {(h.resource, h.device_id) for h in status.allocations or ()}
+    )
     for name, resource in status.snapshot.resources.items():
         yield sample(metrics.DEVICES, resource.total, name)
         yield sample(metrics.HEALTHY_DEVICES, resource.healthy_count, name)
-        if status.holdings is not None:
+        if status.allocations is not None:
             yield sample(metrics.ALLOCATED_DEVICES, held[name], name)
 
 
@@ -47,8 +49,8 @@ def _funnel(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator[Sa
     yield sample(metrics.ON_BUS, on_bus, vendor)
     yield sample(metrics.HEALTHY, inventory.healthy_count, vendor)
     yield sample(metrics.ALLOCATABLE, sum(gpu.id in offered for gpu in gpus), vendor)
-    if status.holdings is not None:
-        yield sample(metrics.ALLOCATED, sum(bool(scrape.holdings_on(g)) for g in gpus), vendor)
+    if status.allocations is not None:
+        yield sample(metrics.ALLOCATED, sum(bool(scrape.allocations_on(g)) for g in gpus), vendor)
 
 
 def _health(gpu: Gpu, identity: tuple[str, ...]) -> Iterator[Samples]:
@@ -78,7 +80,7 @@ def _allocations(gpu: Gpu, identity: tuple[str, ...], scrape: Scrape) -> Iterato
     slices = {each.id: str(each.index) for each in gpu.makeup.slices}
     counts = Counter(
         (slices.get(unit_id_of(each.device_id), ""), each.resource, each.pod, each.container)
-        for each in scrape.holdings_on(gpu)
+        for each in scrape.allocations_on(gpu)
     )
     for (part, resource, pod, container), count in counts.items():
         namespace, _, name = pod.partition("/")

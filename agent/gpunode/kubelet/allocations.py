@@ -140,7 +140,7 @@ class AllocationTracker:
             self._is_urgent.clear()
             view = await self._ask()
             board.note_source("pods", self.pods is not None, self._clock.now())
-            board.note(holdings=self.named())
+            board.note(allocations=self.named())
             self._ask_for_checkpoint(view)
             for provider in self._providers:
                 provider.save()

@@ -32,26 +32,26 @@ class Scrape:
 
     hostname: str
     # By the ID of a GPU or slice.
-    holdings: Mapping[str, Sequence[Allocation]] = field(default_factory=dict)
+    allocations: Mapping[str, Sequence[Allocation]] = field(default_factory=dict)
     history: Sequence[Happening] = ()
     wall_time: float = 0
 
-    def holdings_on(self, gpu: Gpu) -> list[Allocation]:
+    def allocations_on(self, gpu: Gpu) -> list[Allocation]:
         """Of the GPU and of all its slices."""
-        return self._holdings_of([gpu.id, *(each.id for each in gpu.makeup.slices)])
+        return self._allocations_of([gpu.id, *(each.id for each in gpu.makeup.slices)])
 
     def pod_labels(self, unit_ids: Iterable[str]) -> dict[str, str]:
         """Only what all holders agree on, so that no series is repeated for a second pod."""
-        holdings = self._holdings_of(unit_ids)
-        if len({each.pod for each in holdings}) != 1:
+        allocations = self._allocations_of(unit_ids)
+        if len({each.pod for each in allocations}) != 1:
             return {}
-        namespace, _, pod = holdings[0].pod.partition("/")
+        namespace, _, pod = allocations[0].pod.partition("/")
         labels = {"namespace": namespace, "pod": pod}
-        is_alone = len({each.container for each in holdings}) == 1
-        return labels | {"container": holdings[0].container} if is_alone else labels
+        is_alone = len({each.container for each in allocations}) == 1
+        return labels | {"container": allocations[0].container} if is_alone else labels
 
-    def _holdings_of(self, unit_ids: Iterable[str]) -> list[Allocation]:
-        return [each for key in dict.fromkeys(unit_ids) for each in self.holdings.get(key, ())]
+    def _allocations_of(self, unit_ids: Iterable[str]) -> list[Allocation]:
+        return [each for key in dict.fromkeys(unit_ids) for each in self.allocations.get(key, ())]
 
 
 @dataclass(frozen=True)

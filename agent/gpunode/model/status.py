@@ -102,11 +102,11 @@ class Status:
     checkup: Checkup | None = None
     sources: Mapping[str, SourceState] = field(default_factory=dict)
     # Those of any plugin whose pods are known by name. None while kubelet is silent.
-    holdings: tuple[Allocation, ...] | None = None
+    allocations: tuple[Allocation, ...] | None = None
     # By resource and call.
     admission_times: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
     # By resource and outcome.
-    allocations: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    allocate_counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
     problems_by_part: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
 
     @property
@@ -115,10 +115,10 @@ class Status:
         snapshot = self.snapshot
         return snapshot.complete and self.connected_resources >= snapshot.resources.keys()
 
-    def holdings_by_unit(self) -> dict[str, list[Allocation]]:
+    def allocations_by_unit(self) -> dict[str, list[Allocation]]:
         by_unit: dict[str, list[Allocation]] = {}
-        for holding in self.holdings or ():
-            by_unit.setdefault(unit_id_of(holding.device_id), []).append(holding)
+        for allocation in self.allocations or ():
+            by_unit.setdefault(unit_id_of(allocation.device_id), []).append(allocation)
         return by_unit
 
     @property

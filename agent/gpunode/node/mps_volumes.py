@@ -59,7 +59,7 @@ def _mps_clients(status: Status) -> Iterator[Allocation]:
     resources = _mps_resources(status)
     return (
         Allocation(each.resource, each.device_id, each.pod, each.container)
-        for each in status.holdings or ()
+        for each in status.allocations or ()
         if each.resource in resources
     )
 

@@ -48,6 +48,6 @@ class Outcomes:
         self._count(resource, "failed")
 
     def _count(self, resource: str, outcome: str) -> None:
-        counts = self._board.value.allocations
+        counts = self._board.value.allocate_counts
         count = counts.get((resource, outcome), 0) + 1
-        self._board.note(allocations={**counts, (resource, outcome): count})
+        self._board.note(allocate_counts={**counts, (resource, outcome): count})

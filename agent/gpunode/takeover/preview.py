@@ -24,7 +24,7 @@ NO_HOOKS = (
 @dataclass(frozen=True)
 class KubeletView:
     advertised: devices.IdsByResource
-    holdings: Sequence[Allocation]
+    allocations: Sequence[Allocation]
     # The Node's. Empty if it cannot be read.
     capacity: Mapping[str, int]
 
@@ -35,14 +35,14 @@ def preview(
     if not snapshot.complete or not snapshot.conclusive:
         raise GpunodeError("the agent cannot see the GPUs just now: see `gpunode status`")
     booked: dict[str, set[str]] = {}
-    for holding in view.holdings:
-        booked.setdefault(holding.resource, set()).add(holding.device_id)
+    for allocation in view.allocations:
+        booked.setdefault(allocation.resource, set()).add(allocation.device_id)
     advertised, held = (devices.of_gpus(snapshot, each) for each in (view.advertised, booked))
     planned, _ = plan(snapshot, serving, vendors)
     comparisons = list(devices.compare(snapshot, planned, advertised, held, view.capacity))
     misfits = [obstacle for each in comparisons for obstacle in each.obstacles()]
 
-    replays = list(replays_of([each for each in view.holdings if each.resource in held]))
+    replays = list(replays_of([each for each in view.allocations if each.resource in held]))
     cdi_names = set(_cdi_names(root, snapshot, vendors, serving))
     offers = {
         name: replace(

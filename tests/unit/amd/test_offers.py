@@ -179,9 +179,11 @@ def test_a_virtual_function_is_healthy_named_and_free_of_sentinels(root):
 
 def test_board_values_appear_once_and_every_partition_has_its_health_and_pod(root):
     _, inventory = fit(root, "mi300x-cpx")
-    holding = Allocation("amd.com/gpu", inventory.gpus[1].makeup.slices[3].id, "a/b", container="c")
+    allocation = Allocation(
+        "amd.com/gpu", inventory.gpus[1].makeup.slices[3].id, "a/b", container="c"
+    )
 
-    series = scrape(Status(Snapshot((inventory,)), holdings=(holding,)), amd_prefix="amd_")
+    series = scrape(Status(Snapshot((inventory,)), allocations=(allocation,)), amd_prefix="amd_")
 
     assert [len(series.all(f"amd_gpu_{n}")) for n in ("health", "total_vram", "power_usage")] == [
         64,

@@ -12,10 +12,10 @@ from helpers.metrics import scrape
 GPU = "nvidia.com/gpu"
 
 
-def status_of(inventory, *holdings, **serving):
+def status_of(inventory, *allocations, **serving):
     offered = resource(inventory, **serving)
     snapshot = Snapshot((inventory,), resources={GPU: offered})
-    return Status(snapshot, frozenset([GPU]), node_name="n1", holdings=holdings)
+    return Status(snapshot, frozenset([GPU]), node_name="n1", allocations=allocations)
 
 
 def held(device_id, pod, container="main", name=GPU):
@@ -89,7 +89,7 @@ def test_a_counters_file_chooses_fields_names_types_and_labels(root):
 def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
     _, inventory = fit(root, "h100x8")
     alone, shared, sidecar = (gpu.id for gpu in inventory.gpus[:3])
-    holdings = (
+    allocations = (
         held(alone, "a/train", name="nvidia.com/h100"),
         held(f"{shared}::0", "a/one"),
         held(f"{shared}::1", "b/two"),
@@ -99,7 +99,7 @@ def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
         held("0000:01:00.1", "d/network", name="intel.com/sriov"),
     )
 
-    series = scrape(status_of(inventory, *holdings, pools=[{"replicas": 4}]))
+    series = scrape(status_of(inventory, *allocations, pools=[{"replicas": 4}]))
 
     pods = [pod_of(each) for each in series.all("DCGM_FI_DEV_POWER_USAGE")]
     assert pods == ["a/train/main", "-/-/-", "c/both/-", *["-/-/-"] * 5]
@@ -134,7 +134,9 @@ def test_each_mig_instance_has_its_own_series_and_pod(root):
 
 
 def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
-    status = replace(status_of(fit(root, "t4")[1]), holdings=None, connected_resources=frozenset())
+    status = replace(
+        status_of(fit(root, "t4")[1]), allocations=None, connected_resources=frozenset()
+    )
 
     series = scrape(status)
 

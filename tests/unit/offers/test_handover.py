@@ -33,7 +33,7 @@ def inventory(tmp_path_factory):
 
 class Node:
     def __init__(self, inventory):
-        self.inventory, self.served, self.holdings = inventory, {}, []
+        self.inventory, self.served, self.allocations = inventory, {}, []
         self.certainty = Certainty.COMPLETE
 
     def configure(self, values):
@@ -41,7 +41,7 @@ class Node:
         return self.settle()
 
     def settle(self):
-        view = AllocationView(tuple(self.holdings), self.certainty)
+        view = AllocationView(tuple(self.allocations), self.certainty)
         self.handover = hand_over(self.wanted, self.served, view)
         self.served = self.handover.served
         return self
@@ -52,7 +52,7 @@ class Node:
 
     def admit(self, index, reply=None):
         key = next(key for key, unit in self.listed.items() if unit.index == index)
-        self.holdings.append(
+        self.allocations.append(
             Allocation(*key, "team/job", response=reply, state=AllocationState.UNCONFIRMED)
         )
         return key
@@ -73,9 +73,9 @@ def test_only_the_held_gpu_waits_and_only_its_held_id_stays_listed(inventory):
     assert node.counts() == {("new", "0"): 3, ("gpu", "1"): 1, ("new", "2"): 3}
     assert node.listed[held].fault is None
     assert "GPU 1 waits for team/job" in node.handover.problems[0].seen
-    node.holdings = [replace(each, state=AllocationState.ADMITTED) for each in node.holdings]
+    node.allocations = [replace(each, state=AllocationState.ADMITTED) for each in node.allocations]
     assert node.settle().listed[held].fault.id == "pool.waiting"
-    node.holdings.clear()
+    node.allocations.clear()
     assert node.settle().counts() == {("new", index): 3 for index in "012"}
     assert (node.handover.is_done, node.handover.problems) == (True, [])
 
@@ -121,7 +121,7 @@ def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
 def test_a_gpu_that_another_plugins_pod_holds_takes_no_pod(inventory, allocation, remembers):
     node = Node(inventory).configure({})
     node.served = node.served if remembers else {}
-    node.holdings.append(allocation(inventory.gpus))
+    node.allocations.append(allocation(inventory.gpus))
 
     assert node.settle().healthy().keys() == {("gpu", "0"), ("gpu", "1")}
     assert [problem.id for problem in node.handover.problems] == ["pool.waiting"]
@@ -131,13 +131,13 @@ def test_a_gpu_that_another_plugins_pod_holds_takes_no_pod(inventory, allocation
 
 def test_a_device_of_another_kind_holds_no_gpu(inventory):
     node, response = Node(inventory), Edits(devices={"/a": inventory.gpus[2].device_nodes[0]})
-    node.holdings.append(Allocation("example.com/video", "0", response=response))
+    node.allocations.append(Allocation("example.com/video", "0", response=response))
     assert len(node.configure({}).healthy()) == 3
 
 
 def test_no_daemon_is_started_under_a_pod_that_has_the_whole_gpu(inventory):
     node = Node(inventory).configure(MPS)
-    node.holdings.append(Allocation("nvidia.com/gpu", inventory.gpus[2].id))
+    node.allocations.append(Allocation("nvidia.com/gpu", inventory.gpus[2].id))
     assert [u.terms.sharing for u in node.settle().handover.offered if u.index == "2"] == ["none"]
 
 
@@ -174,7 +174,7 @@ def test_the_response_tells_how_a_pod_shares(inventory, config, path, replicas, 
     node.served = node.served if remembers else {}
     mounts, annotations = (Mount("/a", path.format(uuid)),), {"gpunode/mps-replicas": replicas}
     response = Edits(mounts=mounts, annotations=annotations)
-    node.holdings.append(Allocation("nvidia.com/gpu", f"{uuid}::0", response=response))
+    node.allocations.append(Allocation("nvidia.com/gpu", f"{uuid}::0", response=response))
 
     assert node.settle().healthy()["gpu", "2"] == count
 
@@ -183,7 +183,7 @@ def test_a_client_keeps_its_daemon_when_our_file_is_lost(inventory):
     node, uuid = Node(inventory), inventory.gpus[2].id
     mounts = (Mount("/a", f"/run/gpunode-pods/mps/{uuid}/pipe"),)
     response = Edits(mounts=mounts, annotations={"gpunode/mps-replicas": "4"})
-    node.holdings.append(Allocation("nvidia.com/gpu", f"{uuid}::1", response=response))
+    node.allocations.append(Allocation("nvidia.com/gpu", f"{uuid}::1", response=response))
 
     terms = node.configure(SHARED).listed["nvidia.com/gpu", f"{uuid}::1"].terms
 
@@ -233,9 +233,9 @@ def test_no_gpu_is_ever_booked_twice_and_no_pod_loses_its_id(inventory, steps):
             node.configure(CONFIGS[number % len(CONFIGS)])
         elif step == "admit" and free:
             key, booked[key] = free[number % len(free)]
-            node.holdings.append(Allocation(*key, "pod", is_checkpointed=True))
+            node.allocations.append(Allocation(*key, "pod", is_checkpointed=True))
         elif step == "end" and booked:
-            ended = node.holdings.pop(number % len(booked))
+            ended = node.allocations.pop(number % len(booked))
             del booked[ended.resource, ended.device_id]
         elif step == "forget":
             node.served, has_forgotten = {}, True

@@ -33,14 +33,14 @@ class Attribution:
             self._monitor.change(partial(_attribute, numbers, await self.pods() or {}))
 
 
-def _by_device(holdings: Sequence[Allocation], gpus: Sequence[Gpu]) -> PodsByDevice:
+def _by_device(allocations: Sequence[Allocation], gpus: Sequence[Gpu]) -> PodsByDevice:
     slices = {each.id: (gpu.id, each.instance) for gpu in gpus for each in gpu.makeup.slices}
     pods: dict[tuple[str, int | None], dict[str, None]] = {}
-    for holding in holdings:
-        unit_id = unit_id_of(holding.device_id)
+    for allocation in allocations:
+        unit_id = unit_id_of(allocation.device_id)
         gpu_id, instance = slices.get(unit_id, (unit_id, None))
         for key in ((gpu_id, None), (gpu_id, instance)):
-            pods.setdefault(key, {})[holding.pod] = None
+            pods.setdefault(key, {})[allocation.pod] = None
     return {key: list(names) for key, names in pods.items()}
 
 

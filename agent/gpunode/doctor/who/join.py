@@ -31,32 +31,32 @@ class Claim:
     part: Slice | None
     owner: Owner
     state: State
-    holdings: Sequence[Allocation] = ()
+    allocations: Sequence[Allocation] = ()
     uses: Sequence[Use] = ()
 
 
 def claims(
     gpus: Sequence[Gpu],
-    holdings: Sequence[Allocation],
+    allocations: Sequence[Allocation],
     uses: Sequence[Use],
     owners: Mapping[int, Owner],
 ) -> Iterator[Claim]:
     for gpu in gpus:
         on_gpu = [use for use in uses if use.gpu_id == gpu.id]
-        allocated = list(_allocated(gpu, holdings, on_gpu, owners))
+        allocated = list(_allocated(gpu, allocations, on_gpu, owners))
         yield from allocated
         accounted = {use for claim in allocated for use in claim.uses}
         yield from _strays(gpu, [use for use in on_gpu if use not in accounted], owners)
 
 
 def _allocated(
-    gpu: Gpu, holdings: Sequence[Allocation], uses: Sequence[Use], owners: Mapping[int, Owner]
+    gpu: Gpu, allocations: Sequence[Allocation], uses: Sequence[Use], owners: Mapping[int, Owner]
 ) -> Iterator[Claim]:
     parts: dict[str, Slice | None] = {gpu.id: None, **{s.id: s for s in gpu.makeup.slices}}
     held: dict[tuple[str, str], list[Allocation]] = {}
-    for holding in holdings:
-        for unit_id in holding.units_among(parts):
-            held.setdefault((unit_id, holding.owner), []).append(holding)
+    for allocation in allocations:
+        for unit_id in allocation.units_among(parts):
+            held.setdefault((unit_id, allocation.owner), []).append(allocation)
     for (unit_id, pod), own in held.items():
         part, owner = parts[unit_id], Owner(pod, is_pod=True)
         within = [

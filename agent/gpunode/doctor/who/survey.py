@@ -37,10 +37,12 @@ class Survey:
             if own := [_gpu_of(each) for each in status["gpus"] if each["vendor"] == name]:
                 gpus += own
                 uses += await self._uses(vendor, own, is_paused=bool(status["maintenance"]))
-        holdings, owner_of = await self._pods()
+        allocations, owner_of = await self._pods()
         owners = {use.pid: owner_of(Process(self._root, use.pid)) for use in uses}
         services = [use for use in uses if use.is_service and not owners[use.pid].is_pod]
-        found = list(claims(gpus, holdings, [use for use in uses if use not in services], owners))
+        found = list(
+            claims(gpus, allocations, [use for use in uses if use not in services], owners)
+        )
         vendors_by_id = {each["id"]: each["vendor"] for each in status["gpus"]}
         return {
             "gpus": [
@@ -116,9 +118,9 @@ class Survey:
             "slice": part and {"id": part.id, "index": part.index, "profile": part.profile},
             "pod": owner.name if owner.is_pod else None,
             "unit": None if owner.is_pod else owner.name,
-            "containers": sorted({each.container for each in claim.holdings} - {""}),
-            "resource": claim.holdings[0].resource if claim.holdings else None,
-            "devices": len(claim.holdings),
+            "containers": sorted({each.container for each in claim.allocations} - {""}),
+            "resource": claim.allocations[0].resource if claim.allocations else None,
+            "devices": len(claim.allocations),
             "processes": [self._process(use) for use in claim.uses],
         }
 
