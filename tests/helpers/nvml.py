@@ -94,7 +94,7 @@ class RunningSource:
         while calm < 3:
             assert time.monotonic() < end
             assert not self._task.done(), self._task.result()
-            await asyncio.sleep(0.002 if calm else 0.01)
+            await asyncio.sleep(0.002 if calm else 0.025)
             threads = read_threads([os.getpid()])
             state = threads.keys(), len(self.inventories)
             is_calm = state == before and all(

@@ -177,7 +177,7 @@ async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(s
             for process in source.stuck.processes:
                 if process.returncode is None:
                     kill(process.pid, signal.SIGKILL)
-                    await asyncio.wait_for(process.communicate(), 30)
+                    await asyncio.wait_for(process.wait(), 30)
 
 
 @pytest.mark.parametrize(("effect", "problem"), [(HANG, "driver.hung"), (CRASH, "driver.failed")])

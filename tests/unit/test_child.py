@@ -34,7 +34,7 @@ async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, mon
 
     async def let_die(process):
         kill(process.pid, signal.SIGKILL)
-        await soon(process.communicate(b""))
+        await soon(process.wait())
 
     try:
         for _ in range(MAX_STUCK_CHILDREN):

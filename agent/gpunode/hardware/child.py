@@ -149,8 +149,13 @@ class Child:
                 os.kill(process.pid, signal.SIGKILL)
         if reading:
             await cancel(reading)
-        with contextlib.suppress(TimeoutError):
+        try:
             await self._clock.within(EXIT_GRACE, process.communicate())
+        except TimeoutError:
+            # Pipes that outlive the event loop make asyncio print a traceback as a command ends.
+            # It has no public way to close them.
+            for descriptor in (0, 1):
+                process._transport.get_pipe_transport(descriptor).close()  # type: ignore[attr-defined]
 
     async def _start(self) -> asyncio.subprocess.Process:
         if len(pids := self._stuck.pids(self.subject)) >= MAX_STUCK_CHILDREN:
