@@ -82,6 +82,8 @@ def test_the_agent_serves_as_before_and_says_why_until_the_file_is_corrected(
     status = agent.wait_for("the quarantine", lambda status: "quarantined" in status["summary"])
     assert "config.yaml:1: not valid UTF-8" in status["summary"]
     assert agent.cli("config", "check").returncode == 2
+    findings = agent.cli("doctor", "--json").stdout
+    assert ("config.rejected" in findings, "config.invalid" in findings) == (True, False)
 
     agent.config_file.write_text(GOOD)
     assert agent.ask("reload") == {"changed": [], "restart_needed": False}

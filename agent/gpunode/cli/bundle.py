@@ -41,14 +41,11 @@ def bundle(
 ) -> int:
     """Write an archive for a support case or an RMA, without credentials or job arguments."""
     from gpunode.base.clock import Clock
-    from gpunode.cli.machine import load_checked_config, observe_machine
+    from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
     from gpunode.doctor.bundle import archive, evidence
 
-    def load_config() -> Config:
-        return load_checked_config(root, config_file)
-
     try:
-        config = load_config()
+        config = load_config_in_force(root, config_file)
     except GpunodeError:
         if config_file:
             raise
@@ -59,7 +56,7 @@ def bundle(
     output = output or Path(f"{name}.tar.gz")
     with archive.created(output) as file, observe_machine(root, config) as machine:
         answers: dict[str, Callable[[], object]] = {
-            "config.json": lambda: asdict(load_config()),
+            "config.json": lambda: asdict(load_checked_config(root, config_file)),
             "status.json": partial(ask_agent, root, "status", timeout),
             "events.json": partial(ask_agent, root, "events", timeout),
         }

@@ -136,14 +136,14 @@ def diagnose(
     daemonsets: "Sequence[DaemonSet] | None" = None,
     is_passive: bool = False,
 ) -> dict[str, Any]:
-    from gpunode.cli.machine import load_checked_config, observe_machine
+    from gpunode.cli.machine import load_config_in_force, observe_machine
     from gpunode.doctor import agent, report
     from gpunode.doctor.examination import Examination
     from gpunode.hardware.nvidia.runtime import obeys_visible_devices
     from gpunode.runtime.checks import Needs
 
     try:
-        config, findings = load_checked_config(root, config_file), []
+        config, findings = load_config_in_force(root, config_file), []
     except GpunodeError as error:
         config, findings = Config(), [agent.invalid_config(str(error))]
 

@@ -27,7 +27,7 @@ def load_checked_config(root: Root, chosen: Path | None) -> Config:
     return _checked(load_config(root, chosen), root, chosen)
 
 
-def load_config_to_start(root: Root, chosen: Path | None) -> Config:
+def load_config_in_force(root: Root, chosen: Path | None) -> Config:
     """Returns the configuration or, if an upgrade has made it invalid, the settings from before."""
     try:
         return load_checked_config(root, chosen)

@@ -100,9 +100,9 @@ def repartition_of(machine: "Machine", config: "Config") -> "Repartition":
 
 
 def _open(root: Root, config_file: Path | None) -> "Repartition":
-    from gpunode.cli.machine import load_checked_config, open_machine
+    from gpunode.cli.machine import load_config_in_force, open_machine
 
-    config = load_checked_config(root, config_file)
+    config = load_config_in_force(root, config_file)
     return repartition_of(open_machine(root, config, dry_run=True), config)
 
 
@@ -114,10 +114,10 @@ def _plan(repartition: "Repartition", file: Path | None, layout: str | None) -> 
 
 def _uncleared_faults(root: Root, config_file: Path | None, planned: "Plan") -> list[str]:
     """Returns a warning for each GPU that changes and has a fault which a new layout leaves."""
-    from gpunode.cli.machine import load_checked_config, open_machine
+    from gpunode.cli.machine import load_config_in_force, open_machine
     from gpunode.model import Withdrawal
 
-    machine = open_machine(root, load_checked_config(root, config_file), dry_run=True)
+    machine = open_machine(root, load_config_in_force(root, config_file), dry_run=True)
     entries = {record.id: record.entries for record in machine.store.peek().records}
     lasting = (Withdrawal.UNTIL_PROOF, Withdrawal.UNTIL_RELEASE)
     warnings = []

@@ -9,7 +9,7 @@ import click
 from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli.options import config_option, dry_run_option, json_option
-from gpunode.config.settings import Config, load_config
+from gpunode.config.settings import Config
 from gpunode.daemon.client import ask_agent, is_agent_running
 
 
@@ -26,10 +26,11 @@ def node() -> None:
 def reset(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
     """Remove our labels and conditions, and restore the labels that we replaced."""
     from gpunode.cli.changing import change_host
+    from gpunode.cli.machine import load_config_in_force
     from gpunode.node.reset import reset_node
 
     try:
-        config = load_config(root, config_file)
+        config = load_config_in_force(root, config_file)
     except GpunodeError as error:
         if config_file:
             raise
@@ -47,9 +48,10 @@ def reset(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) ->
 @click.pass_obj
 def name(root: Root, config_file: Path | None, as_json: bool) -> None:
     """Print the Node's name, by the configuration or by kubelet's credentials."""
+    from gpunode.cli.machine import load_config_in_force
     from gpunode.node.credentials import load_credentials
 
-    config = load_config(root, config_file).node
+    config = load_config_in_force(root, config_file).node
     found = config.name or load_credentials(root, config.kubeconfig).node_name
     click.echo(json.dumps({"name": found}) if as_json else found)
 

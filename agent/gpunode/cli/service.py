@@ -36,7 +36,7 @@ def run(root: Root, config_file: Path | None) -> None:
 
     from gpunode.base.clock import Clock
     from gpunode.base.tasks import first_of
-    from gpunode.cli.machine import load_checked_config, load_config_to_start, open_machine
+    from gpunode.cli.machine import load_checked_config, load_config_in_force, open_machine
     from gpunode.daemon.agent import Agent
     from gpunode.daemon.logs import set_log_level, start_logging
     from gpunode.daemon.startup import keep_lock, sole_agent
@@ -46,7 +46,7 @@ def run(root: Root, config_file: Path | None) -> None:
     notifier, clock = Notifier(), Clock()
     load = partial(load_checked_config, root, config_file)
     try:
-        config = load_config_to_start(root, config_file)
+        config = load_config_in_force(root, config_file)
         set_log_level(config.log_level)
         with sole_agent(open_machine(root, config, dry_run=True), notifier, clock) as lock:
             agent = Agent(open_machine(root, config), config, load, notifier, clock)
@@ -65,10 +65,10 @@ def run(root: Root, config_file: Path | None) -> None:
 def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     """Load GPU modules, create device nodes, and restore the MIG layout after a boot."""
     from gpunode.base.clock import Clock
-    from gpunode.cli.machine import load_config_to_start, open_machine
+    from gpunode.cli.machine import load_config_in_force, open_machine
 
     try:
-        config = load_config_to_start(root, config_file)
+        config = load_config_in_force(root, config_file)
     except GpunodeError as error:
         # A running agent outlives a bad file, and still needs its devices.
         click.echo(f"{error}\nGoing on with the defaults.", err=True)

@@ -13,7 +13,7 @@ from gpunode.base.root import Root
 from gpunode.base.text import listed, printable
 from gpunode.cli import exits
 from gpunode.cli.options import config_option, dry_run_option, json_option
-from gpunode.config.settings import ADOPTED_FILE, load_config
+from gpunode.config.settings import ADOPTED_FILE
 from gpunode.daemon.client import ask_agent
 from gpunode.host.changes import Changes, FileChange
 
@@ -93,10 +93,11 @@ def _put_in_force(root: Root, text: str | None) -> None:
 
 def _preview(root: Root, config_file: Path | None) -> tuple[Any, dict[str, str] | None, list[str]]:
     """The agent's report, the Node's labels, and what could not be compared."""
+    from gpunode.cli.machine import load_config_in_force
     from gpunode.node.api import NodeError, capacities, open_node
 
     try:
-        with open_node(root, load_config(root, config_file).node) as api:
+        with open_node(root, load_config_in_force(root, config_file).node) as api:
             node = api.get()
             labels, capacity = node["metadata"].get("labels", {}), capacities(node)
     except NodeError as error:

@@ -10,7 +10,7 @@ from gpunode.base.errors import GpunodeError
 from gpunode.base.root import Root
 from gpunode.cli import exits
 from gpunode.cli.options import config_option, json_option
-from gpunode.config.settings import Config, load_config
+from gpunode.config.settings import Config
 from gpunode.daemon.client import ask_agent
 
 
@@ -31,7 +31,7 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
     import asyncio
 
     from gpunode.base.clock import Clock
-    from gpunode.cli.machine import open_machine
+    from gpunode.cli.machine import load_config_in_force, open_machine
     from gpunode.doctor.who.survey import Survey
 
     if root.is_real and os.geteuid():
@@ -39,7 +39,7 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
         return exits.COULD_NOT_CHECK
     status = ask_agent(root, "status")
     try:
-        config = load_config(root, config_file)
+        config = load_config_in_force(root, config_file)
     except GpunodeError:  # A running agent outlives a bad file.
         config = Config()
     vendors = open_machine(root, config, dry_run=True).vendors

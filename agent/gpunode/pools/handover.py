@@ -20,7 +20,7 @@ from gpunode.model import (
     Unit,
     unit_id_of,
 )
-from gpunode.pools.responses import fits, is_renumbered, terms_behind
+from gpunode.pools.responses import fits, is_mps_client, is_renumbered, terms_behind
 
 KUBELET_IS_SILENT = Problem(
     "pool.waiting",
@@ -57,10 +57,9 @@ def hand_over(
     units = {unit.id: unit for unit in wanted}
     target = {unit.id: _as_served(unit, served.get(unit.id)) for unit in wanted}
     places = {key: each for key, each in served.items() if each.gpu_id in units} | target
+    by_unit = _by_unit(view.allocations, places, wanted)
     held = {
-        key: own
-        for key, own in _by_unit(view.allocations, places, wanted).items()
-        if _must_wait(units.get(key), served.get(key), own)
+        key: own for key, own in by_unit.items() if _must_wait(units.get(key), served.get(key), own)
     }
     waits = {key: _waiting(places[key].index, own) for key, own in held.items()}
     unsure = _unsure_gpus(wanted, served, view.certainty)
@@ -71,7 +70,7 @@ def hand_over(
         if unit.id not in held and _is_blocked(unit, served.get(unit.id), holders)
     }
 
-    returning = {key for key in held if _may_return(key, held, places)}
+    returning = {key for key in held if _may_return(key, by_unit, places)}
 
     offered: list[Unit] = []
     for unit in wanted:
@@ -181,7 +180,7 @@ def _is_blocked(
 
 
 def _may_return(
-    key: str, held: Mapping[str, Sequence[Allocation]], places: Mapping[str, Served]
+    key: str, by_unit: Mapping[str, Sequence[Allocation]], places: Mapping[str, Served]
 ) -> bool:
     """Returns whether kubelet may yet have to admit one of the unit's pods again.
 
@@ -190,15 +189,15 @@ def _may_return(
     """
     gpu_id = places[key].gpu_id
     overlapping = [
-        (each, (other, each.resource, each.device_id == other))
-        for other, allocations in held.items()
+        (each, (other, each.resource, each.device_id == other, is_mps_client(each)))
+        for other, allocations in by_unit.items()
         if places[other].gpu_id == gpu_id and (other == key or gpu_id in (key, other))
         for each in allocations
     ]
     states = {each.state for each, _ in overlapping}
     has_one_form = len({form for _, form in overlapping}) == 1
     return (
-        any(each.state is AllocationState.UNCONFIRMED for each in held[key])
+        any(each.state is AllocationState.UNCONFIRMED for each in by_unit[key])
         and AllocationState.LOST not in states
         and (has_one_form or AllocationState.ADMITTED not in states)
     )

@@ -15,6 +15,12 @@ def fits(terms: Terms | None, unit: Unit, allocations: Sequence[Allocation]) -> 
     )
 
 
+def is_mps_client(allocation: Allocation) -> bool:
+    """Returns whether the pod is known to use an MPS daemon, ours or another plugin's."""
+    mounts = allocation.response.mounts if allocation.response else ()
+    return any("/mps/" in mount.host_path for mount in mounts)
+
+
 def terms_behind(unit: Unit, allocations: Sequence[Allocation]) -> Terms:
     """Returns terms that keep these pods of one resource working, if no known terms fit them."""
     resource, ids = allocations[0].resource, {each.device_id for each in allocations}
@@ -48,7 +54,7 @@ def is_renumbered(
 def _shares_alike(terms: Terms, unit: Unit, allocation: Allocation) -> bool:
     response = allocation.response
     if terms.sharing is not Sharing.MPS:
-        return not (response and any("/mps/" in mount.host_path for mount in response.mounts))
+        return not is_mps_client(allocation)
     if response is None:
         # Kubelet's next checkpoint will tell. Until then no daemon is started under the pod.
         return allocation.is_checkpointed

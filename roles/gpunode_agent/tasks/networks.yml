@@ -67,6 +67,7 @@
               {% endfor %}
             dest: "{{ __gpunode_agent_networks_file }}"
             mode: "0644"
+          register: __gpunode_agent_networks_written
 
     - name: Remove the list where the cluster has no public address
       ansible.builtin.file:

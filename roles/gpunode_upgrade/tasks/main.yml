@@ -10,6 +10,10 @@
     fail_msg: gpunode is not installed here. Use site.yml or migrate.yml.
     quiet: true
 
+- name: Note whether that version is installed
+  ansible.builtin.set_fact:
+    __gpunode_upgrade_was_installed: "{{ __gpunode_agent_is_wanted }}"
+
 - name: Change the version
   when: not __gpunode_agent_is_wanted
   vars:
@@ -34,6 +38,23 @@
       ansible.builtin.include_role:
         name: gpunode_agent
         tasks_from: install
+
+# A plain `apt upgrade` may have installed this version, and it does not write the list.
+- name: Let the cluster's Prometheus scrape a version that is installed already
+  when: __gpunode_upgrade_was_installed
+  block:
+    - name: Write the cluster's addresses
+      ansible.builtin.include_role:
+        name: gpunode_agent
+        tasks_from: networks
+
+    # The next step reports an agent that is stopped, or that refuses its file.
+    - name: Have the agent read them
+      ansible.builtin.command:
+        argv: [gpunode, config, reload]
+      changed_when: true
+      failed_when: false
+      when: __gpunode_agent_networks_written is changed
 
 - name: Verify the node
   ansible.builtin.include_role:

@@ -246,3 +246,14 @@ def test_no_gpu_is_ever_booked_twice_and_no_pod_loses_its_id(inventory, steps):
             assert_compatible(*held, *listed, has_forgotten)
         if not booked:
             assert node.handover.offered == [unit for unit in node.wanted if unit.terms]
+
+
+@pytest.mark.parametrize("running", ["the whole GPU", "another form of the slice"])
+def test_an_id_is_not_kept_healthy_beside_a_pod_that_has_the_gpu_otherwise(inventory, running):
+    """The checkpoint may still have a pod that has ended, whose ID would go to a new one."""
+    node, gpu = Node(inventory).configure({"mig_strategy": "mixed"}), inventory.gpus[0]
+    ended = node.admit("0:0")
+    device_id = gpu.id if running == "the whole GPU" else f"{ended[1]}::1"
+    node.allocations.append(Allocation("nvidia.com/gpu", device_id))
+
+    assert node.configure({}).listed[ended].fault.id == "pool.waiting"
