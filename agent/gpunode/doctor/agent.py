@@ -84,7 +84,7 @@ def without_answer(result: Fact | Finding) -> Fact | Finding:
     return Finding(
         "agent.unresponsive",
         Link.AGENT,
-        Severity.FAULT,
+        Severity.UNCHECKED,
         seen="the agent is running, but does not answer",
         why="It is starting, frozen or starved of CPU. It may still hold the GPUs and offer them.",
         fix="systemctl status gpunode; journalctl -u gpunode",

@@ -43,7 +43,11 @@ COMMON = (
     _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
     _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
     _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),
-    _unusable(WATCHER_CRASHED, "the part that watches the GPUs crashed", Blame.GPUNODE),
+    _unusable(
+        WATCHER_CRASHED,
+        "the part that watches the GPUs crashed, or the host did not run it",
+        Blame.GPUNODE,
+    ),
     replace(
         _unusable(ALLOCATE_FAILED, "the agent failed to admit a pod", Blame.GPUNODE),
         advice="Report it, with `gpunode bundle`.",

@@ -9,6 +9,7 @@ from typing import Any
 import dacite
 
 from gpunode.base.clock import Clock
+from gpunode.base.deadline import MAX_DELAY
 from gpunode.base.errors import GpunodeError
 from gpunode.hardware.child import Child, ChildError
 from gpunode.hardware.nvidia.mig.fitting import place
@@ -84,7 +85,7 @@ class Divider:
         async def ask() -> Any:
             worker = Child(self.worker_command, Clock())
             try:
-                return await worker.ask(question, DEADLINE + fabric_seconds)
+                return await worker.ask(question, DEADLINE + fabric_seconds, MAX_DELAY)
             finally:
                 await worker.stop()
 
