@@ -104,7 +104,7 @@ class ModelKubelet:
             return {}
         self._free_ended_pods()
         return {
-            pod.name: [Allocation(*pod.key, pod.name, "main", is_listed=True)]
+            pod.name: [Allocation(pod.resource, (pod.device_id,), pod.name, "main", is_listed=True)]
             if pod in self.allocated and not pod.is_init_only
             else []
             for pod in self.pods

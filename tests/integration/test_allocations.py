@@ -33,6 +33,19 @@ def admit(kubelet, device_id):
     kubelet.book(uid=UID, gpu=[device_id])
 
 
+def run_process(scratch_host):
+    scratch_host.add_process(10, "trainer")
+    scratch_host.write("/proc/10/cgroup", f"0::/kubepods/besteffort/pod{UID}/a1")
+
+
+def forget_in_a_restart(kubelet, checkpoint):
+    kubelet.stop()
+    checkpoint.unlink()
+    del kubelet.pods["ml/a"]
+    kubelet.run_pod("ml/a")
+    kubelet.start()
+
+
 def wait_until_seen(agent):
     agent.wait_for("the pod", lambda status: status["gpus"][2]["pods"] == ["ml/a"])
 
@@ -117,8 +130,7 @@ def test_a_gpu_stays_with_its_pod_when_kubelet_restarts_without_its_checkpoint(
     agent, kubelet, checkpoint, scratch_host, root, agent_runs
 ):
     admit(kubelet, GPUS[2])
-    scratch_host.add_process(10, "trainer")
-    scratch_host.write("/proc/10/cgroup", f"0::/kubepods/besteffort/pod{UID}/a1")
+    run_process(scratch_host)
     wait_until_seen(agent.start())
     before = kubelet.watching()
     saved = root / "run/gpunode/allocations.json"
@@ -126,11 +138,7 @@ def test_a_gpu_stays_with_its_pod_when_kubelet_restarts_without_its_checkpoint(
     if not agent_runs:
         agent.kill()
 
-    kubelet.stop()
-    checkpoint.unlink()
-    del kubelet.pods["ml/a"]
-    kubelet.run_pod("ml/a")
-    kubelet.start()
+    forget_in_a_restart(kubelet, checkpoint)
     if not agent_runs:
         agent.start()
 
@@ -138,6 +146,38 @@ def test_a_gpu_stays_with_its_pod_when_kubelet_restarts_without_its_checkpoint(
     assert "ml/a has GPU 2" in agent.wait_for_problem("kubelet.allocation_lost")["seen"]
     shutil.rmtree(root / "proc/10")
     kubelet.wait_for_healthy({"gpu": 8})
+
+
+def test_a_forgotten_container_keeps_its_gpu_when_its_neighbour_gets_a_new_one(
+    agent, kubelet, checkpoint, scratch_host
+):
+    kubelet.run_pod("ml/a", RESOURCE, [GPUS[2]], container="first")
+    kubelet.run_pod("ml/a", RESOURCE, [GPUS[3]], container="second")
+    kubelet.book(uid=UID, gpu=GPUS[2:4])
+    run_process(scratch_host)
+    wait_until_seen(agent.start())
+    forget_in_a_restart(kubelet, checkpoint)
+    kubelet.wait_for_healthy({"gpu": 6})
+
+    kubelet.watching().allocate([GPUS[0]])
+    kubelet.run_pod("ml/a", RESOURCE, [GPUS[0]], container="first")
+    kubelet.book(uid=UID, gpu=[GPUS[0]])
+
+    kubelet.wait_for_healthy({"gpu": 7})
+    assert GPUS[3] not in kubelet.watching().healthy
+
+
+def test_pods_that_exchange_their_gpus_are_named_anew(agent, kubelet):
+    def run(first, second):
+        kubelet.pods.clear()
+        kubelet.run_pod("ml/a", RESOURCE, [GPUS[first]])
+        kubelet.run_pod("ml/b", RESOURCE, [GPUS[second]])
+        kubelet.book(uid=f"uid-{first}", gpu=GPUS[2:4])
+
+    run(3, 2)
+    agent.start().wait_for("the pods", lambda status: status["gpus"][3]["pods"] == ["ml/a"])
+    run(2, 3)
+    assert agent.ask("explain", gpu="2")["pods"] == ["ml/a"]
 
 
 def test_a_held_gpu_that_cannot_be_read_keeps_its_paths_over_a_restart(agent, kubelet, root):

@@ -225,6 +225,21 @@ def test_a_pod_whose_volume_hides_the_daemons_memory_gets_an_event(agent, kubele
     assert event["message"].startswith("The volume v hides")
 
 
+def test_a_pod_that_has_an_ended_pods_name_changes_no_list(agent, kubelet, daemons, root):
+    """Kubelet makes the new pod's log directory only after it has mounted the volumes."""
+    (root / "var/log/pods/ml_web-0_old").mkdir(parents=True)
+    agent.start(**daemons.settings)
+    kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
+    session = kubelet.session_of("mps")
+    held = session.healthy[:1]
+
+    kubelet.book(*session.allocate(held), mps=held)
+    kubelet.run_pod("ml/web-0", "nvidia.com/mps", held)
+
+    status = agent.wait_for("the pod", lambda status: status["gpus"][1]["pods"])
+    assert (len(session.lists), status["problems"]) == (1, [])
+
+
 def test_new_replicas_bring_new_limits_even_at_the_same_percentage(agent, kubelet, daemons):
     agent.start(**daemons.settings | {"pools": [MPS | {"replicas": 17}]})
     kubelet.wait_for_healthy({"gpu": 3, "mps": 17})

@@ -21,9 +21,9 @@ async def test_without_kubelet_there_is_no_telling_and_the_log_has_the_cause(ask
     assert "pod-resources API gave no answer: " in caplog.text
 
 
-@pytest.mark.parametrize("module", ["podresources_pb2", "podresources_grpc"])
+@pytest.mark.parametrize("module", ["gpunode.kubelet.api.podresources_pb2", "grpclib.client"])
 async def test_a_broken_install_is_not_blamed_on_kubelet(ask, module, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, f"gpunode.kubelet.api.{module}", None)
+    monkeypatch.setitem(sys.modules, module, None)
 
     with pytest.raises(ImportError, match=module):
         await ask(PodResourcesClient(Root(tmp_path), Clock()))

@@ -14,7 +14,7 @@ ODD = '[bold]A"\\\n\x1b[2J:smile:'
 def status_with(text):
     gpu = Gpu("GPU-a", 0, "0000:ab:00.0", text, meters={"temperature_celsius": 40})
     inventory = Inventory("nvidia", "nvidia.com/gpu", gpus=(gpu,))
-    allocation = Allocation("nvidia.com/gpu", "GPU-a", f"default/{text}", container=text)
+    allocation = Allocation("nvidia.com/gpu", ("GPU-a",), f"default/{text}", container=text)
     return Status(Snapshot((inventory,)), allocations=(allocation,))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpunode.exporter import catalogue as metrics
 from gpunode.exporter.catalogue import sample
-from gpunode.model import DriverState, Gpu, Inventory, Samples, Scrape, Status, unit_id_of
+from gpunode.model import DriverState, Gpu, Inventory, Samples, Scrape, Status
 
 
 def gpu_series(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator[Samples]:
@@ -24,14 +24,14 @@ def gpu_series(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator
 
 
 def resource_series(status: Status) -> Iterator[Samples]:
-    held = Counter(
-        name for name, _ in {(h.resource, h.device_id) for h in status.allocations or ()}
-    )
+    held: dict[str, set[str]] = {}
+    for allocation in status.allocations or ():
+        held.setdefault(allocation.resource, set()).update(allocation.device_ids)
     for name, resource in status.snapshot.resources.items():
         yield sample(metrics.DEVICES, resource.total, name)
         yield sample(metrics.HEALTHY_DEVICES, resource.healthy_count, name)
         if status.allocations is not None:
-            yield sample(metrics.ALLOCATED_DEVICES, held[name], name)
+            yield sample(metrics.ALLOCATED_DEVICES, len(held.get(name, ())), name)
 
 
 def _funnel(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator[Samples]:
@@ -78,10 +78,10 @@ def _load(gpu: Gpu, identity: tuple[str, ...]) -> Iterator[Samples]:
 
 def _allocations(gpu: Gpu, identity: tuple[str, ...], scrape: Scrape) -> Iterator[Samples]:
     slices = {each.id: str(each.index) for each in gpu.makeup.slices}
-    counts = Counter(
-        (slices.get(unit_id_of(each.device_id), ""), each.resource, each.pod, each.container)
-        for each in scrape.allocations_on(gpu)
-    )
+    counts: Counter[tuple[str, str, str, str]] = Counter()
+    for each in scrape.allocations_on(gpu):
+        part = slices.get(each.unit_id, "")
+        counts[part, each.resource, each.pod, each.container] += len(each.device_ids)
     for (part, resource, pod, container), count in counts.items():
         namespace, _, name = pod.partition("/")
         yield sample(

@@ -8,11 +8,12 @@ writes it, which happens after each allocation and each device list.
 import base64
 import json
 from functools import lru_cache
+from itertools import chain
 
 from gpunode.base.root import Root
 from gpunode.kubelet import PLUGIN_DIRECTORY
 from gpunode.kubelet.sockets import FileIdentity, identity
-from gpunode.model import Allocation, AllocationState, Edits, Mount
+from gpunode.model import Allocation, AllocationState, Edits, Mount, group_by_unit
 
 FILE = f"{PLUGIN_DIRECTORY}/kubelet_internal_checkpoint"
 
@@ -31,7 +32,10 @@ class Checkpoint:
         if current != self.identity or (current and self.allocations is None):
             self.identity = current
             try:
-                self.allocations = _parse(self._path.read_bytes())
+                parsed = _parse(self._path.read_bytes())
+                # Kubelet writes the file after each device list too. The same list says so cheaply.
+                if self.allocations is None or set(parsed) != set(self.allocations):
+                    self.allocations = parsed
             except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 self.allocations = None
 
@@ -40,7 +44,7 @@ def _parse(data: bytes) -> list[Allocation]:
     return [
         Allocation(
             str(entry["ResourceName"]),
-            str(device_id),
+            device_ids,
             container=str(entry.get("ContainerName", "")),
             pod_uid=str(entry["PodUID"]),
             response=_parse_response(stored) if (stored := entry.get("AllocResp")) else None,
@@ -48,8 +52,8 @@ def _parse(data: bytes) -> list[Allocation]:
             is_checkpointed=True,
         )
         for entry in json.loads(data)["Data"]["PodDeviceEntries"] or ()
-        for on_one_numa_node in entry["DeviceIDs"].values()
-        for device_id in on_one_numa_node
+        # They are stored by NUMA node.
+        for device_ids in group_by_unit(map(str, chain(*entry["DeviceIDs"].values())))
     ]
 
 

@@ -13,10 +13,17 @@ from gpunode.host.pods import names_by_uid, running_pod_uids
 from gpunode.kubelet import PLUGIN_DIRECTORY, saved_allocations
 from gpunode.kubelet.checkpoint import Checkpoint
 from gpunode.kubelet.merging import Key, Sources, key_of, merge
-from gpunode.kubelet.pod_resources import PodResourcesClient
+from gpunode.kubelet.pod_resources import PodResourcesClient, Pods
 from gpunode.kubelet.saved_allocations import SavedAllocations
 from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity
-from gpunode.model import Allocation, AllocationState, AllocationView, Certainty, Edits
+from gpunode.model import (
+    Allocation,
+    AllocationState,
+    AllocationView,
+    Certainty,
+    Edits,
+    group_by_unit,
+)
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +35,6 @@ IN_FLIGHT_SECONDS = 10
 class _Grant:
     """An Allocate response of ours."""
 
-    allocation: Allocation
     time: float
     checkpoint: FileIdentity
 
@@ -59,7 +65,6 @@ class DeviceManagerProvider:
         self._listing: _Listing | None = None
         # Whether this run of kubelet answered the last question. None if there has been none.
         self._is_answering: bool | None = None
-        self._merged_checkpoint: object = None
         self._is_merged = False
         self._view = AllocationView()
         # Every pod of the node, as namespace/name. None if the last question had no answer.
@@ -68,20 +73,26 @@ class DeviceManagerProvider:
     def note_grant(self, resource: str, device_ids: Sequence[str], response: Edits) -> None:
         """Records an Allocate response that we have just given."""
         now, checkpoint = self._clock.now(), self._checkpoint.identity
-        for device_id in device_ids:
-            allocation = Allocation(resource, device_id, response=response)
-            self._grants[resource, device_id] = _Grant(allocation, now, checkpoint)
-            self._known[resource, device_id] = allocation
+        for group in group_by_unit(device_ids):
+            key = resource, group
+            self._grants[key] = _Grant(now, checkpoint)
+            self._known[key] = Allocation(resource, group, response=response)
             if self._listing:
-                self._listing.allocations.pop((resource, device_id), None)
+                self._listing.allocations.pop(key, None)
+        self._client.forget_pods()
         self._is_merged = False
 
     def read(self) -> AllocationView:
         """Returns the allocations, after a look at kubelet's files. It never waits for kubelet."""
         self._notice_restart()
+        identity_before, entries_before = self._checkpoint.identity, self._checkpoint.allocations
         self._checkpoint.reload()
+        if self._checkpoint.allocations is not entries_before:
+            self._client.forget_pods()
+        if self._checkpoint.identity != identity_before:
+            self._is_merged = False
         self._expire_grants()
-        if not self._is_merged or self._checkpoint.allocations is not self._merged_checkpoint:
+        if not self._is_merged or self._checkpoint.allocations is not entries_before:
             self._merge()
             self._view = replace(self._view, allocations=tuple(self._known.values()))
         if (certainty := self._certainty()) is not self._view.certainty:
@@ -93,8 +104,9 @@ class DeviceManagerProvider:
         await self._client.locate()
         self.read()
         run, before, checkpoint = self._kubelet_run, dict(self._known), self._checkpoint.identity
-        grants = dict(self._grants)
+        grants, entries = dict(self._grants), self._checkpoint.allocations
         pods = await self._client.list_pods()
+        uids = await self._find_uids(pods or {}, [*before.values()] if entries is None else entries)
         if any(each.state is AllocationState.LOST for each in before.values()):
             running = await in_thread(partial(running_pod_uids, self._root))
             self._known = {
@@ -110,7 +122,11 @@ class DeviceManagerProvider:
             self._is_answering = pods is not None
         self.pods = None if pods is None else frozenset(pods)
         if pods is not None:
-            listed = self._with_uids([each for own in pods.values() for each in own], before)
+            listed = {
+                key_of(each): replace(each, pod_uid=uids.get(key_of(each), ""))
+                for own in pods.values()
+                for each in own
+            }
             gone = (each for key, each in before.items() if each.is_listed and key not in listed)
             self._ended |= {each.pod_uid for each in gone if each.pod_uid}
             newer = {key for key, each in self._grants.items() if each is not grants.get(key)}
@@ -129,19 +145,25 @@ class DeviceManagerProvider:
             except OSError as error:
                 log.debug("the allocations cannot be saved: %s", describe(error))
 
-    def _with_uids(
-        self, listed: Sequence[Allocation], before: Mapping[Key, Allocation]
-    ) -> dict[Key, Allocation]:
-        """Adds the UIDs, which the API leaves out, from the names of the pods' log directories.
+    async def _find_uids(self, pods: Pods, entries: Sequence[Allocation]) -> dict[Key, str]:
+        """Returns the UID of each listed allocation's pod, where it can be told. The API has none.
 
-        A pod that has none yet gets the UID that the device had just before the question.
+        The checkpoint's entries from before the question have it, unless they are out of date.
+        A log directory has it too, but may be that of an earlier pod of the same name.
         """
-        uids = {name: uid for uid, name in names_by_uid(self._root).items()} if listed else {}
-        return {
-            key: replace(each, pod_uid=uids.get(each.pod) or before.get(key, each).pod_uid)
-            for each in listed
-            for key in [key_of(each)]
+        uids = {key_of(each): each.pod_uid for each in entries}
+        listed = {key_of(each): each.pod for own in pods.values() for each in own}
+        logged = {name: uid for uid, name in names_by_uid(self._root).items()} if listed else {}
+        differing = {
+            key: logged[name]
+            for key, name in listed.items()
+            if name in logged and logged[name] != uids.get(key) and not self._is_just_recorded(key)
         }
+        running = await in_thread(partial(running_pod_uids, self._root)) if differing else set()
+        return uids | {key: uid for key, uid in differing.items() if uid in running}
+
+    def _is_just_recorded(self, key: Key) -> bool:
+        return key in self._grants and self._grants[key].checkpoint != self._checkpoint.identity
 
     def _notice_restart(self) -> None:
         """A kubelet that starts makes both of its sockets anew, one after the other."""
@@ -194,7 +216,7 @@ class DeviceManagerProvider:
         known = {key: each for key, each in self._known.items() if each.pod_uid not in self._ended}
         merged = merge(known, sources)
         self._mark_lost(known, merged)
-        self._known, self._is_merged, self._merged_checkpoint = merged, True, checkpoint
+        self._known, self._is_merged = merged, True
         self._ended &= {each.pod_uid for each in checkpoint or ()}
 
     def _mark_lost(self, known: Mapping[Key, Allocation], merged: dict[Key, Allocation]) -> None:
@@ -202,14 +224,16 @@ class DeviceManagerProvider:
         # Until this run of kubelet says something, the metrics keep the pods that they had.
         has_spoken = self._checkpoint.allocations is not None or self._listing is not None
         inherited, self._inherited = self._inherited, set() if has_spoken else self._inherited
-        reported = (each for each in merged.values() if each.is_checkpointed or each.is_listed)
+        reported = [each for each in merged.values() if each.is_checkpointed or each.is_listed]
+        same = {(key_of(each), each.pod_uid) for each in reported}
         # Kubelet also gives a container new devices, if it restarts with none on record.
-        on_record = {(each.pod_uid, each.resource) for each in reported}
+        on_record = {(each.pod_uid, each.container, each.resource) for each in reported}
         forgotten = {
             key: each
             for key, each in known.items()
             if (key in inherited or each.state is AllocationState.LOST) and each.pod_uid
-            if (each.pod_uid, each.resource) not in on_record
+            if (key, each.pod_uid) not in same
+            if (each.pod_uid, each.container, each.resource) not in on_record
         }
         running = running_pod_uids(self._root) if inherited & forgotten.keys() else None
         for key, each in forgotten.items():

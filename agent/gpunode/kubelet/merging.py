@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 
 from gpunode.model import Allocation, AllocationState
 
-# A resource and a device ID.
-Key = tuple[str, str]
+# A resource and device IDs.
+Key = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Sources:
 
 
 def key_of(allocation: Allocation) -> Key:
-    return allocation.resource, allocation.device_id
+    return allocation.resource, allocation.device_ids
 
 
 def merge(known: Mapping[Key, Allocation], sources: Sources) -> dict[Key, Allocation]:
@@ -90,5 +90,5 @@ def _from_listing(
             return replace(
                 listed, pod_uid=entry.pod_uid, response=entry.response, is_checkpointed=True
             )
-    is_same_pod = before is not None and before.pod_uid in ("", listed.pod_uid)
+    is_same_pod = before is not None and before.pod_uid in ("", listed.pod_uid or before.pod_uid)
     return replace(listed, response=before.response) if before and is_same_pod else listed

@@ -4,25 +4,25 @@ gRPC is imported late, since the agent loads it while its workers start.
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 from gpunode.base.clock import Clock
 from gpunode.base.errors import describe
 from gpunode.base.root import Root
 from gpunode.base.tasks import in_thread
 from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY, find_kubelet
-from gpunode.model import Allocation
-
-if TYPE_CHECKING:
-    from gpunode.kubelet.api.podresources_grpc import PodResourcesListerStub
+from gpunode.model import Allocation, group_by_unit
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Pods = Mapping[str, Sequence[Allocation]]
 SOCKET = "pod-resources/kubelet.sock"
+SERVICE = "/v1.PodResourcesLister"
 DEADLINE = 3
+WORD = re.compile(rb"[!-~]+")
 
 
 class PodResourcesClient:
@@ -34,6 +34,8 @@ class PodResourcesClient:
         self.socket = root.path(f"{DEFAULT_ROOT_DIRECTORY}/{SOCKET}")
         # Whether anything listened on the socket at the last call.
         self.was_listening = False
+        self._last_pods: Pods | None = None
+        self._last_words: object = None
 
     async def locate(self) -> None:
         """Finds the socket, which moves with kubelet's --root-dir."""
@@ -42,48 +44,54 @@ class PodResourcesClient:
             path = f"{(await in_thread(partial(find_kubelet, self._root))).root_directory}/{SOCKET}"
         self.socket = self._root.path(path)
 
-    async def list_pods(self) -> dict[str, list[Allocation]] | None:
+    async def list_pods(self) -> Pods | None:
         """Returns every pod's allocations, by namespace/name.
 
         The call also makes kubelet free the devices of the pods that have ended.
         """
         from gpunode.kubelet.api.podresources_pb2 import ListPodResourcesRequest
 
-        reply = await self._ask(lambda stub: stub.List(ListPodResourcesRequest()))
-        if reply is None:
+        encoded = await self._ask("List", ListPodResourcesRequest())
+        if encoded is None:
             return None
-        return {
-            name: [
-                Allocation(devices.resource_name, device_id, name, container.name, is_listed=True)
-                for container in pod.containers
-                for devices in container.devices
-                for device_id in devices.device_ids
-            ]
-            for pod in reply.pod_resources
-            for name in [f"{pod.namespace}/{pod.name}"]
-        }
+        # Pure-Python protobuf takes a second for many thousands of replicas, so an answer with the
+        # same names and IDs is not parsed again. Their order differs from call to call.
+        words = len(encoded), frozenset(WORD.findall(encoded))
+        if self._last_pods is None or words != self._last_words:
+            self._last_pods, self._last_words = (
+                await in_thread(partial(_parse_pods, encoded)),
+                words,
+            )
+        return self._last_pods
+
+    def forget_pods(self) -> None:
+        """Has the next answer parsed, since its pods may have exchanged devices."""
+        self._last_pods = None
 
     async def list_advertised(self) -> dict[str, set[str]] | None:
         """Returns the healthy device IDs of every plugin, by resource."""
-        from gpunode.kubelet.api.podresources_pb2 import AllocatableResourcesRequest
+        from gpunode.kubelet.api.podresources_pb2 import (
+            AllocatableResourcesRequest,
+            AllocatableResourcesResponse,
+        )
 
-        request = AllocatableResourcesRequest()
-        reply = await self._ask(lambda stub: stub.GetAllocatableResources(request))
-        if reply is None:
+        encoded = await self._ask("GetAllocatableResources", AllocatableResourcesRequest())
+        if encoded is None:
             return None
         advertised: dict[str, set[str]] = {}
-        for devices in reply.devices:
+        for devices in AllocatableResourcesResponse.FromString(encoded).devices:
             advertised.setdefault(devices.resource_name, set()).update(devices.device_ids)
         return advertised
 
-    async def _ask(self, call: Callable[["PodResourcesListerStub"], Awaitable[T]]) -> T | None:
-        from grpclib.client import Channel
+    async def _ask(self, name: str, request: Any) -> bytes | None:
+        from grpclib.client import Channel, UnaryUnaryMethod
 
-        from gpunode.kubelet.api.podresources_grpc import PodResourcesListerStub
-
-        async def ask() -> T:
+        async def ask() -> bytes:
             async with Channel(path=str(self.socket)) as channel:
-                return await call(PodResourcesListerStub(channel))
+                method: Any = UnaryUnaryMethod(
+                    channel, f"{SERVICE}/{name}", type(request), _Unparsed
+                )
+                return bytes(await method(request))
 
         try:
             reply = await self._clock.within(DEADLINE, ask())
@@ -93,3 +101,30 @@ class PodResourcesClient:
             return None
         self.was_listening = True
         return reply
+
+
+class _Unparsed(bytes):
+    """A message type with which grpclib hands over a reply's bytes."""
+
+    @classmethod
+    def FromString(cls, encoded: bytes) -> bytes:  # noqa: N802 (protobuf's name)
+        return encoded
+
+
+def _parse_pods(encoded: bytes) -> Pods:
+    from gpunode.kubelet.api.podresources_pb2 import ListPodResourcesResponse
+
+    pods: dict[str, list[Allocation]] = {}
+    for pod in ListPodResourcesResponse.FromString(encoded).pod_resources:
+        name = f"{pod.namespace}/{pod.name}"
+        own = pods.setdefault(name, [])
+        for container in pod.containers:
+            by_resource: dict[str, list[str]] = {}
+            for devices in container.devices:
+                by_resource.setdefault(devices.resource_name, []).extend(devices.device_ids)
+            own += [
+                Allocation(resource, group, name, container.name, is_listed=True)
+                for resource, device_ids in by_resource.items()
+                for group in group_by_unit(device_ids)
+            ]
+    return pods

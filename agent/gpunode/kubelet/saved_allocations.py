@@ -19,7 +19,7 @@ from gpunode.model import Allocation
 log = logging.getLogger(__name__)
 
 FILE = f"{RUNTIME_DIRECTORY}/allocations.json"
-SAVED_FIELDS = ("resource", "device_id", "pod", "container", "pod_uid", "state", "is_listed")
+SAVED_FIELDS = ("resource", "device_ids", "pod", "container", "pod_uid", "state", "is_listed")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class SavedAllocations:
 def load(root: Root) -> SavedAllocations:
     try:
         with root.path(FILE).open("rb") as file:
-            return dacite.from_dict(SavedAllocations, read_json(file), dacite.Config(cast=[Enum]))
+            saved = dacite.from_dict(
+                SavedAllocations, read_json(file), dacite.Config(cast=[Enum, tuple])
+            )
     except (
         OSError,
         GpunodeError,
@@ -45,6 +47,7 @@ def load(root: Root) -> SavedAllocations:
     ) as error:
         log.debug("no allocations are loaded from %s: %s", FILE, describe(error))
         return SavedAllocations()
+    return saved if all(each.device_ids for each in saved.allocations) else SavedAllocations()
 
 
 def save(root: Root, saved: SavedAllocations) -> None:

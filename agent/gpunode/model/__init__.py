@@ -1,6 +1,12 @@
 """The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI."""
 
-from gpunode.model.allocations import Allocation, AllocationState, AllocationView, Certainty
+from gpunode.model.allocations import (
+    Allocation,
+    AllocationState,
+    AllocationView,
+    Certainty,
+    group_by_unit,
+)
 from gpunode.model.checks import Check, Checkup, Fact, Finding, Headroom, Inquiry, Link
 from gpunode.model.hardware import (
     Driver,
@@ -93,5 +99,6 @@ __all__ = [
     "VendorRuntime",
     "Verdict",
     "Withdrawal",
+    "group_by_unit",
     "unit_id_of",
 ]

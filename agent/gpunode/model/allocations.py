@@ -1,7 +1,7 @@
 """Which pod holds which device."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -20,10 +20,11 @@ class AllocationState(str, Enum):
 
 @dataclass(frozen=True)
 class Allocation:
-    """One device ID that a pod holds. What is not known of the pod is empty."""
+    """What one container holds of one GPU or partition. What is not known of the pod is empty."""
 
     resource: str
-    device_id: str
+    # As `group_by_unit` gives them. There are several only if the container has several replicas.
+    device_ids: tuple[str, ...]
     # As namespace/name.
     pod: str = ""
     container: str = ""
@@ -34,6 +35,14 @@ class Allocation:
     is_checkpointed: bool = False
     # The pod-resources API has listed it since kubelet started. It never lists an init container.
     is_listed: bool = False
+
+    @property
+    def unit_id(self) -> str:
+        return unit_id_of(self.device_ids[0])
+
+    @property
+    def is_shared(self) -> bool:
+        return self.device_ids[0] != self.unit_id
 
     @property
     def owner(self) -> str:
@@ -48,12 +57,20 @@ class Allocation:
         Some plugins have IDs of their own, such as a UUID with a suffix, and may name a different
         GPU in the response.
         """
-        if (own := unit_id_of(self.device_id)) in unit_ids:
-            return [own]
+        if self.unit_id in unit_ids:
+            return [self.unit_id]
         texts = (*self.response.env.values(), *self.response.cdi_devices) if self.response else ()
         words = dict.fromkeys(word for text in texts for word in re.split("[,=]", text))
         named = [word for word in words if word in unit_ids]
-        return named or [each for each in unit_ids if self.device_id.startswith(f"{each}-")]
+        return named or [each for each in unit_ids if self.unit_id.startswith(f"{each}-")]
+
+
+def group_by_unit(device_ids: Iterable[str]) -> list[tuple[str, ...]]:
+    """Returns one container's device IDs in a group for each unit, by rising replica number."""
+    groups: dict[str, list[str]] = {}
+    for device_id in sorted(sorted(set(device_ids)), key=len):
+        groups.setdefault(unit_id_of(device_id), []).append(device_id)
+    return [tuple(group) for _, group in sorted(groups.items())]
 
 
 class Certainty(int, Enum):

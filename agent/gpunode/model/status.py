@@ -8,7 +8,7 @@ from gpunode.model.checks import Checkup
 from gpunode.model.hardware import DriverState, Gpu, Inventory
 from gpunode.model.health import Happening, Maintenance
 from gpunode.model.metrics import Durations, RefusedClient, SourceState
-from gpunode.model.offers import Resource, unit_id_of
+from gpunode.model.offers import Resource
 from gpunode.model.problems import Problem, Severity
 
 PROFILE_LABEL = "nvidia.com/device-plugin.config"
@@ -118,7 +118,7 @@ class Status:
     def allocations_by_unit(self) -> dict[str, list[Allocation]]:
         by_unit: dict[str, list[Allocation]] = {}
         for allocation in self.allocations or ():
-            by_unit.setdefault(unit_id_of(allocation.device_id), []).append(allocation)
+            by_unit.setdefault(allocation.unit_id, []).append(allocation)
         return by_unit
 
     @property

@@ -58,7 +58,7 @@ def _mps_clients(status: Status) -> Iterator[Allocation]:
     """Yields the allocations of MPS replicas, without the fields that change as a pod runs."""
     resources = _mps_resources(status)
     return (
-        Allocation(each.resource, each.device_id, each.pod, each.container)
+        Allocation(each.resource, each.device_ids, each.pod, each.container)
         for each in status.allocations or ()
         if each.resource in resources
     )

@@ -18,7 +18,6 @@ from gpunode.model import (
     Sharing,
     Terms,
     Unit,
-    unit_id_of,
 )
 from gpunode.pools.responses import fits, is_mps_client, is_renumbered, terms_behind
 
@@ -157,10 +156,13 @@ def _must_wait(unit: Unit | None, before: Served | None, allocations: Sequence[A
         return True
     if any(each.state is AllocationState.LOST for each in allocations):
         return True
+    # The same IDs may have been handed out with no daemon of ours behind them. Kubelet's next
+    # checkpoint will tell.
+    unproven = (a for a in allocations if not a.response and not (before and a.is_checkpointed))
+    if unit.terms and unit.terms.sharing is Sharing.MPS and any(unproven):
+        return True
     if before is None:
-        # The same IDs may have been handed out with no daemon of ours behind them.
-        needs_daemon = unit.terms is not None and unit.terms.sharing is Sharing.MPS
-        return needs_daemon and not all(each.response for each in allocations)
+        return False
     is_altered = before.terms != unit.terms and fits(before.terms, unit, allocations)
     return is_altered or is_renumbered(unit, before.index, before.device_nodes, allocations)
 
@@ -189,7 +191,7 @@ def _may_return(
     """
     gpu_id = places[key].gpu_id
     overlapping = [
-        (each, (other, each.resource, each.device_id == other, is_mps_client(each)))
+        (each, (other, each.resource, each.is_shared, is_mps_client(each)))
         for other, allocations in by_unit.items()
         if places[other].gpu_id == gpu_id and (other == key or gpu_id in (key, other))
         for each in allocations
@@ -219,14 +221,14 @@ def _outgoing(
         )
     elif not may_return:
         unit = replace(unit, fault=unit.fault or _waiting(unit.index, allocations))
-    ours = [each for each in allocations if unit_id_of(each.device_id) == unit.id]
+    ours = [each for each in allocations if each.unit_id == unit.id]
     for resource in dict.fromkeys(each.resource for each in ours):
         own = [each for each in ours if each.resource == resource]
         known = [terms for terms in (before and before.terms, unit.terms) if terms]
         # Any other resource is another plugin's, and we must not register it.
         if _is_vendors(resource, unit) or any(terms.resource == resource for terms in known):
             terms = next((each for each in known if fits(each, unit, own)), None)
-            ids = tuple(sorted({each.device_id for each in own}))
+            ids = tuple(sorted({device_id for each in own for device_id in each.device_ids}))
             yield replace(unit, terms=terms or terms_behind(unit, own), held=ids)
 
 

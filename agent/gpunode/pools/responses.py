@@ -9,7 +9,8 @@ def fits(terms: Terms | None, unit: Unit, allocations: Sequence[Allocation]) -> 
     """Returns whether all of these pods could have been admitted on these terms."""
     return terms is not None and all(
         each.resource == terms.resource
-        and terms.has_device(unit.id, each.device_id)
+        and terms.has_device(unit.id, each.device_ids[0])
+        and terms.has_device(unit.id, each.device_ids[-1])
         and _shares_alike(terms, unit, each)
         for each in allocations
     )
@@ -23,7 +24,8 @@ def is_mps_client(allocation: Allocation) -> bool:
 
 def terms_behind(unit: Unit, allocations: Sequence[Allocation]) -> Terms:
     """Returns terms that keep these pods of one resource working, if no known terms fit them."""
-    resource, ids = allocations[0].resource, {each.device_id for each in allocations}
+    resource = allocations[0].resource
+    ids = {device_id for each in allocations for device_id in each.device_ids}
     if ids == {unit.id}:
         return Terms(resource)
     responses = [each.response for each in allocations if each.response]
@@ -55,10 +57,9 @@ def _shares_alike(terms: Terms, unit: Unit, allocation: Allocation) -> bool:
     response = allocation.response
     if terms.sharing is not Sharing.MPS:
         return not is_mps_client(allocation)
-    if response is None:
-        # Kubelet's next checkpoint will tell. Until then no daemon is started under the pod.
-        return allocation.is_checkpointed
-    return _uses_our_mps(response, unit) and _mps_replicas(response) in (None, terms.replicas)
+    return response is None or (
+        _uses_our_mps(response, unit) and _mps_replicas(response) in (None, terms.replicas)
+    )
 
 
 def _uses_our_mps(response: Edits, unit: Unit) -> bool:

@@ -36,7 +36,7 @@ def preview(
         raise GpunodeError("the agent cannot see the GPUs just now: see `gpunode status`")
     booked: dict[str, set[str]] = {}
     for allocation in view.allocations:
-        booked.setdefault(allocation.resource, set()).add(allocation.device_id)
+        booked.setdefault(allocation.resource, set()).update(allocation.device_ids)
     advertised, held = (devices.of_gpus(snapshot, each) for each in (view.advertised, booked))
     planned, _ = plan(snapshot, serving, vendors)
     comparisons = list(devices.compare(snapshot, planned, advertised, held, view.capacity))

@@ -48,7 +48,7 @@ def replays_of(allocations: Sequence[Allocation]) -> Iterator[Replay]:
         if each.response:
             empty = Replay(each.owner, each.resource, [], each.response)
             key = each.owner, each.container, each.resource
-            replays.setdefault(key, empty).device_ids.append(each.device_id)
+            replays.setdefault(key, empty).device_ids.extend(each.device_ids)
     yield from replays.values()
 
 

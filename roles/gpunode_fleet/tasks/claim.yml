@@ -7,7 +7,7 @@
     __gpunode_common_title: Find the Node
     __gpunode_common_arguments: [node, name, --config, gpunode_agent_config]
     __gpunode_common_files:
-      gpunode_agent_config: "{{ {'node': (gpunode_agent_config | default({})).get('node')} | to_json | b64encode }}"
+      gpunode_agent_config: "{{ {'node': (gpunode_agent_config | default({})).get('node')} | to_nice_yaml | b64encode }}"
   when: not gpunode_fleet_node_name
 
 - name: Keep the name, and this run's process

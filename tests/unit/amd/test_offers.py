@@ -91,7 +91,7 @@ def test_a_new_index_is_no_harm_to_a_pod_and_a_new_render_node_is(root):
     reply = Edits(devices={node: node for node in unit.device_nodes})
 
     def fault_after(**change):
-        view = AllocationView((Allocation("amd.com/gpu", unit.id, "a/b", response=reply),))
+        view = AllocationView((Allocation("amd.com/gpu", (unit.id,), "a/b", response=reply),))
         return hand_over([replace(unit, **change)], served, view).offered[0].fault
 
     assert fault_after(index="1") is None
@@ -180,7 +180,7 @@ def test_a_virtual_function_is_healthy_named_and_free_of_sentinels(root):
 def test_board_values_appear_once_and_every_partition_has_its_health_and_pod(root):
     _, inventory = fit(root, "mi300x-cpx")
     allocation = Allocation(
-        "amd.com/gpu", inventory.gpus[1].makeup.slices[3].id, "a/b", container="c"
+        "amd.com/gpu", (inventory.gpus[1].makeup.slices[3].id,), "a/b", container="c"
     )
 
     series = scrape(Status(Snapshot((inventory,)), allocations=(allocation,)), amd_prefix="amd_")

@@ -19,7 +19,7 @@ def status_of(inventory, *allocations, **serving):
 
 
 def held(device_id, pod, container="main", name=GPU):
-    return Allocation(name, device_id, pod, container=container)
+    return Allocation(name, (device_id,), pod, container=container)
 
 
 def pod_of(sample):

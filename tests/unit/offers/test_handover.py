@@ -53,7 +53,9 @@ class Node:
     def admit(self, index, reply=None):
         key = next(key for key, unit in self.listed.items() if unit.index == index)
         self.allocations.append(
-            Allocation(*key, "team/job", response=reply, state=AllocationState.UNCONFIRMED)
+            Allocation(
+                key[0], key[1:], "team/job", response=reply, state=AllocationState.UNCONFIRMED
+            )
         )
         return key
 
@@ -104,15 +106,15 @@ def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
 @pytest.mark.parametrize(
     "allocation",
     [
-        lambda gpus: Allocation("other.org/gpu", gpus[2].id),
-        lambda gpus: Allocation("nvidia.com/gpu", f"{gpus[2].id}::1"),
-        lambda gpus: Allocation("nvidia.com/gpu.shared", f"{gpus[2].id}::0"),
-        lambda gpus: Allocation("volcano.sh/vgpu-number", f"{gpus[2].id}-7"),
+        lambda gpus: Allocation("other.org/gpu", (gpus[2].id,)),
+        lambda gpus: Allocation("nvidia.com/gpu", (f"{gpus[2].id}::1",)),
+        lambda gpus: Allocation("nvidia.com/gpu.shared", (f"{gpus[2].id}::0",)),
+        lambda gpus: Allocation("volcano.sh/vgpu-number", (f"{gpus[2].id}-7",)),
         lambda gpus: Allocation(
-            "nvidia.com/gpu", f"{gpus[0].id}-3", response=Edits({"VISIBLE": gpus[2].id})
+            "nvidia.com/gpu", (f"{gpus[0].id}-3",), response=Edits({"VISIBLE": gpus[2].id})
         ),
         lambda gpus: Allocation(
-            "nvidia.com/gpu", "nvidia2", response=Edits(devices={"/a": gpus[2].device_nodes[0]})
+            "nvidia.com/gpu", ("nvidia2",), response=Edits(devices={"/a": gpus[2].device_nodes[0]})
         ),
     ],
     ids=["resource", "replica", "renamed", "suffix", "named in the response", "by its node"],
@@ -131,13 +133,13 @@ def test_a_gpu_that_another_plugins_pod_holds_takes_no_pod(inventory, allocation
 
 def test_a_device_of_another_kind_holds_no_gpu(inventory):
     node, response = Node(inventory), Edits(devices={"/a": inventory.gpus[2].device_nodes[0]})
-    node.allocations.append(Allocation("example.com/video", "0", response=response))
+    node.allocations.append(Allocation("example.com/video", ("0",), response=response))
     assert len(node.configure({}).healthy()) == 3
 
 
 def test_no_daemon_is_started_under_a_pod_that_has_the_whole_gpu(inventory):
     node = Node(inventory).configure(MPS)
-    node.allocations.append(Allocation("nvidia.com/gpu", inventory.gpus[2].id))
+    node.allocations.append(Allocation("nvidia.com/gpu", (inventory.gpus[2].id,)))
     assert [u.terms.sharing for u in node.settle().handover.offered if u.index == "2"] == ["none"]
 
 
@@ -174,7 +176,7 @@ def test_the_response_tells_how_a_pod_shares(inventory, config, path, replicas, 
     node.served = node.served if remembers else {}
     mounts, annotations = (Mount("/a", path.format(uuid)),), {"gpunode/mps-replicas": replicas}
     response = Edits(mounts=mounts, annotations=annotations)
-    node.allocations.append(Allocation("nvidia.com/gpu", f"{uuid}::0", response=response))
+    node.allocations.append(Allocation("nvidia.com/gpu", (f"{uuid}::0",), response=response))
 
     assert node.settle().healthy()["gpu", "2"] == count
 
@@ -183,7 +185,7 @@ def test_a_client_keeps_its_daemon_when_our_file_is_lost(inventory):
     node, uuid = Node(inventory), inventory.gpus[2].id
     mounts = (Mount("/a", f"/run/gpunode-pods/mps/{uuid}/pipe"),)
     response = Edits(mounts=mounts, annotations={"gpunode/mps-replicas": "4"})
-    node.allocations.append(Allocation("nvidia.com/gpu", f"{uuid}::1", response=response))
+    node.allocations.append(Allocation("nvidia.com/gpu", (f"{uuid}::1",), response=response))
 
     terms = node.configure(SHARED).listed["nvidia.com/gpu", f"{uuid}::1"].terms
 
@@ -233,10 +235,10 @@ def test_no_gpu_is_ever_booked_twice_and_no_pod_loses_its_id(inventory, steps):
             node.configure(CONFIGS[number % len(CONFIGS)])
         elif step == "admit" and free:
             key, booked[key] = free[number % len(free)]
-            node.allocations.append(Allocation(*key, "pod", is_checkpointed=True))
+            node.allocations.append(Allocation(key[0], key[1:], "pod", is_checkpointed=True))
         elif step == "end" and booked:
             ended = node.allocations.pop(number % len(booked))
-            del booked[ended.resource, ended.device_id]
+            del booked[ended.resource, ended.device_ids[0]]
         elif step == "forget":
             node.served, has_forgotten = {}, True
         node.settle()
@@ -254,6 +256,6 @@ def test_an_id_is_not_kept_healthy_beside_a_pod_that_has_the_gpu_otherwise(inven
     node, gpu = Node(inventory).configure({"mig_strategy": "mixed"}), inventory.gpus[0]
     ended = node.admit("0:0")
     device_id = gpu.id if running == "the whole GPU" else f"{ended[1]}::1"
-    node.allocations.append(Allocation("nvidia.com/gpu", device_id))
+    node.allocations.append(Allocation("nvidia.com/gpu", (device_id,)))
 
     assert node.configure({}).listed[ended].fault.id == "pool.waiting"

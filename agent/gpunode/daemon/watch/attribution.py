@@ -8,7 +8,7 @@ from gpunode.health import book
 from gpunode.health.context import Context
 from gpunode.health.ledger import Ledger
 from gpunode.kubelet.allocations import AllocationTracker
-from gpunode.model import Allocation, Gpu, unit_id_of
+from gpunode.model import Allocation, Gpu
 
 MAX_PODS = 8
 
@@ -37,7 +37,7 @@ def _by_device(allocations: Sequence[Allocation], gpus: Sequence[Gpu]) -> PodsBy
     slices = {each.id: (gpu.id, each.instance) for gpu in gpus for each in gpu.makeup.slices}
     pods: dict[tuple[str, int | None], dict[str, None]] = {}
     for allocation in allocations:
-        unit_id = unit_id_of(allocation.device_id)
+        unit_id = allocation.unit_id
         gpu_id, instance = slices.get(unit_id, (unit_id, None))
         for key in ((gpu_id, None), (gpu_id, instance)):
             pods.setdefault(key, {})[allocation.pod] = None

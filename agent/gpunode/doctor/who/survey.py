@@ -93,7 +93,10 @@ class Survey:
         if tracker.pods is None:
             self._gaps.append(NO_KUBELET)
         # Where kubelet keeps its logs elsewhere, the devices tie a UID to its name.
-        names = {each.pod_uid: each.pod for each in allocations if each.pod} | names_by_uid(root)
+        logged = names_by_uid(root)
+        names = {
+            each.pod_uid: each.pod for each in allocations if each.pod_uid not in logged
+        } | logged
         kubelet = find_kubelet(root)
         directories = root.names(f"{kubelet.root_directory}/pods") or []
         sandboxes = await self._ready_sandboxes(kubelet)
@@ -120,7 +123,7 @@ class Survey:
             "unit": None if owner.is_pod else owner.name,
             "containers": sorted({each.container for each in claim.allocations} - {""}),
             "resource": claim.allocations[0].resource if claim.allocations else None,
-            "devices": len(claim.allocations),
+            "devices": len({each for own in claim.allocations for each in own.device_ids}),
             "processes": [self._process(use) for use in claim.uses],
         }
 
