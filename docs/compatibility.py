@@ -30,7 +30,9 @@ real key. The same goes for the names of variables and flags |
 | In another case | Read where the plugin reads it, which is everywhere in its file but inside \
 `timeSlicing`, `mps` and the entries of lists. Otherwise an error |
 | NVIDIA's, but without effect on a host | A warning from `config check` and in the journal |
-| Like no known key, as one from a later release may be | A warning, or in a MIG layout an error |
+| Like no known key, as one from a later release may be | A warning. Directly in `sharing` or \
+in an entry of `resources`, where it may be meant to select GPUs, and in a MIG layout, an error |
+| `devices` with an empty value | An error, as upstream |
 | Given twice | The last one counts, with a warning |
 
 These files are read as Go reads YAML: `010` is 8, `y` is true, and `<<` replaces the keys above it.
@@ -46,6 +48,16 @@ As upstream, the first of these that sets a flag decides it, in every profile:
 4. The profile's own file. A flag that loses gets a warning.
 
 Our own keys, written beside NVIDIA's, win over the variables.
+
+Before gpu-operator v25.3.3, the variables from `mig.strategy`, `gds.enabled` and `cdi.enabled` won
+over `devicePlugin.env`. We take the release from `operator.version`, a ClusterPolicy's
+`app.kubernetes.io/version` or `helm.sh/chart` label, or `validator.version`. If the file has none,
+an entry of `env` that disagrees with such a key, or with the chart's default strategy, is an
+error. Delete the entry, and write the value that the plugin's log shows as `mig.strategy` or under
+`injection`.
+
+`$(NAME)` in `args` or `env` is replaced from `env`. Any other reference, and `valueFrom`, is an
+error for a flag that has an effect here, and otherwise a warning.
 
 | Where nothing sets `MIG_STRATEGY` | The strategy is |
 |---|---|

@@ -20,7 +20,11 @@ you meant; systemd tries again until the file is corrected. The exception is a f
 
 YAML and JSON are read, in UTF-8 or in UTF-16 with a byte order mark, and with any line ends. A tab
 may follow a colon or indent JSON. Another encoding, a tab that begins a line of YAML, or a no-break
-space in place of an ordinary one is an error that names the line. So is an unknown key.
+space in place of an ordinary one is an error that names the line. So is an unknown key, and
+JSON's pair of escapes for an emoji: write the character itself.
+
+A key with no value counts as left out, except where that would select or allow more. An empty
+`metrics.tls.client_ca`, `pools[].exclude` or selector of a pool is an error.
 
 A list of one value needs no brackets.
 A file, and each file within it, may have up to {yamlfile.MAX_BYTES // 1024} KiB, \

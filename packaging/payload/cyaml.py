@@ -1,7 +1,8 @@
 """Takes the place of PyYAML's binding to libyaml in gpunode.pyz, which holds no native code.
 
 PyYAML's own scanner refuses tabs that libyaml accepts, and differs from it in a few smaller ways.
-This one follows libyaml 0.2.5, so that the roles read a file as the installed agent will.
+This one follows libyaml 0.2.5, so that the roles read a file as the installed agent will. It
+leaves `%` directives to PyYAML.
 """
 
 from typing import Any, NoReturn
@@ -48,15 +49,8 @@ class CSafeLoader(Reader, Scanner, Parser, Resolver):
             self.forward()
             super().scan_to_next_token()
 
-    def scan_directive(self) -> Any:
-        token = self._scan_seeing({"\t": " "}, super().scan_directive)
-        if token.name not in ("YAML", "TAG"):
-            self._refuse("found unknown directive name")
-        if token.name == "YAML" and token.value not in ((1, 1), (1, 2)):
-            self._refuse("found incompatible YAML document")
-        return token
-
     def scan_tag(self) -> Any:
+        """A comma ends a tag, so that the first item of `[!T4, A100]` is not lost."""
         token = self._scan_seeing(dict.fromkeys("\t,[]", " "), super().scan_tag)
         if self.peek() in "[]" or (self.peek() == "," and not self.flow_level):
             self._refuse("did not find expected whitespace or line break")

@@ -106,9 +106,16 @@ def test_a_mistake_is_named_with_file_line_and_key(mistakes, content, message):
     assert only.startswith(f"config.yaml:{message}")
 
 
-def test_jsons_escapes_give_the_character_that_they_stand_for(load):
+def test_an_emoji_is_read_unless_it_is_escaped_in_two_halves(load):
     path = "/etc/\N{ROCKET}.conf"
-    assert load(json.dumps({"node": {"kubeconfig": path}})).node.kubeconfig == path
+    document = {"node": {"kubeconfig": path}}
+    for text in (
+        json.dumps(document, ensure_ascii=False),
+        r'node: {kubeconfig: "/etc/\U0001F680.conf"}',
+    ):
+        assert load(text).node.kubeconfig == path
+    with pytest.raises(FileError, match=":3: an escape that is no whole character"):
+        load(json.dumps(document, indent=1))
 
 
 def test_every_mistake_is_named_at_once(mistakes):

@@ -12,6 +12,9 @@ from gpunode.config.serving import InjectionConfig
 from gpunode.pools.profiles import choose
 
 MIXED = {"migStrategy": "mixed"}
+OLD, NEW = {"version": "v25.3.2"}, {"version": "v25.3.3"}
+ENV = {"MIG_STRATEGY": "mixed"}
+SINGLE = {"strategy": "single"}
 SHARING = {"timeSlicing": {"resources": [{"name": "gpu", "replicas": 2}]}}
 
 
@@ -25,8 +28,8 @@ def operator(flags=MIXED, env=None, args=(), **values):
     return {"devicePlugin": {"config": config, "env": variables, "args": args}, **values}
 
 
-def policy(spec):
-    return {"kind": "ClusterPolicy", "metadata": {"name": "site"}, "spec": spec}
+def policy(spec, **metadata):
+    return {"kind": "ClusterPolicy", "metadata": {"name": "site", **metadata}, "spec": spec}
 
 
 def plugin_chart(flags=MIXED, **values):
@@ -64,7 +67,23 @@ def served(run_import, load):
         (operator(mig={"strategy": "none"}), "none"),
         (operator(mig={"strategy": None}), "mixed"),
         (operator({}, mig={"strategy": ""}), "none"),
-        (operator(env={"MIG_STRATEGY": "none"}, mig={"strategy": "single"}), "none"),
+        (operator(env=ENV, mig=SINGLE, operator=NEW), "mixed"),
+        (operator(env=ENV, mig=SINGLE, operator=OLD), "single"),
+        (operator(env=ENV, validator=OLD), "single"),
+        (operator(env=ENV, mig={"strategy": "mixed"}), "mixed"),
+        (operator(env=ENV, mig_strategy="none"), "none"),
+        (policy(operator({}, ENV)), "mixed"),
+        (policy(operator(env=ENV, mig=SINGLE, validator={"version": "v25.10.0"})), "mixed"),
+        (
+            policy(operator(env=ENV, mig=SINGLE), labels={"app.kubernetes.io/version": "v24.9.2"}),
+            "single",
+        ),
+        (
+            policy(operator(env=ENV, mig=SINGLE), labels={"helm.sh/chart": "gpu-operator-v26.3.0"}),
+            "mixed",
+        ),
+        (operator(env={"MIG": "none"}, args=["--mig-strategy=$(MIG)"]), "none"),
+        (policy(operator(env={"MIG": "single", "MIG_STRATEGY": "$(MIG)"})), "single"),
         (operator(gfd={"env": [{"name": "MIG_STRATEGY", "value": "none"}]}), "single"),
         (operator(env={"MIG_STRATEGY": "mixed"}, args=["--mig-strategy=none"]), "none"),
         (operator(args=["--pass-device-specs", "--mig-strategy", "none"]), "none"),
@@ -88,6 +107,63 @@ def served(run_import, load):
 def test_the_mig_strategy_is_the_one_that_the_plugin_had(served, load, document, strategy):
     assert served(document).mig_strategy == strategy
     assert choose(load(json.dumps(document)), "").serving.mig_strategy == strategy
+
+
+@pytest.mark.parametrize(
+    ("document", "advice"),
+    [
+        (operator(env=ENV), "as mig.strategy"),
+        (operator(env=ENV, mig=SINGLE, operator={"version": "latest"}), "as mig.strategy"),
+        (policy(operator(env=ENV, mig=SINGLE)), "as spec.mig.strategy"),
+        (operator(env={"GDS_ENABLED": "false"}, gds={"enabled": True}), "under `injection`"),
+        (
+            operator(env={"DEVICE_LIST_STRATEGY": "envvar"}, cdi={"enabled": True}),
+            "under `injection`",
+        ),
+    ],
+)
+def test_a_variable_that_wins_only_in_some_releases_is_ambiguous(load, document, advice):
+    with pytest.raises(FileError, match=rf"devicePlugin.env: \w+: ambiguous: .* {advice}$"):
+        load(json.dumps(document))
+
+
+ARGS = "devicePlugin:\n  args:\n  - --pass-device-specs\n  - "
+VARIABLE = "mig: {strategy: null}\ndevicePlugin:\n  env:\n  - "
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (ARGS + "--mig-strategy=$(MIG)", "devicePlugin.args: --mig-strategy: the reference"),
+        (ARGS + "--mig-strategy=both", "devicePlugin.args: --mig-strategy: 'both' is not one of"),
+        (ARGS + "--mig-stratgy=none", "devicePlugin.args: --mig-stratgy: did you mean"),
+        (VARIABLE + "{name: MIG_STRATEGY, value: both}", "devicePlugin.env: MIG_STRATEGY: 'both'"),
+        (
+            VARIABLE + "{name: MIG_STRATEGY, valueFrom: {}}",
+            "devicePlugin.env: MIG_STRATEGY: `valueFrom`",
+        ),
+        ("kind: ClusterPolicy\nspec:\n  mig:\n    strategy: both", "spec.mig.strategy: 'both'"),
+        ("\n\n\nmigStrategy: both", "migStrategy: 'both'"),
+    ],
+)
+def test_a_bad_flag_is_named_by_the_key_and_line_that_the_file_has(load, text, message):
+    with pytest.raises(FileError) as caught:
+        load(text)
+    [only] = str(caught.value).splitlines()
+    assert f"config.yaml:4: {message}" in only
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        VARIABLE + "{name: NVIDIA_DRIVER_ROOT, valueFrom: {configMapKeyRef: {name: a, key: b}}}",
+        VARIABLE + "{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}",
+        ARGS + "--nvidia-driver-root=$(ROOT)",
+    ],
+)
+def test_a_value_from_elsewhere_is_only_warned_of_where_it_has_no_effect(load, text):
+    [warning] = load(text).warnings
+    assert "config.yaml:4: devicePlugin." in warning
 
 
 def test_a_flag_that_lost_is_named_with_what_won(run_import):
@@ -158,9 +234,23 @@ PLUGIN_FLAGS = {
             {"features": ("gds", "mofed")},
         ),
         (
-            operator({"gdrcopyEnabled": True}, {"MOFED_ENABLED": "0"}, gds={"enabled": True}),
+            operator(
+                {"gdrcopyEnabled": True},
+                {"MOFED_ENABLED": "0"},
+                gds={"enabled": True},
+                operator=NEW,
+            ),
             {"features": ("gds", "gdrcopy")},
         ),
+        (
+            operator({}, {"MOFED_ENABLED": "0"}, gds={"enabled": True}, operator=OLD),
+            {"features": ("gds", "mofed")},
+        ),
+        (
+            operator({}, {"MOFED_ENABLED": "1"}, gds={"enabled": True}),
+            {"features": ("gds", "mofed")},
+        ),
+        (operator({}, {"DEVICE_LIST_STRATEGY": "envvar"}, cdi={"enabled": True}, operator=OLD), {}),
         (operator({"mofedEnabled": False}, driver={"rdma": {"enabled": True}}), {}),
         (operator({}, {"NVIDIA_CTK_PATH": "/opt/ctk"}), {"hook_program": "/opt/ctk"}),
         (plugin_chart({"mofedEnabled": True}, gdsEnabled=True), {"features": ("gds", "mofed")}),

@@ -32,6 +32,16 @@ def in_config_map(text):
         (entry("replicas: 2, device: [0]"), f"{SHARED}.devices"),
         (entry("replicas: 2, Devices: [0]"), f"{SHARED}.devices"),
         (entry("replicas: 2, deviceIDs: [0]"), f"{SHARED}.devices"),
+        *(
+            (entry(f"replicas: 2, {typed}: [0]"), f"{SHARED}.devices")
+            for typed in ("devcie", "devise", "divice", "devs", "dev")
+        ),
+        ("version: v1\nshared: {}", "sharing"),
+        ("version: v1\nshare: {}", "sharing"),
+        ("version: v1\ntimeSharing: {}", "sharing"),
+        ("version: v1\nfalg: {}", "flags"),
+        ("sharing: {timeSharing: {}}", "sharing.timeSlicing"),
+        (POLICY + "spec: {devicePlugin: {config: {dflt: a}}}", "spec.devicePlugin.config.default"),
         (entry("replcas: 2"), f"{SHARED}.replicas"),
         (entry("replicaCount: 2"), f"{SHARED}.replicas"),
         (entry("replicas: 2, renmae: a"), f"{SHARED}.rename"),
@@ -96,6 +106,22 @@ def test_a_near_miss_is_the_only_error_and_names_the_real_key(load, text, meant)
     assert only.endswith(f"did you mean {meant}?")
 
 
+@pytest.mark.parametrize("typed", ["gpu", "indices", "uuids", "priority"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, KEY: [0]}]}}",
+        "sharing: {mps: {resources: [{name: gpu, replicas: 2, KEY: [0]}]}}",
+        "resources: {gpus: [{name: a, pattern: b, KEY: [0]}]}",
+        "resources: {mig: [{name: a, pattern: b, KEY: [0]}]}",
+    ],
+)
+def test_any_unknown_key_in_a_resources_entry_is_refused(load, text, typed):
+    for form in (str, in_config_map):
+        with pytest.raises(FileError, match=rf"\[0\]\.{typed}: unknown key"):
+            load(form(text.replace("KEY", typed)))
+
+
 def test_a_path_as_helm_takes_it_after_set_is_not_a_key(load):
     with pytest.raises(FileError, match="write its parts as keys"):
         load(OPERATOR + "mig.strategy: mixed")
@@ -123,7 +149,6 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
     [
         "flags: {someFutureFlag: true}",
         "flags: {plugin: {CDIEnabled: true}}",
-        entry("replicas: 2, priority: 1"),
         "sharing: {timeSlicing: {enabled: true}}",
         PLUGIN + "x-common: &common {a: b}",
         OPERATOR + "vgpuDriver: {}",

@@ -57,13 +57,14 @@ def test_a_no_break_space_or_a_tab_inside_a_value_stays(load, written):
     [
         ("shadow: true\r\nlabels: {file: /Zürich}".encode("cp1252"), "2: not valid UTF-8"),
         ("shadow: true\n#".encode("utf-16") + b"\0", "2: not valid UTF-16"),
-        ("shadow: true".encode("utf-16-le"), "1: neither UTF-8, nor UTF-16 with a byte order"),
+        ("shadow: true".encode("utf-16-le"), "1: .* UTF-16 without a byte order mark"),
+        ("shadow: true".encode("utf-32"), "1: .* like UTF-32"),
         ("# Zürich\n\n\x1a".encode("utf-16"), r"3: holds a control character, U\+001A"),
         (b"shadow: true\n\t\nsimulate: t4", "2: a tab, where YAML takes only spaces"),
         (b"```yaml\nshadow: true\n```", "1: a backquote"),
         (b'{\n// Why.\n"shadow": true}', "2: a comment begins with `#`"),
         (b"labels: {file: '/a\n\nshadow: true\n", "3: not valid YAML: .* begins on line 1"),
-        (b'\nlabels: {file: "/\\ud83d"}', "2: not valid YAML: found invalid Unicode"),
+        (b'\nlabels: {file: "/\\ud83d"}', "2: an escape that is no whole character"),
     ],
 )
 def test_what_libyaml_refuses_is_named_with_its_line(load, data, cause):
@@ -94,6 +95,18 @@ def events(loader, data):
 def test_the_payloads_loader_agrees_with_libyaml(pieces, encoding):
     data = ("key:" + "".join(pieces)).encode(encoding)
     assert events(PayloadLoader, data) == events(yaml.CSafeLoader, data)
+
+
+@pytest.mark.parametrize("text", ["a: [!T4, A100]", "%YAML 1.1\n---\na: 1", r'a: "\ud83d\ude80"'])
+def test_the_payloads_loader_agrees_on_tags_directives_and_escapes(text):
+    assert events(PayloadLoader, text.encode()) == events(yaml.CSafeLoader, text.encode())
+
+
+def test_another_programs_json_keeps_its_types_and_our_limit(tmp_path):
+    document = {"a": ["\N{ROCKET}", "010", "y", 1, 1.5, True, None], "<<": {"b": {}}}
+    assert goyaml.plain(goyaml.first_document(json.dumps(document).encode(), tmp_path)) == document
+    with pytest.raises(FileError, match="nested deeper"):
+        goyaml.first_document(b"[" * 40 + b"]" * 40, tmp_path)
 
 
 # The expected values are what sigs.k8s.io/yaml 1.6.0 gave.

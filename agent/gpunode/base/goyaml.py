@@ -4,6 +4,7 @@ It differs from PyYAML in which scalars are numbers and booleans, and in that th
 key wins, even where `<<` merges that entry in. Only the first document of a file is read.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from gpunode.base.yamlfile import MERGE_TAG, is_null, parse_documents
+from gpunode.base.yamlfile import MAX_DEPTH, MERGE_TAG, NULL_TAG, TOO_DEEP, is_null, parse_documents
 
 BOOLEANS = {
     spelling: value
@@ -24,8 +25,28 @@ DECIMAL = re.compile(r"[-+]?(\.[0-9]{1,20}|[0-9]{1,20}(\.[0-9]{0,20})?)(e[-+]?[0
 
 
 def first_document(data: bytes, path: Path) -> yaml.Node | None:
-    """The first document of a file that belongs to another program, which is not ours to judge."""
-    return next(parse_documents(data, path, check_spaces=False), None)
+    """The first document of a file that belongs to another program, which is not ours to judge.
+
+    Kubelet gives JSON to a JSON parser, which takes escapes that YAML has no notation for.
+    """
+    try:
+        return _node_of(json.loads(data.decode()))
+    except (ValueError, RecursionError):
+        return next(parse_documents(data, path, check_spaces=False), None)
+
+
+def _node_of(value: Any, depth: int = 0) -> yaml.Node:
+    """The node for a value from JSON. It has no line number."""
+    if isinstance(value, str):
+        return yaml.ScalarNode("", value, style='"')
+    if not isinstance(value, dict | list):
+        return yaml.ScalarNode(NULL_TAG if value is None else "", json.dumps(value))
+    if depth >= MAX_DEPTH:
+        raise RecursionError(TOO_DEEP)
+    if isinstance(value, list):
+        return yaml.SequenceNode("", [_node_of(item, depth + 1) for item in value])
+    pairs = [(_node_of(key), _node_of(item, depth + 1)) for key, item in value.items()]
+    return yaml.MappingNode("", pairs)
 
 
 def entries(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, yaml.Node]]:

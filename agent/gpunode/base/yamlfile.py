@@ -1,7 +1,7 @@
 """Reads a YAML file with libyaml, within limits, keeping line numbers for errors."""
 
+import codecs
 import itertools
-import json
 import os
 import re
 import stat
@@ -18,6 +18,10 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+BAD_ESCAPE = (
+    r"an escape that is no whole character, as in JSON's \ud83d\ude80 for an emoji; "
+    r"write the character itself, or one escape such as \U0001F680"
+)
 MISPLACED = {
     "\t": "a tab, where YAML takes only spaces",
     "`": "a backquote, as of a Markdown fence; remove it",
@@ -26,7 +30,7 @@ MISPLACED = {
 NULL_TAG = "tag:yaml.org,2002:null"
 MERGE_TAG = "tag:yaml.org,2002:merge"
 LINE_END = re.compile(r"\r\n|\r|\n")
-JSON_ESCAPE = re.compile(r"(\\ud[89ab]..\\ud[c-f]..)|\\.", re.IGNORECASE)
+UTF_16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
 
 class FileError(GpunodeError):
@@ -49,13 +53,18 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """The text of a Unicode file, for whatever has to look at it as lines and not as YAML."""
+    """The text of a file, which is UTF-8 unless a byte order mark declares UTF-16, as in YAML."""
     try:
-        return data.decode(json.detect_encoding(data))
+        text = data.decode("utf-16" if data.startswith(UTF_16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = len(LINE_END.split(error.object[: error.start].decode(error.encoding)))
+        line = _last_line(error.object[: error.start].decode(error.encoding))
         cause = f"not valid {error.encoding.upper()}; save the file as UTF-8"
         raise FileError(f"{path}:{line}: {cause}") from None
+    if "\0" in text:
+        line = _last_line(text[: text.index("\0")])
+        cause = "holds a control character, U+0000, like UTF-32 or UTF-16 without a byte order mark"
+        raise FileError(f"{path}:{line}: {cause}; save the file as UTF-8")
+    return text
 
 
 def parse_yaml(source: bytes | str, path: Path, skipped_lines: int = 0) -> yaml.Node | None:
@@ -78,7 +87,7 @@ def parse_documents(
     text = decode(source, path)
     lines = text.splitlines()
     try:
-        loader = _Loader(_without_surrogate_escapes(source, text), path)
+        loader = _Loader(source, path)
         loader.lines_to_check = lines if check_spaces else None
         while loader.check_node():
             yield cast(yaml.Node, loader.get_node())
@@ -141,22 +150,15 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         return node
 
 
-def _without_surrogate_escapes(source: bytes, text: str) -> bytes:
-    """JSON escapes a character above U+FFFF as two halves, which YAML has no notation for."""
-    if not any(escape[1] for escape in JSON_ESCAPE.finditer(text)):
-        return source
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return source
-    return JSON_ESCAPE.sub(lambda e: json.loads(f'"{e[1]}"') if e[1] else e[0], text).encode()
+def _last_line(text: str) -> int:
+    return len(LINE_END.split(text))
 
 
 def _describe_characters(path: Path, text: str) -> str:
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = len(LINE_END.split(text[: found.start()]))
+        line = _last_line(text[: found.start()])
         return f"{path}:{line}: holds a control character, U+{ord(found[0]):04X}; is it text?"
-    return f"{path}:1: neither UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8"
+    return f"{path}:1: holds a character that YAML does not allow"
 
 
 def _describe_syntax(path: Path, lines: list[str], error: yaml.MarkedYAMLError) -> str:
@@ -168,6 +170,8 @@ def _describe_syntax(path: Path, lines: list[str], error: yaml.MarkedYAMLError) 
     # Newer releases of libyaml have a higher limit of their own, and read ahead of us.
     if "nesting depth" in str(error.problem):
         return f"{path}:{last + 1}: {TOO_DEEP}"
+    if "invalid Unicode character escape" in str(error.problem):
+        return f"{path}:{last + 1}: {BAD_ESCAPE}"
     if cause := MISPLACED.get(lines[last][mark.column : mark.column + 1]):
         return f"{path}:{last + 1}: {cause}"
     for at in range(first, last + 1):

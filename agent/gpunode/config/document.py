@@ -3,7 +3,11 @@
 The schema, not YAML's guesswork, decides each value's type: `"5"` is a number where a number
 is wanted, and `name: 0123` or `name: no` stays the text that was typed.
 
-The schemas of NVIDIA's formats have four keywords of ours:
+Any schema may have these keywords of ours:
+- `restricts` marks a key that must not be empty, because its absence selects or allows more.
+- `network` marks text that must be an IP address or a CIDR range.
+
+The schemas of NVIDIA's formats have four more:
 - `ignored` marks a key without effect here, and lists the values that need no warning.
 - `unused` lists a section's other real keys. Each gets a warning, and is never a near miss.
 - `unneeded` lists real keys that need no warning.
@@ -22,6 +26,7 @@ import fastjsonschema
 import yaml
 
 from gpunode.base import goyaml
+from gpunode.base.networks import parse_network
 from gpunode.base.text import printable
 from gpunode.base.yamlfile import FileError, is_null, line_of, parse_yaml, read_bytes
 from gpunode.config import spelling
@@ -87,7 +92,8 @@ class Reader:
         """A reader for a part of the same file that a Go program owns, such as NVIDIA's plugin.
 
         With `allow_unknown`, an unknown key is a mistake only if it is a near miss of one of the
-        schema's or of those `elsewhere`. Others may come from a later release, and get a warning.
+        schema's or of those `elsewhere`. Others may come from a later release, and get a warning,
+        except in a section that has `additionalProperties: false`.
         """
         reader = copy.copy(self)
         reader._is_like_go, reader._allows_unknown = True, allow_unknown
@@ -115,6 +121,9 @@ class Reader:
         return document
 
     def read(self, node: yaml.Node, schema: Schema, key: str) -> Any:
+        if schema.get("restricts") and (is_null(node) or node.value == ""):
+            self.refuse(node, key, "the value is empty; fill it in, or leave the key out")
+            return None
         kind = schema["type"]
         if isinstance(kind, list) and {"object", "array"} & set(kind):
             return node
@@ -173,7 +182,7 @@ class Reader:
 
     def _is_unset(self, node: yaml.Node, schema: Schema) -> bool:
         is_empty = is_null(node) or (self._allows_unknown and node.value == "")
-        return is_empty and "null" not in schema.get("type", ())
+        return is_empty and not schema.get("restricts") and "null" not in schema.get("type", ())
 
     def _note_unknown(self, node: yaml.Node, parent: str, schema: Schema) -> str | None:
         """Refuses an unknown key or warns of it. Returns the key that was probably meant."""
@@ -186,9 +195,13 @@ class Reader:
         # Our keys may stand at the top of a file in any format.
         known = self._known_keys if parent else (*self._known_keys, self.own_keys)
         meant = spelling.intended_key(node.value, parent, schema, known)
-        if not meant and not self._allows_unknown:
+        is_allowed = self._allows_unknown and schema.get("additionalProperties") is not False
+        if not meant and is_allowed:
+            beside = [join(parent, name) for name in schema["properties"]]
+            meant = spelling.similar_path(key, (*beside, *self.own_keys))
+        elif not meant:
             # It is an error in any case, so a distant match is still a help.
-            name = spelling.resembling(node.value, schema["properties"], 0.65)
+            name = spelling.resembling(node.value, schema["properties"], 0.6)
             meant = join(parent, name) if name else spelling.resembling(node.value, known[0], 0.65)
 
         if meant == key and "." in node.value:
@@ -197,7 +210,7 @@ class Reader:
             self.refuse(node, key, f"unknown key; did you mean {meant} at the top of the file?")
         elif meant:
             self.refuse(node, key, f"unknown key; did you mean {meant}?")
-        elif self._allows_unknown:
+        elif is_allowed:
             self.warn(node, key, "ignored: it is unknown")
         else:
             keys = ", ".join(schema["properties"])
@@ -239,10 +252,13 @@ class Reader:
         text = node.value.strip(" \t\r\n")
         value = _convert(_as_go_reads(node, text, schema) if self._is_like_go else text, schema)
         try:
-            return _validator(json.dumps(schema))(value)
+            _validator(json.dumps(schema))(value)
+            return str(parse_network(value)) if schema.get("network") else value
         except fastjsonschema.JsonSchemaValueException as error:
             self.refuse(node, key, f"{_shorten(node.value)!r} {_expectation(error, schema)}")
-            return None
+        except ValueError as error:
+            self.refuse(node, key, str(error))
+        return None
 
     def _lines(self, notes: set[tuple[int, str]]) -> list[str]:
         return [printable(f"{self.path}:{line}: {text}") for line, text in sorted(notes)]

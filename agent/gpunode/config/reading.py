@@ -128,13 +128,14 @@ def _read_deployment(
         reader.refuse(value, "kind", reason)
     if kind in (Format.PLUGIN_CHART, Format.EITHER_CHART):
         return charts.read_plugin_chart(node, reader)
+    decided = {"MIG_STRATEGY"} if "mig_strategy" in own else set()
     if kind is Format.OPERATOR_CHART:
-        return charts.read_operator_chart(node, reader)
+        return charts.read_operator_chart(node, reader, decided)
     if kind is Format.CLUSTER_POLICY:
-        return charts.read_cluster_policy(node, reader)
+        return charts.read_cluster_policy(node, reader, decided)
     is_config_map = kind is Format.CONFIG_MAP
     profiles = manifests.read_config_map(node, reader, nvidia.KEYS).files if is_config_map else {}
-    return Deployment(Overrides(node), {}, profiles, None)
+    return Deployment(Overrides(node, reader), {}, profiles, None)
 
 
 def _their_profiles(

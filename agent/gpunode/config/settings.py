@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.networks import parse_network, read_networks
+from gpunode.base.errors import describe
+from gpunode.base.networks import read_networks
 from gpunode.base.root import Root
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
 from gpunode.config.serving import KEYS, Serving, overlaid, serving_of
@@ -80,7 +80,7 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
     profiles = values.pop("profiles", {})
     if "profile_fallbacks" in values:
         values["profile_fallbacks"] = tuple(values["profile_fallbacks"])
-    metrics = _metrics_of(values.pop("metrics", {}), root, path)
+    metrics = _metrics_of(values.pop("metrics", {}), root)
     node = NodeConfig(**values.pop("node", {}))
     health = values.pop("health", {})
     rules = tuple(RuleOverride(**rule) for rule in health.pop("rules", ()))
@@ -117,11 +117,8 @@ def _read(path: Path, is_needed: bool) -> tuple[dict[str, Any], tuple[str, ...]]
     return read_config(path)
 
 
-def _metrics_of(values: dict[str, Any], root: Root, path: Path) -> MetricsConfig:
-    try:
-        values["allow"] = tuple(str(parse_network(text)) for text in values.get("allow", ()))
-    except ValueError as error:
-        raise GpunodeError(f"{path}: metrics.allow: {error}") from None
+def _metrics_of(values: dict[str, Any], root: Root) -> MetricsConfig:
+    values["allow"] = tuple(values.get("allow", ()))
     dcgm, tls = values.pop("dcgm", {}), values.pop("tls", None)
     if "counters_file" in dcgm:
         from gpunode.config.counters import read_counters

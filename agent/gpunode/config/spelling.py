@@ -40,22 +40,40 @@ def intended_key(typed: str, parent: str, section: Mapping[str, Any], known: Key
     with_section = parent.rpartition(".")[2] + typed
     if path := elsewhere.get(_letters(typed)) or elsewhere.get(_letters(with_section)):
         return path
+    if name := {_stem(name): name for name in beside}.get(_stem(typed)):
+        return join(parent, name)
     if not parent:
         beside += [path for paths in known for path in paths if "." not in path]
-    # The operator names a new component after an old one, as in `draDriver`.
-    similar = [name for name in beside if parent or not _letters(typed).endswith(_letters(name))]
+    # A chart names a new component after an old one, as in `draDriver`.
+    has_components = not parent and "unused" in section
+    similar = [
+        name for name in beside if not (has_components and _letters(typed).endswith(_letters(name)))
+    ]
     if name := misspelt(typed, (*real, *beside)) or resembling(typed, similar):
         return join(parent, name)
     ending = misspelt(typed, (ending for ending in elsewhere if len(ending) >= 6))
     return elsewhere[ending] if ending else None
 
 
+def similar_path(key: str, paths: Iterable[str]) -> str | None:
+    """The path that is most like the key's whole path.
+
+    The sections that they share count too, so a deep key may differ more than one at the top.
+    """
+    # A ClusterPolicy's keys are judged as the same keys in Helm values are.
+    spellings = {path.removeprefix("spec."): path for path in paths}
+    close = difflib.get_close_matches(key.removeprefix("spec.")[:80], spellings, 1, 0.85)
+    return spellings[close[0]] if close else None
+
+
 def misspelt(typed: str, names: Iterable[str]) -> str | None:
-    """The name that differs only in case, punctuation and one letter, or two if it is long."""
+    """The name that differs only in case, punctuation and one letter, or two if it is long.
+
+    A plural name is also compared in the singular.
+    """
     letters = _letters(typed)
     close = []
-    for name in names:
-        other = _letters(name)
+    for name, other in ((each, form) for each in names for form in _forms(each)):
         allowed = 2 if len(other) >= 8 else 1
         # The first two tests are cheap, and rule out nearly every name.
         if (
@@ -110,6 +128,18 @@ def _edit_distance(one: str, other: str) -> int:
             row.append(cost)
         rows.append(row)
     return rows[-1][-1]
+
+
+@functools.lru_cache(maxsize=2048)
+def _forms(name: str) -> tuple[str, str]:
+    """A name's letters, and those of its singular. `mps` and `gds` are not plurals."""
+    letters = _letters(name)
+    return letters, re.sub(r"(?<=...)s$", "", re.sub(r"ies$", "y", letters))
+
+
+def _stem(name: str) -> str:
+    """A name's letters without their ending, which makes `shared` and `sharing` the same."""
+    return re.sub(r"(?<=....)(ing|ed|es|e|s)$", "", _letters(name))
 
 
 @functools.lru_cache(maxsize=2048)

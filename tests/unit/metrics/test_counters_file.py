@@ -21,6 +21,7 @@ FORMS = {
     "clean": CLEAN.encode(),
     "Windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "old Mac": CLEAN.replace("\n", "\r").encode(),
     "spreadsheet": f'sep=;\n"#";\n{TEMP};Gauge;Die, in °C.;\n;\n{ENERGY};counter;Energy.'.encode(),
     "tabs": f"{TEMP}\tgauge\tDie, in °C.\n{ENERGY}\t, counter,\tEnergy.\n".encode(),
@@ -67,6 +68,12 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, complaint):
 def test_a_legacy_code_page_is_not_guessed_at(tmp_path):
     with pytest.raises(GpunodeError, match=":2: not valid UTF-8; save the file as UTF-8"):
         read(tmp_path, CLEAN.encode("cp1252"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_no_other_form_of_unicode_is_guessed_at(tmp_path, encoding):
+    with pytest.raises(GpunodeError, match=r":1: .*save the file as UTF-8"):
+        read(tmp_path, f"{TEMP}, gauge, Heat\n".encode(encoding))
 
 
 PIECES = [TEMP, "gauge", "label", "kind: ConfigMap", "data:", " a: |", *',;|"#\t\r\n \0[&*']
