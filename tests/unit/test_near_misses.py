@@ -150,6 +150,7 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
         "flags: {someFutureFlag: true}",
         "flags: {plugin: {CDIEnabled: true}}",
         "sharing: {timeSlicing: {enabled: true}}",
+        "sharing: {mig: {strategy: none}}",
         PLUGIN + "x-common: &common {a: b}",
         OPERATOR + "vgpuDriver: {}",
         PLUGIN + "resources: {limits: {cpu: 1}}",
