@@ -46,6 +46,8 @@ def has_failed(inventory):
         (CRASH, "*"),
         (SEGFAULT, "nvmlDeviceGetMigMode"),
         (HANG, SENSOR),
+        (KILL, SENSOR),
+        (KILL, "nvmlDeviceGetHandleByIndex*"),
     ],
 )
 async def test_one_bad_gpu_is_isolated_and_the_others_are_never_withdrawn(source, effect, function):
@@ -68,6 +70,7 @@ async def test_one_bad_gpu_is_isolated_and_the_others_are_never_withdrawn(source
         (HANG, "nvmlDeviceGetHandleByIndex*"),
         (HANG, "nvmlDeviceRegisterEvents"),
         (SEGFAULT, "nvmlEventSetWait*"),
+        (KILL, "nvmlEventSetWait*"),
     ],
 )
 async def test_a_gpu_that_is_bad_from_the_start_does_not_hold_up_the_rest(source, effect, function):
@@ -87,8 +90,9 @@ async def test_a_gpu_that_is_bad_from_the_start_does_not_hold_up_the_rest(source
         ({0: CRASH, 4: HANG, 7: SEGFAULT}, True),
         (dict.fromkeys([0, 1, 2, 3, 4, 5, 7], HANG), True),
         ({0: HANG, 1: CRASH, 3: HANG, 4: HANG, 5: CRASH, 6: HANG, 7: HANG}, False),
+        ({1: KILL, 3: KILL, 4: HANG, 6: KILL}, True),
     ],
-    ids=["three mixed", "seven", "seven mixed at the start"],
+    ids=["three mixed", "seven", "seven mixed at the start", "kills"],
 )
 async def test_several_bad_gpus_are_isolated_as_quickly_as_one(source, effects, is_running):
     if is_running:
@@ -180,7 +184,10 @@ async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(s
                     await asyncio.wait_for(process.wait(), 30)
 
 
-@pytest.mark.parametrize(("effect", "problem"), [(HANG, "driver.hung"), (CRASH, "driver.failed")])
+@pytest.mark.parametrize(
+    ("effect", "problem"),
+    [(HANG, "driver.hung"), (CRASH, "driver.failed"), (KILL, "driver.failed")],
+)
 async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
     source, effect, problem
 ):
@@ -192,21 +199,6 @@ async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
     assert (inventory.gpus, problem_ids(inventory)) == ((), [problem])
     source.inject()
     assert (await source.until(bool, within=11)).healthy_count == 8
-
-
-async def test_gpus_that_are_all_slow_to_attach_get_two_minutes_in_the_end(source):
-    source.host.install(load_profile(find_profile("t4")))
-    source.inject(CallFault(HANG, "nvmlDeviceGetHandleByIndex*", gpu=0))
-    await source.start().until(has_failed, PROMISED_SECONDS)
-    await source.until(has_failed, PROMISED_SECONDS)
-    await source.run_for(3)
-    [worker] = source.workers
-
-    await source.run_for(6 * DEADLINE)
-    source.inject()
-
-    await source.until_healthy(1, within=50)
-    assert source.workers == [worker]
 
 
 async def test_a_driver_that_hangs_during_one_gpus_turn_is_not_blamed_on_that_gpu(source):
@@ -254,8 +246,21 @@ async def in_the_middle_of_gpu_3(source):
 async def test_a_kill_from_outside_is_not_blamed_on_the_gpu_that_was_being_read(source):
     os.kill(await in_the_middle_of_gpu_3(source), signal.SIGKILL)
 
-    inventory = await source.until(bool, within=1)
+    assert (await source.until(bool, within=1)).healthy_count == 8
 
+
+async def test_repeated_kills_from_outside_are_the_whole_hosts_failure(source):
+    await started(source)
+    source.inject(CallFault(HANG, SENSOR, gpu=3))
+    await source.run_for(LONGEST_POLL_INTERVAL + 1)
+    for next_calls in ([CallFault(HANG, SENSOR, 1)], [CallFault(HANG, SENSOR, 6)], []):
+        [worker] = source.workers
+        os.kill(worker, signal.SIGSTOP)
+        source.inject(*next_calls)
+        os.kill(worker, signal.SIGKILL)
+        await source.run_for(1)
+
+    inventory = source.inventories[-1]
     assert (problem_ids(inventory), faulty(inventory)) == (["driver.failed"], [])
     assert "Killed" in inventory.problems[0].seen
     assert (await source.until(bool, within=3)).healthy_count == 8
@@ -275,13 +280,6 @@ async def test_a_single_crash_withdraws_nothing(source):
 
     assert (await source.until(bool, within=1)).healthy_count == 8
     assert worker not in source.workers
-
-
-async def test_a_gpu_on_which_the_kernel_kills_every_worker_is_isolated(source):
-    await started(source)
-    source.inject(CallFault(KILL, SENSOR, gpu=3))
-
-    assert faulty(await source.until(faulty, PROMISED_SECONDS)) == [3]
 
 
 def test_the_doctor_names_the_gpu_at_which_nvml_crashed(root):

@@ -118,11 +118,14 @@ class Desk:
         if records and not order.dry_run:
             keys = {record.key for record in records}
             self._monitor.change(partial(orders.release, keys, reason))
-            await self._next_polls({record.vendor for record in records})
+            late = await self._next_polls({record.vendor for record in records})
+            vendors = {record.key: record.vendor for record in records}
             for gpu in self._monitor.snapshots.value.gpus:
                 if gpu.id in keys and gpu.fault:
                     changes.warnings.append(
-                        f"GPU {gpu.index} stays withdrawn: {gpu.fault.seen}. {gpu.fault.fix}"
+                        f"GPU {gpu.index} is still being tried: see `gpunode status`."
+                        if vendors[gpu.id] in late
+                        else f"GPU {gpu.index} stays withdrawn: {gpu.fault.seen}. {gpu.fault.fix}"
                     )
         return await self._outcome(order, changes)
 
@@ -174,12 +177,15 @@ class Desk:
         monitor = self._monitor
         return orders.find(monitor.ledgers.value, name, monitor.snapshots.value.first_vendor)
 
-    async def _next_polls(self, vendors: set[str]) -> None:
-        counters = (each for name, each in self._monitor.polls.items() if name in vendors)
+    async def _next_polls(self, vendors: set[str]) -> set[str]:
+        """Waits briefly for a poll of each vendor's GPUs. Returns the vendors that had none."""
+        polls = self._monitor.polls
+        before = {name: each.value for name, each in polls.items() if name in vendors}
         if not self._monitor.ledgers.value.maintenance:
             self._monitor.nudge()
-            polled = asyncio.gather(*(each.changed_from(each.value) for each in counters))
+            polled = asyncio.gather(*(polls[name].changed_from(n) for name, n in before.items()))
             await first_of(polled, self._clock.sleep(PATIENCE))
+        return {name for name, count in before.items() if polls[name].value == count}
 
     async def _until(self, condition: Callable[[DriverState], bool]) -> bool:
         def holds(snapshot: Snapshot) -> bool:

@@ -14,6 +14,7 @@ from gpunode.hardware.child import (
     Child,
     ChildError,
     ChildHungError,
+    ChildKilledError,
     ChildStarvedError,
     ChildStoppedError,
     Stuck,
@@ -89,5 +90,6 @@ class Source:
         )
         try:
             return parse_report(await ask())
-        except ChildStoppedError:  # That says nothing of the driver, so a new worker is asked.
+        except (ChildStoppedError, ChildKilledError):
+            # One signal from outside says nothing of the driver, so a new worker is asked.
             return parse_report(await ask())

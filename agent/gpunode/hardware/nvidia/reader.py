@@ -34,6 +34,7 @@ from gpunode.hardware.nvidia.report import (
     Report,
 )
 from gpunode.hardware.nvidia.retries import Retries, Target
+from gpunode.hardware.nvidia.slow_attach import SlowAttach
 from gpunode.hardware.vendor import Services
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ DEADLINE = 10
 SHORT_DEADLINE = 3
 # For a replacement to initialise NVML while GPUs are in service.
 RESTART_DEADLINE = 8
-# After every GPU has crashed its own worker, so that the host is not kept busy with core dumps.
+# After every GPU has ended its own worker, so that core dumps or oopses do not keep the host busy.
 PAUSE_AFTER_ALL_CRASHED = 10
 
 
@@ -66,6 +67,7 @@ class Reader:
         self._new_worker = partial(Worker, command, self._clock, stuck, on_news, self._identities)
         self._worker = self._new_worker()
         self._retries = Retries(self._retry, services.nudge, stuck, self._clock)
+        self._slow_attach = SlowAttach(self._new_worker, DEADLINE, services.nudge)
         self._releases = services.releases.value
         self._meters: Sequence[str] = ()
         # The isolated GPUs by index, in NVML's list of `_count`.
@@ -75,8 +77,6 @@ class Reader:
         self._last_crash: GpuIndex | None = None
         self._last_kill: GpuIndex | None = None
         self._all_failed = False
-        # How many polls in a row have ended with every GPU stalled.
-        self._stalled_polls = 0
         self._paused_until = self._clock.now()
         self._isolate_only_the_stuck(1)
 
@@ -84,12 +84,15 @@ class Reader:
         """Returns a report on every GPU, or raises ChildError if no single GPU can be blamed."""
         self._meters = meters
         start_deadline = FIRST_DEADLINE if is_starting else RESTART_DEADLINE
-        if self._all_failed and (report := await self._start_afresh()):
-            return report
+        if self._all_failed:
+            await self._start_afresh()
         await self._adopt_recovered()
+        await self._adopt_attached()
         report = await self._read(start_deadline)
+        if not self._isolated:
+            await self._slow_attach.stop()
         # Checked last, so that no poll that ends after a release is without its outcome.
-        if self._take_release():
+        if await self._take_release():
             await self._retries.try_now()
             if await self._adopt_recovered():
                 report = await self._read(start_deadline)
@@ -107,36 +110,28 @@ class Reader:
     async def stop(self) -> None:
         """Ends every process. The next report starts one again."""
         try:
+            await self.stop_after_failure()
+        finally:
+            await self._slow_attach.stop()
+
+    async def stop_after_failure(self) -> None:
+        """Ends every process but the one that waits for slow GPUs, which may take many polls."""
+        try:
             await self._worker.stop()
         finally:
             await self._retries.follow(())
 
-    async def _start_afresh(self) -> Report | None:
-        """Ends the isolation after every GPU has failed, since that was the driver's doing.
-
-        The GPUs may also be only slow to attach. So every other time that they have all stalled,
-        each gets as long as a first answer may take. Returns the report if that works.
-        """
-        released = partial(self._services.releases.changed_from, self._releases)
+    async def _start_afresh(self) -> None:
+        """Ends the isolation after every GPU has failed, since that was the driver's doing."""
         has_stalled = self._all_are_isolated and set(self._isolated.values()) == {STALLED}
-        self._stalled_polls = self._stalled_polls + 1 if has_stalled else 0
         self._all_failed = False
         if (pause := self._paused_until - self._clock.now()) > 0:
-            await first_of(self._clock.sleep(pause), released())
-        self._isolate_only_the_stuck(1)
-        if has_stalled and self._stalled_polls % 2 == 0 and not self._all_are_isolated:
-            patient = Deadlines(FIRST_DEADLINE, FIRST_DEADLINE)
-            try:
-                outcome = await first_of(self._read_together(patient), released())
-            except ChildError as error:
-                if not self._blame(error):
-                    raise
-            else:
-                if isinstance(outcome, Report):
-                    return outcome
-        if self._take_release():
-            self._isolate_only_the_stuck(MAX_STUCK_CHILDREN)
-        return None
+            released = self._services.releases.changed_from(self._releases)
+            await first_of(self._clock.sleep(pause), released)
+        is_released = await self._take_release()
+        self._isolate_only_the_stuck(MAX_STUCK_CHILDREN if is_released else 1)
+        if has_stalled and not is_released and not self._all_are_isolated:
+            self._slow_attach.start(self._question(self._isolated))
 
     async def _read(self, start_deadline: float) -> Report:
         isolated_before = set(self._isolated)
@@ -159,7 +154,7 @@ class Reader:
 
         report = await self._read_separately(replacement)
         self._all_failed = self._all_are_isolated
-        if self._all_failed and isinstance(last_error, ChildCrashedError):
+        if self._all_failed and isinstance(last_error, ChildCrashedError | ChildKilledError):
             self._paused_until = self._clock.now() + PAUSE_AFTER_ALL_CRASHED
         if self._all_failed or set(self._isolated) == isolated_before:
             raise last_error
@@ -186,7 +181,7 @@ class Reader:
         elif isinstance(error, ChildKilledError):
             # A kill comes from outside, unless it strikes twice running at the same GPU. That is
             # how the kernel ends a process in which the driver has caused an oops.
-            is_proven = may_retry = gpu is not None and gpu == self._last_kill
+            is_proven, may_retry = gpu is not None and gpu == self._last_kill, True
             self._last_kill = gpu
         else:
             is_proven, may_retry = False, isinstance(error, ChildStoppedError)
@@ -212,13 +207,18 @@ class Reader:
         gpus = (read[i].gpus[i] if i in read else GpuReport(i) for i in range(self._count))
         return replace(next(iter(read.values()), Report()), gpus=tuple(gpus))
 
-    async def _read_alone(self, index: int, deadlines: Deadlines) -> Report | None:
+    async def _read_alone(
+        self, index: int, deadlines: Deadlines, was_killed: bool = False
+    ) -> Report | None:
         worker, gpu = self._new_worker(), GpuIndex(index, self._count)
         try:
             report = await worker.ask(self._question_about(gpu), deadlines, self._on_delay, gpu)
-        except (ChildHungError, ChildCrashedError) as error:
+        except (ChildHungError, ChildCrashedError, ChildKilledError) as error:
             if worker.gpu_count != gpu.total:
                 raise
+            if isinstance(error, ChildKilledError) and not was_killed:
+                # One kill may have come from outside.
+                return await self._read_alone(index, deadlines, was_killed=True)
             self._isolated[index] = _failure(error)
             return None
         finally:
@@ -241,7 +241,7 @@ class Reader:
             gpus.append(replace(gpu, identity=identity, failure=failure))
         self._report = replace(report, gpus=tuple(gpus))
         self._all_failed = not self._report.answering
-        self._last_kill, self._stalled_polls = None, 0
+        self._last_kill = None
         return self._report
 
     async def _retry(
@@ -278,10 +278,22 @@ class Reader:
         await asyncio.gather(*(worker.stop() for worker in retired))
         return bool(recovered)
 
-    def _take_release(self) -> bool:
+    async def _adopt_attached(self) -> None:
+        """Lets a worker that has attached slow GPUs take over the polling."""
+        if result := self._slow_attach.take_result():
+            retired, (self._worker, report) = self._worker, result
+            if len(report.gpus) == self._count:
+                self._isolated = {i: f for i, f in self._isolated.items() if report.gpus[i].failure}
+            await retired.stop()
+
+    async def _take_release(self) -> bool:
         """Returns whether an operator has released a GPU since the last call."""
         seen, self._releases = self._releases, self._services.releases.value
-        return seen != self._releases
+        if seen == self._releases:
+            return False
+        # If it is stuck, it must count against the cap before a release starts more processes.
+        await self._slow_attach.stop()
+        return True
 
     def _isolate_only_the_stuck(self, processes: int) -> None:
         """Leaves out just those GPUs on which so many killed workers have not ended."""

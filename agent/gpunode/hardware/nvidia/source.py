@@ -135,7 +135,8 @@ class Source:
         try:
             nvml = await self._reader.report(self._session_view is None, self._wanted_meters())
         except ChildError as error:
-            await self._end_session()
+            self._session_view = None
+            await self._reader.stop_after_failure()
             self._may_need_preparation = False
             return without_gpus(self._view(), DriverState.FAILED, _problem(error))
 

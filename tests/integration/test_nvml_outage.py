@@ -1,0 +1,86 @@
+"""How GPUs return after they have all stalled NVML."""
+
+import asyncio
+
+import pytest
+
+from gpunode.base.deadline import CHECK_INTERVAL
+from gpunode.base.files import write_atomically
+from gpunode.hardware.nvidia.reader import DEADLINE
+from gpunode.model import DriverState
+from gpunode.sim.faults import HANG, CallFault
+from helpers.nvml import RunningSource, faulty
+
+PROMISED_SECONDS = 30
+SENSOR = "nvmlDeviceGetTemperature"
+ATTACH_SECONDS = DEADLINE + 1
+# Makes a worker wait when it first opens each GPU. The test's clock is in the file at `path`.
+SLOW_TO_ATTACH = """
+import functools, pathlib, time, pynvml
+get_handle = pynvml.nvmlDeviceGetHandleByIndex
+now = lambda: float(pathlib.Path({path!r}).read_text())
+
+@functools.cache
+def attach(index):
+    end = now() + {seconds}
+    while now() < end:
+        time.sleep(0.02)
+    return get_handle(index)
+
+pynvml.nvmlDeviceGetHandleByIndex = attach
+"""
+
+
+@pytest.fixture
+async def source(root, clock):
+    source = RunningSource(root, clock)
+    yield source
+    await source.stop()
+
+
+# The moments fall in each step of a poll that fails, and in the rest after it.
+@pytest.mark.parametrize(
+    ("is_running", "outage", "dead"), [(True, 60, 5), (True, 39, 0), (False, 32, 7), (False, 35, 5)]
+)
+async def test_good_gpus_return_in_time_although_one_stays_dead(source, is_running, outage, dead):
+    if is_running:
+        await source.start().until_healthy(8, within=1)
+    source.inject(CallFault(HANG, SENSOR))
+    if not is_running:
+        source.start()
+    await source.run_for(outage)
+    assert source.inventories[-1].driver.state is DriverState.FAILED
+
+    source.inject(CallFault(HANG, SENSOR, gpu=dead))
+
+    assert faulty(await source.until_healthy(7, PROMISED_SECONDS)) == [dead]
+    await source.stop()
+    assert source.workers == []
+
+
+async def test_gpus_that_are_all_slow_to_attach_are_served_and_stay_so(source, clock, tmp_path):
+    time_file = tmp_path / "time"
+    write_atomically(time_file, str(clock.now()), durable=False)
+    command = list(source.host.nvidia.worker_command)
+    code = command.index("-c") + 1
+    slow = SLOW_TO_ATTACH.format(path=str(time_file), seconds=ATTACH_SECONDS)
+    command[code] = command[code].replace("m.main(", f"exec({slow!r}); m.main(")
+    source.host.nvidia.worker_command = command
+    source.inject(removed=(3, 4, 5, 6, 7))
+
+    async def publish_time():
+        while True:
+            await clock.sleep(CHECK_INTERVAL)
+            write_atomically(time_file, str(clock.now()), durable=False)
+
+    publishing = asyncio.create_task(publish_time())
+    try:
+        await source.start().until_healthy(3, within=3 * ATTACH_SECONDS + 2 * PROMISED_SECONDS)
+        served_from = len(source.inventories)
+        await source.run_for(2 * DEADLINE + 1)
+    finally:
+        publishing.cancel()
+
+    assert source.inventories[served_from - 2].driver.state is DriverState.FAILED
+    assert {each.healthy_count for each in source.inventories[served_from:]} == {3}
+    assert len(source.workers) == 1
