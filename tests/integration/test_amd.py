@@ -1,6 +1,8 @@
 """The real agent on simulated AMD hosts."""
 
 import json
+import os
+import signal
 import socket
 from dataclasses import replace
 
@@ -49,6 +51,19 @@ def test_a_pod_gets_the_reply_of_amds_plugin_or_cdi(agent, kubelet):
     [own] = (each for each in spec["devices"] if f"{spec['kind']}={each['name']}" == device.name)
     edits = spec["containerEdits"], own["containerEdits"]
     assert [node["path"] for each in edits for node in each["deviceNodes"]] == paths
+
+
+def test_one_kill_of_the_worker_withdraws_nothing(agent, kubelet):
+    kubelet.start()
+    agent.start(simulate="mi300x-vf").wait_until_ok()
+    session = kubelet.watching()
+
+    [worker] = agent.children
+    os.kill(worker, signal.SIGKILL)
+    wait_for("a new worker", lambda: set(agent.children) - {worker})
+
+    assert {device.health for devices in session.lists for device in devices} == {"Healthy"}
+    assert agent.status()["problems"] == []
 
 
 def test_a_driver_that_arrives_late_and_new_partitions_are_served(agent, kubelet):

@@ -1,7 +1,10 @@
 """When a withdrawn GPU returns, and when it does not."""
 
+import asyncio
+
 import pytest
 
+from gpunode.daemon.watch import desk
 from gpunode.health.judge import OUTAGE_MEMORY
 from helpers.rig import LOST, Card
 
@@ -133,6 +136,22 @@ async def test_proof_is_not_enough_while_a_remap_is_pending(rig):
 
     assert "stays withdrawn" in (await rig.ask("release", card))["warnings"][0]
     card.reads(remap_pending=False)
+    await rig.poll()
+    assert rig.withdrawn == {}
+
+
+async def test_a_release_reports_no_outcome_before_the_gpu_is_read_again(rig, monkeypatch):
+    card = rig.cards[0]
+    await outage(rig, card)
+    # The poll comes later than the release can wait for it.
+    monkeypatch.setattr(desk, "PATIENCE", 1)
+    monkeypatch.setattr(rig.watch.monitor, "nudge", lambda: None)
+
+    release = asyncio.create_task(rig.ask("release", card))
+    await rig.clock.settle()
+    await rig.clock.advance(1)
+
+    assert (await release)["warnings"] == ["GPU 0 is still being tried: see `gpunode status`."]
     await rig.poll()
     assert rig.withdrawn == {}
 
