@@ -56,14 +56,16 @@ async def test_good_gpus_return_in_time_although_one_stays_dead(source, is_runni
     assert source.workers == []
 
 
-async def test_gpus_that_are_all_slow_to_attach_are_served_and_stay_so(source, clock, tmp_path):
+async def test_gpus_that_are_all_slow_to_attach_are_served_and_stay_so(
+    source, clock, tmp_path, monkeypatch
+):
     time_file = tmp_path / "time"
     write_atomically(time_file, str(clock.now()), durable=False)
     command = list(source.host.nvidia.worker_command)
     code = command.index("-c") + 1
     slow = SLOW_TO_ATTACH.format(path=str(time_file), seconds=ATTACH_SECONDS)
     command[code] = command[code].replace("m.main(", f"exec({slow!r}); m.main(")
-    source.host.nvidia.worker_command = command
+    monkeypatch.setattr("gpunode.sim.host.python_command", lambda *_: command)
     source.inject(removed=(3, 4, 5, 6, 7))
 
     async def publish_time():
