@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gpunode.base.threads import ThreadState, read_threads
+from gpunode.hardware import child
 from helpers.agent import Agent
 from helpers.clock import ManualClock
 from helpers.host import Host
@@ -24,7 +26,16 @@ def root():
 
 
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
+    """A manual clock. Its deadlines are not extended by this machine's real load."""
+
+    def read_unhindered_threads(pids):
+        return {
+            tid: ThreadState(thread.state.replace("R", "S"), thread.cpu_seconds)
+            for tid, thread in read_threads(pids).items()
+        }
+
+    monkeypatch.setattr(child, "read_threads", read_unhindered_threads)
     return ManualClock()
 
 

@@ -20,6 +20,7 @@ from gpunode.sim.faults import SPIN, CallFault
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
 from helpers.agent import ENVIRONMENT
+from helpers.clock import ManualClock
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
 from lab.support import run
 
@@ -56,6 +57,12 @@ def start(monkeypatch):
         process.kill()
     for process in processes:
         process.wait(30)
+
+
+@pytest.fixture
+def clock():
+    """A manual clock whose deadlines see what the real scheduler does."""
+    return ManualClock()
 
 
 @pytest.fixture
