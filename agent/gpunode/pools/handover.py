@@ -69,7 +69,8 @@ def hand_over(
         if unit.id not in held and _is_blocked(unit, served.get(unit.id), holders)
     }
 
-    returning = {key for key in held if _may_return(key, by_unit, places)}
+    is_known = view.certainty is not Certainty.UNKNOWN
+    returning = {key for key in held if is_known and _may_return(key, by_unit, places)}
 
     offered: list[Unit] = []
     for unit in wanted:

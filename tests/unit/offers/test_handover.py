@@ -102,6 +102,9 @@ def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
     node.certainty = Certainty.UNKNOWN
     assert (node.settle().healthy(), len(node.listed)) == ({}, 3)
 
+    node.admit("1")
+    assert node.configure(SHARED).healthy() == {}
+
 
 @pytest.mark.parametrize(
     "allocation",
