@@ -157,18 +157,18 @@ class Kubelet:
             pod | {"ResourceName": f"nvidia.com/{name}", "DeviceIDs": {"-1": ids}}
             for name, ids in device_ids.items()
         ]
-        self._write_checkpoint(entries)
+        self.write_checkpoint(entries)
 
     def book_pods(self, device_ids_by_uid):
         """Write a checkpoint in which each pod holds its devices of nvidia.com/gpu."""
-        self._write_checkpoint(
+        self.write_checkpoint(
             [
                 {"PodUID": uid, "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": ids}}
                 for uid, ids in device_ids_by_uid.items()
             ]
         )
 
-    def _write_checkpoint(self, entries):
+    def write_checkpoint(self, entries):
         text = json.dumps({"Data": {"PodDeviceEntries": entries or None}})
         write_atomically(self.directory / "kubelet_internal_checkpoint", text)
 

@@ -90,6 +90,7 @@ def test_a_gpu_given_out_whole_while_the_agent_was_stopped(agent, kubelet, check
 def test_a_change_sees_the_pod_although_the_checkpoint_is_deleted(agent, kubelet, checkpoint):
     admit(kubelet, GPUS[2])
     wait_until_seen(agent.start())
+    kubelet.wait_for_healthy({"gpu": 8})
     checkpoint.unlink()
 
     agent.configure(pools=SHARED)
@@ -151,17 +152,21 @@ def test_a_gpu_stays_with_its_pod_when_kubelet_restarts_without_its_checkpoint(
 def test_a_forgotten_container_keeps_its_gpu_when_its_neighbour_gets_a_new_one(
     agent, kubelet, checkpoint, scratch_host
 ):
-    kubelet.run_pod("ml/a", RESOURCE, [GPUS[2]], container="first")
-    kubelet.run_pod("ml/a", RESOURCE, [GPUS[3]], container="second")
-    kubelet.book(uid=UID, gpu=GPUS[2:4])
+    def run(**gpus):
+        for container, gpu in gpus.items():
+            kubelet.run_pod("ml/a", RESOURCE, [gpu], container)
+        pod = {"PodUID": UID, "ResourceName": RESOURCE}
+        entries = [{"ContainerName": name, "DeviceIDs": {"-1": [g]}} for name, g in gpus.items()]
+        kubelet.write_checkpoint([pod | entry for entry in entries])
+
+    run(first=GPUS[2], second=GPUS[3])
     run_process(scratch_host)
     wait_until_seen(agent.start())
     forget_in_a_restart(kubelet, checkpoint)
     kubelet.wait_for_healthy({"gpu": 6})
 
     kubelet.watching().allocate([GPUS[0]])
-    kubelet.run_pod("ml/a", RESOURCE, [GPUS[0]], container="first")
-    kubelet.book(uid=UID, gpu=[GPUS[0]])
+    run(first=GPUS[0])
 
     kubelet.wait_for_healthy({"gpu": 7})
     assert GPUS[3] not in kubelet.watching().healthy

@@ -100,8 +100,9 @@ class AllocationTracker:
 
     async def catch_up(self) -> None:
         """Brings the view up to date for a first device list, asking kubelet only if it must."""
-        self.current()
-        if any(each.read().certainty is not Certainty.COMPLETE for each in self._providers):
+        view = self.current()
+        needed = Certainty.OUTDATED if self._awaited is None else Certainty.COMPLETE
+        if view and view.certainty < needed:
             await self._ask()
 
     async def in_use(self) -> AllocationView:
