@@ -49,7 +49,7 @@
         tasks_from: networks
 
     # The next step reports an agent that is stopped, or that refuses its file.
-    - name: Have the agent read them
+    - name: Have the agent read them  # noqa: no-handler (the next step must see the result)
       ansible.builtin.command:
         argv: [gpunode, config, reload]
       changed_when: true
