@@ -166,7 +166,7 @@ def _resource_labels(name: str, members: Sequence[_Device]) -> Texts:
     alike = _most_numerous_kind(members)
     first, terms = alike[0], max((each.terms for each in members), key=lambda t: t.replicas)
     suffix = f"-MIG-{first.kind}" if first.part else ""
-    # Under its stock name, only the product tells a pod that it would share.
+    # Under the default resource name, only the product label shows that the GPU is shared.
     suffix += "-SHARED" if terms.replicas > 1 and terms.resource == name else ""
     return {
         "product": _product(first.gpu, suffix),
