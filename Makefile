@@ -57,8 +57,8 @@ deploy: deb $(VENV)/deploy/ready ## Set up INVENTORY=...; PLAYBOOK=check or anot
 
 lab: deb $(VENV)/dev/ready ## Rehearse it all in a VM with a real kubelet; SUITE=bookworm or trixie
 	export $(WITH_DEV) SUITE=$(SUITE) MOLECULE_GLOB='tests/molecule/*/molecule.yml'; \
-	trap 'python -m lab down' EXIT; trap 'exit 130' INT TERM HUP; \
-	python -m lab image && molecule test --all
+	trap 'python -m lab down; cat build/lab-failures.txt' EXIT; trap 'exit 130' INT TERM HUP; \
+	: >build/lab-failures.txt && python -m lab image && molecule test --all
 
 lab-full: ## The lab on every suite, with the slow tests
 	LAB_TESTS='slow or not slow' $(MAKE) lab SUITE=bookworm

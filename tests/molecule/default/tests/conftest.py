@@ -15,6 +15,18 @@ from lab.lab import Lab
 from lab.node import CONFIG, PROFILE, Node
 from lab.support import PROJECT, run, wait_for
 
+FAILURES = PROJECT / "build/lab-failures.txt"
+
+
+def pytest_runtest_logreport(report):
+    """Record a failed test and its error, which `make lab` prints after Molecule's long output."""
+    if not report.failed:
+        return
+    lines = report.longreprtext.splitlines()
+    error = [line[:200] for line in lines if line.startswith("E ")][:3]
+    with FAILURES.open("a") as file:
+        print(f"FAILED {report.nodeid.rpartition('/')[2]}", *error, lines[-1], sep="\n", file=file)
+
 
 @pytest.fixture
 def node():
