@@ -45,7 +45,11 @@ def test_neither_unit_needs_the_other_and_a_late_link_is_followed(node):
     """)
     try:
         assert node.unit("kubelet", "ActiveState") == "inactive"
-        assert "waits for kubelet" in node.unit("gpunode", "StatusText")
+        # The unit's status line names one problem, and kubelet's credentials are missing too.
+        node.wait_for_status(
+            "the agent to miss kubelet",
+            lambda status: "kubelet.absent" in [each["id"] for each in status["problems"]],
+        )
         assert node.vm.shell("test -e /var/lib/kubelet", check=False).returncode == 1
 
         node.vm.shell("ln -s /home/kubelet /var/lib/kubelet; systemctl start kubelet")

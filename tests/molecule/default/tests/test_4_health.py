@@ -38,7 +38,8 @@ def test_a_deployment_that_wants_every_gpu_waits_while_nvml_fails(node):
         return json.dumps(pods("Pending")).count(f"Insufficient {RESOURCE}") == 2
 
     node.vm.shell("gpunode simulate error")
-    node.wait_for_gpus(0)
+    # The Node alone would not do: it also shows 0 for a moment after kubelet has restarted.
+    node.wait_until_served(0)
     node.cluster.request("POST", DEPLOYMENTS, {"metadata": {"name": "greedy"}, "spec": spec})
     try:
         eventually("two pods that cannot be scheduled", are_unschedulable)

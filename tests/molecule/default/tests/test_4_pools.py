@@ -48,6 +48,12 @@ def test_a_profile_waits_for_the_pod_on_one_gpu_over_restarts(node, configure):
     node.vm.shell("systemctl kill --signal=KILL gpunode; systemctl restart kubelet")
 
     node.wait_for_status("the pod's name", lambda s: pod in problems(s).get("pool.waiting", ""))
+    # The name comes from the agent's saved record, and the Node still shows its old count.
+    # Neither means that the new kubelet has the devices, without which it fails a new pod.
+    node.wait_for_status(
+        "kubelet to watch both resources",
+        lambda status: [each["kubelet_connected"] for each in status["resources"]] == [True, True],
+    )
     others = node.gpu_ids_in(node.start_pod(gpus=14, resource=SHARED))
     assert (len(others), held[0] in others) == (7, False)
     assert node.container_id(pod) == container

@@ -78,7 +78,10 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
 
 
 def test_a_purge_with_no_pod_booked_leaves_nothing_of_the_package(node):
+    # Kubelet would write its checkpoint again when a stopped plugin's five minutes of grace end.
     node.vm.shell("""
+        systemctl kill --signal=STOP kubelet
+        trap 'systemctl kill --signal=CONT kubelet' EXIT
         rm /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint
         rm -f /run/gpunode/allocations.json
         apt-get purge --yes gpunode python3-systemd python3-yaml

@@ -17,11 +17,34 @@ DIRECTORY = Path("/var/lib/kubelet/device-plugins")
 RESOURCE = "nvidia.com/gpu"
 
 
+def cpu_ticks():
+    """Returns the idle and the total ticks of all CPUs since the boot."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return ticks[3], sum(ticks)
+
+
+async def wait_until_idle():
+    """Waits out one-off work, such as the check of containerd after the first registration.
+
+    It takes seconds on an emulated CPU, and they would count towards the next recovery.
+    """
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        idle_before, total_before = cpu_ticks()
+        await asyncio.sleep(1)
+        idle, total = cpu_ticks()
+        if idle - idle_before > 0.75 * (total - total_before):
+            return
+    raise TimeoutError("the VM's CPUs were busy for 120 s")
+
+
 async def seconds_until_listed(kubelet):
     started, before = time.monotonic(), kubelet.devices.value
     listed = kubelet.devices.until(lambda now: now is not before and now.get(RESOURCE))
     await asyncio.wait_for(listed, 120)
-    return round(time.monotonic() - started, 2)
+    seconds = round(time.monotonic() - started, 2)
+    await wait_until_idle()
+    return seconds
 
 
 async def main():
