@@ -7,6 +7,7 @@ import asyncio
 import errno
 import shutil
 import threading
+import time
 import uuid
 from dataclasses import dataclass, field, replace
 
@@ -102,19 +103,26 @@ class PatientClock(ManualClock):
     def __init__(self):
         super().__init__()
         self._seen = set(threading.enumerate())
+        # Two callers at once would each see the other as a task that can run.
+        self._one_caller = asyncio.Lock()
 
     async def advance(self, seconds):
         await super().advance(seconds)
         await self.settle()
 
     async def settle(self):
-        while True:
-            working = set(threading.enumerate()) - self._seen
-            for thread in working:
-                thread.join(30)
-            await settle()
-            if not working and not set(threading.enumerate()) - self._seen:
-                return
+        """Returns once no thread is at work and no task can run."""
+        deadline = time.monotonic() + 60
+        async with self._one_caller:
+            while time.monotonic() < deadline:
+                await settle()
+                working = set(threading.enumerate()) - self._seen
+                # A quick thread is never seen here. Only the loop's queue shows what follows it.
+                if not working and not asyncio.get_running_loop()._ready:
+                    return
+                for thread in working:
+                    thread.join(30)
+        raise TimeoutError("the agent was still at work after 60 s")
 
 
 class Driver(Nvidia):
