@@ -1,4 +1,4 @@
-"""The four promises over random histories of a whole node. helpers/world.py has the model."""
+"""The four promises over random histories of a whole node. helpers/world*.py have the model."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from helpers.world import World
+from helpers.world_steps import take_step
 
 YEAR = 365 * 24 * 3600
 
@@ -24,7 +25,7 @@ class Node(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def something_happens(self, data):
-        self.world.take_step(lambda choices: data.draw(st.sampled_from(list(choices))))
+        take_step(self.world, lambda choices: data.draw(st.sampled_from(list(choices))))
 
 
 TestNode = Node.TestCase
@@ -38,6 +39,6 @@ def test_a_year_in_the_life_of_one_node():
     generator = random.Random(seed)
     with contextlib.closing(World()) as world:
         while world.host.clock.now() < YEAR * float(os.environ["SOAK_YEARS"]):
-            world.take_step(lambda choices: generator.choice(list(choices)))
+            take_step(world, lambda choices: generator.choice(list(choices)))
             steps += 1
         print(f"seed {seed}: {steps} steps in {world.host.clock.now() / 86400:.0f} days")

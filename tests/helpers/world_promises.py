@@ -1,0 +1,35 @@
+"""The promises that hold after every step, judged without the agent's own records."""
+
+import functools
+
+
+def check_promises(world):
+    world.end_pods(world.is_beyond_knowing)
+    configured = functools.cache(lambda slot: world.configured(world.cards[slot]))
+    for resource, device_id in world.kubelet.available():
+        form = world.form_on_offer(resource, device_id)
+        card, truth = world.cards[form.slot], world.truths[form.slot]
+        assert world.is_fit(card), f"{device_id} is Healthy, and its GPU is not fit"
+        # A leaving ID stays Healthy for a pod that may return. No other is outside its pool.
+        assert world.is_leaving(resource, device_id) or (resource, device_id) in configured(
+            form.slot
+        )
+        assert form.unit_id not in truth.bad_slices, f"{device_id} has an uncleared fault"
+        assert not (truth.bad_slices and form.unit_id == card.uuid), f"{device_id} has a bad slice"
+        for pod in world.kubelet.pods:
+            assert not form.conflicts_with(world.forms[pod]), f"{form} is offered beside {pod}"
+            assert pod.key != (resource, device_id), f"{device_id} is free, and {pod} has it"
+    for pod in filter(world.kubelet.is_alive, world.kubelet.pods):
+        form = world.forms[pod]
+        daemon = world.host.daemons.replicas.get(world.cards[form.slot].uuid)
+        assert daemon == form.mps_replicas, f"the MPS daemon has changed under {pod}"
+    if world.host.agent_runs:
+        _check_that_waits_are_shown(world)
+
+
+def _check_that_waits_are_shown(world):
+    shown = world.host.board.value.problems
+    assert "agent.part_failed" not in world.host.problems, shown
+    for resource in world.host.snapshot.resources.values():
+        for unit in resource.units:
+            assert not unit.fault or (unit.fault in shown and unit.fault.fix), unit.fault
