@@ -87,6 +87,42 @@ def test_a_gpu_given_out_whole_while_the_agent_was_stopped(agent, kubelet, check
     kubelet.wait_for_healthy({"gpu": 28})
 
 
+@pytest.mark.parametrize("lists_a_static_pod", [True, False])
+def test_a_kubelet_that_has_yet_to_hear_of_a_running_pod_is_not_believed(
+    agent, kubelet, checkpoint, scratch_host, lists_a_static_pod
+):
+    run_process(scratch_host)
+    if lists_a_static_pod:
+        scratch_host.write(f"/var/log/pods/ml_a_{UID}/main/0.log", "")
+    else:
+        kubelet.pods.clear()
+    checkpoint.write_text("{")
+
+    agent.start(pools=SHARED)
+
+    assert "kubelet does not say" in agent.wait_for_problem("pool.waiting")["seen"]
+    kubelet.wait_for_healthy({"gpu": 0})
+    kubelet.run_pod("ml/a", RESOURCE, [GPUS[2]])
+    kubelet.wait_for_healthy({"gpu": 28})
+    assert healthy_on_gpu_2(kubelet.watching()) <= {GPUS[2]}
+
+
+@pytest.mark.parametrize("has_log_directory", [True, False])
+def test_a_new_node_with_running_pods_and_no_checkpoint_is_served_at_once(
+    agent, kubelet, checkpoint, scratch_host, has_log_directory
+):
+    run_process(scratch_host)
+    kubelet.run_pod("ml/a")
+    if has_log_directory:
+        scratch_host.write(f"/var/log/pods/ml_a_{UID}/main/0.log", "")
+    checkpoint.unlink(missing_ok=True)
+
+    agent.start()
+
+    kubelet.wait_for_healthy({"gpu": 8})
+    assert {each.health for each in kubelet.watching().lists[0]} == {"Healthy"}
+
+
 def test_a_change_sees_the_pod_although_the_checkpoint_is_deleted(agent, kubelet, checkpoint):
     admit(kubelet, GPUS[2])
     wait_until_seen(agent.start())

@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
@@ -28,8 +28,11 @@ class Node(RuleBasedStateMachine):
         take_step(self.world, lambda choices: data.draw(st.sampled_from(list(choices))))
 
 
-TestNode = Node.TestCase
-TestNode.settings = settings(max_examples=40, stateful_step_count=60)
+# Shrinking a history that fails takes up to five minutes, and a timeout would hide the failure.
+TestNode = pytest.mark.timeout(900)(Node.TestCase)
+TestNode.settings = settings(
+    max_examples=40, stateful_step_count=60, phases=[Phase.generate, Phase.shrink]
+)
 
 
 @pytest.mark.skipif("SOAK_YEARS" not in os.environ, reason="`make soak` runs it")

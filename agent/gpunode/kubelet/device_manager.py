@@ -65,6 +65,8 @@ class DeviceManagerProvider:
         self._listing: _Listing | None = None
         # Whether this run of kubelet answered the last question. None if there has been none.
         self._is_answering: bool | None = None
+        # Whether that answer left out a running pod, while there was no checkpoint to add to it.
+        self._is_answer_partial = False
         self._is_merged = False
         self._view = AllocationView()
         # Every pod of the node, as namespace/name. None if the last question had no answer.
@@ -107,6 +109,7 @@ class DeviceManagerProvider:
         grants, entries = dict(self._grants), self._checkpoint.allocations
         pods = await self._client.list_pods()
         uids = await self._find_uids(pods or {}, [*before.values()] if entries is None else entries)
+        is_partial = pods is not None and entries is None and await self._omits_running_pod(pods)
         if any(each.state is AllocationState.LOST for each in before.values()):
             running = await in_thread(partial(running_pod_uids, self._root))
             self._known = {
@@ -119,7 +122,7 @@ class DeviceManagerProvider:
         if run != self._kubelet_run:
             pods = None  # Either run may have answered, and the new one's list starts empty.
         else:
-            self._is_answering = pods is not None
+            self._is_answering, self._is_answer_partial = pods is not None, is_partial
         self.pods = None if pods is None else frozenset(pods)
         if pods is not None:
             listed = {
@@ -162,6 +165,18 @@ class DeviceManagerProvider:
         running = await in_thread(partial(running_pod_uids, self._root)) if differing else set()
         return uids | {key: uid for key, uid in differing.items() if uid in running}
 
+    async def _omits_running_pod(self, pods: Pods) -> bool:
+        """Returns whether a pod has a process on this host and is not in the API's answer.
+
+        A kubelet that starts answers before it has heard of its pods: first with none, and then
+        with only the static ones.
+        """
+        running = await in_thread(partial(running_pod_uids, self._root))
+        if not pods:
+            return bool(running)
+        names = names_by_uid(self._root)
+        return any(names[uid] not in pods for uid in running & names.keys())
+
     def _is_just_recorded(self, key: Key) -> bool:
         return key in self._grants and self._grants[key].checkpoint != self._checkpoint.identity
 
@@ -189,7 +204,8 @@ class DeviceManagerProvider:
                 self._is_merged = False
 
     def _certainty(self) -> Certainty:
-        if self._is_answering or self._checkpoint.allocations is not None:
+        has_whole_answer = self._is_answering and not self._is_answer_partial
+        if has_whole_answer or self._checkpoint.allocations is not None:
             return Certainty.COMPLETE
         is_unasked = self._is_answering is None
         if identity(self._client.socket) and (is_unasked or self._client.was_listening):
