@@ -3,9 +3,18 @@
 import contextlib
 import os
 import re
+import sys
 from pathlib import Path
 
 NOBODY = 65534
+# A command that ps(1) shows as defunct, while another of its threads keeps its files open.
+WITHOUT_MAIN_THREAD = [
+    sys.executable,
+    "-c",
+    "import ctypes, threading, time; "
+    "threading.Thread(target=time.sleep, args=[120]).start(); "
+    "ctypes.CDLL(None).pthread_exit(None)",
+]
 
 
 @contextlib.contextmanager
@@ -17,6 +26,10 @@ def as_nobody():
     finally:
         os.seteuid(0)
         os.setegid(0)
+
+
+def is_zombie(pid):
+    return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
 
 
 def children(pid):

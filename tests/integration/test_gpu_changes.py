@@ -19,6 +19,7 @@ from gpunode.host import locks
 from gpunode.sim.faults import CallFault
 from helpers.agent import COMMAND, ENVIRONMENT, Agent
 from helpers.apt_host import AptHost
+from helpers.processes import WITHOUT_MAIN_THREAD
 from lab.repository import Package
 from lab.support import wait_for
 
@@ -140,11 +141,12 @@ def test_mig_apply_waits_for_an_agent_whose_sockets_were_deleted(halves, root):
     assert pauses(halves) == ["paused", "resumed"]
 
 
+@pytest.mark.parametrize("worker", [["sleep", "120"], WITHOUT_MAIN_THREAD], ids=["all", "a thread"])
 def test_a_worker_that_does_not_end_stops_a_change_that_needs_the_devices_closed(
-    agent, pause, monkeypatch, capsys
+    agent, pause, monkeypatch, capsys, worker
 ):
     # No test can make a process unkillable, so this child of the agent's is never killed.
-    wrapper = ["sh", "-c", 'setsid sleep 60 & exec "$@"', "sh"]
+    wrapper = ["sh", "-c", f'setsid {shlex.join(worker)} & exec "$@"', "sh"]
     agent.start(wrapper=wrapper, simulate="t4").ask("pause", seconds=600, reason="by hand")
     [stuck] = wait_for("the real worker's end", lambda: len(agent.children) == 1 and agent.children)
     monkeypatch.setattr(pausing, "LET_GO_SECONDS", 0.5)

@@ -64,7 +64,9 @@ def start_time(pid):
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
         return None
-    return None if state == "Z" else fields[18]
+    # The main thread can be a zombie while the others still hold the process's ports and files.
+    threads, started = fields[16], fields[18]
+    return None if state == "Z" and int(threads) <= 1 else started
 
 
 class Daemons:

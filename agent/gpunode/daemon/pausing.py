@@ -135,10 +135,9 @@ def _workers(root: Root) -> str | None:
         return None  # It has ended since it said that it is paused.
     found = []
     for process in processes(Root()):
-        # These follow the name, which may itself hold spaces and brackets.
-        if fields := process.read("stat").rpartition(")")[2].split():
-            state, parent_pid, _group, session = fields[:4]
-            if (int(parent_pid), int(session)) == (parent, process.pid) and state != "Z":
+        if fields := process.stat:
+            _state, parent_pid, _group, session = fields[:4]
+            if (int(parent_pid), int(session)) == (parent, process.pid) and not process.has_ended:
                 found.append(process)
     return named(found)
 

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from gpunode.base.root import Root
 from gpunode.base.text import listed, printable
 
+# The position of num_threads in `Process.stat`.
+THREAD_COUNT = 17
+
 
 @dataclass(frozen=True)
 class Process:
@@ -16,7 +19,20 @@ class Process:
     pid: int
 
     def read(self, name: str) -> str:
-        return self.root.read(f"/proc/{self.pid}/{name}") or ""
+        texts = (self.root.read(f"{directory}/{name}") for directory in self._directories())
+        return next(filter(None, texts), "")
+
+    @property
+    def stat(self) -> list[str]:
+        """The fields of its `stat` file from the state on, or none if the process is gone."""
+        # They follow the name, which may itself hold spaces and brackets.
+        return (self.root.read(f"/proc/{self.pid}/stat") or "").rpartition(")")[2].split()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all of its threads have ended. The state tells only of the main thread."""
+        fields = self.stat
+        return not fields or (fields[0] == "Z" and int(fields[THREAD_COUNT]) <= 1)
 
     @property
     def name(self) -> str:
@@ -39,13 +55,28 @@ class Process:
 
     def open_files(self) -> dict[str, str]:
         """What each descriptor leads to."""
-        directory = self.root.path(f"/proc/{self.pid}/fd")
         targets = {}
-        for number in self.root.names(f"/proc/{self.pid}/fd") or ():
-            with contextlib.suppress(OSError):
-                target = os.readlink(f"{directory}/{number}")  # noqa: PTH115 (a million)
-                targets[number] = target.removesuffix(" (deleted)")
+        for directory in self._directories():
+            links = self.root.path(f"{directory}/fd")
+            for number in self.root.names(f"{directory}/fd") or ():
+                with contextlib.suppress(OSError):
+                    target = os.readlink(f"{links}/{number}")  # noqa: PTH115 (a million)
+                    targets[number] = target.removesuffix(" (deleted)")
+            if targets:
+                break
         return targets
+
+    def _directories(self) -> Iterator[str]:
+        """Yields its directory in /proc, and then those of its threads if the main one has ended.
+
+        A killed job with a thread stuck in the driver still holds the GPU, but the kernel then
+        shows its descriptors and arguments only under that thread.
+        """
+        directory = f"/proc/{self.pid}"
+        yield directory
+        if self.stat[:1] == ["Z"]:
+            for thread in self.root.names(f"{directory}/task") or ():
+                yield f"{directory}/task/{thread}"
 
 
 def processes(root: Root) -> Iterator[Process]:
