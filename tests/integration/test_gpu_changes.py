@@ -141,7 +141,9 @@ def test_mig_apply_waits_for_an_agent_whose_sockets_were_deleted(halves, root):
     assert pauses(halves) == ["paused", "resumed"]
 
 
-@pytest.mark.parametrize("worker", [["sleep", "120"], WITHOUT_MAIN_THREAD], ids=["all", "a thread"])
+@pytest.mark.parametrize(
+    "worker", [["sleep", "120"], WITHOUT_MAIN_THREAD], ids=["running", "main thread ended"]
+)
 def test_a_worker_that_does_not_end_stops_a_change_that_needs_the_devices_closed(
     agent, pause, monkeypatch, capsys, worker
 ):

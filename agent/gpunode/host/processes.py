@@ -10,7 +10,7 @@ from gpunode.base.root import Root
 from gpunode.base.text import listed, printable
 
 # The position of num_threads in `Process.stat`.
-THREAD_COUNT = 17
+NUM_THREADS_FIELD = 17
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Process:
     def has_ended(self) -> bool:
         """Whether all of its threads have ended. The state tells only of the main thread."""
         fields = self.stat
-        return not fields or (fields[0] == "Z" and int(fields[THREAD_COUNT]) <= 1)
+        return not fields or (fields[0] == "Z" and int(fields[NUM_THREADS_FIELD]) <= 1)
 
     @property
     def name(self) -> str:
@@ -54,13 +54,14 @@ class Process:
         return (int(limits[1]), int(limits[2])) if limits else None
 
     def open_files(self) -> dict[str, str]:
-        """What each descriptor leads to."""
+        """Returns the path that each open descriptor leads to, by the descriptor's number."""
         targets = {}
         for directory in self._directories():
             links = self.root.path(f"{directory}/fd")
             for number in self.root.names(f"{directory}/fd") or ():
                 with contextlib.suppress(OSError):
-                    target = os.readlink(f"{links}/{number}")  # noqa: PTH115 (a million)
+                    # A host can have a million descriptors, and a Path for each is slow.
+                    target = os.readlink(f"{links}/{number}")  # noqa: PTH115
                     targets[number] = target.removesuffix(" (deleted)")
             if targets:
                 break
