@@ -1,5 +1,6 @@
 ---
-# promtool test rules alerts.test.yml. `0x9` alone would be hexadecimal.
+# Run these with: promtool test rules alerts.test.yml
+# A run of zeros is written `0+0x9`, because YAML would read `0x9` as a hexadecimal number.
 rule_files: [alerts.yml]
 tests:
   - name: one lost GPU fires one alert, over a change of reason and a restart of the agent
@@ -60,7 +61,7 @@ tests:
               summary: GPU-0 of gpu-1 is out of service
               verdict: "GPU 0: xid.79, action: reboot"
               next_step: Run `gpunode explain GPU-0` there.
-              runbook: docs/runbook.md#gpunodegpufailed
+              runbook: docs/troubleshooting.md#gpunodegpufailed
 
   - name: the GPUs that are withdrawn with a failed one fire nothing
     interval: 1m

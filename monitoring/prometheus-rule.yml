@@ -1,16 +1,18 @@
 ---
-# For the Prometheus Operator. `make docs` generates this from alerts.yml.
+# The alerts for the Prometheus Operator. `make docs` generates this file from alerts.yml.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: gpunode
 spec:
-  # One problem fires one alert: each rule stands back for those above it, and all for a pause.
-  # An alert's labels never change while it fires. What may change is looked up for its text.
+  # One cause fires one alert. A rule is suppressed by the rules above it that share its cause, and
+  # every rule is suppressed by a pause.
+  # An alert's labels never change while it fires, since that would start a new alert. A value that
+  # may change, such as the fault code, is queried in an annotation instead.
   groups:
     - name: gpunode
       rules:
-        # It carries itself forward, so that a pause still counts while its host is down.
+        # This rule repeats its own last value, so that a pause still applies while the host is down.
         - record: instance:gpunode_maintenance_end:seconds
           expr: |
             max by (instance) (gpunode_maintenance_end_timestamp_seconds)
@@ -19,7 +21,8 @@ spec:
         - record: instance:gpunode_paused:seconds
           expr: instance:gpunode_maintenance_end:seconds - time() > 0
 
-        # These two look back, so that a restart of the agent does not end an alert and fire it anew.
+        # The next rules use the last 3 minutes, so that a restart of the agent does not end an alert
+        # and fire it again.
         - record: vendor:gpunode_driver_down:count
           expr: |
             count by (instance, vendor) (
@@ -43,9 +46,9 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $labels.instance }} does not answer, so it may take no new GPU pod"
-            next_step: See whether the host is up, then run `systemctl status gpunode` there.
-            runbook: docs/runbook.md#gpunodeagentdown
+            summary: "{{ $labels.instance }} cannot be scraped, and may be unable to start GPU pods"
+            next_step: Check that the host is up, and then run `systemctl status gpunode` there.
+            runbook: docs/troubleshooting.md#gpunodeagentdown
 
         - alert: GpunodeDriverDown
           expr: vendor:gpunode_driver_down:count unless on (instance) instance:gpunode_paused:seconds
@@ -54,7 +57,7 @@ spec:
           annotations:
             summary: "The {{ $labels.vendor }} driver does not work on {{ $labels.instance }}"
             next_step: Run `gpunode doctor` there.
-            runbook: docs/runbook.md#gpunodedriverdown
+            runbook: docs/troubleshooting.md#gpunodedriverdown
 
         - alert: GpunodeAllGpusFailed
           expr: |
@@ -65,8 +68,8 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "No {{ $labels.vendor }} GPU of {{ $labels.instance }} is in service"
-            next_step: Run `gpunode status` there. Suspect what the GPUs share.
-            runbook: docs/runbook.md#gpunodeallgpusfailed
+            next_step: Run `gpunode status` there. The cause is probably something that the GPUs share.
+            runbook: docs/troubleshooting.md#gpunodeallgpusfailed
 
         - alert: GpunodeGpuFailed
           expr: |
@@ -81,7 +84,7 @@ spec:
               {{ range printf "gpunode_gpu_health{instance=%q, uuid=%q}" $labels.instance $labels.uuid | query -}}
               GPU {{ .Labels.gpu }}: {{ .Labels.reason }}, action: {{ .Labels.action }}{{ end }}
             next_step: &explain "Run `gpunode explain {{ $labels.uuid }}` there."
-            runbook: docs/runbook.md#gpunodegpufailed
+            runbook: docs/troubleshooting.md#gpunodegpufailed
 
         - alert: GpunodeGpusMissing
           expr: |
@@ -90,9 +93,9 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $labels.instance }} has {{ $value }} GPUs too few"
+            summary: "{{ $labels.instance }} has {{ $value }} fewer GPUs than expected"
             next_step: Run `gpunode doctor` there.
-            runbook: docs/runbook.md#gpunodegpusmissing
+            runbook: docs/troubleshooting.md#gpunodegpusmissing
 
         - alert: GpunodeNotRegistered
           expr: |
@@ -101,9 +104,9 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "Kubelet on {{ $labels.instance }} does not watch the GPUs"
+            summary: "Kubelet on {{ $labels.instance }} is not watching the GPU device plugin"
             next_step: Run `gpunode status` and `systemctl status kubelet` there.
-            runbook: docs/runbook.md#gpunodenotregistered
+            runbook: docs/troubleshooting.md#gpunodenotregistered
 
         - alert: GpunodeCannotServe
           expr: |
@@ -114,9 +117,9 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $labels.instance }} has sound GPUs that it cannot give to pods"
+            summary: "{{ $labels.instance }} has healthy GPUs that it cannot give to pods"
             next_step: Run `gpunode status` there.
-            runbook: docs/runbook.md#gpunodecannotserve
+            runbook: docs/troubleshooting.md#gpunodecannotserve
 
         - alert: GpunodeAdmissionFailing
           expr: |
@@ -127,7 +130,7 @@ spec:
           annotations:
             summary: "Pods keep failing admission on {{ $labels.instance }}"
             next_step: Run `journalctl -u gpunode --grep allocation` there.
-            runbook: docs/runbook.md#gpunodeadmissionfailing
+            runbook: docs/troubleshooting.md#gpunodeadmissionfailing
 
         - alert: GpunodeGpuDegraded
           expr: |
@@ -136,10 +139,10 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.uuid }} of {{ $labels.instance }} works, and needs attention"
+            summary: "{{ $labels.uuid }} of {{ $labels.instance }} works, but needs attention"
             verdict: *verdict
             next_step: *explain
-            runbook: docs/runbook.md#gpunodegpudegraded
+            runbook: docs/troubleshooting.md#gpunodegpudegraded
 
         - alert: GpunodeUnsafeToReboot
           expr: |
@@ -150,7 +153,7 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} would lose its GPUs at the next reboot"
             next_step: Run `gpunode doctor` there, before anything reboots it.
-            runbook: docs/runbook.md#gpunodeunsafetoreboot
+            runbook: docs/troubleshooting.md#gpunodeunsafetoreboot
 
         - alert: GpunodeRuntimeBroken
           expr: |
@@ -161,7 +164,7 @@ spec:
           annotations:
             summary: "The container runtime of {{ $labels.instance }} may not give pods their GPUs"
             next_step: Run `gpunode doctor` there.
-            runbook: docs/runbook.md#gpunoderuntimebroken
+            runbook: docs/troubleshooting.md#gpunoderuntimebroken
 
         - alert: GpunodeLimitNear
           expr: |
@@ -171,8 +174,8 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of {{ $labels.limit }}"
-            next_step: Run `gpunode doctor` there, which names who holds them.
-            runbook: docs/runbook.md#gpunodelimitnear
+            next_step: Run `gpunode doctor` there, which names the processes that use the most.
+            runbook: docs/troubleshooting.md#gpunodelimitnear
 
         - alert: GpunodeSourceDown
           expr: |
@@ -183,4 +186,4 @@ spec:
           annotations:
             summary: "The agent on {{ $labels.instance }} cannot read its source {{ $labels.source }}"
             next_step: Run `gpunode status` there.
-            runbook: docs/runbook.md#gpunodesourcedown
+            runbook: docs/troubleshooting.md#gpunodesourcedown

@@ -1,5 +1,6 @@
 ---
-# scrape-kubernetes.yml for the Prometheus Operator. Add the labels that your Prometheus selects by.
+# The same job as scrape-kubernetes.yml, for the Prometheus Operator.
+# Add the labels by which your Prometheus selects its ScrapeConfigs.
 apiVersion: monitoring.coreos.com/v1alpha1
 kind: ScrapeConfig
 metadata:

@@ -1,5 +1,5 @@
 ---
-# For prometheus.yml anywhere. Keep one of the two kinds of target.
+# Add this to the prometheus.yml of any Prometheus. Keep only one of the two kinds of target.
 scrape_configs:
   - job_name: gpunode
     static_configs:

@@ -1,4 +1,4 @@
-"""Prints dashboard.json, for Grafana."""
+"""The Grafana dashboard, from which monitoring/dashboard.json is generated."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,12 +11,13 @@ WIDTH = 24
 PER_GPU = "{{instance}} {{vendor}} {{gpu}}"
 
 
-def of(name: str, *matchers: str) -> str:
+def series(name: str, *matchers: str) -> str:
+    """Returns a selector for one of gpunode's series, on the hosts that the viewer has chosen."""
     return f"gpunode_{name}{{{', '.join([HOSTS, *matchers])}}}"
 
 
 def panel(kind: str, title: str, queries: dict[str, str], unit: str, **options: Any) -> Panel:
-    """`queries` has each expression by its legend."""
+    """Returns a panel. `queries` maps each legend to its PromQL expression."""
     is_instant = kind != "timeseries"
     targets = [
         {
@@ -51,7 +52,10 @@ def graph(title: str, queries: dict[str, str], unit: str = "none") -> Panel:
 
 
 def table(title: str, query: str, columns: str, value: str = "", unit: str = "none") -> Panel:
-    """With these labels as its columns, and the value too if that has a heading."""
+    """Returns a table with a column for each label in `columns`.
+
+    If `value` is given, the query's value gets a column too, with that heading.
+    """
     names = columns.split()
     layout = {
         "excludeByName": {"Time": True, "Value": not value},
@@ -68,9 +72,10 @@ def table(title: str, query: str, columns: str, value: str = "", unit: str = "no
     return result | {"transformations": [{"id": "organize", "options": layout}]}
 
 
-def spread(title: str, name: str, *labels: str) -> Panel:
+def counts_by(title: str, name: str, *labels: str) -> Panel:
+    """Returns a bar chart of how many series have each combination of the labels."""
     legend = " ".join(f"{{{{{label}}}}}" for label in labels)
-    return bars(title, {legend: f"count by ({', '.join(labels)}) ({of(name)})"})
+    return bars(title, {legend: f"count by ({', '.join(labels)}) ({series(name)})"})
 
 
 STAGES = {
@@ -80,14 +85,14 @@ STAGES = {
     "Allocatable": "gpus_allocatable",
     "Allocated": "gpus_allocated",
 }
-FUNNEL = {stage: f"sum({of(name)})" for stage, name in STAGES.items()}
-FUNNEL["Busy"] = f"sum({of('gpu_utilization_ratio')} > bool 0)"
-# A GPU that does not say how busy it is, as under MIG, still shows its pods.
+FUNNEL = {stage: f"sum({series(name)})" for stage, name in STAGES.items()}
+FUNNEL["Busy"] = f"sum({series('gpu_utilization_ratio')} > bool 0)"
+# The second half keeps the pods of a GPU that reports no load, as happens under MIG.
 LOAD_OF_PODS = (
-    f"{of('gpu_allocation')} * 0 + on (instance, uuid) group_left () {of('gpu_utilization_ratio')}"
-    f" or {of('gpu_allocation')} * NaN"
+    f"{series('gpu_allocation')} * 0 + on (instance, uuid) group_left () {series('gpu_utilization_ratio')}"
+    f" or {series('gpu_allocation')} * NaN"
 )
-ADMISSIONS = f"rate({of('admission_duration_seconds_bucket')}[$__rate_interval])"
+ADMISSIONS = f"rate({series('admission_duration_seconds_bucket')}[$__rate_interval])"
 
 SECTIONS = {
     "Capacity": [[bars("GPUs now", FUNNEL), graph("GPUs over time", FUNNEL)]],
@@ -95,28 +100,32 @@ SECTIONS = {
         [
             table(
                 "GPUs",
-                of("gpu_health", 'state!="healthy"'),
+                series("gpu_health", 'state!="healthy"'),
                 "instance vendor gpu state reason action blame uuid",
             )
         ],
         [
             table(
-                "Problems of the agent", of("problem", 'severity!="note"'), "instance severity id"
+                "Problems of the agent",
+                series("problem", 'severity!="note"'),
+                "instance severity id",
             ),
             table(
                 "Findings of the doctor",
-                of("doctor_finding", 'severity!="note"'),
+                series("doctor_finding", 'severity!="note"'),
                 "instance severity id",
             ),
-            table("Xids and other events", of("gpu_events_total"), "instance gpu code", "count"),
+            table(
+                "Xids and other events", series("gpu_events_total"), "instance gpu code", "count"
+            ),
         ],
     ],
     "Versions": [
         [
-            spread("Hosts by driver", "driver_info", "vendor", "version"),
-            spread("Hosts by kernel", "host_info", "kernel"),
-            spread("Hosts by agent", "build_info", "version"),
-            spread("GPUs by product", "gpu_info", "product"),
+            counts_by("Hosts by driver", "driver_info", "vendor", "version"),
+            counts_by("Hosts by kernel", "host_info", "kernel"),
+            counts_by("Hosts by agent", "build_info", "version"),
+            counts_by("GPUs by product", "gpu_info", "product"),
         ]
     ],
     "Load": [
@@ -130,12 +139,12 @@ SECTIONS = {
             )
         ],
         [
-            graph("Busy", {PER_GPU: of("gpu_utilization_ratio")}, "percentunit"),
-            graph("Memory in use", {PER_GPU: of("gpu_memory_used_bytes")}, "bytes"),
+            graph("Busy", {PER_GPU: series("gpu_utilization_ratio")}, "percentunit"),
+            graph("Memory in use", {PER_GPU: series("gpu_memory_used_bytes")}, "bytes"),
         ],
         [
-            graph("Power", {PER_GPU: of("gpu_power_watts")}, "watt"),
-            graph("Temperature", {PER_GPU: of("gpu_temperature_celsius")}, "celsius"),
+            graph("Power", {PER_GPU: series("gpu_power_watts")}, "watt"),
+            graph("Temperature", {PER_GPU: series("gpu_temperature_celsius")}, "celsius"),
         ],
     ],
     "Agent": [
@@ -147,7 +156,7 @@ SECTIONS = {
             ),
             graph(
                 "Limits, on the host nearest to each",
-                {"{{limit}}": f"max by (limit) ({of('limit_used')} / {of('limit_size')})"},
+                {"{{limit}}": f"max by (limit) ({series('limit_used')} / {series('limit_size')})"},
                 "percentunit",
             ),
         ]
@@ -156,14 +165,15 @@ SECTIONS = {
 
 
 def laid_out(sections: dict[str, list[list[Panel]]], height: int = 8) -> Iterator[Panel]:
+    """Yields a heading row for each section, and its panels with their positions on the grid."""
     top = 0
     for title, rows in sections.items():
         yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": WIDTH, "h": 1}}
         top += 1
         for row in rows:
             width = WIDTH // len(row)
-            for position, each in enumerate(row):
-                yield each | {"gridPos": {"x": position * width, "y": top, "w": width, "h": height}}
+            for column, cell in enumerate(row):
+                yield cell | {"gridPos": {"x": column * width, "y": top, "w": width, "h": height}}
             top += height
 
 
@@ -192,5 +202,8 @@ DASHBOARD = {
     "time": {"from": "now-6h", "to": "now"},
     "templating": {"list": VARIABLES},
 }
-panels = [each | {"id": number} for number, each in enumerate(laid_out(SECTIONS), 1)]
-print(json.dumps(DASHBOARD | {"panels": panels}, indent=1))
+
+
+def as_json() -> str:
+    panels = [placed | {"id": number} for number, placed in enumerate(laid_out(SECTIONS), 1)]
+    return json.dumps(DASHBOARD | {"panels": panels}, indent=1) + "\n"

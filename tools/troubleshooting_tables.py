@@ -1,8 +1,12 @@
-"""Prints verdicts.md from the rule table."""
+"""The generated parts of docs/troubleshooting.md: problem ids, GPU fault codes and alerts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
+
+import yaml
+from markup import Row, code_list, paragraphs, table
 
 from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
@@ -12,45 +16,87 @@ from gpunode.health.ledger import Record
 from gpunode.health.rules import COMMON, Rules
 from gpunode.health.wording import next_step
 from gpunode.model import Action, Rule, Withdrawal
+from gpunode.model.problem_ids import PROBLEMS
 
-RULES = [rule for vendor in real_vendors(Root()) for rule in vendor.rules]
-CONTEXT = Context(Rules(RULES), HealthConfig(), {"any": "RESET "}, 0, 0)
-ANY_GPU = Record("any", pci_address="ADDRESS")
-RESETS = " or ".join(f"`{each.reset_command.strip()}`" for each in real_vendors(Root()))
-HEADINGS = {
-    Withdrawal.UNTIL_RELEASE: "Withdrawn until it is replaced or released",
-    Withdrawal.UNTIL_PROOF: "Withdrawn until there is proof",
-    Withdrawal.WHILE_SEEN: "Withdrawn while it lasts",
+PROJECT = Path(__file__).parents[1]
+STAGE_HEADINGS = {
+    "pci": "The PCI bus",
+    "module": "The kernel module",
+    "library": "The driver and its GPUs",
+    "devices": "Device nodes",
+    "fabric": "The NVLink fabric",
+    "limits": "The host's limits",
+    "runtime": "The container runtime",
+    "agent": "The agent",
+    "kubelet": "Kubelet",
+    "node": "The Node",
+    "reboot": "The next reboot",
+}
+WITHDRAWAL_HEADINGS = {
+    Withdrawal.UNTIL_RELEASE: "Withdrawn until the GPU is replaced or released",
+    Withdrawal.UNTIL_PROOF: "Withdrawn until a reset, a reboot or a release",
+    Withdrawal.WHILE_SEEN: "Withdrawn while the fault lasts",
     Withdrawal.NEVER: "Not withdrawn",
 }
-INTRODUCTION = f"""\
-# Verdicts
-
-`make docs` generates this page from the rule table. [health.md](health.md) says how a GPU returns,
-and how to change a rule. One marked * cannot be changed.
-`RESET` stands for {RESETS}."""
 
 
-def rows(rules: Iterable[Rule]) -> Iterator[str]:
+def problems() -> str:
+    """Returns one table of problem ids for each of the doctor's stages."""
+    rows: dict[str, list[Row]] = {stage: [] for stage in STAGE_HEADINGS}
+    for problem_id, problem in sorted(PROBLEMS.items()):
+        rows[problem.stage.value].append((f"`{problem_id}`", problem.meaning, problem.fix))
+    return paragraphs(
+        f"### {heading} (`{stage}`)\n\n{table(('Id', 'Meaning', 'What to do'), rows[stage])}"
+        for stage, heading in STAGE_HEADINGS.items()
+    )
+
+
+def _rule_rows(rules: Iterable[Rule]) -> Iterator[Row]:
+    """Yields one row for each run of rules that differ only in their code."""
     for rule, alike in groupby(rules, key=lambda rule: replace(rule, code="")):
-        codes = ", ".join(f"`{each.code}`" for each in alike) + (" \\*" if rule.fixed else "")
-        meaning = rule.meaning[0].upper() + rule.meaning[1:]
-        meaning += f", in {rule.polls} polls running" if rule.polls > 1 else ""
-        meaning += f", unless `{rule.excused_by}` accounts for them" if rule.excused_by else ""
-        yield f"| {codes} | {meaning}. {rule.advice}".rstrip() + f" | {rule.blame.value} |"
+        codes = code_list(same.code for same in alike) + (" \\*" if rule.fixed else "")
+        meaning = f"{rule.meaning[0].upper()}{rule.meaning[1:]}."
+        if rule.polls > 1:
+            meaning += f" It counts when it is seen in {rule.polls} polls in a row."
+        if rule.excused_by:
+            meaning += f" It does not count if `{rule.excused_by}` accounts for it."
+        yield codes, f"{meaning} {rule.advice}".rstrip(), rule.blame.value
 
 
-def section(withdrawal: Withdrawal) -> Iterator[str]:
-    yield f"\n## {HEADINGS[withdrawal]}"
-    for action in reversed(Action):
-        kind = action, withdrawal
-        if rules := [r for r in (*RULES, *COMMON) if (r.action, r.withdrawal) == kind]:
-            step = next_step(replace(rules[0], advice=""), ANY_GPU, CONTEXT)
-            yield f"\n**Action `{action.value}`.** {step}\n"
-            yield "| Code | Meaning | Blame |\n|---|---|---|"
-            yield from rows(rules)
+def gpu_faults() -> str:
+    """Returns the health rules, grouped by how long they withdraw a GPU and by their action."""
+    vendors = real_vendors(Root())
+    vendor_rules = [rule for vendor in vendors for rule in vendor.rules]
+    # The next steps are the agent's own words, with placeholders for the GPU and its reset command.
+    context = Context(Rules(vendor_rules), HealthConfig(), {"any": "RESET "}, 0, 0)
+    any_gpu = Record("any", pci_address="ADDRESS")
+    reset_commands = code_list((vendor.reset_command.strip() for vendor in vendors), " or ")
+
+    blocks = [f"`ADDRESS` is the GPU's PCI address, and `RESET` stands for {reset_commands}."]
+    for withdrawal, heading in WITHDRAWAL_HEADINGS.items():
+        blocks.append(f"### {heading}")
+        for action in reversed(Action):
+            rules = [
+                rule
+                for rule in (*vendor_rules, *COMMON)
+                if (rule.action, rule.withdrawal) == (action, withdrawal)
+            ]
+            if rules:
+                step = next_step(replace(rules[0], advice=""), any_gpu, context)
+                blocks.append(f"**Action `{action.value}`.** {step}")
+                blocks.append(table(("Code", "Meaning", "Blame"), _rule_rows(rules)))
+    return paragraphs(blocks)
 
 
-print(INTRODUCTION)
-for each in HEADINGS:
-    print(*section(each), sep="\n")
+def alerts() -> str:
+    """Returns a section for each alert. Its heading is the anchor of the alert's runbook link."""
+    [group] = yaml.safe_load((PROJECT / "monitoring/alerts.yml").read_text())["groups"]
+    runbook = yaml.safe_load((PROJECT / "tools/runbook.yml").read_text())
+    return paragraphs(
+        f"### {rule['alert']}\n\n"
+        f"Severity: {rule['labels']['severity']}. "
+        f"It fires after {int(rule['for'].removesuffix('m'))} minutes.\n\n"
+        f"{runbook[rule['alert']].strip()}"
+        for rule in group["rules"]
+        if "alert" in rule
+    )
