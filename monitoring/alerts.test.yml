@@ -1,9 +1,9 @@
 ---
 # Run these with: promtool test rules alerts.test.yml
-# A run of zeros is written `0+0x9`, because YAML would read `0x9` as a hexadecimal number.
+# A run of zeros is written `0+0x9`, because `0x9` would be read as a hexadecimal number.
 rule_files: [alerts.yml]
 tests:
-  - name: one lost GPU fires one alert, over a change of reason and a restart of the agent
+  - name: one lost GPU fires one alert, even if the reason changes and the agent restarts
     interval: 1m
     input_series:
       - series: 'gpunode_maintenance_end_timestamp_seconds{instance="gpu-1", job="gpunode"}'
@@ -141,7 +141,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeAllGpusFailed"}', value: 1}
 
-  - name: a pause silences until it expires
+  - name: a pause silences the alerts until it expires
     interval: 1m
     input_series:
       - series: 'gpunode_maintenance_end_timestamp_seconds{instance="gpu-1", job="gpunode"}'
@@ -165,7 +165,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeGpuFailed"}', value: 1}
 
-  - name: a pause outlasts its host, and still expires
+  - name: a pause still applies while its host is down, and still expires
     interval: 1m
     input_series:
       - series: 'up{instance="gpu-1", job="gpunode"}'
@@ -194,7 +194,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeAgentDown"}', value: 1}
 
-  - name: a host without GPUs has no driver to miss
+  - name: a host without GPUs fires no alert for a missing driver
     interval: 1m
     input_series:
       - series: 'gpunode_driver_ready{instance="gpu-1", job="gpunode", vendor="nvidia"}'
@@ -206,7 +206,7 @@ tests:
         eval_time: 60m
         exp_samples: []
 
-  - name: a GPU that never came up
+  - name: a GPU that the driver has never listed fires an alert
     interval: 1m
     input_series:
       - series: 'gpunode_maintenance_end_timestamp_seconds{instance="gpu-1", job="gpunode"}'
@@ -242,7 +242,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeNotRegistered"}', value: 1}
 
-  - name: a fault in serving
+  - name: healthy GPUs that cannot be advertised fire an alert
     interval: 1m
     input_series:
       - series: 'gpunode_problem{instance="gpu-1", job="gpunode", id="mps.failed", severity="fault"}'
@@ -253,7 +253,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeCannotServe"}', value: 1}
 
-  - name: one refused pod is no pattern, and a stream of them is
+  - name: one refused pod fires no alert, but repeated refusals do
     interval: 1m
     input_series:
       - series: 'gpunode_allocations_total{instance="gpu-1", job="gpunode", outcome="refused"}'
@@ -267,7 +267,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeAdmissionFailing"}', value: 1}
 
-  - name: a lasting warning
+  - name: a GPU warning that lasts fires an alert
     interval: 1m
     input_series:
       - series: 'gpunode_gpu_health{instance="gpu-1", job="gpunode", vendor="nvidia", gpu="0", uuid="GPU-0",
@@ -282,7 +282,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpunodeGpuDegraded"}', value: 1}
 
-  - name: what the checkup finds
+  - name: the checkup's findings fire alerts
     interval: 1m
     input_series:
       - series: 'gpunode_reboot_safe{instance="gpu-1", job="gpunode"}'
@@ -301,7 +301,7 @@ tests:
           - {labels: '{alertname="GpunodeRuntimeBroken"}', value: 1}
           - {labels: '{alertname="GpunodeLimitNear"}', value: 1}
 
-  - name: a source that stays down
+  - name: a source that stays down fires an alert
     interval: 1m
     input_series:
       - series: 'gpunode_source_up{instance="gpu-1", job="gpunode", source="kernel-log"}'

@@ -89,8 +89,8 @@ FUNNEL = {stage: f"sum({series(name)})" for stage, name in STAGES.items()}
 FUNNEL["Busy"] = f"sum({series('gpu_utilization_ratio')} > bool 0)"
 # The second half keeps the pods of a GPU that reports no load, as happens under MIG.
 LOAD_OF_PODS = (
-    f"{series('gpu_allocation')} * 0 + on (instance, uuid) group_left () {series('gpu_utilization_ratio')}"
-    f" or {series('gpu_allocation')} * NaN"
+    f"{series('gpu_allocation')} * 0 + on (instance, uuid) group_left ()"
+    f" {series('gpu_utilization_ratio')} or {series('gpu_allocation')} * NaN"
 )
 ADMISSIONS = f"rate({series('admission_duration_seconds_bucket')}[$__rate_interval])"
 

@@ -1,9 +1,10 @@
-"""What monitoring/ ships, against a real Prometheus."""
+"""The files in monitoring/, tested with a real Prometheus."""
 
 import json
 import re
 
 import pytest
+import yaml
 
 from gpunode.exporter.catalogue import CATALOGUE
 from gpunode.sim.faults import CallFault
@@ -13,7 +14,7 @@ from lab.binaries import conda_binaries
 from lab.support import PROJECT, run, wait_for
 
 pytestmark = pytest.mark.tooling
-# What the panels of NVIDIA's dashboard 12239 ask for, with its filters.
+# The queries of NVIDIA's Grafana dashboard 12239, with its filters.
 NVIDIAS_DASHBOARD = [
     f'DCGM_FI_{name}{{instance=~"$instance", gpu=~"0|1"}}'
     for name in (
@@ -39,17 +40,16 @@ def dashboard_queries():
     return [target["expr"] for panel in panels for target in panel.get("targets", ())]
 
 
-def test_the_rules_pass_their_tests_and_each_has_one_and_a_runbook_entry():
+def test_the_rules_pass_their_tests_and_each_alert_has_a_test_and_a_runbook_entry():
     promtool("test", "rules", "alerts.test.yml", cwd=MONITORING)
 
-    tests, runbook = (
-        (PROJECT / f).read_text() for f in ("monitoring/alerts.test.yml", "docs/runbook.md")
-    )
+    tests = (MONITORING / "alerts.test.yml").read_text()
+    runbook = yaml.safe_load((PROJECT / "tools/runbook.yml").read_text())
     alerts = [rule for rule in shipped("alerts.yml")["groups"][0]["rules"] if "alert" in rule]
     for rule in alerts:
         assert f'alertname="{rule["alert"]}"' in tests
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
-    assert re.findall(r"^## (\w+)$", runbook, re.M) == [rule["alert"] for rule in alerts]
+        assert rule["annotations"]["runbook"] == f"docs/troubleshooting.md#{rule['alert'].lower()}"
+    assert list(runbook) == [rule["alert"] for rule in alerts]
 
 
 def test_the_rules_and_the_dashboard_use_only_series_that_exist():
@@ -60,17 +60,17 @@ def test_the_rules_and_the_dashboard_use_only_series_that_exist():
     assert used - {metric.name for metric in CATALOGUE} == set()
 
 
-def test_the_operators_files_say_what_the_plain_ones_do():
-    def snake(rules):
-        return [{re.sub("L", "_l", key): value for key, value in each.items()} for each in rules]
+def test_the_files_for_the_prometheus_operator_match_the_plain_ones():
+    def snake_case(rules):
+        return [{re.sub("L", "_l", key): value for key, value in rule.items()} for rule in rules]
 
     [job], spec = (
         shipped("scrape-kubernetes.yml")["scrape_configs"],
         shipped("scrape-config.yml")["spec"],
     )
     naming = {"replacement": job["job_name"], "target_label": "job"}
-    assert snake(spec["relabelings"]) == [*job["relabel_configs"], naming]
-    assert snake(spec["metricRelabelings"]) == job["metric_relabel_configs"]
+    assert snake_case(spec["relabelings"]) == [*job["relabel_configs"], naming]
+    assert snake_case(spec["metricRelabelings"]) == job["metric_relabel_configs"]
     assert shipped("prometheus-rule.yml")["spec"] == shipped("alerts.yml")
 
 
@@ -96,8 +96,8 @@ def test_every_query_has_data_and_one_lost_gpu_fires_one_alert(
 
     def fired():
         alerts = prometheus.get("alerts")["alerts"]
-        ours = [each for each in alerts if each["labels"]["severity"] == "critical"]
-        return ours if "xid.79" in json.dumps(ours) else None
+        firing = [alert for alert in alerts if alert["labels"]["severity"] == "critical"]
+        return firing if "xid.79" in json.dumps(firing) else None
 
     [alert] = wait_for("the alert", fired, timeout=60, interval=0.2)
     assert (alert["labels"]["alertname"], alert["labels"]["instance"]) == (
@@ -114,7 +114,7 @@ def test_every_query_has_data_and_one_lost_gpu_fires_one_alert(
     prometheus.wait_for(f"absent({critical})")
 
 
-def test_node_discovery_finds_the_gpu_nodes_alone(agent, kubelet, node, prometheus):
+def test_node_discovery_finds_only_the_gpu_nodes(agent, kubelet, node, prometheus):
     node.cluster.request("POST", "nodes", {"metadata": {"name": "no-gpu"}})
     address = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}
     node.cluster.request("PATCH", "nodes/no-gpu/status", {"status": address})
@@ -143,14 +143,14 @@ def write_targets(directory, hosts):
 
 
 def test_the_target_list_follows_each_hosts_address_and_settings(tmp_path):
-    def serving(**metrics):
+    def with_metrics(**metrics):
         return {"gpunode_agent_config": {"metrics": metrics}}
 
     hosts = {
         "a.invalid": None,
-        "b": {"ansible_host": "2001:db8::1", **serving(listen=9500, tls={"key": "/k"})},
-        "c": serving(enabled=False),
-        "d": {"ansible_host": "192.0.2.4", **serving(listen="0.0.0.0:9400")},
+        "b": {"ansible_host": "2001:db8::1", **with_metrics(listen=9500, tls={"key": "/k"})},
+        "c": with_metrics(enabled=False),
+        "d": {"ansible_host": "192.0.2.4", **with_metrics(listen="0.0.0.0:9400")},
     }
 
     assert json.loads(write_targets(tmp_path, hosts).read_text()) == [
