@@ -87,7 +87,7 @@ bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round tri
 
 soak: $(VENV)/test/ready ## Twenty minutes of upsets, a simulated year, and the parsers at length; SOAK_SEED=...
 	SOAK_SECONDS=1200 $(VENV)/test/bin/pytest -s tests/integration/test_soak.py
-	SOAK_YEARS=1 $(VENV)/test/bin/pytest -s tests/unit/test_node_model.py -k year
+	SOAK_YEARS=1 $(VENV)/test/bin/pytest -s tests/unit/resources/test_node_model.py -k year
 	PARSER_ROUNDS=20000 $(VENV)/test/bin/pytest tests/unit/test_parsers.py
 
 clean: ## Delete what was built, but for the lab's cached images

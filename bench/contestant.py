@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from gpunode.hardware.nvidia.library import LOADER_CACHE
 from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.vendors.nvidia.library import LOADER_CACHE
 from helpers.kubelet import Kubelet
 from helpers.processes import family
 from lab.support import run

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import httpx
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import cancel
 from gpunode.config.settings import Config
 from gpunode.model import Driver, DriverState, Inventory, Snapshot, Status
 from gpunode.node.publisher import NodePublisher
 from gpunode.node.watcher import NodeWatcher
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import cancel
+from gpunode.util.watchable import Watchable
 from helpers.node import Node
 from lab.cluster import Cluster
 
@@ -39,7 +39,11 @@ def count_requests():
 
 def parts(root):
     inventory = Inventory("nvidia", "nvidia.com/gpu", Driver(DriverState.READY), labels=LABELS)
-    board, configs, clock = Board(Status(Snapshot((inventory,)))), Latest(Config()), Clock()
+    board, configs, clock = (
+        StatusStore(Status(Snapshot((inventory,)))),
+        Watchable(Config()),
+        Clock(),
+    )
     watcher = NodeWatcher(Root(root), configs, board, clock)
     return watcher.run(), NodePublisher(Root(root), configs, watcher.seen, board, clock).run()
 

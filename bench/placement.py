@@ -5,9 +5,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpunode.plugin.affinity import remembered_scores
-from gpunode.plugin.grouping import remembered_group
-from gpunode.plugin.placement import prefer
+from gpunode.resources.placement.affinity import remembered_scores
+from gpunode.resources.placement.grouping import remembered_group
+from gpunode.resources.placement.preference import prefer
 from helpers.hosts import fit, resource
 
 ROUNDS = 20
@@ -20,11 +20,11 @@ CASES = [
 ]
 
 
-def milliseconds(offer, ids, size):
+def milliseconds(resource, ids, size):
     remembered_scores.cache_clear()
     remembered_group.cache_clear()
     began = time.perf_counter()
-    assert len(prefer(offer, ids, [], size)) == size
+    assert len(prefer(resource, ids, [], size)) == size
     return 1000 * (time.perf_counter() - began)
 
 
@@ -32,7 +32,7 @@ for name, host, pools in CASES:
     with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
         inventory = fit(Path(directory), host)[1]
     offer = resource(inventory, inventory.resource, pools=pools)
-    ids = [each for unit in offer.units for each in unit.device_ids]
+    ids = [each for unit in offer.devices for each in unit.device_ids]
     medians = {
         size: statistics.median(milliseconds(offer, ids, size) for _ in range(ROUNDS))
         for size in range(1, len(ids) + 1)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gpunode.base import yamlfile
 from gpunode.config.reading import SCHEMA
+from gpunode.util import yamlfile
 
 INTRODUCTION = f"""\
 # Configuration

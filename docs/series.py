@@ -1,9 +1,9 @@
 """Prints series.md from the tables that the exporter works by."""
 
 from gpunode.exporter.catalogue import CATALOGUE
-from gpunode.hardware.amd.metrics import SERIES
-from gpunode.hardware.amd.ras import BLOCKS
-from gpunode.hardware.nvidia.fields import FIELDS
+from gpunode.vendors.amd.metrics import SERIES
+from gpunode.vendors.amd.ras import BLOCKS
+from gpunode.vendors.nvidia.fields import FIELDS
 
 
 def quoted(names: list[str] | tuple[str, ...]) -> str:

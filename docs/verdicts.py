@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
 from gpunode.config.settings import HealthConfig
-from gpunode.health.context import Context
-from gpunode.health.ledger import Record
+from gpunode.health.context import HealthContext
+from gpunode.health.ledger import GpuRecord
+from gpunode.health.messages import next_step
 from gpunode.health.rules import COMMON, Rules
-from gpunode.health.wording import next_step
 from gpunode.model import Action, Rule, Withdrawal
+from gpunode.util.root import Root
 
-RULES = [rule for vendor in real_vendors(Root()) for rule in vendor.rules]
-CONTEXT = Context(Rules(RULES), HealthConfig(), {"any": "RESET "}, 0, 0)
-ANY_GPU = Record("any", pci_address="ADDRESS")
-RESETS = " or ".join(f"`{each.reset_command.strip()}`" for each in real_vendors(Root()))
+RULES = [rule for vendor in real_vendors(Root()) for rule in vendor.source.rules]
+CONTEXT = HealthContext(Rules(RULES), HealthConfig(), {"any": "RESET "}, 0, 0)
+ANY_GPU = GpuRecord("any", pci_address="ADDRESS")
+RESETS = " or ".join(f"`{each.source.reset_command.strip()}`" for each in real_vendors(Root()))
 HEADINGS = {
     Withdrawal.UNTIL_RELEASE: "Withdrawn until it is replaced or released",
     Withdrawal.UNTIL_PROOF: "Withdrawn until there is proof",

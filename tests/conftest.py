@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from gpunode.base.threads import ThreadState, read_threads
-from gpunode.hardware import child
+from gpunode.util import worker_client
+from gpunode.util.threads import ThreadState, read_threads
 from helpers.agent import Agent
 from helpers.clock import ManualClock
 from helpers.host import Host
@@ -35,7 +35,7 @@ def clock(monkeypatch):
             for tid, thread in read_threads(pids).items()
         }
 
-    monkeypatch.setattr(child, "read_threads", read_unhindered_threads)
+    monkeypatch.setattr(worker_client, "read_threads", read_unhindered_threads)
     return ManualClock()
 
 

@@ -8,10 +8,10 @@ import sys
 
 import httpx
 
-from gpunode.base.root import Root
-from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.daemon.control.client import AgentUnreachableError, ask_agent
 from gpunode.sim.faults import Faults
 from gpunode.sim.host import SimulatedHost
+from gpunode.util.root import Root
 from helpers.metrics import Series
 from helpers.processes import children
 from lab.support import PROJECT, run, wait_for

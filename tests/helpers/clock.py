@@ -1,15 +1,15 @@
 import asyncio
 
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
+from gpunode.util.clock import Clock
+from gpunode.util.watchable import Watchable
 
 
 class ManualClock(Clock):
     """Time that passes only when the test says so."""
 
     def __init__(self):
-        self._now = Latest(0)
-        self._sleeps = Latest(())
+        self._now = Watchable(0)
+        self._sleeps = Watchable(())
 
     def now(self):
         return self._now.value

@@ -7,10 +7,10 @@ import struct
 import tempfile
 from pathlib import Path
 
-from gpunode.base.root import Root
 from gpunode.doctor.runner import run_checks
-from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.model import Finding, Inquiry
+from gpunode.model import CheckOptions, Problem
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.tools import need
 from lab.support import run
 
@@ -97,7 +97,7 @@ class Host:
         self.script("systemctl", f'echo "$@" >>calls; echo "{shown_by_systemd}"')
 
     def driver_findings(self, **expectations):
-        checks = Nvidia(self.root).checks(Inquiry(patience=60, **expectations))
+        checks = Nvidia(self.root).diagnostics.checks(CheckOptions(timeout=60, **expectations))
         return by_id(run_checks(checks, timeout=90))
 
     def files(self):
@@ -106,7 +106,7 @@ class Host:
 
 
 def by_id(results):
-    return {each.id: each for each in results if isinstance(each, Finding)}
+    return {each.id: each for each in results if isinstance(each, Problem)}
 
 
 @functools.cache

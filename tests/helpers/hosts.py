@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
-from gpunode.config.serving import serving_of
-from gpunode.hardware.amd import kernel as amd_kernel
-from gpunode.hardware.amd.inventory import build_inventory as build_amd_inventory
-from gpunode.hardware.amd.worker import Session
-from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.inventory import build_inventory
-from gpunode.hardware.nvidia.report import GpuReport, Meters, MigDevice, Report
-from gpunode.hardware.nvidia.source import view_kernel
+from gpunode.config.profile import profile_of
 from gpunode.model import Resource, Snapshot
-from gpunode.pools.plan import plan
+from gpunode.resources.plan import plan
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.util.root import Root
+from gpunode.vendors.amd import kernel as amd_kernel
+from gpunode.vendors.amd.inventory import build_inventory as build_amd_inventory
+from gpunode.vendors.amd.worker import Session
+from gpunode.vendors.nvidia import kernel
+from gpunode.vendors.nvidia.inventory import build_inventory
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Meters, MigDevice, Report
+from gpunode.vendors.nvidia.source import view_kernel
 
 
 def profile(name):
@@ -56,7 +56,7 @@ def fit(directory, host_profile):
     host.install(host_profile)
     if not host_profile.gpus:
         return host, amd_inventory(host.root)
-    list(host.nvidia.prepare(dry_run=False))
+    list(host.nvidia.admin.prepare(dry_run=False))
     gpus = tuple(
         GpuReport(index, gpu.identity, gpu.telemetry, structure=gpu.structure, meters=gpu.meters)
         for index, gpu in enumerate(host_profile.gpus)
@@ -84,22 +84,22 @@ def plan_for(serving, *inventories):
 
 
 def planned(inventory, **values):
-    return plan_for(serving_of(values), inventory)
+    return plan_for(profile_of(values), inventory)
 
 
 def resource(inventory, name="nvidia.com/gpu", **values):
-    units, _ = planned(inventory, **values)
+    devices, _ = planned(inventory, **values)
     return Resource(
-        name, inventory, tuple(u for u in units if u.terms and u.terms.resource == name)
+        name, inventory, tuple(u for u in devices if u.config and u.config.resource == name)
     )
 
 
-def offers(units):
+def offers(devices):
     """By resource: each unit's index, with its replicas if it has any."""
     found = {}
-    for unit in (each for each in units if each.terms):
-        replicas = f"x{unit.terms.replicas}" if unit.terms.replicas > 1 else ""
-        found.setdefault(unit.terms.resource.removeprefix("nvidia.com/"), []).append(
-            unit.index + replicas
+    for device in (each for each in devices if each.config):
+        replicas = f"x{device.config.replicas}" if device.config.replicas > 1 else ""
+        found.setdefault(device.config.resource.removeprefix("nvidia.com/"), []).append(
+            device.index + replicas
         )
     return {name: " ".join(indexes) for name, indexes in found.items()}

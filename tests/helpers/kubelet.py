@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from gpunode.base.files import write_atomically
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.kubelet.api import podresources_pb2 as pod_api
+from gpunode.util.files import write_atomically
 from lab.support import LabError, wait_for
 
 

@@ -2,10 +2,10 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
 from gpunode.config.metrics import MetricsConfig
 from gpunode.exporter.exposition import Exposition
+from gpunode.util.root import Root
 from helpers.clock import ManualClock
 
 
@@ -34,6 +34,6 @@ class Series:
 
 
 def scrape(status, clock=None, **config):
-    dialects = {vendor.unobserved.vendor: vendor.samples for vendor in real_vendors(Root())}
+    dialects = {vendor.name: vendor.metrics.samples for vendor in real_vendors(Root())}
     exposition = Exposition(dialects, clock or ManualClock())
     return Series(exposition.render(status, MetricsConfig(**config)).decode())

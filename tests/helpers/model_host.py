@@ -3,11 +3,11 @@
 import asyncio
 from types import SimpleNamespace
 
-from gpunode.base.tasks import cancel
-from gpunode.hardware.nvidia.mps import Mps
+from gpunode.deviceplugin.metrics import AllocateRecorder
+from gpunode.deviceplugin.service import PATH, DevicePlugin
 from gpunode.kubelet.api import deviceplugin_pb2 as api
-from gpunode.plugin.outcomes import Outcomes
-from gpunode.plugin.service import PATH, DevicePlugin
+from gpunode.util.tasks import cancel
+from gpunode.vendors.nvidia.mps import Mps
 from helpers.clock import soon
 from helpers.model_kubelet import ModelClient, ModelKubelet
 from helpers.rig import Rig
@@ -48,14 +48,14 @@ class ModelHost(Rig):
             for part in (None, 0)
         }
 
-    def new_driver(self):
-        driver = super().new_driver()
-        driver.multiplexer = self.daemons
-        return driver
+    def new_vendor(self):
+        vendor = super().new_vendor()
+        vendor.mps = self.daemons
+        return vendor
 
-    def new_board(self):
-        board = super().new_board()
-        board.post(rivals=self._rivals())
+    def new_statuses(self):
+        board = super().new_statuses()
+        board.conflicts.set(self._rivals())
         return board
 
     async def start(self):
@@ -73,7 +73,7 @@ class ModelHost(Rig):
         if self.agent_runs:
             if not has_rival:
                 await self.clock.advance(2)  # The agent gives kubelet this long to notice.
-            self.board.post(rivals=self._rivals())
+            self.statuses.conflicts.set(self._rivals())
 
     async def disconnect(self):
         await cancel(*(task for _, task in self._streams.values()))
@@ -113,9 +113,11 @@ class ModelHost(Rig):
     async def _register(self, resource):
         await soon(self.allocations.catch_up())
         await self.clock.settle()
-        monitor = self.watch.monitor
-        outcomes = Outcomes(self.board, self.clock, self.allocations, monitor.admission_failed)
-        plugin = DevicePlugin(resource, monitor.snapshots, outcomes)
+        pipeline = self.pipeline
+        outcomes = AllocateRecorder(
+            self.statuses, self.clock, self.allocations, pipeline.allocate_failed
+        )
+        plugin = DevicePlugin(resource, pipeline.snapshots, outcomes, pipeline.builder.cdi)
 
         async def send(encoded):
             self.kubelet.receive_list(resource, encoded)

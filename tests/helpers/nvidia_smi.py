@@ -6,7 +6,7 @@ import uuid
 
 from gpunode.gpucheck.smi import OTHER_QUESTIONS
 from gpunode.gpucheck.smi_output import parse_look
-from gpunode.hardware.nvidia.makeup import profile_name
+from gpunode.vendors.nvidia.topology import profile_name
 
 PROGRAM = """\
 #!{python} -IS

@@ -4,15 +4,15 @@ import asyncio
 import os
 import time
 
-from gpunode.base.deadline import CHECK_INTERVAL
-from gpunode.base.threads import read_threads
 from gpunode.daemon.preparation import Preparation
-from gpunode.hardware.child import Stuck
-from gpunode.hardware.nvidia.source import Source
-from gpunode.hardware.vendor import Services
 from gpunode.sim.faults import Faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.util.deadline import CHECK_INTERVAL
+from gpunode.util.threads import read_threads
+from gpunode.util.worker_client import StuckWorkers
+from gpunode.vendors.interface import SourceContext
+from gpunode.vendors.nvidia.source import NvmlPoller
 from helpers.processes import children
 
 LONGEST_POLL_INTERVAL = 10
@@ -32,10 +32,10 @@ class RunningSource:
     def __init__(self, root, clock):
         self.host = SimulatedHost(root)
         self.host.install(load_profile(find_profile("h100x8")))
-        self.clock, self.stuck = clock, Stuck()
+        self.clock, self.stuck = clock, StuckWorkers()
         self.inventories, self.warnings = [], []
         preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
-        self.services = Services(
+        self.services = SourceContext(
             clock,
             lambda: LONGEST_POLL_INTERVAL,
             preparation.request,
@@ -45,7 +45,9 @@ class RunningSource:
         self._task = None
 
     def start(self):
-        source = Source(self.host.root, self.host.nvidia.worker_command, self.services, self.stuck)
+        source = NvmlPoller(
+            self.host.root, self.host.nvidia.worker_command, self.services, self.stuck
+        )
 
         async def poll():
             async for inventory in source.observe():
@@ -64,7 +66,7 @@ class RunningSource:
 
     def release(self):
         self.services.releases.set(self.services.releases.value + 1)
-        self.services.nudge()
+        self.services.request_poll()
 
     @property
     def workers(self):

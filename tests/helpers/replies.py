@@ -2,18 +2,18 @@
 
 import json
 
-from gpunode.config.serving import serving_of
-from gpunode.daemon.offers.outfitter import Outfitter
+from gpunode.config.profile import profile_of
+from gpunode.deviceplugin import responses
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Resource
-from gpunode.plugin import replies
+from gpunode.resources.injection.preparer import DevicePreparer
 from helpers.hosts import fit, plan_for
 
 KIND = "k8s.device-plugin.nvidia.com"
 
 
-def allocate(offer, device_ids):
-    encoded = replies.encoded_response(replies.container_edits(offer, device_ids))
+def allocate(resource, injection, device_ids):
+    encoded = responses.encoded_response(responses.container_edits(resource, injection, device_ids))
     return api.AllocateResponse.FromString(encoded).container_responses[0]
 
 
@@ -24,8 +24,11 @@ class Bench:
         self.fit(host_profile)
         self.restart()
 
+    def allocate(self, resource, device_ids):
+        return allocate(resource, self.preparer.injection(), device_ids)
+
     def restart(self):
-        self.outfitter = Outfitter(self.host.nvidia, self.host.root, self.clock, self)
+        self.preparer = DevicePreparer(self.host.nvidia, self.host.root, self.clock, self)
 
     @property
     def obstacle(self):
@@ -36,15 +39,17 @@ class Bench:
         self.host, self.inventory = fit(self.root, host_profile)
 
     def offer(self, serving=None, **values):
-        serving = serving or serving_of(values)
-        units, _ = plan_for(serving, self.inventory)
-        self.problems = self.outfitter.prepare(self.inventory, units, serving.injection)
-        units = tuple(unit for unit in units if unit.terms)
-        return Resource(units[0].terms.resource, self.inventory, units, self.outfitter.edits_for)
+        serving = serving or profile_of(values)
+        devices, _ = plan_for(serving, self.inventory)
+        self.problems = self.preparer.prepare(self.inventory, devices, serving.injection)
+        devices = tuple(device for device in devices if device.config)
+        return Resource(devices[0].config.resource, self.inventory, devices)
 
     def reply(self, *positions, **values):
-        offer = self.offer(**values)
-        return allocate(offer, [offer.units[n].id for n in positions])
+        resource = self.offer(**values)
+        return allocate(
+            resource, self.preparer.injection(), [resource.devices[n].id for n in positions]
+        )
 
     def nodes(self, reply):
         """As a runtime finds them, by name."""

@@ -11,17 +11,23 @@ import time
 import uuid
 from dataclasses import dataclass, field, replace
 
-from gpunode.base.board import Board
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import cancel, first_of
 from gpunode.config.settings import Config, HealthConfig, RuleOverride
 from gpunode.daemon.machine import Machine
+from gpunode.daemon.pipeline import Pipeline
 from gpunode.daemon.supervisor import supervise
-from gpunode.daemon.watch.wiring import Watch
-from gpunode.hardware.kmsg import Batch, Message
-from gpunode.hardware.nvidia.inventory import KernelView, build_inventory
-from gpunode.hardware.nvidia.report import (
+from gpunode.health.store import LedgerStore
+from gpunode.host.boot import BOOT_ID
+from gpunode.host.kmsg import Batch, Message
+from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.kubelet.pod_resources import PodResourcesClient
+from gpunode.model import HardwareEvent, InjectionSpec, PciDevice, Snapshot, Status
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import cancel, first_of
+from gpunode.util.watchable import Watchable
+from gpunode.vendors.nvidia.devices import NvidiaDevices
+from gpunode.vendors.nvidia.inventory import KernelView, build_inventory
+from gpunode.vendors.nvidia.nvml.report import (
     Failure,
     GpuReport,
     Identity,
@@ -30,12 +36,8 @@ from gpunode.hardware.nvidia.report import (
     Structure,
     Telemetry,
 )
-from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.health.store import Store
-from gpunode.host.boot import BOOT_ID
-from gpunode.kubelet.allocations import AllocationTracker
-from gpunode.kubelet.pod_resources import PodResourcesClient
-from gpunode.model import Kit, PciDevice, Signal, Snapshot, Status
+from gpunode.vendors.nvidia.source import NvidiaSource
+from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.clock import ManualClock, settle, soon
 
 POLL = 5
@@ -125,9 +127,14 @@ class PatientClock(ManualClock):
         raise TimeoutError("the agent was still at work after 60 s")
 
 
-class Driver(Nvidia):
+class BareDevices(NvidiaDevices):
+    def injection_spec(self, inventory, config):
+        return InjectionSpec("nvidia", "example.com")
+
+
+class Driver(NvidiaSource):
     def __init__(self, rig):
-        super().__init__(rig.root)
+        super().__init__(rig.root, ())
         self.rig = rig
         self.services = None
 
@@ -144,17 +151,14 @@ class Driver(Nvidia):
             for card in self.rig.cards
         )
 
-    def kit(self, inventory, config):
-        return Kit("nvidia", "example.com")
-
     async def observe(self, services):
         self.services = services
         try:
             while True:
-                nudges = services.nudges.value
+                nudges = services.poll_requests.value
                 yield self.inventory()
                 pause = services.clock.sleep(services.poll_interval())
-                await first_of(pause, services.nudges.changed_from(nudges))
+                await first_of(pause, services.poll_requests.changed_from(nudges))
         finally:
             self.services = None
 
@@ -181,7 +185,7 @@ class Driver(Nvidia):
 
 class Log:
     def __init__(self):
-        self.messages = Latest(())
+        self.messages = Watchable(())
 
     async def follow(self, _clock):
         position = 0
@@ -192,7 +196,7 @@ class Log:
             await self.messages.changed_from(messages)
 
 
-class Disk(Store):
+class Disk(LedgerStore):
     def __init__(self, rig):
         super().__init__(rig.root)
         self.rig = rig
@@ -211,35 +215,37 @@ class Rig:
         self.nvml_fails = self.disk_is_full = self.bug = False
         self.view = {}
         self.pod_resources = PodResourcesClient(self.root, self.clock)
-        self.configs = Latest(Config())
+        self.configs = Watchable(Config())
         # Each list that kubelet could have got from this run of the agent.
         self.lists = []
         self._tasks = []
         self._boot()
 
     async def start(self):
-        self.board = self.new_board()
-        self.driver, self.store = self.new_driver(), Disk(self)
-        machine = Machine(self.root, (self.driver,), self.log, self.store)
+        self.statuses = self.new_statuses()
+        self.driver, self.store = Driver(self), Disk(self)
+        machine = Machine(self.root, (self.new_vendor(),), self.log, self.store)
         self.allocations = AllocationTracker(self.root, self.clock, self.pod_resources)
-        self.watch = Watch(machine, self.configs, self.allocations, self.board, self.clock)
+        self.pipeline = Pipeline(machine, self.configs, self.allocations, self.statuses, self.clock)
         self.lists = []
-        snapshots = self.watch.monitor.snapshots
+        snapshots = self.pipeline.snapshots
         publish = snapshots.set
         snapshots.set = lambda snapshot: (self._note_list(snapshot), publish(snapshot))
         self._tasks = [
-            asyncio.create_task(supervise(name, part, self.board, self.clock))
-            for name, part in self.watch.parts().items()
+            asyncio.create_task(supervise(name, part, self.statuses, self.clock))
+            for name, part in self.pipeline.tasks().items()
         ]
-        self._tasks.append(asyncio.create_task(self.allocations.run(self.board)))
+        self._tasks.append(asyncio.create_task(self.allocations.run(self.statuses)))
         await self.clock.settle()
         return self
 
-    def new_board(self):
-        return Board(Status(Snapshot()))
+    def new_statuses(self):
+        return StatusStore(Status(Snapshot()))
 
-    def new_driver(self):
-        return Driver(self)
+    def new_vendor(self):
+        vendor = Nvidia(self.root)
+        vendor.source, vendor.devices = self.driver, BareDevices(self.root)
+        return vendor
 
     async def kill(self):
         """As kill -9: nothing more is saved."""
@@ -251,7 +257,7 @@ class Rig:
         await self.start()
 
     async def shut_down(self):
-        await soon(self.watch.save())
+        await soon(self.pipeline.save())
         await self.kill()
         self._boot()
 
@@ -282,13 +288,15 @@ class Rig:
 
     async def xid(self, card, number, rest="pid=7, name=trainer, detail", channels=("log", "nvml")):
         if "nvml" in channels and self.driver.services:
-            self.driver.services.report_events([Signal(f"xid.{number}", card.address, "nvml")])
+            self.driver.services.report_events(
+                [HardwareEvent(f"xid.{number}", card.address, "nvml")]
+            )
         if "log" in channels:
             await self.kernel_says(f"NVRM: Xid (PCI:{card.address[:-2]}): {number}, {rest}")
         await self.clock.settle()
 
     async def ask(self, name, *cards, **arguments):
-        command = self.watch.commands[name]
+        command = self.pipeline.health_commands.commands[name]
         if name in ("quarantine", "release"):
             arguments = {"gpus": [card.uuid for card in cards], "reason": "test", **arguments}
         answer = asyncio.ensure_future(command.run(command.takes(**arguments)))
@@ -301,11 +309,11 @@ class Rig:
 
     @property
     def snapshot(self):
-        return self.board.value.snapshot
+        return self.statuses.value.snapshot
 
     @property
     def problems(self):
-        return [problem.id for problem in self.board.value.problems]
+        return [problem.id for problem in self.statuses.value.problems]
 
     @property
     def withdrawn(self):

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.base.root import Root
 from gpunode.cli.runtime import NVIDIA_HANDLER
-from gpunode.hardware.nvidia.runtime import obeys_visible_devices
-from gpunode.host.kubelet import find_kubelet
-from gpunode.model import Fact, Finding
-from gpunode.runtime.checks import Needs, examine_runtime
+from gpunode.kubelet.discovery import find_kubelet
+from gpunode.model import Fact, Problem
+from gpunode.runtime.checks import RuntimeRequirements, examine_runtime
 from gpunode.runtime.configure import configure
-from gpunode.runtime.discovery import Choice
+from gpunode.runtime.discovery import RuntimeOverrides
 from gpunode.runtime.revert import revert
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia.runtime import obeys_visible_devices
 from helpers.tools import need
 from lab.containerd import containerd_binaries
 from lab.support import PROJECT, LabError, run
@@ -138,7 +138,7 @@ class RuntimeHost:
 
     def configure(self, set_default=False, may_restart=True, dry_run=False, **choice):
         options = {"set_default": set_default, "may_restart": may_restart, "dry_run": dry_run}
-        return configure(self.root, NVIDIA_HANDLER, Choice(**choice), **options)
+        return configure(self.root, NVIDIA_HANDLER, RuntimeOverrides(**choice), **options)
 
     def revert(self, may_restart=True, dry_run=False):
         return revert(self.root, may_restart=may_restart, dry_run=dry_run)
@@ -149,12 +149,12 @@ class RuntimeHost:
 
     def examine(self, cdi=False, toolkit=False):
         """The fact, and the findings by id."""
-        needs = Needs(
+        needs = RuntimeRequirements(
             cdi, NVIDIA_HANDLER, toolkit, functools.partial(obeys_visible_devices, self.root)
         )
         seen = list(examine_runtime(self.root, find_kubelet(self.root), needs))
         fact = next((each.text for each in seen if isinstance(each, Fact)), None)
-        return fact, {each.id: each for each in seen if isinstance(each, Finding)}
+        return fact, {each.id: each for each in seen if isinstance(each, Problem)}
 
     def boot(self, unit="containerd.service", arguments=""):
         need("unshare", "setsid")

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpunode.config.serving import serving_of
+from gpunode.config.profile import profile_of
 from gpunode.config.settings import Config
 from helpers.hosts import plan_for
 from helpers.model_host import ModelHost
@@ -21,15 +21,15 @@ class Form:
     """How a pod has a GPU, or would get it."""
 
     slot: int
-    unit_id: str
+    hardware_id: str
     resource: str
     is_shared: bool
     mps_replicas: int | None = None
 
     def conflicts_with(self, other):
-        if self.unit_id == other.unit_id:
+        if self.hardware_id == other.hardware_id:
             return self != other or not self.is_shared
-        return self.slot == other.slot and "GPU-" in (self.unit_id[:4], other.unit_id[:4])
+        return self.slot == other.slot and "GPU-" in (self.hardware_id[:4], other.hardware_id[:4])
 
 
 @dataclass
@@ -75,7 +75,7 @@ class World:
         self._directory.cleanup()
 
     async def _begin(self):
-        self.host.configs.set(Config(serving=serving_of({"mig_strategy": "mixed"})))
+        self.host.configs.set(Config(base_profile=profile_of({"mig_strategy": "mixed"})))
         await self.host.start()
         await self.host.settle()
 
@@ -92,26 +92,31 @@ class World:
         return [card for card in self.cards if card.slot not in busy and not card.failure]
 
     def form_on_offer(self, resource, device_id):
-        unit_id = device_id.partition("::")[0]
-        [slot] = [card.slot for card in self.cards if card.uuid[4:] in unit_id]
-        [unit] = [u for u in self.host.snapshot.resources[resource].units if u.id == unit_id]
-        mps_replicas = unit.terms.replicas if unit.terms.sharing == "mps" else None
-        return Form(slot, unit_id, resource, "::" in device_id, mps_replicas)
+        hardware_id = device_id.partition("::")[0]
+        [slot] = [card.slot for card in self.cards if card.uuid[4:] in hardware_id]
+        [device] = [
+            u for u in self.host.snapshot.resources[resource].devices if u.id == hardware_id
+        ]
+        mps_replicas = device.config.replicas if device.config.sharing == "mps" else None
+        return Form(slot, hardware_id, resource, "::" in device_id, mps_replicas)
 
     def is_leaving(self, resource, device_id):
-        return any(device_id in unit.held for unit in self.host.snapshot.resources[resource].units)
+        return any(
+            device_id in device.draining_ids
+            for device in self.host.snapshot.resources[resource].devices
+        )
 
     def configured(self, card):
         """Returns the IDs that the card would have on a host where nothing has ever happened."""
         name, card.name = card.name, "X"
-        units, _ = plan_for(self.host.configs.value.serving, self.host.driver.inventory())
+        devices, _ = plan_for(self.host.configs.value.base_profile, self.host.driver.inventory())
         card.name = name
-        is_refused = card.mig_mode and any(u.terms and u.terms.sharing == "mps" for u in units)
+        is_refused = card.mig_mode and any(u.config and u.config.sharing == "mps" for u in devices)
         return {
-            (unit.terms.resource, device_id)
-            for unit in units
-            if unit.gpu_id == card.uuid and not (is_refused and unit.is_whole)
-            for device_id in unit.device_ids
+            (device.config.resource, device_id)
+            for device in devices
+            if device.gpu_id == card.uuid and not (is_refused and device.is_whole_gpu)
+            for device_id in device.device_ids
         }
 
     def pick_init_only(self, pick):

@@ -14,8 +14,10 @@ def check_promises(world):
         assert world.is_leaving(resource, device_id) or (resource, device_id) in configured(
             form.slot
         )
-        assert form.unit_id not in truth.bad_slices, f"{device_id} has an uncleared fault"
-        assert not (truth.bad_slices and form.unit_id == card.uuid), f"{device_id} has a bad slice"
+        assert form.hardware_id not in truth.bad_slices, f"{device_id} has an uncleared fault"
+        assert not (truth.bad_slices and form.hardware_id == card.uuid), (
+            f"{device_id} has a bad slice"
+        )
         for pod in world.kubelet.pods:
             assert not form.conflicts_with(world.forms[pod]), f"{form} is offered beside {pod}"
             assert pod.key != (resource, device_id), f"{device_id} is free, and {pod} has it"
@@ -28,8 +30,8 @@ def check_promises(world):
 
 
 def _check_that_waits_are_shown(world):
-    shown = world.host.board.value.problems
+    shown = world.host.statuses.value.problems
     assert "agent.part_failed" not in world.host.problems, shown
     for resource in world.host.snapshot.resources.values():
-        for unit in resource.units:
-            assert not unit.fault or (unit.fault in shown and unit.fault.fix), unit.fault
+        for device in resource.devices:
+            assert not device.fault or (device.fault in shown and device.fault.fix), device.fault

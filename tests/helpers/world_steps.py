@@ -5,7 +5,7 @@ Each step takes `pick`, which chooses one item of a list. Hypothesis or a seeded
 
 from dataclasses import dataclass
 
-from gpunode.config.serving import serving_of
+from gpunode.config.profile import profile_of
 from gpunode.config.settings import Config
 from gpunode.kubelet import saved_allocations
 from gpunode.kubelet.api import deviceplugin_pb2 as api
@@ -110,7 +110,7 @@ async def name_fails_or_returns(world, pick):
 @step(4)
 async def change_pools(world, pick):
     values = {"pools": pick(POOLS), "mig_strategy": pick(["mixed", "mixed", "none"])}
-    world.host.configs.set(Config(serving=serving_of(values)))
+    world.host.configs.set(Config(base_profile=profile_of(values)))
 
 
 @step(3, when=lambda world: agent_runs(world) and world.idle_cards())
@@ -174,15 +174,15 @@ async def rival_admits_pod(world, pick):
     await world.host.set_rival(True)
     await world.host.settle()
     card = pick(world.idle_cards())
-    unit_id = pick([card.uuid, *(device.uuid for device in card.mig_devices)])
+    hardware_id = pick([card.uuid, *(device.uuid for device in card.mig_devices)])
     resource, suffix = pick(["nvidia.com/gpu", "nvidia.com/gpu.shared"]), pick(["", "::1"])
-    response = api.ContainerAllocateResponse(envs={"NVIDIA_VISIBLE_DEVICES": unit_id})
+    response = api.ContainerAllocateResponse(envs={"NVIDIA_VISIBLE_DEVICES": hardware_id})
     # No plugin could be sure of sharing a GPU with a daemon of ours on it.
     world.host.daemons.stop(card.uuid)
     pod = world.kubelet.add_pod(
-        resource, unit_id + suffix, response.SerializeToString(), world.pick_init_only(pick)
+        resource, hardware_id + suffix, response.SerializeToString(), world.pick_init_only(pick)
     )
-    world.forms[pod] = Form(card.slot, unit_id, resource, bool(suffix))
+    world.forms[pod] = Form(card.slot, hardware_id, resource, bool(suffix))
     await world.host.set_rival(pick([False, False, True]))
 
 

@@ -16,25 +16,25 @@ from itertools import count, cycle
 from pathlib import Path
 
 import yaml
-
-from gpunode import model
 from gpunode.base.board import Board
 from gpunode.base.clock import Clock
 from gpunode.base.root import Root
 from gpunode.cli.takeover import HEADING
-from gpunode.config.settings import ADOPTED_FILE
 from gpunode.daemon.offers import memory
 from gpunode.hardware.nvidia import mps, vgpu
 from gpunode.hardware.nvidia.mig import record, state
 from gpunode.hardware.nvidia.report import MigDevice
+from gpunode.pools.handover import Served
+from gpunode.takeover import adoption
+
+from gpunode import model
+from gpunode.config.settings import ADOPTED_FILE
 from gpunode.health import ledger, store
 from gpunode.host.originals import Original, Originals
 from gpunode.host.tuning import apply
-from gpunode.pools.handover import Served
 from gpunode.runtime import discovery, journal, ownership
 from gpunode.sim import faults, mig, profile
 from gpunode.sim.host import SimulatedHost
-from gpunode.takeover import adoption
 
 ADDRESS = "0000:18:00.0"
 # A comment in Latin-1 and a DOS line ending, which must both come back byte for byte.

@@ -2,9 +2,9 @@
 
 import threading
 
-from gpunode.hardware.amd import worker
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.vendors.amd import worker
 
 
 def test_a_release_reads_a_gpu_again_although_an_earlier_read_never_returned(root, monkeypatch):

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.base.deadline import CHECK_INTERVAL, MAX_DELAY
-from gpunode.base.root import Root
 from gpunode.doctor.runner import run_checks
-from gpunode.hardware.nvidia import client, mps
-from gpunode.hardware.nvidia.checks.library import examine_nvml
-from gpunode.hardware.nvidia.reader import DEADLINE
-from gpunode.model import Check, Gpu, Inquiry, Link, Severity
+from gpunode.model import Check, CheckOptions, Gpu, Severity, Stage
 from gpunode.sim.faults import SPIN, CallFault
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.util.deadline import CHECK_INTERVAL, MAX_DELAY
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia import mps
+from gpunode.vendors.nvidia.checks.library import examine_nvml
+from gpunode.vendors.nvidia.nvml import client
+from gpunode.vendors.nvidia.nvml.reader import DEADLINE
 from helpers.agent import ENVIRONMENT
 from helpers.clock import ManualClock
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
@@ -136,11 +137,13 @@ async def test_a_worker_that_spins_in_the_driver_is_stuck_and_not_starved(source
 def test_the_doctor_says_that_the_host_was_too_busy_and_not_that_nvml_hangs(root, start):
     host = SimulatedHost(root)
     host.install(load_profile(find_profile("t4")))
-    list(host.nvidia.prepare(dry_run=False))
+    list(host.nvidia.admin.prepare(dry_run=False))
     start(*PINNED, *BUSY_LOOP)
     command = [*STARVED, *host.nvidia.worker_command]
     checks = [
-        Check(Link.LIBRARY, "NVML", partial(examine_nvml, host.root, command, Inquiry(patience)))
+        Check(
+            Stage.LIBRARY, "NVML", partial(examine_nvml, host.root, command, CheckOptions(patience))
+        )
         for patience in (2, 4)
     ]
 
@@ -172,7 +175,7 @@ def test_an_amd_gpu_is_not_called_stuck_because_its_reading_is_starved(root, sta
     SimulatedHost(root).install(load_profile(find_profile("radeon")))
     code = f"""{STARVE_THIS_THREAD}
 import hashlib, pathlib, time
-from gpunode.hardware.amd import worker
+from gpunode.vendors.amd import worker
 from gpunode.sim.host import SimulatedHost
 
 class Starved(worker.Session):
@@ -200,7 +203,7 @@ print(Starved(host.root).report([host.profile.pci_devices[0].address]).cards[0].
 def test_the_watchdog_is_fed_for_a_starved_loop_and_not_for_a_stuck_one(start, blockage, is_fed):
     code = f"""{STARVE_THIS_THREAD}
 import asyncio, time
-from gpunode.base.clock import Clock
+from gpunode.util.clock import Clock
 from gpunode.daemon.systemd import feed_watchdog
 
 class Notifier:

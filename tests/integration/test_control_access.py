@@ -13,9 +13,9 @@ import sys
 
 import pytest
 
-from gpunode.base.root import Root
-from gpunode.daemon.client import AgentUnreachableError, ask_agent, is_agent_running
+from gpunode.daemon.control.client import AgentUnreachableError, ask_agent, is_agent_running
 from gpunode.daemon.instance import AgentLock
+from gpunode.util.root import Root
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.libraries import build_minimal_nvml
 from helpers.processes import NOBODY, as_nobody

@@ -9,10 +9,10 @@ import socket
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.daemon.client import ask_agent
+from gpunode.daemon.control.client import ask_agent
 from gpunode.sim.faults import HANG, CallFault
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 from helpers.libraries import build_minimal_nvml
 from helpers.processes import as_nobody
 from lab.support import start_time, wait_for

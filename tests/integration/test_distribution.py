@@ -15,8 +15,8 @@ import yaml
 from gpunode import __version__
 from gpunode.cli.main import gpunode
 from gpunode.config.settings import SCHEMA_FILE
-from gpunode.health.ledger import Entry, Ledger, Record
-from gpunode.model import Happening, Maintenance
+from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
+from gpunode.model import HistoryEvent, Maintenance
 from helpers.agent import ENVIRONMENT
 from lab.support import PROJECT, run
 
@@ -110,7 +110,7 @@ def test_a_generated_file_matches_its_source(name):
 def test_the_page_on_the_ledger_has_every_field():
     names = {
         field.name
-        for kind in (Ledger, Record, Entry, Happening, Maintenance)
+        for kind in (Ledger, GpuRecord, ActiveFault, HistoryEvent, Maintenance)
         for field in fields(kind)
     }
     assert {name for name in names if f"`{name}`" not in read("docs/ledger.md")} == set()
@@ -143,7 +143,7 @@ def test_the_docs_have_every_key_and_problem():
 
 def test_the_docs_have_every_finding():
     source = "".join(path.read_text() for path in (PROJECT / "agent").rglob("*.py"))
-    findings = re.findall(r'Finding\(\s*"([a-z_.]+)"', source)
+    findings = re.findall(r'Problem\(\s*"([a-z_.]+)"', source)
     obstacles = re.findall(r'Obstacle\(\s*"([a-z_]+)"', source)
     manual = read("docs/doctor.md") + read("docs/runtime.md")
     assert len(findings) > 30

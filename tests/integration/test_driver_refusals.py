@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpunode.base.root import Root
-from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.apt_host import AptHost
 from lab.repository import NEW_DRIVER, OLD_DRIVER, Package, debian_driver, ubuntu_driver
 

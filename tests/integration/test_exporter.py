@@ -6,9 +6,9 @@ import stat
 import httpx
 import pytest
 
-from gpunode.hardware.nvidia.fields import FIELDS
 from gpunode.sim.faults import CallFault
 from gpunode.sim.profile import dump_profile
+from gpunode.vendors.nvidia.fields import FIELDS
 from helpers.agent import SETTINGS
 from helpers.hosts import profile, sliced_h100s, with_gpu
 from lab.pki import Authority

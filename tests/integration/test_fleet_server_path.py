@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpunode.base.root import Root
 from gpunode.config.settings import NodeConfig
 from gpunode.fleet.cluster import Cluster
-from gpunode.node.api import open_node
+from gpunode.k8s.client import open_node
+from gpunode.util.root import Root
 from helpers.fleet import Fleet
 from helpers.node import Node
 from helpers.tools import need

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.daemon import client, pausing
+from gpunode.daemon import pausing
+from gpunode.daemon.control import client
 from gpunode.daemon.pausing import AgentPause
 from gpunode.host import locks
 from gpunode.sim.faults import CallFault
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 from helpers.agent import COMMAND, ENVIRONMENT, Agent
 from helpers.apt_host import AptHost
 from helpers.processes import WITHOUT_MAIN_THREAD

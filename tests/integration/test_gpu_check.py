@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.hardware.nvidia.driver_files import MULTIARCH
-from gpunode.hardware.nvidia.makeup import profile_name
-from gpunode.hardware.nvidia.report import Identity, Meters, Structure, Telemetry
 from gpunode.sim.faults import HANG, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import dump_profile, find_profile, load_profile
+from gpunode.vendors.nvidia.driver_files import MULTIARCH
+from gpunode.vendors.nvidia.nvml.report import Identity, Meters, Structure, Telemetry
+from gpunode.vendors.nvidia.topology import profile_name
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.libraries import build_stand_in_driver
 from helpers.nvidia_smi import JOB, install_nvidia_smi
@@ -74,7 +74,7 @@ def simulate(root, name, count=None):
     (root / "etc/gpunode/config.yaml").write_text(f"simulate: {root}/profile.yaml")
     host = SimulatedHost(root)
     host.install(profile)
-    list(host.nvidia.prepare(dry_run=False))
+    list(host.nvidia.admin.prepare(dry_run=False))
     install_nvidia_smi(root / SMI, profile)
     build_stand_in_driver(root / MULTIARCH[1:], "libcuda", profile.driver_version)
     return host

@@ -10,10 +10,10 @@ import time
 import grpc
 import pytest
 
-from gpunode.base.root import Root
-from gpunode.health.store import Store
+from gpunode.health.store import LedgerStore
 from gpunode.sim.events import QueuedXid, enqueue
 from gpunode.sim.faults import CallFault, Reading
+from gpunode.util.root import Root
 from lab.support import start_time, wait_for
 
 LEDGER = "/var/lib/gpunode/health-simulated-h100x8.json"
@@ -93,7 +93,7 @@ def test_a_ledger_that_is_damaged_in_both_places_is_rebuilt(agent, kubelet, sess
     agent.host.raise_xid(5, 79)
     wait_for_unhealthy(session, 5)
     agent.stop()
-    store = Store(Root(root), LEDGER)
+    store = LedgerStore(Root(root), LEDGER)
     for path in (store.path, store.copy):
         path.write_text("{")
 

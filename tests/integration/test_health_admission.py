@@ -5,15 +5,15 @@ import asyncio
 import pytest
 from grpclib import GRPCError
 
-from gpunode.base.clock import Clock
-from gpunode.base.tasks import cancel
-from gpunode.daemon.offers import dispatcher
+from gpunode.deviceplugin import responses, service
+from gpunode.deviceplugin.conflicts import ConflictWatch
+from gpunode.deviceplugin.manager import serve_plugins
+from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.node.condition import condition_of
-from gpunode.plugin import replies, service
-from gpunode.plugin.manager import serve_plugins
-from gpunode.plugin.outcomes import Outcomes
-from gpunode.plugin.rivals import RivalWatch
+from gpunode.resources import builder
 from gpunode.sim.kubelet import StandInKubelet
+from gpunode.util.clock import Clock
+from gpunode.util.tasks import cancel
 from helpers.clock import soon
 
 RESOURCE = "nvidia.com/gpu"
@@ -25,16 +25,17 @@ def bug(*_arguments):
 
 @pytest.fixture
 async def stand_in(rig):
-    monitor = rig.watch.monitor
-    outcomes = Outcomes(rig.board, rig.clock, rig.allocations, monitor.admission_failed)
+    pipeline = rig.pipeline
+    outcomes = AllocateRecorder(rig.statuses, rig.clock, rig.allocations, pipeline.allocate_failed)
     async with StandInKubelet(rig.root) as kubelet:
         plugins = asyncio.create_task(
             serve_plugins(
                 rig.root,
-                monitor.snapshots,
+                pipeline.snapshots,
                 outcomes,
-                RivalWatch(rig.root, {}, rig.board, Clock()),
-                rig.board,
+                pipeline.builder.cdi,
+                ConflictWatch(rig.root, {}, rig.statuses, Clock()),
+                rig.statuses,
                 Clock(),
             )
         )
@@ -47,7 +48,7 @@ async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
     rig, stand_in, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(replies, "container_edits", bug)
+        patch.setattr(responses, "container_edits", bug)
         with pytest.raises(GRPCError, match="gpunode failed"):
             await soon(stand_in.admit(RESOURCE, 1))
 
@@ -73,7 +74,7 @@ async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
     for card in rig.cards[:2]:
         await rig.xid(card, 79)
         await rig.clock.advance(1)
-        await soon(rig.board.until(lambda status: status.snapshot.history[-1].pods is not None))
+        await soon(rig.statuses.until(lambda status: status.snapshot.history[-1].pods is not None))
 
     assert [each.pods for each in rig.snapshot.history] == [("default/pod-1",), ()]
     assert "Affected: default/pod-1." in condition_of(rig.snapshot).message
@@ -81,7 +82,7 @@ async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
 
 async def test_a_bug_in_the_offers_withdraws_them_until_it_passes(rig, stand_in, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(dispatcher, "plan", bug)
+        patch.setattr(builder, "plan", bug)
         await rig.poll()
         await soon(stand_in.devices.until(lambda _: not stand_in.allocatable(RESOURCE)))
         assert rig.problems[0] == "agent.part_failed"

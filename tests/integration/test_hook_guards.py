@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.injection import hooks
 from gpunode.kubelet.api.deviceplugin_pb2 import ContainerAllocateResponse
+from gpunode.resources.injection import hooks
 from helpers.containers import container_host
 from helpers.replies import KIND
 from helpers.tools import need, need_root

@@ -5,8 +5,8 @@ import ssl
 
 import pytest
 
-from gpunode.base.root import Root
-from gpunode.node.credentials import load_credentials
+from gpunode.k8s.credentials import load_credentials
+from gpunode.util.root import Root
 from lab.binaries import kubernetes_binaries
 from lab.support import run
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
 from gpunode.config.mig import read_layout
-from gpunode.hardware.nvidia.mig.change import Repartition
-from gpunode.hardware.nvidia.report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS
 from gpunode.sim.faults import CallFault, Reading
+from gpunode.util.errors import GpunodeError
+from gpunode.vendors.nvidia.mig.change import Repartition
+from gpunode.vendors.nvidia.nvml.report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.processes import children
 from lab.support import wait_for

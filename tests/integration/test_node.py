@@ -3,10 +3,10 @@
 import json
 import socket
 
-from gpunode.base.root import Root
 from gpunode.config.settings import NodeConfig
-from gpunode.node.api import open_node
+from gpunode.k8s.client import open_node
 from gpunode.sim.faults import CallFault
+from gpunode.util.root import Root
 from lab.pki import Authority
 from lab.support import wait_for
 

@@ -6,14 +6,14 @@ import signal
 
 import pytest
 
-from gpunode.hardware.nvidia.checks.library import examine_nvml
-from gpunode.hardware.nvidia.reader import DEADLINE
-from gpunode.hardware.nvidia.retries import FIRST_RETRY, RELEASE_WAIT
-from gpunode.hardware.nvidia.source import SLOW_START
-from gpunode.model import DriverState, Inquiry
+from gpunode.model import CheckOptions, DriverState
 from gpunode.sim.faults import CRASH, HANG, KILL, LOST, SEGFAULT, CallFault, Faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.vendors.nvidia.checks.library import examine_nvml
+from gpunode.vendors.nvidia.nvml.reader import DEADLINE
+from gpunode.vendors.nvidia.nvml.retries import FIRST_RETRY, RELEASE_WAIT
+from gpunode.vendors.nvidia.source import SLOW_START
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
 from lab.support import wait_for
 
@@ -285,10 +285,10 @@ async def test_a_single_crash_withdraws_nothing(source):
 def test_the_doctor_names_the_gpu_at_which_nvml_crashed(root):
     host = SimulatedHost(root)
     host.install(load_profile(find_profile("mixed")))
-    list(host.nvidia.prepare(dry_run=False))
+    list(host.nvidia.admin.prepare(dry_run=False))
     host.inject(Faults(calls=(CallFault(CRASH, SENSOR, gpu=2),)))
 
-    [finding] = examine_nvml(host.root, host.nvidia.worker_command, Inquiry(60))
+    [finding] = examine_nvml(host.root, host.nvidia.worker_command, CheckOptions(60))
 
     assert finding.seen == "NVML failed: its process ended (Aborted) while reading GPU 2"
 

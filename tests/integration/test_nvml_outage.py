@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from gpunode.base.deadline import CHECK_INTERVAL
-from gpunode.base.files import write_atomically
-from gpunode.hardware.nvidia.reader import DEADLINE
 from gpunode.model import DriverState
 from gpunode.sim.faults import HANG, CallFault
+from gpunode.util.deadline import CHECK_INTERVAL
+from gpunode.util.files import write_atomically
+from gpunode.vendors.nvidia.nvml.reader import DEADLINE
 from helpers.nvml import RunningSource, faulty
 
 PROMISED_SECONDS = 30

@@ -9,14 +9,14 @@ from dataclasses import replace
 import pytest
 
 from gpunode.daemon.preparation import Preparation
-from gpunode.hardware.child import Stuck
-from gpunode.hardware.nvidia.retries import FIRST_RETRY
-from gpunode.hardware.nvidia.source import Source
-from gpunode.hardware.pacing import RETRY_INTERVAL
-from gpunode.hardware.vendor import Services
 from gpunode.sim.faults import CRASH, CallFault, Faults, Reading
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.util.worker_client import StuckWorkers
+from gpunode.vendors.interface import SourceContext
+from gpunode.vendors.nvidia.nvml.retries import FIRST_RETRY
+from gpunode.vendors.nvidia.source import NvmlPoller
+from gpunode.vendors.pacing import RETRY_INTERVAL
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.clock import soon
 from helpers.nvml import faulty
@@ -25,10 +25,10 @@ from lab.support import run
 POLL_INTERVAL = 5
 
 
-class Unhurried(Services):
+class Unhurried(SourceContext):
     """Polls come when the test says so, and not when an event would call for one."""
 
-    def nudge(self):
+    def request_poll(self):
         pass
 
 
@@ -39,7 +39,9 @@ class Watch:
         self.clock = clock
         preparation = Preparation(self.host.nvidia, self.host.root, clock, is_confined=False)
         services = Unhurried(clock, lambda: POLL_INTERVAL, preparation.request)
-        source = Source(self.host.root, self.host.nvidia.worker_command, services, Stuck())
+        source = NvmlPoller(
+            self.host.root, self.host.nvidia.worker_command, services, StuckWorkers()
+        )
         self.source = source.observe()
         self.is_pausing = False
 
@@ -319,7 +321,7 @@ async def test_a_failed_worker_is_a_fault_and_is_replaced(watch, effect, words):
 
 
 def test_the_worker_starts_without_what_only_the_agent_needs():
-    code = "import sys, gpunode.hardware.nvidia.worker.session; print(*sys.modules)"
+    code = "import sys, gpunode.vendors.nvidia.worker.session; print(*sys.modules)"
     loaded = run(sys.executable, "-c", code, env=ENVIRONMENT).stdout.split()
 
     assert "pynvml" in loaded
@@ -330,5 +332,5 @@ def test_the_worker_does_not_wait_for_the_agents_slow_imports():
     code = "import sys, gpunode.cli.machine, gpunode.daemon.agent; print(*sys.modules)"
     loaded = run(sys.executable, "-c", code, env=ENVIRONMENT).stdout.split()
 
-    assert "gpunode.hardware.nvidia.reader" in loaded
+    assert "gpunode.vendors.nvidia.nvml.reader" in loaded
     assert {"grpclib", "google.protobuf", "httpx", "prometheus_client"}.isdisjoint(loaded)

@@ -125,6 +125,6 @@ def test_a_hung_runtime_costs_seconds(host):
 def test_every_finding_is_in_the_manual():
     source = (PROJECT / "agent/gpunode/runtime/checks.py").read_text()
     manual = (PROJECT / "docs/runtime.md").read_text()
-    assert set(re.findall(r'Finding\(\s*"(.+?)"', source)) == set(
+    assert set(re.findall(r'Problem\(\s*"(.+?)"', source)) == set(
         re.findall(r"^\| `(runtime\.\w+)`", manual, re.MULTILINE)
     )

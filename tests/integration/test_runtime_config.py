@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpunode.base.errors import GpunodeError
+from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, V3, host, read_toml
 from lab.containerd import SUITES
 

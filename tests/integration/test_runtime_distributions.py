@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
 from gpunode.runtime.cri import CriState, cri_state
+from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import DOCKER, KUBEADM, TOOLKIT, host, read_toml
 from lab.support import wait_for
 

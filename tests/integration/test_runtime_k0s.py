@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
 from gpunode.model import Severity
+from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import KUBEADM, TOOLKIT, V2, V3, host, read_toml
 
 __all__ = ["host"]

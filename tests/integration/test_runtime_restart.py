@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
 from gpunode.runtime.cri import CriState, cri_state
+from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import COMMAND, CONFIG, DOCKER, ENVIRONMENT, KUBEADM, host
 from lab.containerd import SUITES
 from lab.support import wait_for

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
-from gpunode.daemon.client import CONTROL_SOCKET
+from gpunode.daemon.control.client import CONTROL_SOCKET
+from gpunode.util.errors import GpunodeError
 from helpers.node import CREDENTIALS
 from helpers.processes import as_nobody
 from lab.support import wait_for

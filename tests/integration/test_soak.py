@@ -16,7 +16,7 @@ import grpc
 import httpx
 import pytest
 
-from gpunode.daemon.client import AgentUnreachableError
+from gpunode.daemon.control.client import AgentUnreachableError
 from helpers.agent import Agent
 from helpers.hosts import profile
 from helpers.processes import mebibytes

@@ -13,23 +13,23 @@ import sys
 import pytest
 import yaml
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.root import Root
 from gpunode.cli.machine import open_machine
 from gpunode.config.settings import load_config
-from gpunode.daemon.offers.memory import Memory
-from gpunode.hardware.nvidia.mig.record import load, store
-from gpunode.hardware.nvidia.mps import Mps
-from gpunode.hardware.nvidia.vgpu import traits
-from gpunode.health.store import Store
+from gpunode.health.store import LedgerStore
 from gpunode.host.originals import Originals
 from gpunode.model import Gpu, Snapshot, Status
-from gpunode.runtime.discovery import Choice
+from gpunode.resources.store import ResourceStore
+from gpunode.runtime.discovery import RuntimeOverrides
 from gpunode.runtime.journal import load_journal, save_journal
 from gpunode.sim.faults import Reading, store_faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import dump_profile, find_profile, load_profile
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.vendors.nvidia.mig.store import load, store
+from gpunode.vendors.nvidia.mps import Mps
+from gpunode.vendors.nvidia.vgpu import traits
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.runtime_host import CONFIG, KUBEADM, host
 from lab.package import FIRST_RELEASE
@@ -101,7 +101,7 @@ def take_json(path):
 def test_either_copy_of_the_ledger_is_kept_whole(upgraded, root, kept, deleted):
     old = take_json(root / deleted)
     assert read_json(root / kept) == old
-    files = Store(upgraded)
+    files = LedgerStore(upgraded)
 
     new = json.loads(files.encode(files.open()))
 
@@ -110,11 +110,13 @@ def test_either_copy_of_the_ledger_is_kept_whole(upgraded, root, kept, deleted):
 
 
 async def test_offers_json_is_kept_whole(upgraded, root):
-    board, saved = Board(Status(Snapshot())), root / "saved.json"
-    loaded = Memory(open_machine(upgraded, load_config(upgraded, None)).offers_file, board, Clock())
-    writer = Memory(saved, board, Clock())
+    board, saved = StatusStore(Status(Snapshot())), root / "saved.json"
+    loaded = ResourceStore(
+        open_machine(upgraded, load_config(upgraded, None)).offers_file, board, Clock()
+    )
+    writer = ResourceStore(saved, board, Clock())
     writer.set(loaded.value)
-    assert not board.value.problems_by_part
+    assert not board.value.problems_by_task
 
     task = asyncio.create_task(writer.keep_written())
     try:
@@ -153,7 +155,7 @@ def test_the_runtime_journal_is_kept_whole(upgraded, root):
 
 def test_the_choice_of_runtime_is_kept_whole(upgraded, root):
     old = read_json(root / "var/lib/gpunode/runtime-choice.json")
-    assert_kept(old, json.loads(Choice.recall(upgraded).as_text()))
+    assert_kept(old, json.loads(RuntimeOverrides.recall(upgraded).as_text()))
 
 
 def test_mig_json_is_kept_whole(upgraded, root):

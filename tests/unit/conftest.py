@@ -1,7 +1,7 @@
 import pytest
 
-from gpunode.base.root import Root
 from gpunode.config.settings import load_config
+from gpunode.util.root import Root
 
 
 @pytest.fixture

@@ -12,18 +12,18 @@ import zlib
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.config.counters import read_counters
 from gpunode.config.mig import read_layout
 from gpunode.config.settings import load_config
-from gpunode.hardware import kmsg
-from gpunode.hardware.amd import log as amd_log
-from gpunode.hardware.amd.table import parse_table
-from gpunode.hardware.nvidia import log as nvidia_log
-from gpunode.health.store import Store
-from gpunode.node.credentials import load_credentials
+from gpunode.health.store import LedgerStore
+from gpunode.host import kmsg
+from gpunode.k8s.credentials import load_credentials
 from gpunode.sim.amd.profile import table_of
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.vendors.amd import log as amd_log
+from gpunode.vendors.amd.table import parse_table
+from gpunode.vendors.nvidia import log as nvidia_log
 from helpers.hosts import profile
 from lab.cluster import kubeconfig
 from lab.pki import Authority
@@ -83,7 +83,7 @@ def read_ledger(file):
     with contextlib.suppress(ValueError, RecursionError, AttributeError, TypeError):
         (document := json.loads(file.read_bytes())).pop("crc32", None)
         file.write_text(json.dumps(document | {"crc32": zlib.crc32(json.dumps(document).encode())}))
-    Store(Root(file.parent), f"/{file.name}").peek()
+    LedgerStore(Root(file.parent), f"/{file.name}").peek()
 
 
 def kubelets_config(directory):

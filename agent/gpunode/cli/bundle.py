@@ -10,14 +10,14 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.text import printable
 from gpunode.cli import exits
 from gpunode.cli.doctor import diagnose
 from gpunode.cli.options import FILE, config_option, json_option
 from gpunode.config.settings import Config
-from gpunode.daemon.client import ask_agent
+from gpunode.daemon.control.client import ask_agent
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import printable
 
 # The doctor needs the rest of a step's time to report what did not answer.
 DOCTOR_SHARE = 0.8
@@ -40,9 +40,9 @@ def bundle(
     root: Root, config_file: Path | None, output: Path | None, timeout: int, as_json: bool
 ) -> int:
     """Write an archive for a support case or an RMA, without credentials or job arguments."""
-    from gpunode.base.clock import Clock
     from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
-    from gpunode.doctor.bundle import archive, evidence
+    from gpunode.support import archive, evidence
+    from gpunode.util.clock import Clock
 
     try:
         config = load_config_in_force(root, config_file)
@@ -67,7 +67,7 @@ def bundle(
         else:
             answers["doctor.json"] = partial(diagnose, root, config_file, DOCTOR_SHARE * timeout)
             for vendor in machine.vendors:
-                steps |= vendor.evidence(timeout)
+                steps |= vendor.diagnostics.evidence(timeout)
         steps |= {name: partial(archive.as_json, answer) for name, answer in answers.items()}
         omissions = archive.write(file, name, steps, skipped, timeout)
 

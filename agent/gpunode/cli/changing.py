@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.text import printable
 from gpunode.cli import exits
 from gpunode.daemon.pausing import AgentPause
 from gpunode.host.changes import Changes
 from gpunode.host.locks import host_lock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import printable
 
 
 def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_json: bool) -> int:

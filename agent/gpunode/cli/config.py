@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli import exits
 from gpunode.cli.options import FILE, dry_run_option, json_option
 from gpunode.config.settings import DEFAULT_FILE, SCHEMA_FILE
-from gpunode.daemon.client import ask_agent
+from gpunode.daemon.control.client import ask_agent
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 
 @click.group()

@@ -11,18 +11,18 @@ from typing import Any
 import click
 import httpx
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.tasks import first_of
 from gpunode.cli.health_view import print_events, print_explanation
 from gpunode.cli.status_view import print_status
-from gpunode.daemon.client import ask_agent
-from gpunode.hardware.child import python_command
+from gpunode.daemon.control.client import ask_agent
 from gpunode.sim.faults import Faults, Reading
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.kubelet import StandInKubelet
 from gpunode.sim.profile import find_profile, load_profile
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.tasks import first_of
+from gpunode.util.worker_client import python_command
 
 DEADLINE = 60
 POLL_INTERVAL = 0.5

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.jsonfile import read_json
-from gpunode.base.root import Root
 from gpunode.cli import doctor_view, exits
 from gpunode.cli.options import config_option, json_option, spelled
 from gpunode.cli.runtime import NVIDIA_HANDLER
 from gpunode.config.settings import Config
-from gpunode.daemon.client import AgentUnreachableError, ask_agent, is_agent_running
-from gpunode.model import Inquiry, Link
+from gpunode.daemon.control.client import AgentUnreachableError, ask_agent, is_agent_running
+from gpunode.model import CheckOptions, Checkup, Problem, Stage
+from gpunode.util.errors import GpunodeError
+from gpunode.util.jsonfile import read_json
+from gpunode.util.root import Root
 
 if TYPE_CHECKING:
     from gpunode.doctor.daemonsets import DaemonSet
@@ -92,22 +92,19 @@ def doctor(
 @click.pass_obj
 def checkup(root: Root, config_file: Path | None) -> None:
     """Leave the doctor's findings for the metrics. Asks no driver and no API server."""
-    from dataclasses import asdict
-
-    from gpunode.base.files import make_public_directory, write_atomically
-    from gpunode.daemon.checkups import RESULT
+    from gpunode.daemon.checkups import result_file
     from gpunode.doctor.usage import headroom
 
     report = diagnose(root, config_file, CHECKUP_TIMEOUT, is_passive=True)
-    [reboot] = [link["state"] for link in report["links"] if link["name"] == Link.REBOOT]
-    result = {
-        "findings": report["findings"],
-        "headroom": [asdict(each) for each in headroom(root)],
-        "is_reboot_safe": None if reboot in ("skipped", "unchecked") else reboot == "ok",
-    }
-    make_public_directory(root.path(RESULT).parent)
-    # The findings name other users' processes.
-    write_atomically(root.path(RESULT), json.dumps(result), mode=0o600, durable=False)
+    [reboot] = [link["state"] for link in report["links"] if link["name"] == Stage.REBOOT]
+    problems = tuple(
+        Problem(
+            found["id"], found["severity"], found["seen"], found["fix"], found["why"], found["link"]
+        )
+        for found in report["findings"]
+    )
+    is_reboot_safe = None if reboot in ("skipped", "unchecked") else reboot == "ok"
+    result_file(root).save(Checkup(problems, tuple(headroom(root)), is_reboot_safe))
 
 
 @click.command()
@@ -138,9 +135,9 @@ def diagnose(
 ) -> dict[str, Any]:
     from gpunode.cli.machine import load_config_in_force, observe_machine
     from gpunode.doctor import agent, report
-    from gpunode.doctor.examination import Examination
-    from gpunode.hardware.nvidia.runtime import obeys_visible_devices
-    from gpunode.runtime.checks import Needs
+    from gpunode.doctor.doctor import Doctor
+    from gpunode.runtime.checks import RuntimeRequirements
+    from gpunode.vendors.nvidia.runtime import obeys_visible_devices
 
     try:
         config, findings = load_config_in_force(root, config_file), []
@@ -148,17 +145,23 @@ def diagnose(
         config, findings = Config(), [agent.invalid_config(str(error))]
 
     with observe_machine(root, config) as machine:
-        inquiry = Inquiry(
+        options = CheckOptions(
             PATIENCE * timeout, expected_gpus, minimum_driver, machine.simulated, is_passive
         )
-        ask = partial(_ask, root, inquiry.patience / 2)
-        servings = config.serving, *config.profiles.values()
-        present = [vendor for vendor in machine.vendors if vendor.pci_gpus()] or machine.vendors
-        injections = [vendor.injection(each) for vendor in present for each in servings]
+        ask = partial(_ask, root, options.timeout / 2)
+        servings = config.base_profile, *config.profiles.values()
+        present = [
+            vendor for vendor in machine.vendors if vendor.source.pci_gpus()
+        ] or machine.vendors
+        injections = [
+            vendor.devices.injection_config(each) for vendor in present for each in servings
+        ]
         cdi = cdi or any(each.needs_cdi for each in injections)
         toolkit = any(each.needs_toolkit for each in injections)
-        needs = Needs(cdi, NVIDIA_HANDLER, toolkit, partial(obeys_visible_devices, root))
-        examination = Examination(root, machine.vendors, config, inquiry, needs, daemonsets, ask)
+        needs = RuntimeRequirements(
+            cdi, NVIDIA_HANDLER, toolkit, partial(obeys_visible_devices, root)
+        )
+        examination = Doctor(root, machine.vendors, config, options, needs, daemonsets, ask)
         results = examination.run(timeout)
         if not is_passive and is_agent_running(root):
             results = list(map(agent.without_answer, results))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpunode.base.text import counted, listed, printable
+from gpunode.util.text import counted, listed, printable
 
 COLOURS = {"ok": "green", "warning": "yellow", "unchecked": "yellow", "fault": "red"}
 VERDICTS = {"fault": "broken at", "unchecked": "could not check", "warning": "a warning at"}

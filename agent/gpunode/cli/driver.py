@@ -9,10 +9,6 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.interrupts import deferred_interrupts
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.cli.options import (
     FILE,
     PACKAGE,
@@ -21,8 +17,12 @@ from gpunode.cli.options import (
     json_option,
     spelled,
 )
-from gpunode.host.apt.transaction import Stage
+from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.changes import Changes
+from gpunode.util.errors import GpunodeError
+from gpunode.util.interrupts import deferred_interrupts
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 VERSION_END = r"(\.[0-9]+)*(-[A-Za-z0-9.+~]+)?"
 DRIVER_VERSION = spelled(
@@ -124,15 +124,15 @@ def install(
 ) -> int:
     """Install and hold one version of NVIDIA's driver, and what amdgpu lacks. Never reboots."""
     from gpunode.cli.changing import agent_pause, change_host
-    from gpunode.hardware.amd import install as amd
-    from gpunode.hardware.amd.kernel import find_host_gpus
-    from gpunode.hardware.amd.models import is_discrete
-    from gpunode.hardware.nvidia import kernel as nvidia
-    from gpunode.hardware.nvidia.generations import Flavour
-    from gpunode.hardware.nvidia.install.installer import install_driver
-    from gpunode.hardware.nvidia.install.request import Request, Source
     from gpunode.host.apt.keys import read_key
     from gpunode.host.apt.sources import parse_repository
+    from gpunode.vendors.amd import install as amd
+    from gpunode.vendors.amd.kernel import find_host_gpus
+    from gpunode.vendors.amd.models import is_discrete
+    from gpunode.vendors.nvidia import kernel as nvidia
+    from gpunode.vendors.nvidia.generations import Flavour
+    from gpunode.vendors.nvidia.install.installer import install_driver
+    from gpunode.vendors.nvidia.install.request import InstallRequest, PackageSource
 
     has_amd = bool(amd_packages) or any(map(is_discrete, find_host_gpus(root)))
     # With no GPU at all, an image is being baked.
@@ -142,9 +142,9 @@ def install(
     if key_files and not repositories:
         raise click.UsageError("--repository-key needs a --repository to go with it")
     try:
-        request = Request(
+        request = InstallRequest(
             version=version or "",
-            source=Source(source),
+            source=PackageSource(source),
             flavour=None if flavour == "auto" else Flavour(flavour),
             fabric_manager=None if fabric_manager == "auto" else fabric_manager == "yes",
             toolkit_version=toolkit_version,
@@ -156,7 +156,7 @@ def install(
     except GpunodeError as error:
         raise click.UsageError(str(error)) from None
     stage, pause, until_done = (
-        Stage(dry_run, download_only),
+        InstallMode(dry_run, download_only),
         agent_pause(root),
         contextlib.ExitStack(),
     )
@@ -185,10 +185,12 @@ def _announce(warning: str) -> None:
     click.echo(f"warning: {warning}", err=True)
 
 
-def _all_or_nothing(steps: Sequence[Callable[[Stage], Changes]], stage: Stage) -> Changes:
+def _all_or_nothing(
+    steps: Sequence[Callable[[InstallMode], Changes]], stage: InstallMode
+) -> Changes:
     """A refusal of the second vendor's comes before the first has changed anything."""
     for step in steps[1:] if stage.installs else ():
-        step(Stage(dry_run=True))
+        step(InstallMode(dry_run=True))
     return sum((step(stage) for step in steps), Changes())
 
 
@@ -204,10 +206,10 @@ def wait_idle(root: Root, timeout: int, as_json: bool) -> int:
     if root.is_real and os.geteuid():
         raise GpunodeError("only root can see other users' processes: use sudo")
     vendors, deadline = real_vendors(root), time.monotonic() + timeout
-    while jobs := listed(filter(None, (vendor.jobs() for vendor in vendors))):
+    while jobs := listed(filter(None, (vendor.processes.jobs() for vendor in vendors))):
         if time.monotonic() >= deadline:
             raise GpunodeError(f"after {timeout} s, the GPUs are still in use by {jobs}")
         time.sleep(1)
-    holders = filter(None, (vendor.holders() for vendor in vendors))
+    holders = filter(None, (vendor.processes.holders() for vendor in vendors))
     notes = [f"No job runs. The driver is held by {each}." for each in holders]
     return report_changes(Changes(notes=notes), False, as_json)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli.options import dry_run_option
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 if TYPE_CHECKING:
     from gpunode.sim.faults import Faults

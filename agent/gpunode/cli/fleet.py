@@ -125,7 +125,7 @@ def networks(kubectl: str, kubeconfig: str) -> None:
 @click.argument("file", type=click.File("rb"))
 def summarise(file: BinaryIO) -> None:
     """Print the fleet report's tables as JSON. FILE has each host's `bundle` or `error`."""
-    from gpunode.base.jsonfile import read_json
     from gpunode.fleet.summary import summarise
+    from gpunode.util.jsonfile import read_json
 
     click.echo(json.dumps(summarise(read_json(file))))

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
 from gpunode.cli import exits
 from gpunode.cli.options import FILE, json_option
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
 
 if TYPE_CHECKING:
     from gpunode.gpucheck.run import Run
@@ -55,10 +55,10 @@ def gpu_check(
     """Check gpunode against this host's GPUs, nvidia-smi and libcuda. Changes nothing."""
     import asyncio
 
-    from gpunode.base.clock import Clock
     from gpunode.cli.gpu_check_view import render_report
     from gpunode.gpucheck.output import write_files, write_new
     from gpunode.gpucheck.run import Run
+    from gpunode.util.clock import Clock
 
     clock = Clock()
     started_at = clock.wall_time()
@@ -111,16 +111,16 @@ def _choose_target(root: Root, profile: str | None, scratch: Path) -> "Target":
         )
     except GpunodeError as error:
         raise click.BadParameter(str(error), param_hint="--profile") from None
-    list(host.nvidia.prepare(dry_run=False))
+    list(host.nvidia.admin.prepare(dry_run=False))
     return Target(scratch, is_simulated=True)
 
 
 def _confine(target: "Target") -> str | None:
     """Sets this process up for all that it starts, and returns why no driver may be used."""
-    from gpunode.base.clock import Clock
     from gpunode.cli.machine import open_machine
     from gpunode.config.settings import Config
     from gpunode.gpucheck import privileges
+    from gpunode.util.clock import Clock
 
     if directory := target.uncached_directory():
         places = [str(target.root.path(directory)), os.environ.get("LD_LIBRARY_PATH")]
@@ -139,7 +139,7 @@ async def _until_signalled(run: "Run", obstacle: str | None) -> None:
     """Runs the checks. A signal ends them in order, so that no process or file is left."""
     import asyncio
 
-    from gpunode.base.tasks import first_of
+    from gpunode.util.tasks import first_of
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

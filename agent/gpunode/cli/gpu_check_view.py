@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from gpunode.base.text import printable
 from gpunode.cli.doctor_view import COLOURS
+from gpunode.util.text import printable
 
 WIDTH = 100
 STATES = ("ok", "skipped", "warning", "fault")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli import exits, health_view
 from gpunode.cli.options import dry_run_option, json_option
 from gpunode.config.settings import Config
-from gpunode.daemon.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH, TIMEOUT, ask_agent
+from gpunode.daemon.control.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH, TIMEOUT, ask_agent
 from gpunode.host.locks import command_changing_gpus
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 if TYPE_CHECKING:
     from gpunode.host.changes import Changes
@@ -132,7 +132,7 @@ def pause(root: Root, seconds: int, reason: str, dry_run: bool, as_json: bool) -
     changes = _order(root, "pause", dry_run, seconds=seconds, reason=reason)
     # Looked for here, since the agent's confinement hides other processes' files from it.
     for vendor in () if dry_run else open_machine(root, Config()).vendors:
-        if holders := vendor.holders():
+        if holders := vendor.processes.holders():
             changes.warnings.append(f"The driver is still held by {holders}.")
     return _report(changes, dry_run, as_json)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpunode.base.text import listed, printable
+from gpunode.util.text import listed, printable
 
 COLOURS = {"fault": "red", "warning": "yellow", "recovered": "green", "healthy": "green"}
 WITHDRAWALS = {

@@ -4,10 +4,10 @@ from functools import partial
 
 import click
 
-from gpunode.base.root import Root
 from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, spelled
 from gpunode.host.changes import Changes
 from gpunode.host.tuning.floors import Floors
+from gpunode.util.root import Root
 
 # The kernel keeps these limits in an int, and rounds that of open files down to this.
 LIMIT = click.IntRange(1, 2147483584)
@@ -50,12 +50,13 @@ def configure(
 ) -> int:
     """Load what the GPUs and Kubernetes need. Each limit is a floor: a higher one is kept."""
     from gpunode.cli.changing import change_host
-    from gpunode.hardware.amd import kernel as amd
-    from gpunode.hardware.nvidia import kernel as nvidia
-    from gpunode.hardware.nvidia.install import switch_modules
-    from gpunode.hardware.nvidia.users import reload_hazard
     from gpunode.host.tuning import apply
     from gpunode.host.tuning.boot_modules import USUAL_MODULES
+    from gpunode.kubelet.discovery import find_kubelet
+    from gpunode.vendors.amd import kernel as amd
+    from gpunode.vendors.nvidia import kernel as nvidia
+    from gpunode.vendors.nvidia.install import switch_modules
+    from gpunode.vendors.nvidia.processes import reload_hazard
 
     floors = Floors(**limits)
     if floors.open_files > floors.open_files_hard:
@@ -70,7 +71,10 @@ def configure(
             *amd.wanted_modules(root),
         ],
         floors=floors,
-        more_units=[f"{unit.removesuffix('.service')}.service" for unit in units],
+        more_units=[
+            find_kubelet(root).unit or "kubelet.service",
+            *(f"{unit.removesuffix('.service')}.service" for unit in units),
+        ],
         reload_hazard=partial(reload_hazard, root),
         dry_run=dry_run,
     )
@@ -84,8 +88,8 @@ def configure(
 def revert(root: Root, dry_run: bool, as_json: bool) -> int:
     """Remove the files that `configure` wrote."""
     from gpunode.cli.changing import change_host
-    from gpunode.hardware.nvidia.users import reload_hazard
     from gpunode.host.tuning import apply
+    from gpunode.vendors.nvidia.processes import reload_hazard
 
     change = partial(apply.revert, root, partial(reload_hazard, root), dry_run)
     return change_host(root, change, dry_run, as_json)
@@ -102,12 +106,12 @@ def install(
 ) -> int:
     """Install or upgrade kernel packages, with their headers for DKMS. Never reboots."""
     from gpunode.cli.changing import change_host
-    from gpunode.hardware.nvidia.install import switch_modules
-    from gpunode.host.apt.transaction import Stage
+    from gpunode.host.apt.transaction import InstallMode
     from gpunode.host.kernel_packages import install_kernel
+    from gpunode.vendors.nvidia.install import switch_modules
 
     def change() -> Changes:
-        stage = Stage(dry_run, download_only)
+        stage = InstallMode(dry_run, download_only)
         changes = install_kernel(root, packages, stage)
         # Until the kernel is installed, it is also listed as a dependency of its extra modules.
         actions = changes.actions + switch_modules.install_for_kernels(root, packages, stage)

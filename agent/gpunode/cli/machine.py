@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.config.settings import DEFAULT_FILE, Config, load_config
 from gpunode.daemon.machine import Machine
-from gpunode.hardware.amd.vendor import Amd
-from gpunode.hardware.kmsg import KernelLog
-from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.hardware.vendor import Vendor
 from gpunode.health.rules import Rules
-from gpunode.health.store import Store
+from gpunode.health.store import LedgerStore
+from gpunode.host.kmsg import KernelLog
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.vendors.amd.vendor import Amd
+from gpunode.vendors.interface import Vendor
+from gpunode.vendors.nvidia.vendor import Nvidia
 
 
 def real_vendors(root: Root) -> tuple[Vendor, ...]:
@@ -43,10 +43,10 @@ def load_config_in_force(root: Root, chosen: Path | None) -> Config:
 def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
     vendors = real_vendors(root)
     try:
-        Rules((rule for vendor in vendors for rule in vendor.rules), config.health.rules)
+        Rules((rule for vendor in vendors for rule in vendor.source.rules), config.health.rules)
     except GpunodeError as error:
         raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: {error}") from None
-    warnings = (each for vendor in vendors for each in vendor.warnings(config.metrics))
+    warnings = (each for vendor in vendors for each in vendor.config_warnings(config.metrics))
     config = replace(config, warnings=(*config.warnings, *warnings))
     if config.simulate:
         from gpunode.sim.host import SimulatedHost
@@ -62,7 +62,7 @@ def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
 
 def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     if not config.simulate:
-        return Machine(root, real_vendors(root), KernelLog(root), Store(root))
+        return Machine(root, real_vendors(root), KernelLog(root), LedgerStore(root))
 
     from gpunode.sim.host import SimulatedHost
     from gpunode.sim.profile import find_profile, load_profile
@@ -91,5 +91,5 @@ def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
         host = SimulatedHost(Path(scratch))
         host.install(profile)
         for vendor in host.vendors:
-            list(vendor.prepare(dry_run=False))
+            list(vendor.admin.prepare(dry_run=False))
         yield replace(open_machine(root, config, dry_run=True), root=root, vendors=host.vendors)

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from gpunode import __version__
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
 from gpunode.cli import exits
-from gpunode.daemon.client import AgentUnreachableError
+from gpunode.daemon.control.client import AgentUnreachableError
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
 
 COMMANDS_BY_MODULE = {
     "service": ("run", "prepare"),
@@ -21,7 +21,7 @@ COMMANDS_BY_MODULE = {
     "health": ("explain", "events", "quarantine", "release", "pause", "resume"),
     "bundle": ("bundle",),
     "doctor": ("doctor", "checkup", "compare"),
-    "takeover": ("diff", "adopt"),
+    "migration": ("diff", "adopt"),
     "config": ("config",),
     "driver": ("driver",),
     "kernel": ("kernel",),

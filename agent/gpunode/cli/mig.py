@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.cli.options import FILE, config_option, dry_run_option, json_option
 from gpunode.host.changes import Changes
+from gpunode.model import problem_ids
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 if TYPE_CHECKING:
     from gpunode.config.settings import Config
     from gpunode.daemon.machine import Machine
-    from gpunode.hardware.nvidia.mig.change import Plan, Repartition
+    from gpunode.vendors.nvidia.mig.change import MigPlan, Repartition
 
 file_argument = click.argument("file", type=FILE, required=False)
 layout_argument = click.argument("layout", required=False)
@@ -89,13 +90,13 @@ def keep(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> 
 
 
 def repartition_of(machine: "Machine", config: "Config") -> "Repartition":
-    from gpunode.hardware.nvidia.mig.change import Repartition
-    from gpunode.hardware.nvidia.vendor import Nvidia
     from gpunode.health.rules import Rules
+    from gpunode.vendors.nvidia.mig.change import Repartition
+    from gpunode.vendors.nvidia.vendor import Nvidia
 
     [nvidia] = (vendor for vendor in machine.vendors if isinstance(vendor, Nvidia))
-    rules = Rules((rule for v in machine.vendors for rule in v.rules), config.health.rules)
-    needs_fabric = rules["fabric.not_ready"].withdraws
+    rules = Rules((rule for v in machine.vendors for rule in v.source.rules), config.health.rules)
+    needs_fabric = rules[problem_ids.FABRIC_NOT_READY].withdraws
     return Repartition(nvidia.root, nvidia.worker_command, needs_fabric=needs_fabric)
 
 
@@ -106,13 +107,13 @@ def _open(root: Root, config_file: Path | None) -> "Repartition":
     return repartition_of(open_machine(root, config, dry_run=True), config)
 
 
-def _plan(repartition: "Repartition", file: Path | None, layout: str | None) -> "Plan":
+def _plan(repartition: "Repartition", file: Path | None, layout: str | None) -> "MigPlan":
     from gpunode.config.mig import read_layout
 
     return repartition.plan(read_layout(file, layout) if file else None)
 
 
-def _uncleared_faults(root: Root, config_file: Path | None, planned: "Plan") -> list[str]:
+def _uncleared_faults(root: Root, config_file: Path | None, planned: "MigPlan") -> list[str]:
     """Returns a warning for each GPU that changes and has a fault which a new layout leaves."""
     from gpunode.cli.machine import load_config_in_force, open_machine
     from gpunode.model import Withdrawal
@@ -131,14 +132,14 @@ def _uncleared_faults(root: Root, config_file: Path | None, planned: "Plan") -> 
     return warnings
 
 
-def _pods_on(root: Root, unit_ids: Collection[str]) -> set[str]:
+def _pods_on(root: Root, hardware_ids: Collection[str]) -> set[str]:
     import asyncio
 
-    from gpunode.base.clock import Clock
     from gpunode.kubelet.allocations import AllocationTracker
     from gpunode.model import Certainty
+    from gpunode.util.clock import Clock
 
     view = asyncio.run(AllocationTracker(root, Clock()).in_use())
     if view.certainty is not Certainty.COMPLETE:
         raise GpunodeError("kubelet does not say which GPUs its pods hold: see whether it runs")
-    return {each.owner for each in view.allocations if each.units_among(unit_ids)}
+    return {each.owner for each in view.allocations if each.hardware_ids_among(hardware_ids)}

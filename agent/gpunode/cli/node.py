@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli.options import config_option, dry_run_option, json_option
 from gpunode.config.settings import Config
-from gpunode.daemon.client import ask_agent, is_agent_running
+from gpunode.daemon.control.client import ask_agent, is_agent_running
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 
 @click.group()
@@ -49,7 +49,7 @@ def reset(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) ->
 def name(root: Root, config_file: Path | None, as_json: bool) -> None:
     """Print the Node's name, by the configuration or by kubelet's credentials."""
     from gpunode.cli.machine import load_config_in_force
-    from gpunode.node.credentials import load_credentials
+    from gpunode.k8s.credentials import load_credentials
 
     config = load_config_in_force(root, config_file).node
     found = config.name or load_credentials(root, config.kubeconfig).node_name

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from gpunode.base.root import Root
 from gpunode.cli import exits
 from gpunode.cli.options import json_option
-from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.daemon.control.client import AgentUnreachableError, ask_agent
+from gpunode.util.root import Root
 
 WATCH_INTERVAL = 1
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli.changing import change_host
 from gpunode.cli.options import FILE, dry_run_option, json_option
-from gpunode.hardware.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM
 from gpunode.runtime.handler import Handler
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM
 
 NVIDIA_HANDLER = Handler(HANDLER_NAME, HANDLER_PROGRAM)
 
@@ -58,9 +58,9 @@ def configure(
     restarted only if a file changed, and the change is rolled back if CRI does not come back.
     """
     from gpunode.runtime.configure import configure
-    from gpunode.runtime.discovery import Choice
+    from gpunode.runtime.discovery import RuntimeOverrides
 
-    choice = Choice(
+    choice = RuntimeOverrides(
         config=_absolute(config) if config else None,
         service=service.removesuffix(".service") + ".service" if service else None,
         socket=_absolute(socket.removeprefix("unix://")) if socket else None,
@@ -105,9 +105,15 @@ def _needs_cdi(root: Root, next_file: Path | None) -> bool:
         with contextlib.suppress(GpunodeError):  # The next file may be what corrects this one.
             configs.append(load_config(root, None))
     vendors = real_vendors(root)
-    present = [vendor for vendor in vendors if vendor.pci_gpus()] or vendors
-    servings = (each for config in configs for each in (config.serving, *config.profiles.values()))
-    return any(vendor.injection(serving).needs_cdi for serving in servings for vendor in present)
+    present = [vendor for vendor in vendors if vendor.source.pci_gpus()] or vendors
+    servings = (
+        each for config in configs for each in (config.base_profile, *config.profiles.values())
+    )
+    return any(
+        vendor.devices.injection_config(profile).needs_cdi
+        for profile in servings
+        for vendor in present
+    )
 
 
 def _absolute(path: Path | str) -> str:

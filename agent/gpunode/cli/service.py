@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli.options import config_option, dry_run_option
 from gpunode.config.settings import Config
 from gpunode.host.locks import command_changing_gpus
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 if TYPE_CHECKING:
     from gpunode.daemon.machine import Machine
@@ -34,13 +34,13 @@ def run(root: Root, config_file: Path | None) -> None:
     import asyncio
     import gc
 
-    from gpunode.base.clock import Clock
-    from gpunode.base.tasks import first_of
     from gpunode.cli.machine import load_checked_config, load_config_in_force, open_machine
     from gpunode.daemon.agent import Agent
     from gpunode.daemon.logs import set_log_level, start_logging
     from gpunode.daemon.startup import keep_lock, sole_agent
     from gpunode.daemon.systemd import Notifier
+    from gpunode.util.clock import Clock
+    from gpunode.util.tasks import first_of
 
     start_logging()
     notifier, clock = Notifier(), Clock()
@@ -64,8 +64,8 @@ def run(root: Root, config_file: Path | None) -> None:
 @click.pass_obj
 def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     """Load GPU modules, create device nodes, and restore the MIG layout after a boot."""
-    from gpunode.base.clock import Clock
     from gpunode.cli.machine import load_config_in_force, open_machine
+    from gpunode.util.clock import Clock
 
     try:
         config = load_config_in_force(root, config_file)
@@ -97,7 +97,7 @@ def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]
     from gpunode.cli.mig import repartition_of
 
     for vendor in machine.vendors:
-        yield from vendor.prepare(dry_run)
+        yield from vendor.admin.prepare(dry_run)
     if not config.shadow:  # The layout may then be another MIG manager's business.
         lock, paused = lock_host(machine.root), agent_pause(machine.root).held()
         changes = repartition_of(machine, config).restore(lock, paused, dry_run)
@@ -108,9 +108,9 @@ def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]
 
 def _make_room_for_labels(root: Root, config: Config, dry_run: bool) -> None:
     """The agent's unit can make only a directory writable that is there when it starts."""
-    from gpunode.base.files import make_public_directory
+    from gpunode.util.files import make_public_directory
 
-    for serving in (config.serving, *config.profiles.values()):
-        if serving.labels.output == "file" and not dry_run:
+    for profile in (config.base_profile, *config.profiles.values()):
+        if profile.labels.output == "file" and not dry_run:
             with contextlib.suppress(OSError):  # The agent reports it.
-                make_public_directory(root.path(serving.labels.file).parent)
+                make_public_directory(root.path(profile.labels.file).parent)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.root import Root
 from gpunode.cli.options import FILE, config_option
 from gpunode.config.settings import load_config
+from gpunode.util.root import Root
 
 
 @click.command()
@@ -31,12 +31,12 @@ def capture(root: Root, config_file: Path | None, output: Path | None, anonymise
     """Record this host's GPUs as a simulator profile."""
     import asyncio
 
-    from gpunode.base.clock import Clock
-    from gpunode.hardware.amd.vendor import Amd
-    from gpunode.hardware.nvidia.vendor import Nvidia
     from gpunode.sim import capture as recorder
     from gpunode.sim.host import SimulatedHost
     from gpunode.sim.profile import dump_profile
+    from gpunode.util.clock import Clock
+    from gpunode.vendors.amd.vendor import Amd
+    from gpunode.vendors.nvidia.vendor import Nvidia
 
     is_simulated = load_config(root, config_file).simulate
     host = SimulatedHost(root.directory)

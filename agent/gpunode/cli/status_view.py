@@ -8,8 +8,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from gpunode.base.text import counted, listed
 from gpunode.cli.terminal import UNKNOWN, gpu_names, mebibytes, number, open_console, plain
+from gpunode.util.text import counted, listed
 
 COLOURS = {"ok": "green", "starting": "yellow", "warning": "yellow", "fault": "red", "note": "blue"}
 MAX_PODS_SHOWN = 2

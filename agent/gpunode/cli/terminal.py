@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from gpunode.base.text import printable
+from gpunode.util.text import printable
 
 UNKNOWN = "-"
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.cli import exits
 from gpunode.cli.options import config_option, json_option
 from gpunode.config.settings import Config
-from gpunode.daemon.client import ask_agent
+from gpunode.daemon.control.client import ask_agent
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 
 @click.command()
@@ -30,9 +30,9 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
     """Show who holds each GPU, who uses it, and where the two differ. Needs root."""
     import asyncio
 
-    from gpunode.base.clock import Clock
     from gpunode.cli.machine import load_config_in_force, open_machine
-    from gpunode.doctor.who.survey import Survey
+    from gpunode.support.who import Survey
+    from gpunode.util.clock import Clock
 
     if root.is_real and os.geteuid():
         click.echo("gpunode: only root can see other users' processes: use sudo", err=True)

@@ -5,8 +5,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from gpunode.base.text import listed
 from gpunode.cli.terminal import UNKNOWN, gpu_names, mebibytes, number, open_console, plain
+from gpunode.util.text import listed
 
 COLOURS = {"busy": "green", "idle": "yellow", "unallocated": "bold red", "orphaned": "bold red"}
 ADVICE = {
@@ -31,8 +31,8 @@ def print_who(report: dict[str, Any]) -> None:
 
     states = {claim["state"].value for gpu in gpus for claim in gpu["claims"]}
     notes = [text for state, text in ADVICE.items() if state in states]
-    if services := [each for gpu in gpus for each in gpu["services"]]:
-        notes.append(f"Also open in these services: {_processes(services)}")
+    if context := [each for gpu in gpus for each in gpu["services"]]:
+        notes.append(f"Also open in these services: {_processes(context)}")
     notes += (f"Not checked: {gap}" for gap in report["gaps"])
     if notes:
         console.print()

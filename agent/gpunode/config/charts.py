@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from gpunode.base import goyaml
 from gpunode.config import manifests, nvidia, spelling
 from gpunode.config.container import PluginContainer
 from gpunode.config.document import Reader, children
 from gpunode.config.overrides import Overrides
+from gpunode.util import goyaml
 
 SCHEMAS = json.loads(Path(__file__).with_name("wrappers.schema.json").read_text())
 PLUGIN_CHART, OPERATOR = SCHEMAS["pluginChart"], SCHEMAS["operator"]

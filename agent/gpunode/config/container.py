@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.base import goyaml
-from gpunode.base.yamlfile import is_null
 from gpunode.config import spelling
 from gpunode.config.document import UNUSED, Reader, children
 from gpunode.config.overrides import FLAGS, Overrides
+from gpunode.util import goyaml
+from gpunode.util.yamlfile import is_null
 
 # The second names that the plugin and gpu-feature-discovery have for a variable.
 ALIASES = {

@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpunode.base.text import printable
-from gpunode.base.yamlfile import (
+from gpunode.config import manifests
+from gpunode.config.document import Reader, mapping_of
+from gpunode.config.metrics import Counter
+from gpunode.util.text import printable
+from gpunode.util.yamlfile import (
     LINE_END,
     FileError,
     decode,
@@ -14,9 +17,6 @@ from gpunode.base.yamlfile import (
     parse_yaml,
     read_bytes,
 )
-from gpunode.config import manifests
-from gpunode.config.document import Reader, mapping_of
-from gpunode.config.metrics import Counter
 
 KINDS = ("gauge", "counter", "label")
 FIELD = re.compile(r"dcgm_[a-z0-9_]{1,100}", re.I | re.A)

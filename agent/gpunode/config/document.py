@@ -25,12 +25,12 @@ from typing import Any
 import fastjsonschema
 import yaml
 
-from gpunode.base import goyaml
-from gpunode.base.networks import parse_network
-from gpunode.base.text import printable
-from gpunode.base.yamlfile import FileError, is_null, line_of, parse_yaml, read_bytes
 from gpunode.config import spelling
 from gpunode.config.spelling import join
+from gpunode.util import goyaml
+from gpunode.util.networks import parse_network
+from gpunode.util.text import printable
+from gpunode.util.yamlfile import FileError, is_null, line_of, parse_yaml, read_bytes
 
 Schema = Mapping[str, Any]
 Entries = dict[str, tuple[yaml.Node, yaml.Node]]

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.base.yamlfile import FileError, is_null, line_of, lines_before_text, parse_documents
 from gpunode.config.document import Reader, mapping_of
+from gpunode.util.yamlfile import FileError, is_null, line_of, lines_before_text, parse_documents
 
 METADATA = {
     "type": "object",

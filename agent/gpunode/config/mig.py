@@ -12,10 +12,10 @@ from typing import Any
 
 import yaml
 
-from gpunode.base.text import listed, printable
-from gpunode.base.yamlfile import FileError, parse_documents, read_bytes
 from gpunode.config import manifests
 from gpunode.config.document import Reader, children
+from gpunode.util.text import listed, printable
+from gpunode.util.yamlfile import FileError, parse_documents, read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ PROFILE = r"([1-9]c\.)?[1-9]g\.[0-9]{1,4}gb([+-][a-z.]{1,12})?"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LayoutEntry:
     # None: all of them.
     indexes: frozenset[int] | None
     # Each is a PCI device and vendor ID as one number, and maybe the subsystem's.
@@ -37,7 +37,7 @@ class Entry:
         return is_model and (self.indexes is None or index in self.indexes)
 
 
-def read_layout(path: Path, name: str | None) -> list[Entry]:
+def read_layout(path: Path, name: str | None) -> list[LayoutEntry]:
     """A file with one layout needs no name."""
     schema = json.loads(SCHEMA_FILE.read_text())
     reader = Reader(path, schema)
@@ -62,7 +62,7 @@ def _file(reader: Reader) -> yaml.Node:
     return manifests.first_of(documents, reader, ignore_rest=True)
 
 
-def _entry(values: Mapping[str, Any], place: str) -> Entry:
+def _entry(values: Mapping[str, Any], place: str) -> LayoutEntry:
     devices = {name: count for name, count in values.get("mig-devices", {}).items() if count}
     if odd := [name for name in devices if not re.fullmatch(PROFILE, name)]:
         raise FileError(printable(f"{place}: {odd[0][:40]!r} is no profile, such as 1g.10gb"))
@@ -74,4 +74,4 @@ def _entry(values: Mapping[str, Any], place: str) -> Entry:
     counts: Counter[str] = Counter()
     for name, count in devices.items():
         counts[re.sub(r"^(.)c\.(?=\1g)", "", name)] += count  # 3c.3g.20gb is 3g.20gb.
-    return Entry(indexes, models, values["mig-enabled"], dict(counts))
+    return LayoutEntry(indexes, models, values["mig-enabled"], dict(counts))

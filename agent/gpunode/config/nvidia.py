@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from gpunode.base.yamlfile import LINE_END
 from gpunode.config import spelling
 from gpunode.config.document import Reader
+from gpunode.util.yamlfile import LINE_END
 
 SCHEMA_FILE = Path(__file__).with_name("nvidia.schema.json")
 SCHEMA = json.loads(SCHEMA_FILE.read_text())

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import dacite
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.jsonfile import read_json
-from gpunode.base.root import Root
 from gpunode.config.counters import read_counters
-from gpunode.config.serving import KEYS
+from gpunode.config.profile import KEYS
 from gpunode.config.settings import PREVIOUS_FILE, Config, with_cluster_networks
+from gpunode.util.errors import GpunodeError
+from gpunode.util.jsonfile import read_json
+from gpunode.util.root import Root
 
 
 def load_previous_config(root: Root) -> Config | None:
@@ -22,7 +22,7 @@ def load_previous_config(root: Root) -> Config | None:
     try:
         with root.path(PREVIOUS_FILE).open("rb") as file:
             document = read_json(file)["config"]
-        document["serving"] = {key: document.pop(key) for key in KEYS}
+        document["base_profile"] = {key: document.pop(key) for key in KEYS}
         config = dacite.from_dict(Config, document, dacite.Config(cast=[tuple]))
     except (OSError, LookupError, TypeError, AttributeError, GpunodeError, dacite.DaciteError):
         return None

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.base.text import printable
-from gpunode.base.yamlfile import FileError, decode, is_null, parse_documents, read_bytes
-from gpunode.config import charts, manifests, nvidia, serving, spelling, wrappers
+from gpunode.config import charts, manifests, nvidia, profile, spelling, wrappers
 from gpunode.config.charts import Deployment
 from gpunode.config.document import Reader, children, filtered, mapping_of
 from gpunode.config.overrides import Overrides
 from gpunode.config.settings import SCHEMA_FILE
 from gpunode.config.wrappers import Format
+from gpunode.util.text import printable
+from gpunode.util.yamlfile import FileError, decode, is_null, parse_documents, read_bytes
 
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
-PROFILE_SCHEMA = {**SCHEMA, "properties": {key: SCHEMA["properties"][key] for key in serving.KEYS}}
+PROFILE_SCHEMA = {**SCHEMA, "properties": {key: SCHEMA["properties"][key] for key in profile.KEYS}}
 MAX_PROFILES = SCHEMA["properties"]["profiles"]["maxProperties"]
 # A ConfigMap's key.
 PROFILE_NAME = r"[A-Za-z0-9_.-]{1,253}"
@@ -78,7 +78,7 @@ def _read_files(path: Path, config_map: Path | None) -> tuple[Reading, Format | 
     if len(bodies | own_bodies) > MAX_PROFILES:
         raise FileError(f"{path}: more than the limit of {MAX_PROFILES} profiles")
 
-    values = serving.overlaid(foreign | deployment.choice, own)
+    values = profile.overlaid(foreign | deployment.choice, own)
     profiles = {}
     for name, body in (bodies | own_bodies).items():
         is_theirs = name not in own_bodies
@@ -111,7 +111,7 @@ def _split(node: yaml.Node, schema: Values) -> tuple[yaml.Node, yaml.Node]:
 
 def _read_own(node: yaml.Node, schema: Values, reader: Reader, key: str) -> Values:
     own = reader.read_document(node, schema, key)
-    for name, reason in serving.contradictions(own):
+    for name, reason in profile.contradictions(own):
         reader.refuse(node, f"{key}.{name}".lstrip("."), reason)
     return own
 
@@ -196,9 +196,9 @@ def _read_profile(
     values = _translate(nvidia.read(theirs, reader), overrides, own, node, reader)
     # Our keys at the top of the file win over the variables, in a profile as they do outside.
     variables = _translate({}, overrides, {}, node, reader)
-    values = serving.overlaid(values, _also_in(top, variables))
+    values = profile.overlaid(values, _also_in(top, variables))
     # NVIDIA's file says all there is to say about sharing, even by its silence.
-    return serving.overlaid({"pools": [], **values}, own)
+    return profile.overlaid({"pools": [], **values}, own)
 
 
 def _also_in(values: Mapping[str, Any], other: Mapping[str, Any]) -> Values:

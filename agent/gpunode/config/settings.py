@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.errors import describe
-from gpunode.base.networks import read_networks
-from gpunode.base.root import Root
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
-from gpunode.config.serving import KEYS, Serving, overlaid, serving_of
+from gpunode.config.profile import KEYS, Profile, overlaid, profile_of
+from gpunode.util.errors import describe
+from gpunode.util.networks import read_networks
+from gpunode.util.root import Root
 
 DEFAULT_FILE = "/etc/gpunode/config.yaml"
 # What `gpunode adopt` found another plugin to advertise. The file above wins, key by key.
@@ -54,8 +54,8 @@ class Config:
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     node: NodeConfig = NodeConfig()
     simulate: str | None = None
-    serving: Serving = field(default_factory=Serving)
-    profiles: Mapping[str, Serving] = field(default_factory=dict)
+    base_profile: Profile = field(default_factory=Profile)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
     default_profile: str | None = None
     profile_fallbacks: tuple[str, ...] = ("named", "single", "empty")
     # About NVIDIA's keys that have no effect here.
@@ -67,8 +67,8 @@ class Config:
         """Every setting, under the file's keys."""
         document = asdict(self)
         del document["warnings"], document["rejection"], document["metrics"]["dcgm"]["counters"]
-        serving: dict[str, Any] = document.pop("serving")
-        return document | serving
+        profile: dict[str, Any] = document.pop("base_profile")
+        return document | profile
 
 
 def load_config(root: Root, chosen: Path | None = None) -> Config:
@@ -88,8 +88,8 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
         health=HealthConfig(rules=rules, **health),
         metrics=metrics,
         node=node,
-        serving=serving_of(base),
-        profiles={name: serving_of(overlaid(base, own)) for name, own in profiles.items()},
+        base_profile=profile_of(base),
+        profiles={name: profile_of(overlaid(base, own)) for name, own in profiles.items()},
         warnings=warnings,
         **values,
     )

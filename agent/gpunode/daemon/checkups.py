@@ -1,21 +1,19 @@
 """Has the doctor look at the host now and then, for as long as someone reads the metrics."""
 
 import asyncio
-import json
-from enum import Enum
+from dataclasses import replace
 from functools import partial
 
-import dacite
-
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
-from gpunode.base.tasks import first_of
 from gpunode.config.settings import Config
-from gpunode.hardware.child import python_command
-from gpunode.host.programs import inherited_environment
 from gpunode.model import Checkup, Status
+from gpunode.util.clock import Clock
+from gpunode.util.environment import inherited_environment
+from gpunode.util.root import RUNTIME_DIRECTORY, Root
+from gpunode.util.state_file import StateFile, StateFileError
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of
+from gpunode.util.watchable import Watchable
+from gpunode.util.worker_client import python_command
 
 RESULT = f"{RUNTIME_DIRECTORY}/checkup.json"
 # The agent's own unit may not look into other processes.
@@ -23,13 +21,24 @@ UNIT = "gpunode-checkup.service"
 DEADLINE = 180
 
 
+def result_file(root: Root) -> StateFile[Checkup]:
+    """Returns the file in which `gpunode checkup` leaves its result for the agent."""
+    # The file is private, since the problems name other users' processes.
+    return StateFile(root.path(RESULT), Checkup, format=None, mode=0o600, is_durable=False)
+
+
 class Checkups:
     def __init__(
-        self, root: Root, is_confined: bool, configs: Latest[Config], board: Board, clock: Clock
+        self,
+        root: Root,
+        is_confined: bool,
+        configs: Watchable[Config],
+        statuses: StatusStore,
+        clock: Clock,
     ) -> None:
         self._root = root
         self._configs = configs
-        self._board = board
+        self._statuses = statuses
         self._clock = clock
         own = python_command("gpunode.cli.main", "--root", str(root.directory), "checkup")
         self._command = ["systemctl", "start", UNIT] if is_confined else own
@@ -41,26 +50,26 @@ class Checkups:
             await first_of(self._repeat(interval), changed)
 
     async def _repeat(self, interval: float) -> None:
+        section = self._statuses.checkup
         if not interval:
-            sources = {k: v for k, v in self._board.value.sources.items() if k != "checkup"}
-            self._board.note(checkup=None, sources=sources)
+            section.set(replace(section.value, result=None), notify=False)
+            self._statuses.remove_source("checkup")
             await asyncio.Event().wait()
         while True:
-            await self._board.until(_is_wanted)
-            self._board.post(is_scraped=False)
+            status = await self._statuses.until(_is_wanted)
+            section.set(replace(section.value, scrapes_at_start=status.exporter.scrapes))
             checkup = await self._examine()
-            self._board.note(checkup=checkup)
-            self._board.note_source("checkup", checkup is not None, self._clock.now())
+            section.set(replace(section.value, result=checkup), notify=False)
+            self._statuses.set_source("checkup", checkup is not None, self._clock.now())
             await self._clock.sleep(interval)
 
     async def _examine(self) -> Checkup | None:
-        path = self._root.path(RESULT)
+        file = result_file(self._root)
         try:
-            path.unlink(missing_ok=True)
+            file.delete()
             await self._clock.within(DEADLINE, self._run_command())
-            data = json.loads(path.read_bytes())
-            return dacite.from_dict(Checkup, data, dacite.Config(cast=[tuple, Enum]))
-        except (OSError, ValueError, dacite.DaciteError):
+            return file.load()
+        except (OSError, StateFileError):
             return None
 
     async def _run_command(self) -> None:
@@ -75,7 +84,8 @@ class Checkups:
 
 def _is_wanted(status: Status) -> bool:
     """Not during a pause, when the host is being changed on purpose."""
-    return status.is_scraped and status.snapshot.complete and not status.snapshot.maintenance
+    is_scraped = status.exporter.scrapes > status.checkup.scrapes_at_start
+    return is_scraped and status.snapshot.complete and not status.snapshot.maintenance
 
 
 def _has_other_interval(interval: float, config: Config) -> bool:

@@ -2,10 +2,10 @@
 
 import contextlib
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
 from gpunode.host.locks import MIN_WAIT_SECONDS, FileLock
 from gpunode.host.originals import STATE_DIRECTORY
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import RUNTIME_DIRECTORY, Root
 
 NAME = "gpunode run"
 

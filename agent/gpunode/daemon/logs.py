@@ -6,12 +6,12 @@ import os
 import sys
 from functools import partial
 
-from gpunode.base.board import Board
-from gpunode.model import Kind, Problem, Severity, Status
+from gpunode.model import EventKind, Problem, Severity, Status
+from gpunode.util.status_store import StatusStore
 
 log = logging.getLogger(__name__)
 
-PROBLEM_KINDS = (Kind.FAULT, Kind.WARNING)
+PROBLEM_KINDS = (EventKind.FAULT, EventKind.WARNING)
 MAX_EVENTS_AT_ONCE = 16
 
 
@@ -31,11 +31,11 @@ def set_log_level(level: str) -> None:
     logging.getLogger("gpunode").setLevel(level.upper())
 
 
-async def log_problems(board: Board) -> None:
+async def log_problems(statuses: StatusStore) -> None:
     """Each problem once when it appears and once when it ends, however often it is retried."""
     known: tuple[Problem, ...] = ()
     while True:
-        current = (await board.until(partial(_has_other_problems, known))).problems
+        current = (await statuses.until(partial(_has_other_problems, known))).problems
         # One that only gave way to another of its area, such as `kubelet.`, is not resolved.
         troubled = tuple(f"{each.id.partition('.')[0]}." for each in current)
         for problem_id in {each.id for each in known if not each.id.startswith(troubled)}:
@@ -48,11 +48,11 @@ async def log_problems(board: Board) -> None:
         known = current
 
 
-async def log_events(board: Board) -> None:
+async def log_events(statuses: StatusStore) -> None:
     """The history's new lines, but for faults and warnings, which are logged as problems."""
-    logged = max((each.number for each in board.value.snapshot.history), default=0)
+    logged = max((each.number for each in statuses.value.snapshot.history), default=0)
     while True:
-        history = (await board.until(partial(_has_lines_after, logged))).snapshot.history
+        history = (await statuses.until(partial(_has_lines_after, logged))).snapshot.history
         news = [each for each in history if each.number > logged and each.kind not in PROBLEM_KINDS]
         for each in news[-MAX_EVENTS_AT_ONCE:]:
             fields = {"GPUNODE_EVENT": each.code, "GPUNODE_GPU": each.gpu_id or ""}

@@ -1,14 +1,18 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpunode.base.clock import Clock
-from gpunode.base.root import Root
-from gpunode.hardware.kmsg import KernelLog
-from gpunode.hardware.vendor import Vendor
-from gpunode.health.store import Store
+from gpunode.health.store import LedgerStore
 from gpunode.host.boot import boot_id
+from gpunode.host.kmsg import KernelLog
 from gpunode.host.locks import command_changing_gpus
 from gpunode.model import Maintenance
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.vendors.interface import Vendor
+
+if TYPE_CHECKING:
+    from gpunode.exporter.exposition import VendorMetrics
 
 
 @dataclass(frozen=True)
@@ -18,13 +22,17 @@ class Machine:
     root: Root
     vendors: tuple[Vendor, ...]
     kernel_log: KernelLog
-    store: Store
+    store: LedgerStore
     simulated: bool = False
 
     @property
     def offers_file(self) -> Path:
         """Beside the ledger, so that a simulation has its own."""
         return self.store.path.with_name(self.store.path.name.replace("health", "offers", 1))
+
+    @property
+    def vendor_metrics(self) -> "VendorMetrics":
+        return {vendor.name: vendor.metrics.samples for vendor in self.vendors}
 
     def maintenance(self, clock: Clock) -> Maintenance | None:
         """The pause that is in force, for a process other than the agent."""

@@ -8,12 +8,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.interrupts import one_interrupt
-from gpunode.base.root import Root
-from gpunode.daemon.client import AgentUnreachableError, agent_pid, ask_agent, is_agent_running
+from gpunode.daemon.control.client import (
+    AgentUnreachableError,
+    agent_pid,
+    ask_agent,
+    is_agent_running,
+)
 from gpunode.host.locks import gpu_change_lock
 from gpunode.host.processes import named, processes
+from gpunode.util.errors import GpunodeError
+from gpunode.util.interrupts import one_interrupt
+from gpunode.util.root import Root
 
 # The pause does not expire while its command runs. If that is killed, the GPUs return after this.
 PAUSE_SECONDS = 600

@@ -3,14 +3,14 @@
 import asyncio
 import subprocess
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
-from gpunode.base.tasks import first_of, in_thread
-from gpunode.hardware.vendor import Vendor
 from gpunode.host import modules
-from gpunode.host.programs import inherited_environment
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.environment import inherited_environment
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
+from gpunode.util.tasks import first_of, in_thread
+from gpunode.vendors.interface import Vendor
 
 PREPARE_UNIT = "gpunode-prepare.service"
 # The unit allows itself 300 s, but its job may wait in systemd's queue without end.
@@ -57,13 +57,13 @@ class Preparation:
         except (GpunodeError, OSError) as error:
             seen = f"preparing the devices failed: {describe(error)}"
             fix = "Run `gpunode prepare` as root to see each step."
-            self._problem = Problem("devices.prepare_failed", Severity.WARNING, seen, fix)
+            self._problem = Problem(problem_ids.DEVICES_PREPARE_FAILED, Severity.WARNING, seen, fix)
         else:
             self._problem = None
 
     def _prepare(self) -> None:
         if not self._is_confined:
-            list(self._vendor.prepare(dry_run=False))
+            list(self._vendor.admin.prepare(dry_run=False))
             return
         try:
             subprocess.run(

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Iterator
 
-from gpunode.base.clock import Clock
-from gpunode.base.tasks import in_thread
 from gpunode.daemon.instance import AgentLock
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.systemd import Notifier
 from gpunode.host.locks import command_changing_gpus
+from gpunode.util.clock import Clock
+from gpunode.util.tasks import in_thread
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Awaitable, Callable
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.errors import describe
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.status_store import StatusStore
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ MAX_RESTART = 30
 
 
 async def supervise(
-    name: str, run: Callable[[], Awaitable[None]], board: Board, clock: Clock
+    name: str, run: Callable[[], Awaitable[None]], statuses: StatusStore, clock: Clock
 ) -> None:
     """Run a part until it returns, starting it again each time that it fails."""
     delay = FIRST_RESTART
@@ -27,11 +27,12 @@ async def supervise(
             log.exception("%s failed", name)
             seen = f"the agent's {name} failed: {describe(error)}"
         fix = "It restarts by itself. `journalctl -u gpunode` has the details."
-        board.report(
-            f"supervisor of {name}", Problem("agent.part_failed", Severity.FAULT, seen, fix)
+        statuses.set_problems(
+            f"supervisor of {name}",
+            Problem(problem_ids.AGENT_PART_FAILED, Severity.FAULT, seen, fix),
         )
         if clock.now() - started > MAX_RESTART:
             delay = FIRST_RESTART
         await clock.sleep(delay)
         delay = min(2 * delay, MAX_RESTART)
-        board.report(f"supervisor of {name}")
+        statuses.set_problems(f"supervisor of {name}")

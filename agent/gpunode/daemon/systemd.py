@@ -8,13 +8,13 @@ import time
 from functools import partial
 from pathlib import Path
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.deadline import MAX_DELAY
-from gpunode.base.tasks import first_of
-from gpunode.base.threads import run_queue_seconds
-from gpunode.daemon.summary import headline
-from gpunode.model import Snapshot, Status
+from gpunode.daemon.control.views import headline
+from gpunode.model import Snapshot, Status, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.deadline import MAX_DELAY
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of
+from gpunode.util.threads import run_queue_seconds
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ class Notifier:
                 log.warning("cannot notify systemd: %s", error)
 
 
-async def signal_readiness(notifier: Notifier, board: Board, clock: Clock) -> None:
-    await first_of(board.until(_is_ready), clock.sleep(READY_DEADLINE))
+async def signal_readiness(notifier: Notifier, statuses: StatusStore, clock: Clock) -> None:
+    await first_of(statuses.until(_is_ready), clock.sleep(READY_DEADLINE))
     notifier.send("READY=1")
 
 
@@ -66,7 +66,7 @@ def _awaits_fabric(snapshot: Snapshot) -> bool:
     """Whether a GPU or its slices lack nothing but the fabric."""
     reasons = ({v.problem.id for v in gpu.verdicts if v.withdraws} for gpu in snapshot.gpus)
     problems = {problem.id for problem in snapshot.hardware_problems}
-    return {"fabric.not_ready"} in reasons or "mig.deferred" in problems
+    return {problem_ids.FABRIC_NOT_READY} in reasons or problem_ids.MIG_DEFERRED in problems
 
 
 async def feed_watchdog(notifier: Notifier, clock: Clock) -> None:
@@ -112,11 +112,11 @@ class BackupFeeder(threading.Thread):
                 then, waited_then = now, waited
 
 
-async def show_status(notifier: Notifier, board: Board) -> None:
+async def show_status(notifier: Notifier, statuses: StatusStore) -> None:
     while True:
-        line = headline(board.value)
+        line = headline(statuses.value)
         notifier.send(f"STATUS={line}")
-        await board.until(partial(_reads_otherwise, line))
+        await statuses.until(partial(_reads_otherwise, line))
 
 
 def _reads_otherwise(line: str, status: Status) -> bool:

@@ -1,12 +1,13 @@
 """GPU DaemonSets that would come to this node because of our labels."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.base.errors import GpunodeError
-from gpunode.model import Finding, Link, Severity
+from gpunode.k8s.selectors import Labels, Requirement
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.errors import GpunodeError
 
 # Those that do the agent's work, or replace the driver or the runtime under it.
 GPU_STACK = re.compile(
@@ -14,26 +15,6 @@ GPU_STACK = re.compile(
     r"|(nvidia|rocm)/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
     r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager|rocm/device-metrics-exporter"
 )
-Labels = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Requirement:
-    key: str
-    operator: str
-    values: Sequence[str]
-
-    def is_met_by(self, labels: Labels) -> bool:
-        value = labels.get(self.key)
-        if self.operator in ("Gt", "Lt"):
-            if not all(
-                re.fullmatch(r"-?[0-9]{1,18}", each or "") for each in (value, *self.values)
-            ):
-                return False
-            sign = 1 if self.operator == "Gt" else -1
-            return all(sign * int(value or 0) > sign * int(bound) for bound in self.values)
-        is_found = value in self.values if self.operator in ("In", "NotIn") else value is not None
-        return is_found == (self.operator in ("In", "Exists"))
 
 
 @dataclass(frozen=True)
@@ -57,18 +38,17 @@ def parse_daemonsets(listing: Any) -> list[DaemonSet]:
 
 def examine(
     daemonsets: Sequence[DaemonSet], without_ours: Labels, with_ours: Labels
-) -> Iterator[Finding]:
+) -> Iterator[Problem]:
     for each in daemonsets:
         is_gpu_stack = any(map(GPU_STACK.search, (each.name, *each.images)))
         if is_gpu_stack and each.selects(with_ours):
             cause = "selects this node" if each.selects(without_ours) else "follows our labels"
-            yield Finding(
-                "node.gpu_daemonset",
-                Link.NODE,
+            yield Problem(
+                problem_ids.NODE_GPU_DAEMONSET,
                 Severity.WARNING,
-                f"the DaemonSet {each.namespace}/{each.name} {cause}",
-                "Its pod would compete with the agent, or replace the driver or runtime under it.",
-                "ansible-playbook playbooks/migrate.yml  # or keep that DaemonSet off the node",
+                seen=f"the DaemonSet {each.namespace}/{each.name} {cause}",
+                fix="ansible-playbook playbooks/migrate.yml  # or keep that DaemonSet off the node",
+                why="Its pod would compete with the agent, or replace the driver or runtime under it.",
             )
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.text import version_key
+from gpunode.util.errors import GpunodeError
+from gpunode.util.text import version_key
 
 
 def compare(reports: Any) -> dict[str, Any]:

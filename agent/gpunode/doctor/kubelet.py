@@ -4,36 +4,35 @@ import socket
 import struct
 from collections.abc import Iterator, Mapping
 
-from gpunode.base.root import Root
-from gpunode.host.kubelet import Kubelet
+from gpunode.deviceplugin.conflicts import find_conflicts
 from gpunode.host.processes import Process
-from gpunode.model import Fact, Finding, Link, Severity
-from gpunode.plugin.rivals import find_rivals
+from gpunode.kubelet.discovery import Kubelet
+from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
+from gpunode.util.root import Root
 
 PEER_CREDENTIALS = struct.Struct("iII")
 
 
-def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterator[Fact | Finding]:
+def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterator[Fact | Problem]:
     """`sockets` has a pattern for the rivals' names, by vendor."""
     if kubelet.pid:
         cgroups = f", {kubelet.cgroup_driver} cgroups" if kubelet.cgroup_driver else ""
-        yield Fact(Link.KUBELET, f"{kubelet.distribution.value} runs{cgroups}")
+        yield Fact(Stage.KUBELET, f"{kubelet.distribution.value} runs{cgroups}")
     else:
         seen, fix = "no kubelet is installed", "Join the host to a cluster."
         if kubelet.installed:
             unit = kubelet.unit or "kubelet.service"
             seen, fix = f"{unit} is not running", f"systemctl start {unit}; journalctl -u {unit}"
         why = "Only kubelet can give a GPU to a pod."
-        yield Finding("kubelet.absent", Link.KUBELET, Severity.FAULT, seen, why, fix)
+        yield Problem(problem_ids.KUBELET_ABSENT, Severity.FAULT, seen, fix, why=why)
 
-    for _, path in find_rivals(root, sockets):
-        yield Finding(
-            "kubelet.rival_plugin",
-            Link.KUBELET,
+    for _, path in find_conflicts(root, sockets):
+        yield Problem(
+            problem_ids.KUBELET_RIVAL_PLUGIN,
             Severity.FAULT,
-            f"another GPU device plugin{_server_of(root, path)} listens on {path}",
-            "Two plugins would hand out the same GPUs, so the agent waits.",
-            "ansible-playbook playbooks/migrate.yml",
+            seen=f"another GPU device plugin{_server_of(root, path)} listens on {path}",
+            fix="ansible-playbook playbooks/migrate.yml",
+            why="Two plugins would hand out the same GPUs, so the agent waits.",
         )
 
 

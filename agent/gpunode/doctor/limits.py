@@ -2,58 +2,56 @@
 
 from collections.abc import Iterator
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.host import dropins, sysctl
 from gpunode.host.tuning import boot_modules
 from gpunode.host.tuning.floors import Floors
-from gpunode.model import Fact, Finding, Link, Severity
+from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 CONFIGURE = "gpunode kernel configure"
 SHARED = 'All of root\'s containers share it, and fail with "too many open files" when it runs out.'
 
 
-def examine_settings(root: Root) -> Iterator[Fact | Finding]:
+def examine_settings(root: Root) -> Iterator[Fact | Problem]:
     usual = Floors()
     if instances := sysctl.live(root, sysctl.INOTIFY_INSTANCES):
         watches = sysctl.live(root, sysctl.INOTIFY_WATCHES)
-        yield Fact(Link.LIMITS, f"{instances} inotify instances, {watches} watches")
+        yield Fact(Stage.LIMITS, f"{instances} inotify instances, {watches} watches")
     for key in usual.inotify | usual.descriptors:
         settings = sysctl.at_boot(root, key)
         ours = next((each for each in settings if dropins.is_ours(each.file)), None)
         floor, live = ours.value if ours else usual.inotify.get(key, 0), sysctl.live(root, key)
         if live is not None and live < floor:
             seen = f"{key} is {live}, below {floor}"
-            yield Finding("limits.low", Link.LIMITS, Severity.WARNING, seen, SHARED, CONFIGURE)
+            yield Problem(problem_ids.LIMITS_LOW, Severity.WARNING, seen, CONFIGURE, why=SHARED)
         if ours:
             yield from _overrides(root, key, ours, settings[-1])
 
 
-def examine_boot_modules(root: Root) -> Iterator[Finding]:
+def examine_boot_modules(root: Root) -> Iterator[Problem]:
     wanted = dropins.text_of(root, boot_modules.FILE).split()
     usual = [name for name in boot_modules.USUAL_MODULES if name in wanted]
     if unloaded := [name for name in usual if not boot_modules.is_active(root, name)]:
-        yield Finding(
-            "kernel.modules_unloaded",
-            Link.MODULE,
+        yield Problem(
+            problem_ids.KERNEL_MODULES_UNLOADED,
             Severity.WARNING,
-            f"neither loaded nor built in, though {boot_modules.FILE} asks: {listed(unloaded)}",
-            "Pod networks, images and the GPU's driver may depend on them.",
-            CONFIGURE,
+            seen=f"neither loaded nor built in, though {boot_modules.FILE} asks: {listed(unloaded)}",
+            fix=CONFIGURE,
+            why="Pod networks, images and the GPU's driver may depend on them.",
         )
 
 
 def _overrides(
     root: Root, key: str, ours: sysctl.Setting, last: sysctl.Setting
-) -> Iterator[Finding]:
+) -> Iterator[Problem]:
     legacy = sysctl.in_file(root, sysctl.LEGACY_FILE, key)
     for later in [each for each in (last, *legacy) if each.value < ours.value][:1]:
         is_at_boot = later is last
-        yield Finding(
-            "limits.overridden",
-            Link.LIMITS,
+        yield Problem(
+            problem_ids.LIMITS_OVERRIDDEN,
             Severity.WARNING,
-            f"{later.file} sets {key} to {later.value}, after {ours.file} has set {ours.value}",
-            f"The lower value wins at the next {'boot' if is_at_boot else '`sysctl --system`'}.",
-            CONFIGURE if is_at_boot else f"sed -i '/{key}/d' {later.file}",
+            seen=f"{later.file} sets {key} to {later.value}, after {ours.file} has set {ours.value}",
+            fix=CONFIGURE if is_at_boot else f"sed -i '/{key}/d' {later.file}",
+            why=f"The lower value wins at the next {'boot' if is_at_boot else '`sysctl --system`'}.",
         )

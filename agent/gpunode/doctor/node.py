@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.config.settings import NodeConfig
 from gpunode.doctor import daemonsets
-from gpunode.doctor.daemonsets import DaemonSet, Labels
-from gpunode.hardware.vendor import Circumstances, Vendor
-from gpunode.model import Fact, Finding, Link, Severity
+from gpunode.doctor.daemonsets import DaemonSet
+from gpunode.k8s.selectors import Labels
+from gpunode.model import Fact, Problem, ProblemId, Severity, Stage, problem_ids
+from gpunode.util.root import Root
+from gpunode.util.text import listed
+from gpunode.vendors.interface import LabelContext, Vendor
 
 UNSCHEDULED = "The scheduler goes by the Node, so GPU pods stay Pending."
 
@@ -22,8 +23,8 @@ def examine(
     installed: Sequence[DaemonSet] | None,
     ask: Callable[[str], Any],
     timeout: float,
-) -> Iterator[Fact | Finding]:
-    from gpunode.node.api import NodeError, open_node
+) -> Iterator[Fact | Problem]:
+    from gpunode.k8s.client import NodeError, open_node
     from gpunode.node.labels import owned_labels
 
     ours = ask("labels")
@@ -38,56 +39,56 @@ def examine(
                 if not (status := ask("status")) or not status.get("shadow"):
                     yield from _compare_with_agent(node, status, ours or {})
     except NodeError as error:
-        severity = Severity.FAULT if error.id == "node.not_found" else Severity.UNCHECKED
+        severity = Severity.FAULT if error.id == problem_ids.NODE_NOT_FOUND else Severity.UNCHECKED
         why = "Kubelet reports the GPUs with these credentials, by this route."
-        yield Finding(error.id, Link.NODE, severity, str(error), why, error.fix)
+        yield Problem(
+            ProblemId(error.id), severity, str(error), error.fix, why=why, found_at=Stage.NODE
+        )
 
     if installed is not None:
-        yield Fact(Link.NODE, "DaemonSets were checked")
+        yield Fact(Stage.NODE, "DaemonSets were checked")
         with_ours = {**others, **(_labels_from_bus(vendors) if ours is None else ours)}
         yield from daemonsets.examine(installed, others, _with_operators(vendors, with_ours))
 
 
-def _examine_state(node: Any) -> Iterator[Fact | Finding]:
+def _examine_state(node: Any) -> Iterator[Fact | Problem]:
     name = node["metadata"]["name"]
     conditions = {each["type"]: each for each in node["status"].get("conditions", ())}
     ready = conditions.get("Ready", {})
     if ready.get("status") == "True":
-        yield Fact(Link.NODE, f"Ready, {node['status']['nodeInfo']['kubeletVersion']}")
+        yield Fact(Stage.NODE, f"Ready, {node['status']['nodeInfo']['kubeletVersion']}")
     else:
         seen = f"Node {name} is not Ready: {ready.get('message', 'kubelet has not reported')}"
         fix = f"kubectl describe node {name}"
-        yield Finding("node.not_ready", Link.NODE, Severity.FAULT, seen, UNSCHEDULED, fix)
+        yield Problem(problem_ids.NODE_NOT_READY, Severity.FAULT, seen, fix, why=UNSCHEDULED)
     if node.get("spec", {}).get("unschedulable"):
         seen, fix = f"Node {name} is cordoned", f"kubectl uncordon {name}  # if it was you"
-        yield Finding("node.cordoned", Link.NODE, Severity.NOTE, seen, UNSCHEDULED, fix)
+        yield Problem(problem_ids.NODE_CORDONED, Severity.NOTE, seen, fix, why=UNSCHEDULED)
 
 
-def _compare_with_agent(node: Any, status: Any, wanted: Labels) -> Iterator[Fact | Finding]:
-    from gpunode.node.api import allocatable
+def _compare_with_agent(node: Any, status: Any, wanted: Labels) -> Iterator[Fact | Problem]:
+    from gpunode.k8s.client import allocatable
 
     for resource in status["resources"] if status else ():
         name, healthy = resource["name"], resource["healthy"]
         count = allocatable(node, name)
-        yield Fact(Link.NODE, f"{name}: {count} allocatable")
+        yield Fact(Stage.NODE, f"{name}: {count} allocatable")
         if count != healthy:
-            yield Finding(
-                "node.count_differs",
-                Link.NODE,
+            yield Problem(
+                problem_ids.NODE_COUNT_DIFFERS,
                 Severity.WARNING if count else Severity.FAULT,
-                f"the Node has {count} of {name} allocatable, and the agent has {healthy} healthy",
-                "The scheduler goes by the Node's count, which should follow within 10 s.",
-                "journalctl -u gpunode -u kubelet --since -5min",
+                seen=f"the Node has {count} of {name} allocatable, and the agent has {healthy} healthy",
+                fix="journalctl -u gpunode -u kubelet --since -5min",
+                why="The scheduler goes by the Node's count, which should follow within 10 s.",
             )
     labels = node["metadata"].get("labels", {})
     if stale := [key for key, value in wanted.items() if labels.get(key) != value]:
-        yield Finding(
-            "node.labels_differ",
-            Link.NODE,
+        yield Problem(
+            problem_ids.NODE_LABELS_DIFFER,
             Severity.WARNING,
-            f"the Node lacks, or has other values for, {listed(stale, 3)}",
-            "Pods that select by these labels go elsewhere. Another labeller may be at work.",
-            "gpunode status",
+            seen=f"the Node lacks, or has other values for, {listed(stale, 3)}",
+            fix="gpunode status",
+            why="Pods that select by these labels go elsewhere. Another labeller may be at work.",
         )
 
 
@@ -95,12 +96,12 @@ def _labels_from_bus(vendors: Sequence[Vendor]) -> Labels:
     """With no agent to ask, the labels that need no driver."""
     labels: dict[str, str] = {}
     for vendor in vendors:
-        on_bus = replace(vendor.unobserved, pci_devices=vendor.pci_gpus() or ())
-        labels |= vendor.labels(on_bus, Circumstances())
+        on_bus = replace(vendor.source.empty_inventory, pci_devices=vendor.source.pci_gpus() or ())
+        labels |= vendor.labeller.labels(on_bus, LabelContext())
     return labels
 
 
 def _with_operators(vendors: Sequence[Vendor], labels: Mapping[str, str]) -> Labels:
     for vendor in vendors:
-        labels = {**labels, **vendor.operator_labels(labels)}
+        labels = {**labels, **vendor.diagnostics.operator_labels(labels)}
     return labels

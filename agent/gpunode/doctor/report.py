@@ -2,20 +2,19 @@
 
 import socket
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from gpunode import __version__
-from gpunode.base.root import Root
 from gpunode.host.boot import running_kernel
 from gpunode.host.system import read_system
-from gpunode.model import Fact, Finding, Link, Severity
+from gpunode.model import Fact, Problem, Severity, Stage
+from gpunode.util.root import Root
 
 GRAVEST_FIRST = (Severity.FAULT, Severity.UNCHECKED, Severity.WARNING, Severity.NOTE)
 
 
-def describe(root: Root, results: Sequence[Fact | Finding], simulated: bool) -> dict[str, Any]:
-    findings = _in_order(_without_repeats(each for each in results if isinstance(each, Finding)))
+def describe(root: Root, results: Sequence[Fact | Problem], simulated: bool) -> dict[str, Any]:
+    findings = _in_order(_without_repeats(each for each in results if isinstance(each, Problem)))
     state = _state(findings)
     return {
         "version": __version__,
@@ -24,30 +23,34 @@ def describe(root: Root, results: Sequence[Fact | Finding], simulated: bool) -> 
         "kernel": running_kernel(root),
         "simulated": simulated,
         "state": state,
-        "first_broken": None if state == "ok" else findings[0].link,
-        "links": [_describe_link(link, results, findings) for link in Link],
-        "findings": [asdict(finding) for finding in findings],
+        "first_broken": None if state == "ok" else findings[0].stage,
+        "links": [_describe_link(link, results, findings) for link in Stage],
+        "findings": [_describe_problem(finding) for finding in findings],
     }
 
 
-def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+def _describe_problem(problem: Problem) -> dict[str, str]:
+    return {"id": problem.id, "link": problem.stage, **problem.as_json(), "why": problem.why}
+
+
+def _without_repeats(findings: Iterable[Problem]) -> list[Problem]:
     return list({(finding.id, finding.seen): finding for finding in findings}.values())
 
 
-def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+def _in_order(findings: Iterable[Problem]) -> list[Problem]:
     """The first broken link leads, since what follows it is often only its echo."""
-    links = list(Link)
-    return sorted(findings, key=lambda f: (GRAVEST_FIRST.index(f.severity), links.index(f.link)))
+    links = list(Stage)
+    return sorted(findings, key=lambda f: (GRAVEST_FIRST.index(f.severity), links.index(f.stage)))
 
 
-def _state(ordered: Sequence[Finding]) -> str:
+def _state(ordered: Sequence[Problem]) -> str:
     is_fine = not ordered or ordered[0].severity is Severity.NOTE
     return "ok" if is_fine else ordered[0].severity.value
 
 
 def _describe_link(
-    link: Link, results: Sequence[Fact | Finding], findings: Sequence[Finding]
+    link: Stage, results: Sequence[Fact | Problem], findings: Sequence[Problem]
 ) -> dict[str, Any]:
-    facts = [each.text for each in results if isinstance(each, Fact) and each.link is link]
-    own = [finding for finding in findings if finding.link is link]
+    facts = [each.text for each in results if isinstance(each, Fact) and each.stage is link]
+    own = [finding for finding in findings if finding.stage is link]
     return {"name": link, "state": _state(own) if facts or own else "skipped", "facts": facts}

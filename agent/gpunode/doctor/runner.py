@@ -5,18 +5,18 @@ import threading
 import time
 from collections.abc import Sequence
 
-from gpunode.base.deadline import Deadline
-from gpunode.base.errors import describe
-from gpunode.base.threads import read_threads
-from gpunode.hardware.child import ChildStarvedError
 from gpunode.host.programs import ProgramStarvedError
-from gpunode.model import Check, Fact, Finding, Severity
+from gpunode.model import Check, Fact, Problem, Severity, problem_ids
+from gpunode.util.deadline import Deadline
+from gpunode.util.errors import describe
+from gpunode.util.threads import read_threads
+from gpunode.util.worker_client import WorkerStarvedError
 
 WHY = "What could not be checked may be broken."
 
 
-def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Finding]:
-    results: list[list[Fact | Finding]] = [[] for _ in checks]
+def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Problem]:
+    results: list[list[Fact | Problem]] = [[] for _ in checks]
     # Daemon threads, since one that is stuck cannot be cancelled and must not hold up our exit.
     threads = [
         threading.Thread(target=_collect, args=pair, daemon=True)
@@ -24,7 +24,7 @@ def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Finding]:
     ]
     is_host_busy = _run(threads, timeout)
 
-    gathered: list[Fact | Finding] = []
+    gathered: list[Fact | Problem] = []
     for check, thread, so_far in zip(checks, threads, results, strict=True):
         is_late = thread.is_alive()
         gathered += so_far
@@ -33,7 +33,14 @@ def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Finding]:
         elif is_late:
             seen = f"the check of {check.subject} did not end in {timeout:g} s"
             fix = f"gpunode doctor --timeout {max(60, 2 * timeout):g}"
-            late = Finding("doctor.timed_out", check.link, Severity.UNCHECKED, seen, WHY, fix)
+            late = Problem(
+                problem_ids.DOCTOR_TIMED_OUT,
+                Severity.UNCHECKED,
+                seen,
+                fix,
+                why=WHY,
+                found_at=check.stage,
+            )
             gathered.append(late)
     return gathered
 
@@ -52,20 +59,31 @@ def _run(threads: Sequence[threading.Thread], timeout: float) -> bool:
     return deadline.is_starved
 
 
-def _host_busy(check: Check) -> Finding:
+def _host_busy(check: Check) -> Problem:
     seen = f"{check.subject} could not be checked, since the host is short of CPU time or memory"
     why = "This says nothing about the GPUs or the driver."
     fix = "systemd-run --scope --slice=gpunode.slice gpunode doctor --timeout 120"
-    return Finding("doctor.host_busy", check.link, Severity.UNCHECKED, seen, why, fix)
+    return Problem(
+        problem_ids.DOCTOR_HOST_BUSY, Severity.UNCHECKED, seen, fix, why=why, found_at=check.stage
+    )
 
 
-def _collect(check: Check, results: list[Fact | Finding]) -> None:
+def _collect(check: Check, results: list[Fact | Problem]) -> None:
     try:
         for result in check.run():
             results.append(result)
-    except (ChildStarvedError, ProgramStarvedError):
+    except (WorkerStarvedError, ProgramStarvedError):
         results.append(_host_busy(check))
     except Exception as error:  # A broken host is the usual case, and costs only this check.
         seen = f"{check.subject} could not be checked: {describe(error)}"
         fix = "sudo gpunode doctor" if os.geteuid() else "Mend that, and run gpunode doctor again."
-        results.append(Finding("doctor.failed", check.link, Severity.UNCHECKED, seen, WHY, fix))
+        results.append(
+            Problem(
+                problem_ids.DOCTOR_FAILED,
+                Severity.UNCHECKED,
+                seen,
+                fix,
+                why=WHY,
+                found_at=check.stage,
+            )
+        )

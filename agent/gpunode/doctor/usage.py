@@ -4,10 +4,10 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from gpunode.base.root import Root
 from gpunode.host import sysctl
 from gpunode.host.processes import Process, processes
-from gpunode.model import Finding, Headroom, Link, Severity
+from gpunode.model import Headroom, Problem, ProblemId, Severity, Stage, problem_ids
+from gpunode.util.root import Root
 
 NEAR = 0.8
 TOP = 3
@@ -16,7 +16,7 @@ INOTIFY_LIMITS = {"instances": sysctl.INOTIFY_INSTANCES, "watches": sysctl.INOTI
 WHY = 'At the limit, pods and services fail to start with "too many open files" or "no space".'
 
 
-class Usage:
+class LimitUsage:
     """One look at every process."""
 
     def __init__(self, root: Root) -> None:
@@ -35,7 +35,7 @@ class Usage:
 
 
 def headroom(root: Root) -> Iterator[Headroom]:
-    usage = Usage(root)
+    usage = LimitUsage(root)
     for name, key in INOTIFY_LIMITS.items():
         if limit := sysctl.live(root, key):
             most = max((each.total() for each in usage.inotify[name].values()), default=0)
@@ -47,30 +47,35 @@ def headroom(root: Root) -> Iterator[Headroom]:
         yield Headroom("process_files", count, limit)
 
 
-def examine(root: Root) -> Iterator[Finding]:
-    usage = Usage(root)
+def examine(root: Root) -> Iterator[Problem]:
+    usage = LimitUsage(root)
     for name, key in INOTIFY_LIMITS.items():
         limit = sysctl.live(root, key)
         for user, holders in usage.inotify[name].items():
             if limit and holders.total() >= NEAR * limit:
                 seen = f"user {user} holds {holders.total()} of {limit} ({key}): {_top(holders)}"
                 fix = f"gpunode kernel configure --inotify-{name} {2 * limit}"
-                yield Finding(
-                    f"limits.inotify_{name}", Link.LIMITS, Severity.WARNING, seen, WHY, fix
+                yield Problem(
+                    ProblemId(f"limits.inotify_{name}"),
+                    Severity.WARNING,
+                    seen,
+                    fix,
+                    why=WHY,
+                    found_at=Stage.LIMITS,
                 )
     yield from _examine_descriptors(root, usage.descriptors)
     if root.is_real and os.geteuid():
         seen = "only root can see what other users' processes hold open"
         fix = "sudo gpunode doctor"
-        yield Finding("limits.unseen", Link.LIMITS, Severity.UNCHECKED, seen, WHY, fix)
+        yield Problem(problem_ids.LIMITS_UNSEEN, Severity.UNCHECKED, seen, fix, why=WHY)
 
 
-def _examine_descriptors(root: Root, held: Counter[Process]) -> Iterator[Finding]:
+def _examine_descriptors(root: Root, held: Counter[Process]) -> Iterator[Problem]:
     counts = _system_files(root)
     if counts and counts[0] >= NEAR * counts[-1]:
         seen = f"{counts[0]} of {counts[-1]} files are open ({sysctl.SYSTEM_FILES}): {_top(held)}"
         fix = f"sysctl {sysctl.SYSTEM_FILES}={2 * counts[-1]}"
-        yield Finding("limits.system_files", Link.LIMITS, Severity.WARNING, seen, WHY, fix)
+        yield Problem(problem_ids.LIMITS_SYSTEM_FILES, Severity.WARNING, seen, fix, why=WHY)
 
     crowded = [
         f"{_name(process)} holds {count} of {limit}"
@@ -80,7 +85,7 @@ def _examine_descriptors(root: Root, held: Counter[Process]) -> Iterator[Finding
     if crowded:
         seen = f"near their limit of open files: {', '.join(crowded[:TOP])}"
         fix = "gpunode kernel configure --unit UNIT  # a container gets it at its next start"
-        yield Finding("limits.open_files", Link.LIMITS, Severity.WARNING, seen, WHY, fix)
+        yield Problem(problem_ids.LIMITS_OPEN_FILES, Severity.WARNING, seen, fix, why=WHY)
 
 
 def _system_files(root: Root) -> list[int]:

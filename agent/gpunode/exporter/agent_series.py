@@ -5,10 +5,10 @@ import resource
 from collections.abc import Iterator
 
 from gpunode import __version__
-from gpunode.base.root import Root
 from gpunode.exporter import catalogue as metrics
 from gpunode.exporter.catalogue import sample
 from gpunode.model import Headroom, Samples, Status
+from gpunode.util.root import Root
 
 OUTCOMES = ("granted", "refused", "failed")
 
@@ -22,11 +22,11 @@ def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]
     yield sample(metrics.SIMULATED, snapshot.simulated)
     yield sample(metrics.MAINTENANCE, maintenance is not None)
     yield sample(metrics.MAINTENANCE_END, maintenance.until if maintenance else 0)
-    yield sample(metrics.PUBLISHED, status.labels_published)
+    yield sample(metrics.PUBLISHED, status.node.labels_published)
     for name in snapshot.resources:
         yield sample(metrics.CONNECTED, name in status.connected_resources, name)
         for outcome in OUTCOMES:
-            count = status.allocate_counts.get((name, outcome), 0)
+            count = status.allocate_stats.counts.get((name, outcome), 0)
             yield sample(metrics.ALLOCATIONS, count, name, outcome)
     for name, source in status.sources.items():
         yield sample(metrics.SOURCE_UP, source.is_up, name)
@@ -39,10 +39,10 @@ def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]
 
 def _checkup(status: Status) -> Iterator[Samples]:
     headroom = [*_own_descriptors()]
-    if checkup := status.checkup:
+    if checkup := status.checkup.result:
         headroom += checkup.headroom
         yield sample(metrics.REBOOT_SAFE, checkup.is_reboot_safe)
-        for finding in sorted({(f.id, f.link.value, f.severity.value) for f in checkup.findings}):
+        for finding in sorted({(f.id, f.stage.value, f.severity.value) for f in checkup.problems}):
             yield sample(metrics.FINDING, 1, *finding)
     for each in headroom:
         yield sample(metrics.LIMIT_USED, each.used, each.limit)

@@ -5,12 +5,12 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.base.networks import INTERNAL, Address, NetworkSet, parse_address, parse_network
 from gpunode.config.settings import Config
-from gpunode.model import Problem, RefusedClient, Severity
+from gpunode.model import Problem, RefusedClient, Severity, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.networks import INTERNAL, Address, NetworkSet, parse_address, parse_network
+from gpunode.util.status_store import StatusStore
+from gpunode.util.watchable import Watchable
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ REVIEW_INTERVAL = 1
 PART = "metrics audience"
 # A note leaves the node's state as it is, and a text that never changes is logged only once.
 REFUSED = Problem(
-    "metrics.refused",
+    problem_ids.METRICS_REFUSED,
     Severity.NOTE,
     "the metrics were refused to a client whose address is public and not in metrics.allow",
     "`gpunode status` lists the clients. If one is your scraper, add it to metrics.allow.",
@@ -30,18 +30,18 @@ REFUSED = Problem(
 
 
 class Audience:
-    def __init__(self, configs: Latest[Config], board: Board, clock: Clock) -> None:
+    def __init__(self, configs: Watchable[Config], statuses: StatusStore, clock: Clock) -> None:
         self._configs = configs
-        self._board = board
+        self._statuses = statuses
         self._clock = clock
         self._logged_at = -math.inf
 
     def includes(self, address: Address) -> bool:
-        allowed, pod_ranges = self._configs.value.metrics.allow, self._board.value.pod_ranges
+        allowed, pod_ranges = self._configs.value.metrics.allow, self._statuses.value.pod_ranges
         return address in _networks(allowed, pod_ranges or ())
 
     def record_refusal(self, address: Address) -> None:
-        clients = {each.address: each for each in self._board.value.refused_clients}
+        clients = {each.address: each for each in self._statuses.value.refused_clients}
         client = clients.pop(str(address), RefusedClient(str(address)))
         if not client.requests and self._clock.now() - self._logged_at >= LOG_INTERVAL:
             self._logged_at = self._clock.now()
@@ -51,20 +51,20 @@ class Audience:
 
     async def review_refusals(self) -> None:
         """Drops each client from the record once it is allowed, or has stayed away for long."""
-        while await self._board.until(lambda status: status.refused_clients):
+        while await self._statuses.until(lambda status: status.refused_clients):
             await self._clock.sleep(REVIEW_INTERVAL)
             oldest = self._clock.wall_time() - KEEP_SECONDS
             self._publish(
                 tuple(
                     each
-                    for each in self._board.value.refused_clients
+                    for each in self._statuses.value.refused_clients
                     if each.last_at > oldest and not self.includes(parse_address(each.address))
                 )
             )
 
     def _publish(self, clients: tuple[RefusedClient, ...]) -> None:
-        self._board.note(refused_clients=clients)
-        self._board.report(PART, REFUSED if clients else None)
+        self._statuses.refused_clients.set(clients, notify=False)
+        self._statuses.set_problems(PART, REFUSED if clients else None)
 
 
 @lru_cache(maxsize=1)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from gpunode.exporter import catalogue as metrics
 from gpunode.exporter.catalogue import sample
-from gpunode.model import DriverState, Gpu, Inventory, Samples, Scrape, Status
+from gpunode.model import DriverState, Gpu, Inventory, Samples, ScrapeContext, Status
 
 
-def gpu_series(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator[Samples]:
+def gpu_series(status: Status, inventory: Inventory, scrape: ScrapeContext) -> Iterator[Samples]:
     vendor, driver = inventory.vendor, inventory.driver
     yield sample(metrics.DRIVER_READY, is_ready := driver.state is DriverState.READY, vendor)
     if is_ready or driver.version:
@@ -34,14 +34,14 @@ def resource_series(status: Status) -> Iterator[Samples]:
             yield sample(metrics.ALLOCATED_DEVICES, len(held.get(name, ())), name)
 
 
-def _funnel(status: Status, inventory: Inventory, scrape: Scrape) -> Iterator[Samples]:
+def _funnel(status: Status, inventory: Inventory, scrape: ScrapeContext) -> Iterator[Samples]:
     vendor, gpus = inventory.vendor, inventory.gpus
     offered = {
-        unit.gpu_id
+        device.gpu_id
         for name, resource in status.snapshot.resources.items()
         if name in status.connected_resources
-        for unit in resource.units
-        if not unit.fault
+        for device in resource.devices
+        if not device.fault
     }
     # A sandbox may hide the bus, and a GPU that answers is on it.
     on_bus = len(inventory.host_pci_devices) or sum(bool(gpu.meters) for gpu in gpus)
@@ -60,9 +60,9 @@ def _health(gpu: Gpu, identity: tuple[str, ...]) -> Iterator[Samples]:
         name = "warning" if gpu.healthy else "withdrawn"
         state = [name, gravest.problem.id, gravest.action.value, gravest.blame.value]
     yield sample(metrics.GPU_HEALTH, 1, *identity, *state)
-    for code, each in {verdict.problem.id: verdict for verdict in gpu.verdicts}.items():
+    for problem_id, each in {verdict.problem.id: verdict for verdict in gpu.verdicts}.items():
         judgement = each.blame.value, each.action.value, each.withdrawal.value
-        yield sample(metrics.VERDICT, 1, *identity, code, *judgement)
+        yield sample(metrics.VERDICT, 1, *identity, problem_id, *judgement)
     for code, count in gpu.event_counts.items():
         yield sample(metrics.EVENTS, count, *identity, code)
 
@@ -76,11 +76,11 @@ def _load(gpu: Gpu, identity: tuple[str, ...]) -> Iterator[Samples]:
     yield sample(metrics.TEMPERATURE, readings.temperature_celsius, *identity)
 
 
-def _allocations(gpu: Gpu, identity: tuple[str, ...], scrape: Scrape) -> Iterator[Samples]:
-    slices = {each.id: str(each.index) for each in gpu.makeup.slices}
+def _allocations(gpu: Gpu, identity: tuple[str, ...], scrape: ScrapeContext) -> Iterator[Samples]:
+    slices = {each.id: str(each.index) for each in gpu.topology.slices}
     counts: Counter[tuple[str, str, str, str]] = Counter()
     for each in scrape.allocations_on(gpu):
-        part = slices.get(each.unit_id, "")
+        part = slices.get(each.hardware_id, "")
         counts[part, each.resource, each.pod, each.container] += len(each.device_ids)
     for (part, resource, pod, container), count in counts.items():
         namespace, _, name = pod.partition("/")

@@ -6,10 +6,10 @@ from http import HTTPStatus
 
 import h11
 
-from gpunode.base.networks import Address
-from gpunode.base.servers import MAX_REQUEST_BYTES
 from gpunode.exporter.text import CONTENT_TYPE
-from gpunode.model import Status
+from gpunode.model import Status, problem_ids
+from gpunode.util.networks import Address
+from gpunode.util.servers import MAX_REQUEST_BYTES
 
 PLAIN_TEXT = "text/plain; charset=utf-8"
 
@@ -65,7 +65,7 @@ def _response(
 
 def _why_unwell(status: Status) -> str | None:
     """Only the agent's own failures count, since no restart of it mends a GPU."""
-    has_failed = any(each.id == "agent.part_failed" for each in status.problems)
+    has_failed = any(each.id == problem_ids.AGENT_PART_FAILED for each in status.problems)
     return "a part of the agent has failed" if has_failed else None
 
 

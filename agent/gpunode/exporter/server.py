@@ -8,22 +8,22 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.errors import describe
-from gpunode.base.latest import Latest
-from gpunode.base.networks import parse_address
-from gpunode.base.root import Root
-from gpunode.base.servers import Connections, next_client
-from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.settings import Config
 from gpunode.exporter.audience import Audience
 from gpunode.exporter.tls import Certificates
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.networks import parse_address
+from gpunode.util.root import Root
+from gpunode.util.servers import Connections, next_client
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of, in_thread
+from gpunode.util.watchable import Watchable
 
 if TYPE_CHECKING:
-    from gpunode.exporter.exposition import Dialects, Exposition
+    from gpunode.exporter.exposition import Exposition, VendorMetrics
 
 RETRY_INTERVAL = 2
 MAX_CONNECTIONS = 64
@@ -35,14 +35,19 @@ FIRST_PORT, SECOND_PORT, CERTIFICATE = "metrics", "second metrics port", "metric
 
 class Exporter:
     def __init__(
-        self, root: Root, dialects: "Dialects", configs: Latest[Config], board: Board, clock: Clock
+        self,
+        root: Root,
+        vendor_metrics: "VendorMetrics",
+        configs: Watchable[Config],
+        statuses: StatusStore,
+        clock: Clock,
     ) -> None:
         self._root = root
-        self._dialects = dialects
+        self._vendor_metrics = vendor_metrics
         self._configs = configs
-        self._board = board
+        self._statuses = statuses
         self._clock = clock
-        self._audience = Audience(configs, board, clock)
+        self._audience = Audience(configs, statuses, clock)
         self._exposition: Exposition | None = None
         self._connections = Connections(self._answer, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
 
@@ -53,10 +58,10 @@ class Exporter:
             try:
                 await first_of(self._serve(config), self._audience.review_refusals(), reconfigured)
             finally:
-                self._board.post(metrics_address=None)
+                self._statuses.exporter.set(replace(self._statuses.exporter.value, address=None))
                 await self._connections.close()
             for part in (FIRST_PORT, SECOND_PORT, CERTIFICATE):
-                self._board.report(part)
+                self._statuses.set_problems(part)
 
     async def _serve(self, config: MetricsConfig) -> None:
         if not config.enabled:
@@ -74,7 +79,7 @@ class Exporter:
 
     async def _follow_files(self, certificates: Certificates) -> None:
         while True:
-            self._board.report(CERTIFICATE, certificates.refresh())
+            self._statuses.set_problems(CERTIFICATE, certificates.refresh())
             await self._clock.sleep(RETRY_INTERVAL)
 
     async def _listen(self, part: str, address: str, certificates: Certificates | None) -> None:
@@ -83,8 +88,9 @@ class Exporter:
         with await self._bind_when_free(part, address) as listener:
             bound = f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
             if part == FIRST_PORT:
-                self._board.post(metrics_address=bound, metrics_use_tls=bool(certificates))
-            self._board.report(part)
+                section = self._statuses.exporter
+                section.set(replace(section.value, address=bound, uses_tls=bool(certificates)))
+            self._statuses.set_problems(part)
             while True:
                 client = await next_client(listener, self._clock)
                 self._connections.admit(client, certificates.context if certificates else None)
@@ -95,7 +101,7 @@ class Exporter:
             try:
                 return _bind(address)
             except OSError as error:
-                self._board.report(part, _cannot_listen(address, error))
+                self._statuses.set_problems(part, _cannot_listen(address, error))
             await self._clock.sleep(RETRY_INTERVAL)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -107,21 +113,23 @@ class Exporter:
         from gpunode.exporter.exposition import Exposition
         from gpunode.exporter.http import read_request, refuse, respond
 
-        self._exposition = self._exposition or Exposition(self._dialects, self._clock)
+        self._exposition = self._exposition or Exposition(self._vendor_metrics, self._clock)
         request, client = await read_request(reader), parse_address(peer[0])
         # There is a `peercert` only if the handshake has verified it against `client_ca`.
         if writer.get_extra_info("peercert") or self._audience.includes(client):
             scrape = partial(self._scrape, self._exposition)
-            writer.write(respond(request, self._board.value, scrape))
+            writer.write(respond(request, self._statuses.value, scrape))
             return
         if request:  # A port scan is no scraper.
             self._audience.record_refusal(client)
         writer.write(refuse(request, client))
 
     def _scrape(self, exposition: "Exposition") -> bytes:
-        if not self._board.value.is_scraped:
-            self._board.post(is_scraped=True)
-        return exposition.render(self._board.value, self._configs.value.metrics)
+        exporter, checkup = self._statuses.exporter.value, self._statuses.checkup.value
+        # Only the checkup waits for a scrape, and only for the first since it last began.
+        is_first = exporter.scrapes == checkup.scrapes_at_start
+        self._statuses.exporter.set(replace(exporter, scrapes=exporter.scrapes + 1), is_first)
+        return exposition.render(self._statuses.value, self._configs.value.metrics)
 
 
 def _in_force(config: Config) -> MetricsConfig:
@@ -149,4 +157,4 @@ def _cannot_listen(address: str, error: OSError) -> Problem:
     port = address.rpartition(":")[2]
     seen = f"metrics are not served: cannot listen on {address}: {cause}"
     fix = f"Stop what holds it (`ss -ltnp sport :{port}`; often the old exporter), or move ours."
-    return Problem("metrics.cannot_listen", Severity.WARNING, seen, fix)
+    return Problem(problem_ids.METRICS_CANNOT_LISTEN, Severity.WARNING, seen, fix)

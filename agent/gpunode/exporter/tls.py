@@ -2,9 +2,9 @@
 
 import ssl
 
-from gpunode.base.root import Root
 from gpunode.config.metrics import TlsConfig
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.root import Root
 
 
 class Certificates:
@@ -30,7 +30,7 @@ class Certificates:
             )
             seen = f"{outcome}, since {_cause(error)}"
             fix = "Correct the files that metrics.tls names. They are tried again by themselves."
-            return Problem("metrics.tls", Severity.WARNING, seen, fix)
+            return Problem(problem_ids.METRICS_TLS, Severity.WARNING, seen, fix)
         return None
 
     def _load(self) -> ssl.SSLContext:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.text import timestamp
 from gpunode.fleet.cluster import MANAGER, Cluster, Object, node_path, put
 from gpunode.host.boot import boot_id
 from gpunode.host.changes import Changes
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import timestamp
 
 LOCK = "gpunode/run"
 CORDONED_BY = "gpunode/cordoned-by"

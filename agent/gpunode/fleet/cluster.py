@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from gpunode.base.errors import GpunodeError, describe
+from gpunode.util.errors import GpunodeError, describe
 
 # The API server records under this name which fields were ours to set.
 MANAGER = "gpunode-fleet"

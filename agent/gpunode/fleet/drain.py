@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.text import listed
-from gpunode.doctor.daemonsets import Requirement
 from gpunode.fleet.claim import Claim
 from gpunode.fleet.cluster import Cluster, ClusterError, Object, controller_of, name_of
 from gpunode.host.changes import Changes
+from gpunode.k8s.selectors import Requirement
+from gpunode.util.errors import GpunodeError
+from gpunode.util.text import listed
 
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
-from gpunode.base.networks import NetworkSet, public_networks
-from gpunode.base.text import listed
 from gpunode.fleet.cluster import Cluster, ClusterError, Object
+from gpunode.util.networks import NetworkSet, public_networks
+from gpunode.util.text import listed
 
 PAGE_SIZE = 500
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.text import counted, listed, version_key
-from gpunode.doctor.bundle.archive import MAX_CHARACTERS
 from gpunode.health.rules import FLAPPING, is_outage_code
+from gpunode.support.archive import MAX_CHARACTERS
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.text import counted, listed, version_key
 
 PARTS = ("manifest", "status", "doctor", "events")
 REPEATS = 2

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.text import listed
 from gpunode.fleet import selectors
 from gpunode.fleet.claim import Claim
 from gpunode.fleet.cluster import Cluster, Object, name_of, node_path, put
 from gpunode.fleet.selectors import AMD_OPERATOR, DEVICE_CONFIGS, MIGRATED
 from gpunode.fleet.stack import DAEMONSETS, OPERAND_LABEL, Component, components
 from gpunode.host.changes import Changes
+from gpunode.util.errors import GpunodeError
+from gpunode.util.text import listed
 
 # On the Node: each label that we set, with its value before that.
 FORMER_LABELS = "gpunode/migrated-from"

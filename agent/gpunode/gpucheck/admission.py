@@ -8,14 +8,14 @@ from google.protobuf.json_format import MessageToDict
 from grpclib import GRPCError
 from grpclib.exceptions import StreamTerminatedError
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.text import listed
 from gpunode.gpucheck.comparison import Comparer, Reference
 from gpunode.gpucheck.cuda import CudaCheck
 from gpunode.gpucheck.replies import check_paths, container_of
 from gpunode.gpucheck.results import Group, Result, State
 from gpunode.gpucheck.serving import Serving
-from gpunode.hardware.nvidia.report import Report
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.text import listed
+from gpunode.vendors.nvidia.nvml.report import Report
 
 ADMISSION_DEADLINE = 20
 

@@ -7,15 +7,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.clock import Clock
-from gpunode.base.text import listed
 from gpunode.gpucheck.programs import run_program
 from gpunode.gpucheck.replies import Container
 from gpunode.gpucheck.results import State
 from gpunode.gpucheck.target import Target
-from gpunode.hardware.child import python_command
-from gpunode.hardware.nvidia.driver_files import CUDA, LIBRARY_NAME
 from gpunode.host.programs import ProgramError
+from gpunode.util.clock import Clock
+from gpunode.util.text import listed
+from gpunode.util.worker_client import python_command
+from gpunode.vendors.nvidia.driver_files import CUDA, LIBRARY_NAME
 
 
 class CudaCheck:
@@ -37,7 +37,7 @@ class CudaCheck:
         with tempfile.TemporaryDirectory(dir=self._scratch) as directory:
             for name, file in container.libraries.items():
                 Path(directory, name).symlink_to(file)
-            command = python_command("gpunode.hardware.nvidia.cuda_probe", f"{directory}/{CUDA}")
+            command = python_command("gpunode.vendors.nvidia.cuda_probe", f"{directory}/{CUDA}")
             environment = _environment(directory, device_id)
             try:
                 done = await run_program(command, self._deadline, self._clock, environment)

@@ -12,8 +12,8 @@ from gpunode.gpucheck.comparison import Comparer, Reference, not_compared
 from gpunode.gpucheck.references import NOT_SHOWN, READINGS, number, text
 from gpunode.gpucheck.results import Result
 from gpunode.gpucheck.smi_output import Look, Section
-from gpunode.hardware.nvidia.fields import MIB
 from gpunode.model import Metric
+from gpunode.vendors.nvidia.fields import MIB
 
 Labels = Mapping[str, str]
 OF_THE_AGENT = not_compared("it describes the agent, kubelet or the host, not the GPU")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from gpunode import __version__
-from gpunode.base.text import timestamp
 from gpunode.gpucheck.build import build_id
 from gpunode.gpucheck.masking import Masker
 from gpunode.gpucheck.results import Group, State, overall_state, unchecked_groups
 from gpunode.gpucheck.run import CAPTURE_FILE, Run
 from gpunode.gpucheck.target import Target
+from gpunode.util.text import timestamp
 
 FORMAT = 1
 RAW_DIRECTORY = "raw"

@@ -4,11 +4,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from gpunode.base.clock import Clock
-from gpunode.base.root import Root
-from gpunode.base.tasks import in_thread
-from gpunode.hardware.child import EXIT_GRACE
 from gpunode.host import programs
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.tasks import in_thread
+from gpunode.util.worker_client import EXIT_GRACE
 
 
 async def run_program(

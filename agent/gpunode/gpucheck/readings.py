@@ -7,8 +7,8 @@ from gpunode.gpucheck.comparison import Comparer, Reference
 from gpunode.gpucheck.references import OF_HOST, OF_MIG_DEVICE, READINGS
 from gpunode.gpucheck.results import Group, Result, State
 from gpunode.gpucheck.smi_output import Look, NotComparableError, Section
-from gpunode.hardware.nvidia.fields import FIELDS, USED_SHARE, XID
-from gpunode.hardware.nvidia.report import GpuReport, Identity, MigDevice, Report
+from gpunode.vendors.nvidia.fields import FIELDS, USED_SHARE, XID
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, MigDevice, Report
 
 # The exporter works the other two out, and the worker does not read them.
 METERS = [field.meter for field in FIELDS if field.meter not in (XID, USED_SHARE, *OF_HOST)]

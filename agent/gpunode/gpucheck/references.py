@@ -4,10 +4,10 @@ import re
 import uuid
 from collections.abc import Callable, Mapping
 
-from gpunode.base.text import version_key
 from gpunode.gpucheck.comparison import Reference, not_compared
 from gpunode.gpucheck.smi_output import NotComparableError, Section
-from gpunode.hardware.nvidia.fields import MIB
+from gpunode.util.text import version_key
+from gpunode.vendors.nvidia.fields import MIB
 
 NUMBER = re.compile(r"P?(-?\d+(?:\.\d+)?)(?:x| \S+)?")
 BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.root import PODS_DIRECTORY
-from gpunode.base.text import counted, listed
 from gpunode.gpucheck.results import Group, Result, State
 from gpunode.gpucheck.scratch_root import ScratchRoot
-from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.driver_files import CUDA, MULTIARCH
-from gpunode.hardware.nvidia.library import SONAME
 from gpunode.host import programs
-from gpunode.injection import cdi
 from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.resources.injection import cdi
+from gpunode.util.root import PODS_DIRECTORY
+from gpunode.util.text import counted, listed
+from gpunode.vendors.nvidia import kernel
+from gpunode.vendors.nvidia.driver_files import CUDA, MULTIARCH
+from gpunode.vendors.nvidia.library import SONAME
 
 # In a hook's arguments, the program follows `sh -c SCRIPT SECONDS`.
 HOOK_PROGRAM = 4

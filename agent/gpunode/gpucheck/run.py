@@ -8,10 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
-from gpunode.base.text import counted
-from gpunode.daemon.client import AgentUnreachableError
+from gpunode.daemon.control.client import AgentUnreachableError
 from gpunode.gpucheck import labels, timing
 from gpunode.gpucheck.admission import check_admissions, check_lists
 from gpunode.gpucheck.comparison import Comparer
@@ -23,21 +20,25 @@ from gpunode.gpucheck.serving import POLL_INTERVAL, NoLoopbackError, Serving, se
 from gpunode.gpucheck.smi import NvidiaSmi
 from gpunode.gpucheck.smi_output import Look
 from gpunode.gpucheck.target import Target
-from gpunode.hardware.child import Child, ChildError
-from gpunode.hardware.nvidia import fields, kernel, vgpu
-from gpunode.hardware.nvidia.client import ask_worker
-from gpunode.hardware.nvidia.report import Question, Report
-from gpunode.injection import cdi
+from gpunode.model import problem_ids
+from gpunode.resources.injection import cdi
 from gpunode.sim import capture
 from gpunode.sim.profile import dump_profile, load_profile
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.text import counted
+from gpunode.util.worker_client import WorkerError, WorkerProcess
+from gpunode.vendors.nvidia import fields, kernel, vgpu
+from gpunode.vendors.nvidia.nvml.client import ask_worker
+from gpunode.vendors.nvidia.nvml.report import NvmlRequest, Report
 
 CAPTURE_FILE = "capture.yaml"
 # A value that moves can miss once by chance, so a difference has to show in each round.
 ROUNDS = 3
 POLLS = 5
-DEFAULT_METERS = Question(meters=[field.meter for field in fields.FIELDS if field.is_default])
+DEFAULT_METERS = NvmlRequest(meters=[field.meter for field in fields.FIELDS if field.is_default])
 # The agent's problems that say only what a container or another user cannot have.
-OUT_OF_REACH = ("log.unreadable",)
+OUT_OF_REACH = (problem_ids.LOG_UNREADABLE,)
 
 
 class NvmlError(Exception):
@@ -70,12 +71,12 @@ class Run:
 
     async def check(self, obstacle: str | None) -> None:
         """Fills in the results. With an `obstacle`, no driver is used at all."""
-        if amd_gpus := self._target.amd.pci_gpus():
+        if amd_gpus := self._target.amd.source.pci_gpus():
             detail = f"only NVIDIA's GPUs are compared, and this host has {len(amd_gpus)} of AMD's"
             self.results.append(Result(Group.HOST, "AMD GPUs", State.SKIPPED, detail))
         reason = obstacle or self._target.nvml_obstacle()
         # With an NVIDIA GPU on the bus, a capture would open NVML.
-        if reason and amd_gpus and not obstacle and not self._target.nvidia.pci_gpus():
+        if reason and amd_gpus and not obstacle and not self._target.nvidia.source.pci_gpus():
             await self._capture()
         reason = reason or await self._check_nvidia()
         seen = {result.group for result in self.results}
@@ -85,7 +86,7 @@ class Run:
 
     async def _check_nvidia(self) -> str:
         """Returns the reason for any group that was not reached."""
-        worker = Child(self._target.nvidia.worker_command, self._clock, subprocess.DEVNULL)
+        worker = WorkerProcess(self._target.nvidia.worker_command, self._clock, subprocess.DEVNULL)
         try:
             await self._poll(worker, capture.EVERYTHING)
             await self._time_polls(worker)
@@ -99,10 +100,10 @@ class Run:
         await self._capture()
         return "the agent offered kubelet no healthy device"
 
-    async def _poll(self, worker: Child, question: Question) -> Report:
+    async def _poll(self, worker: WorkerProcess, question: NvmlRequest) -> Report:
         try:
             report = await ask_worker(worker, self._deadline, question)
-        except ChildError as error:
+        except WorkerError as error:
             raise NvmlError(f"the worker failed: {error}") from None
         self._evidence["nvml.json"] = json.dumps(asdict(report), indent=2)
         if not report.gpus:
@@ -110,7 +111,7 @@ class Run:
         self.report = report
         return report
 
-    async def _time_polls(self, worker: Child) -> None:
+    async def _time_polls(self, worker: WorkerProcess) -> None:
         for name, question in (("poll", DEFAULT_METERS), ("poll, all fields", capture.EVERYTHING)):
             seconds = []
             for _ in range(POLLS):
@@ -121,7 +122,7 @@ class Run:
                 seconds.append(self._clock.now() - started_at)
             self.results.append(timing.judge_polls(name, seconds, len(report.gpus)))
 
-    async def _check_agent(self, worker: Child) -> None:
+    async def _check_agent(self, worker: WorkerProcess) -> None:
         async with self._serving("direct", "direct") as serving:
             await self._until_listed(serving, "start")
             comparer = await self._compare(worker, serving)
@@ -161,7 +162,7 @@ class Run:
         else:
             self.results.append(timing.judge_start(name, seconds))
 
-    async def _compare(self, worker: Child, serving: Serving) -> Comparer:
+    async def _compare(self, worker: WorkerProcess, serving: Serving) -> Comparer:
         """Compares until nothing differs, and returns the last round's comparer for kubelet."""
         best: dict[tuple[Group, str, str], Result] = {}
         for _ in range(ROUNDS):

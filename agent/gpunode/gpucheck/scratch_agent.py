@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from gpunode.base.clock import Clock
 from gpunode.config.settings import load_config
 from gpunode.daemon.agent import Agent
 from gpunode.daemon.logs import set_log_level, start_logging
@@ -15,18 +14,20 @@ from gpunode.daemon.systemd import Notifier
 from gpunode.gpucheck import privileges
 from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
-from gpunode.hardware.kmsg import KernelLog
-from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.hardware.parent import die_with_parent
-from gpunode.health.store import Store
+from gpunode.health.store import LedgerStore
+from gpunode.host.kmsg import KernelLog
 from gpunode.sim.events import SimulatedKernelLog
+from gpunode.util.clock import Clock
+from gpunode.util.worker_server import die_with_parent
+from gpunode.vendors.nvidia.admin import NvidiaAdmin
+from gpunode.vendors.nvidia.vendor import Nvidia
 
 # With these, the agent would talk to systemd or have it start gpunode-prepare.service.
 SYSTEMD_VARIABLES = ("GPUNODE_CONFINED", "NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM")
 
 
-class UnpreparedNvidia(Nvidia):
-    """NVIDIA's GPUs as they are found: no module is loaded and no device node is created."""
+class ReadOnlyAdmin(NvidiaAdmin):
+    """Leaves the host as it is: no module is loaded and no device node is created."""
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         return iter(())
@@ -41,9 +42,10 @@ def main(scratch_directory: str, host_directory: str, kind: str) -> None:
 
     target = Target(Path(host_directory), is_simulated=kind == "simulated")
     root = ScratchRoot.of(target, Path(scratch_directory))
-    nvidia = UnpreparedNvidia(root, target.nvidia.worker_command)
+    nvidia = Nvidia(root, target.nvidia.worker_command)
+    nvidia.admin = ReadOnlyAdmin(root)
     kernel_log = SimulatedKernelLog(target.root) if target.is_simulated else KernelLog(root)
-    machine = Machine(root, (nvidia,), kernel_log, Store(root), target.is_simulated)
+    machine = Machine(root, (nvidia,), kernel_log, LedgerStore(root), target.is_simulated)
     load = partial(load_config, root)
     config = load()
     start_logging()

@@ -8,14 +8,14 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpunode.base.root import Root
 from gpunode.gpucheck.target import Target
-from gpunode.hardware.nvidia import kernel, vgpu
-from gpunode.hardware.nvidia.driver_files import EGL_PLATFORMS, HOST_LIBRARIES
-from gpunode.hardware.nvidia.fabric_manager import PROCESS_NAME
-from gpunode.hardware.nvidia.library import LOADER_CACHE, SONAME
 from gpunode.host import devices
 from gpunode.host.processes import processes
+from gpunode.util.root import Root
+from gpunode.vendors.nvidia import kernel, vgpu
+from gpunode.vendors.nvidia.driver_files import EGL_PLATFORMS, HOST_LIBRARIES
+from gpunode.vendors.nvidia.fabric_manager import PROCESS_NAME
+from gpunode.vendors.nvidia.library import LOADER_CACHE, SONAME
 
 # The agent writes to none of these. It finds no kubelet, runtime, modprobe or systemctl among them.
 SHOWN = re.compile(

@@ -13,18 +13,18 @@ from typing import Any
 
 import httpx
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.files import make_public_directory
-from gpunode.base.root import RUNTIME_DIRECTORY
-from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.settings import DEFAULT_FILE
-from gpunode.daemon.client import AgentUnreachableError, ask_agent
+from gpunode.daemon.control.client import AgentUnreachableError, ask_agent
 from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
-from gpunode.hardware.child import python_command
-from gpunode.hardware.nvidia.fields import FIELDS
 from gpunode.sim.kubelet import StandInKubelet
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.files import make_public_directory
+from gpunode.util.root import RUNTIME_DIRECTORY
+from gpunode.util.tasks import first_of, in_thread
+from gpunode.util.worker_client import python_command
+from gpunode.vendors.nvidia.fields import FIELDS
 
 POLL_INTERVAL = 0.5
 STATUS_INTERVAL = 0.1

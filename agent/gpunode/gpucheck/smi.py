@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
 from gpunode.gpucheck.programs import run_program
 from gpunode.gpucheck.smi_output import Look, parse_look
-from gpunode.hardware.nvidia.evidence import PROCESS_LIST
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.vendors.nvidia.diagnostics import PROCESS_LIST
 
 # As `nvidia-smi --help-query-gpu` lists them. The other values are read from `nvidia-smi -q`.
 QUERY_FIELDS = (

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpunode.base.errors import GpunodeError
+from gpunode.util.errors import GpunodeError
 
 NO_VALUE = ("N/A", "[N/A]", "[Not Supported]", "Not Supported", "")
 # Besides anything in brackets, these say that nvidia-smi could not read a value.

@@ -6,14 +6,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
-from gpunode.hardware.amd.vendor import Amd
-from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.library import SONAME, find_library
-from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.host import modules, programs
 from gpunode.sim.host import SimulatedHost
+from gpunode.util.root import Root
+from gpunode.util.text import listed
+from gpunode.vendors.amd.vendor import Amd
+from gpunode.vendors.nvidia import kernel
+from gpunode.vendors.nvidia.library import SONAME, find_library
+from gpunode.vendors.nvidia.vendor import Nvidia
 
 # GKE and sandboxes mount the driver here, and need not add it to the ld cache.
 MOUNTED_LIBRARIES = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from gpunode.base.text import counted
 from gpunode.config.settings import Config
 from gpunode.daemon.systemd import READY_DEADLINE
 from gpunode.gpucheck.results import Group, Result, State
+from gpunode.util.text import counted
 
 
 def judge_start(name: str, seconds: float) -> Result:

@@ -14,25 +14,26 @@ from typing import Any, TypeVar
 
 import dacite
 
-from gpunode.health.ledger import Entry, Ledger, Record
-from gpunode.model import Action, Happening, Kind, Withdrawal
+from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
+from gpunode.model import Action, EventKind, HistoryEvent, Withdrawal, problem_ids
 
 FORMAT = 1
+# The key in the file for each field that has a different name.
+STORED_NAMES = {"topology": "makeup"}
 # Past any count or time that we write, and within what a date can be made from.
 MAX_NUMBER = 2**63
 MAX_TIME = 2**37
 UNREADABLE = (ValueError, TypeError, OverflowError, dacite.DaciteError)
 # What an entry is taken to say where it cannot be read: the GPU stays out until it is released.
-UNKNOWN_ENTRY = Entry("gpu.unknown_fault", "", 0, Action.NONE, Withdrawal.UNTIL_RELEASE)
+UNKNOWN_ENTRY = ActiveFault(
+    problem_ids.GPU_UNKNOWN_FAULT, "", 0, Action.NONE, Withdrawal.UNTIL_RELEASE
+)
 
-Value = TypeVar("Value", Entry, Record, Happening)
+Value = TypeVar("Value", ActiveFault, GpuRecord, HistoryEvent)
 
 
-def decode(data: bytes) -> tuple[int, Ledger]:
+def decode(document: dict[str, Any]) -> tuple[int, Ledger]:
     """Returns the revision and the ledger. Raises ValueError if the file is damaged."""
-    document = json.loads(data)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"not a ledger of format {FORMAT}")
     # Valid JSON may still have lost a fault to one flipped bit.
     if document.pop("crc32", None) != zlib.crc32(json.dumps(document).encode()):
         raise ValueError("its checksum is wrong")
@@ -46,26 +47,27 @@ def decode(data: bytes) -> tuple[int, Ledger]:
     return revision, replace(ledger, records=records, history=history)
 
 
-def _record(data: Any) -> Record:
+def _record(data: Any) -> GpuRecord:
     if not isinstance(data, dict):
         raise ValueError("a record is not an object")
     # Without these, nobody could tell whose faults they are.
-    owner = dacite.from_dict(Record, {key: data.get(key) for key in ("vendor", "id")})
+    owner = dacite.from_dict(GpuRecord, {key: data.get(key) for key in ("vendor", "id")})
     entries = tuple(_filled(UNKNOWN_ENTRY, each) for each in data.get("entries", ()))
     return replace(_filled(owner, data | {"entries": []}), entries=entries)
 
 
-def _line(data: Any) -> Happening | None:
+def _line(data: Any) -> HistoryEvent | None:
     """Returns a line of the history, or None if it is of a kind that we do not know."""
-    if not isinstance(data, dict) or data.get("kind") not in list(Kind):
+    if not isinstance(data, dict) or data.get("kind") not in list(EventKind):
         return None
-    return _filled(Happening(Kind.EVENT, "", "", 0, 0), data)
+    return _filled(HistoryEvent(EventKind.EVENT, "", "", 0, 0), data)
 
 
 def _filled(defaults: Value, data: Any) -> Value:
     """Returns `defaults` with each field replaced that can be read from `data`."""
     if not isinstance(data, dict):
         return defaults
+    data = data | {name: data[key] for name, key in STORED_NAMES.items() if key in data}
     with contextlib.suppress(*UNREADABLE):
         return dacite.from_dict(type(defaults), vars(defaults) | data, _CONFIG)
     value = defaults

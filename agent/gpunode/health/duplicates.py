@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpunode.base.text import listed
-from gpunode.health.ledger import Record
+from gpunode.health.ledger import GpuRecord
 from gpunode.health.rules import DUPLICATE_ID
-from gpunode.model import Gpu, Inventory, Makeup, Problem, Severity
+from gpunode.model import Gpu, GpuTopology, Inventory, Problem, Severity
+from gpunode.util.text import listed
 
 
-def told_apart(observed: Inventory, records: Sequence[Record]) -> Inventory:
+def told_apart(observed: Inventory, records: Sequence[GpuRecord]) -> Inventory:
     """Returns the inventory with a distinct ID for each GPU, and a fault on those that shared one.
 
     The vendor's libraries pick a GPU by its ID, so a job could end up on either of them.
@@ -39,13 +39,13 @@ def told_apart(observed: Inventory, records: Sequence[Record]) -> Inventory:
     return replace(observed, gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)))
 
 
-def _renamed(gpu: Gpu, known: Record | None) -> Gpu:
+def _renamed(gpu: Gpu, known: GpuRecord | None) -> Gpu:
     """Returns the GPU under the ID that its slot had before, which pods may hold, or a new one."""
     if known:
-        return replace(gpu, id=known.key, serial=known.serial, makeup=Makeup())
+        return replace(gpu, id=known.key, serial=known.serial, topology=GpuTopology())
     suffix = f"-{(gpu.pci_address or str(gpu.index)).replace(':', '-')}"
-    slices = tuple(replace(each, id=each.id + suffix) for each in gpu.makeup.slices)
-    return replace(gpu, id=gpu.id + suffix, makeup=replace(gpu.makeup, slices=slices))
+    slices = tuple(replace(each, id=each.id + suffix) for each in gpu.topology.slices)
+    return replace(gpu, id=gpu.id + suffix, topology=replace(gpu.topology, slices=slices))
 
 
 def _problem(shared_id: str, gpus: Sequence[Gpu]) -> Problem:

@@ -6,26 +6,26 @@ the same numbers again. So a fault stays confined to an instance only while that
 
 from dataclasses import replace
 
-from gpunode.health.ledger import Entry, Record
-from gpunode.model import Makeup
+from gpunode.health.ledger import ActiveFault, GpuRecord
+from gpunode.model import GpuTopology
 
 
-def displaced_faults(record: Record, before: Makeup) -> list[Entry]:
+def displaced_faults(record: GpuRecord, before: GpuTopology) -> list[ActiveFault]:
     """Returns the entries whose instance is no longer the one that it was in `before`."""
 
-    def identity(makeup: Makeup, instance: int | None) -> object:
-        return {each.id: each.traits for each in makeup.slices_of(instance)}
+    def identity(topology: GpuTopology, instance: int | None) -> object:
+        return {each.id: each.traits for each in topology.slices_of(instance)}
 
     return [
         entry
         for entry in record.entries
-        if identity(before, entry.instance) != identity(record.makeup, entry.instance)
+        if identity(before, entry.instance) != identity(record.topology, entry.instance)
     ]
 
 
-def widened(record: Record, displaced: list[Entry]) -> Record:
+def widened(record: GpuRecord, displaced: list[ActiveFault]) -> GpuRecord:
     """Returns the record with these entries applied to the whole GPU."""
-    entries: dict[tuple[str, int | None], Entry] = {}
+    entries: dict[tuple[str, int | None], ActiveFault] = {}
     for old in record.entries:
         entry = replace(old, instance=None) if old in displaced else old
         rival = entries.setdefault(entry.key, entry)
@@ -35,5 +35,5 @@ def widened(record: Record, displaced: list[Entry]) -> Record:
     return replace(record, entries=tuple(entries.values()))
 
 
-def _progress(entry: Entry) -> tuple[bool, bool]:
+def _progress(entry: ActiveFault) -> tuple[bool, bool]:
     return entry.proof is not None, entry.awaits_reset

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from gpunode.model import Action, Happening, Maintenance, Makeup, Withdrawal
+from gpunode.model import Action, GpuTopology, HistoryEvent, Maintenance, Withdrawal
 
 # As an entry's cause: the driver, the agent or something else that all of the GPUs depend on.
 HOST = "host"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ActiveFault:
     """A fault or warning that has not ended."""
 
     code: str
@@ -48,7 +48,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Record:
+class GpuRecord:
     """A GPU. Without an `id`, a switch, or a slot whose GPU has not been named in this boot."""
 
     vendor: str
@@ -59,10 +59,10 @@ class Record:
     index: int = 0
     memory_bytes: int | None = None
     numa_node: int | None = None
-    makeup: Makeup = field(default_factory=Makeup)
+    topology: GpuTopology = field(default_factory=GpuTopology)
     # False once it is replaced or given up. It is still known, should it come back.
     expected: bool = True
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[ActiveFault, ...] = ()
     event_counts: dict[str, int] = field(default_factory=dict)
     baseline: dict[str, int] = field(default_factory=dict)
     # Readings that last for good, and that an operator has accepted.
@@ -104,6 +104,6 @@ class Ledger:
     # The sequence number of the last kernel message that is accounted for.
     log_position: int | None = None
     maintenance: Maintenance | None = None
-    records: tuple[Record, ...] = ()
-    history: tuple[Happening, ...] = ()
+    records: tuple[GpuRecord, ...] = ()
+    history: tuple[HistoryEvent, ...] = ()
     last_number: int = 0

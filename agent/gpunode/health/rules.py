@@ -4,16 +4,16 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gpunode.base.errors import GpunodeError
 from gpunode.config.settings import RuleOverride
-from gpunode.model import Action, Blame, Rule, Withdrawal
+from gpunode.model import Action, Blame, Rule, Withdrawal, problem_ids
+from gpunode.util.errors import GpunodeError
 
-MISSING = "gpu.missing"
-UNWATCHED = "gpu.unwatched"
-WATCHER_CRASHED = "agent.unwatched"
-DUPLICATE_ID = "gpu.duplicate_id"
+MISSING = problem_ids.GPU_MISSING
+UNWATCHED = problem_ids.GPU_UNWATCHED
+WATCHER_CRASHED = problem_ids.AGENT_UNWATCHED
+DUPLICATE_ID = problem_ids.GPU_DUPLICATE_ID
 FLAPPING = "gpu.flapping"
-RECOVERING = "gpu.recovering"
+RECOVERING = problem_ids.GPU_RECOVERING
 QUARANTINED = "gpu.quarantined"
 ALLOCATE_FAILED = "plugin.allocate_failed"
 LOG_OVERRUN = "log.overrun"
@@ -32,14 +32,18 @@ def _unusable(code: str, meaning: str, blame: Blame, action: Action = Action.NON
 
 
 COMMON = (
-    _unusable("driver.module_missing", "the kernel module is not loaded", Blame.HOST),
-    _unusable("driver.library_missing", "the driver's library is not installed", Blame.HOST),
-    _unusable("driver.mismatch", "module and library differ", Blame.HOST, Action.REBOOT),
-    _unusable("driver.failed", "the driver returns errors", Blame.DRIVER, Action.REBOOT),
-    _unusable("driver.hung", "the driver does not answer", Blame.DRIVER, Action.REBOOT),
-    _unusable("devices.missing", "a device node is absent or stale", Blame.HOST),
-    _unusable("devices.unknown", "the GPU's device node is not known", Blame.DRIVER),
-    _unusable("gpu.unreadable", "the driver cannot read the GPU", Blame.GPU, Action.REBOOT),
+    _unusable(problem_ids.DRIVER_MODULE_MISSING, "the kernel module is not loaded", Blame.HOST),
+    _unusable(
+        problem_ids.DRIVER_LIBRARY_MISSING, "the driver's library is not installed", Blame.HOST
+    ),
+    _unusable(problem_ids.DRIVER_MISMATCH, "module and library differ", Blame.HOST, Action.REBOOT),
+    _unusable(problem_ids.DRIVER_FAILED, "the driver returns errors", Blame.DRIVER, Action.REBOOT),
+    _unusable(problem_ids.DRIVER_HUNG, "the driver does not answer", Blame.DRIVER, Action.REBOOT),
+    _unusable(problem_ids.DEVICES_MISSING, "a device node is absent or stale", Blame.HOST),
+    _unusable(problem_ids.DEVICES_UNKNOWN, "the GPU's device node is not known", Blame.DRIVER),
+    _unusable(
+        problem_ids.GPU_UNREADABLE, "the driver cannot read the GPU", Blame.GPU, Action.REBOOT
+    ),
     _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
     _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
     _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),

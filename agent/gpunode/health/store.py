@@ -4,42 +4,42 @@ The copy, in /run, is written before kubelet hears of a fault. Whichever is newe
 """
 
 import contextlib
-import json
 import posixpath
-import stat
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
-from gpunode.base.errors import describe
-from gpunode.base.files import make_public_directory, remove_unfinished, write_atomically
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
-from gpunode.health.decoding import FORMAT, decode
+from gpunode.health.decoding import FORMAT, STORED_NAMES, decode
 from gpunode.health.ledger import Ledger
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.files import remove_unfinished
+from gpunode.util.root import RUNTIME_DIRECTORY, Root
+from gpunode.util.state_file import StateFile, StateFileError
 
 LEDGER = "/var/lib/gpunode/health.json"
 # It names other users' processes.
 MODE = 0o600
-MAX_BYTES = 16 * 1024 * 1024
 
 
-class Store:
+class LedgerStore:
     def __init__(self, root: Root, host_path: str = LEDGER) -> None:
         self.path = root.path(host_path)
         self.copy = root.path(f"{RUNTIME_DIRECTORY}/{posixpath.basename(host_path)}")
+        self._file = StateFile(self.path, Ledger, FORMAT, MODE, stored_names=STORED_NAMES)
+        self._copy = replace(self._file, path=self.copy, is_durable=False)
         self._revision = 0
         self._damage: dict[Path, str] = {}
 
     def peek(self) -> Ledger:
         """The newest ledger that can be read. It changes nothing, so any process may call it."""
         found = [(0, Ledger())]
-        for path in (self.path, self.copy):
+        for file in (self._file, self._copy):
             try:
-                found.append(decode(_read(path)))
-            except (FileNotFoundError, NotADirectoryError):
-                pass
-            except (OSError, ValueError, RecursionError) as error:
-                self._damage[path] = describe(error)[:200]
+                if document := file.read():
+                    with file.decoding():
+                        found.append(decode(document))
+            except StateFileError as error:
+                self._damage[file.path] = error.cause
         self._revision, ledger = max(found, key=lambda each: each[0])
         return ledger
 
@@ -68,32 +68,20 @@ class Store:
             cause = f" ({self._damage[path]})" if path in self._damage else ""
             seen = f"a ledger could not be read{cause}, so earlier faults may be forgotten: {path}"
             fix = "Quarantine any GPU that you know to be bad, then delete that file."
-            return Problem("ledger.damaged", Severity.WARNING, seen, fix)
+            return Problem(problem_ids.LEDGER_DAMAGED, Severity.WARNING, seen, fix)
         return None
 
     def encode(self, ledger: Ledger) -> str:
         self._revision += 1
-        document = {"format": FORMAT, "revision": self._revision, **vars(ledger)}
-        text = json.dumps(document, default=vars)
+        text = self._file.encode(ledger, revision=self._revision)
         return f'{text[:-1]}, "crc32": {zlib.crc32(text.encode())}}}\n'
 
     def write_copy(self, text: str) -> None:
-        make_public_directory(self.copy.parent)
-        write_atomically(self.copy, text, MODE, durable=False)
+        self._copy.write(text)
 
     def write(self, text: str) -> None:
-        make_public_directory(self.path.parent)
-        write_atomically(self.path, text, MODE)
+        self._file.write(text)
 
 
 def _set_aside(path: Path) -> Path:
     return path.with_name(f"{path.name}.damaged")
-
-
-def _read(path: Path) -> bytes:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("not a file")
-    if status.st_size > MAX_BYTES:
-        raise ValueError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-    return path.read_bytes()

@@ -6,8 +6,8 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from gpunode.base.root import Root
-from gpunode.base.text import version_key
+from gpunode.util.root import Root
+from gpunode.util.text import version_key
 
 GRUB = "/boot/grub"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"

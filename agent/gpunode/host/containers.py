@@ -8,10 +8,10 @@ import os
 import re
 from collections.abc import Collection
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.host import programs, units
 from gpunode.host.processes import Process, processes
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 
 def exposed_to_reload(root: Root, nodes: Collection[str]) -> str | None:

@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from gpunode.base.files import make_public_directory
-from gpunode.base.root import Root
+from gpunode.util.files import make_public_directory
+from gpunode.util.root import Root
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from gpunode.base.root import Root
+from gpunode.util.root import Root
 
 # A file hides those of the same name further along.
 PREFIXES = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-from gpunode.base.errors import describe
-from gpunode.base.latest import Latest
-from gpunode.model import Problem, Severity
+from gpunode.model import Problem, ProblemId, Severity, problem_ids
+from gpunode.util.errors import describe
+from gpunode.util.watchable import Watchable
 
 CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE_SELF
 
@@ -18,7 +18,7 @@ class DirectoryWatch:
     """Counts changes, and each renewal as one, so that a missed event costs only time."""
 
     def __init__(self, directory: Path) -> None:
-        self.changes = Latest(0)
+        self.changes = Watchable(0)
         self._directory = directory
         self._inotify: INotify | None = None
 
@@ -61,12 +61,14 @@ def explain(error: OSError) -> Problem:
     if error.errno == errno.EMFILE:
         return _exhausted("open_files", "the agent's LimitNOFILE", "systemctl edit gpunode")
     seen = f"inotify is unavailable ({describe(error)}), so kubelet's socket is polled instead"
-    return Problem("limits.inotify", Severity.WARNING, seen, "Nothing: GPUs are served as usual.")
+    return Problem(
+        problem_ids.LIMITS_INOTIFY, Severity.WARNING, seen, "Nothing: GPUs are served as usual."
+    )
 
 
 def _exhausted(name: str, limit: str, tool: str = "sysctl, or run site.yml") -> Problem:
     seen = f"{limit} has run out, so kubelet's socket is polled instead of watched"
-    return Problem(f"limits.{name}", Severity.WARNING, seen, f"Raise it with {tool}.")
+    return Problem(ProblemId(f"limits.{name}"), Severity.WARNING, seen, f"Raise it with {tool}.")
 
 
 def _has_free_descriptor() -> bool:

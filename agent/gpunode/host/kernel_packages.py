@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from gpunode.base.root import Root
 from gpunode.host import boot
 from gpunode.host.apt.additions import NO_PINS, add_packages
-from gpunode.host.apt.transaction import Stage
+from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.apt.workspace import open_workspace
 from gpunode.host.changes import Changes
+from gpunode.util.root import Root
 
 
-def install_kernel(root: Root, packages: Sequence[str], stage: Stage) -> Changes:
+def install_kernel(root: Root, packages: Sequence[str], stage: InstallMode) -> Changes:
     """With no packages, it only says whether another kernel awaits a reboot."""
     changes = Changes()
     if packages:

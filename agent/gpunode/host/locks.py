@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.files import make_public_directory
-from gpunode.base.root import Root
+from gpunode.util.errors import GpunodeError
+from gpunode.util.files import make_public_directory
+from gpunode.util.root import Root
 
 # Outside /run/gpunode, so that deleting that directory lets no second command in.
 HOST_LOCK = "/run/gpunode-host.lock"

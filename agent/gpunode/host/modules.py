@@ -2,9 +2,9 @@
 
 import os
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.host import programs
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 LOAD_TIMEOUT = 100
 

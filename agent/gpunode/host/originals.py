@@ -1,18 +1,17 @@
 """Writes host files, and remembers what was there before so that it can be put back."""
 
 import contextlib
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.files import make_public_directory, read_exactly, write_atomically
-from gpunode.base.root import Root
 from gpunode.host.changes import FileChange
+from gpunode.util.errors import GpunodeError
+from gpunode.util.files import make_public_directory, read_exactly, write_atomically
+from gpunode.util.root import Root
+from gpunode.util.state_file import StateFile, StateFileError, UnknownFormatError
 
 STATE_DIRECTORY = "/var/lib/gpunode"
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,19 @@ class Original:
     made_directories: list[str]
 
 
+@dataclass(frozen=True)
+class _StoredOriginals:
+    files: dict[str, Original]
+
+
 class Originals:
     """One command's record. It is saved before each file is, so a crash loses no original."""
 
     def __init__(self, root: Root, owner: str) -> None:
         self._root = root
-        self._file = root.path(f"{STATE_DIRECTORY}/{owner}-originals.json")
+        path = root.path(f"{STATE_DIRECTORY}/{owner}-originals.json")
+        # The file is private, since an original may hold a password.
+        self._file = StateFile(path, _StoredOriginals, mode=0o600)
         self.files = self._load()
 
     def write(self, path: str, text: str) -> None:
@@ -73,27 +79,24 @@ class Originals:
         return [change for change in changes if change.before != change.after]
 
     def _load(self) -> dict[str, Original]:
-        text = read_exactly(self._file)
-        if text is None:
-            return {}
         try:
-            record = json.loads(text)
-            if record["format"] != FORMAT:
-                raise GpunodeError(f"{self._file} was written by a newer gpunode: use that one")
-            return {path: Original(**values) for path, values in record["files"].items()}
-        except (ValueError, KeyError, TypeError, AttributeError):
+            stored = self._file.load()
+        except UnknownFormatError:
             raise GpunodeError(
-                f"{self._file} is damaged. It holds the originals of the files that gpunode "
-                "changed: mend it, or move it away to keep those files as they are."
+                f"{self._file.path} was written by a newer gpunode: use that one"
             ) from None
+        except StateFileError as error:
+            raise GpunodeError(
+                f"{self._file.path} is damaged ({error.cause}). It holds the originals of the "
+                "files that gpunode changed. Repair it, or move it away to keep those files as "
+                "they are."
+            ) from None
+        return stored.files if stored else {}
 
     def _save(self) -> None:
         if self.files:
-            files = {path: asdict(original) for path, original in self.files.items()}
-            make_public_directory(self._file.parent)
-            # Private, since an original may hold a password.
-            write_atomically(self._file, json.dumps({"format": FORMAT, "files": files}), 0o600)
+            self._file.save(_StoredOriginals(self.files))
         else:
-            self._file.unlink(missing_ok=True)
+            self._file.delete()
             with contextlib.suppress(OSError):
-                self._file.parent.rmdir()
+                self._file.path.parent.rmdir()

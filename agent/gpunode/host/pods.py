@@ -3,8 +3,8 @@
 import contextlib
 import re
 
-from gpunode.base.root import Root
 from gpunode.host.processes import Process, processes
+from gpunode.util.root import Root
 
 LOGS = "/var/log/pods"
 # The systemd driver writes a UID's hyphens as underscores. A static pod's has none.

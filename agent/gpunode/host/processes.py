@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed, printable
+from gpunode.util.root import Root
+from gpunode.util.text import listed, printable
 
 # The position of num_threads in `Process.stat`.
 NUM_THREADS_FIELD = 17

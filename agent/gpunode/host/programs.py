@@ -6,10 +6,11 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpunode.base.deadline import Deadline
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
-from gpunode.base.threads import read_threads
+from gpunode.util.deadline import Deadline
+from gpunode.util.environment import inherited_environment
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
+from gpunode.util.threads import read_threads
 
 DIRECTORIES = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 TIMEOUT = 60
@@ -27,11 +28,6 @@ def find(root: Root, program: str) -> str | None:
     """The host path of a program given by name or by absolute path. The caller's PATH is unused."""
     places = [program] if program.startswith("/") else [f"{each}/{program}" for each in DIRECTORIES]
     return next((place for place in places if _is_executable(root.path(place))), None)
-
-
-def inherited_environment() -> dict[str, str]:
-    """systemd's tools report to its socket for notifications, and it warns of each such child."""
-    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
 
 
 def run(

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from gpunode.base.root import Root
 from gpunode.host import dropins
+from gpunode.util.root import Root
 
 INOTIFY_INSTANCES = "fs.inotify.max_user_instances"
 INOTIFY_WATCHES = "fs.inotify.max_user_watches"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.base.root import Root
+from gpunode.util.root import Root
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """systemd's units, through systemctl."""
 
-from gpunode.base.root import Root
 from gpunode.host import programs
+from gpunode.util.root import Root
 
 
 def has_systemd(root: Root) -> bool:

@@ -6,15 +6,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import first_of, in_thread
 from gpunode.host.pods import names_by_uid, running_pod_uids
 from gpunode.kubelet.device_manager import DeviceManagerProvider
 from gpunode.kubelet.pod_resources import PodResourcesClient
-from gpunode.model import Allocation, AllocationState, AllocationView, Certainty, Edits, Status
+from gpunode.model import (
+    Allocation,
+    AllocationState,
+    AllocationView,
+    Certainty,
+    ContainerEdits,
+    Status,
+)
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of, in_thread
+from gpunode.util.watchable import Watchable
 
 POLL_INTERVAL = 10
 # While a change waits for a pod, and after an Allocate, which kubelet lists a moment later.
@@ -58,9 +65,9 @@ class AllocationTracker:
         self._device_manager = DeviceManagerProvider(root, clock, self.client)
         self._providers = (self._device_manager, *more_providers)
         # None until the providers have been refreshed once.
-        self.views = Latest[AllocationView | None](None)
+        self.views = Watchable[AllocationView | None](None)
         # Rises when kubelet should get the device lists again, which makes it write its checkpoint.
-        self.resends = Latest(0)
+        self.resends = Watchable(0)
         self._one_caller, self._one_question = asyncio.Lock(), asyncio.Lock()
         self._refreshed_at = self._answered_at = self._resent_at = -float("inf")
         self._is_urgent = asyncio.Event()
@@ -120,9 +127,11 @@ class AllocationTracker:
         )
         return replace(view, allocations=tuple(live))
 
-    def note_grant(self, resource: str, device_ids: Sequence[str], response: Edits) -> None:
+    def record_allocation(
+        self, resource: str, device_ids: Sequence[str], response: ContainerEdits
+    ) -> None:
         """Records an Allocate response of ours, which kubelet will report only later."""
-        self._device_manager.note_grant(resource, device_ids, response)
+        self._device_manager.record_allocation(resource, device_ids, response)
         self._is_urgent.set()
 
     def watch(self, awaited: Collection[Allocation] | None, has_rival: bool) -> None:
@@ -134,21 +143,21 @@ class AllocationTracker:
         if awaited is not None or has_rival:
             self._is_urgent.set()
 
-    async def run(self, board: Board) -> None:
+    async def run(self, statuses: StatusStore) -> None:
         """Follows kubelet, and posts the pods' names for `status` and the metrics."""
         while True:
-            seen = board.value
+            seen = statuses.value
             self._is_urgent.clear()
             view = await self._ask()
-            board.note_source("pods", self.pods is not None, self._clock.now())
-            board.note(allocations=self.named())
+            statuses.set_source("pods", self.pods is not None, self._clock.now())
+            statuses.allocations.set(self.named(), notify=False)
             self._ask_for_checkpoint(view)
             for provider in self._providers:
                 provider.save()
             if self._awaited is None and not self._has_rival:
                 await first_of(
                     self._is_urgent.wait(),
-                    board.until(partial(_has_reconnected, seen)),
+                    statuses.until(partial(_has_reconnected, seen)),
                     self._clock.sleep(POLL_INTERVAL - QUICK_POLL_INTERVAL),
                 )
             await self._clock.sleep(QUICK_POLL_INTERVAL)

@@ -10,10 +10,10 @@ import json
 from functools import lru_cache
 from itertools import chain
 
-from gpunode.base.root import Root
 from gpunode.kubelet import PLUGIN_DIRECTORY
 from gpunode.kubelet.sockets import FileIdentity, identity
-from gpunode.model import Allocation, AllocationState, Edits, Mount, group_by_unit
+from gpunode.model import Allocation, AllocationState, ContainerEdits, Mount, group_by_hardware_id
+from gpunode.util.root import Root
 
 FILE = f"{PLUGIN_DIRECTORY}/kubelet_internal_checkpoint"
 
@@ -53,12 +53,12 @@ def _parse(data: bytes) -> list[Allocation]:
         )
         for entry in json.loads(data)["Data"]["PodDeviceEntries"] or ()
         # They are stored by NUMA node.
-        for device_ids in group_by_unit(map(str, chain(*entry["DeviceIDs"].values())))
+        for device_ids in group_by_hardware_id(map(str, chain(*entry["DeviceIDs"].values())))
     ]
 
 
 @lru_cache(maxsize=1024)  # Pure-Python protobuf takes milliseconds for a response with many mounts.
-def _parse_response(stored: str) -> Edits | None:
+def _parse_response(stored: str) -> ContainerEdits | None:
     # The agent loads protobuf while its workers start, and not before.
     from google.protobuf.message import DecodeError
 
@@ -68,7 +68,7 @@ def _parse_response(stored: str) -> Edits | None:
         response = ContainerAllocateResponse.FromString(base64.b64decode(stored))
     except (DecodeError, ValueError):
         return None
-    return Edits(
+    return ContainerEdits(
         dict(response.envs),
         tuple(Mount(m.container_path, m.host_path, m.read_only) for m in response.mounts),
         {device.container_path: device.host_path for device in response.devices},

@@ -5,10 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import describe
-from gpunode.base.root import Root
-from gpunode.base.tasks import in_thread
 from gpunode.host.pods import names_by_uid, running_pod_uids
 from gpunode.kubelet import PLUGIN_DIRECTORY, saved_allocations
 from gpunode.kubelet.checkpoint import Checkpoint
@@ -21,9 +17,13 @@ from gpunode.model import (
     AllocationState,
     AllocationView,
     Certainty,
-    Edits,
-    group_by_unit,
+    ContainerEdits,
+    group_by_hardware_id,
 )
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.root import Root
+from gpunode.util.tasks import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +72,12 @@ class DeviceManagerProvider:
         # Every pod of the node, as namespace/name. None if the last question had no answer.
         self.pods: frozenset[str] | None = None
 
-    def note_grant(self, resource: str, device_ids: Sequence[str], response: Edits) -> None:
+    def record_allocation(
+        self, resource: str, device_ids: Sequence[str], response: ContainerEdits
+    ) -> None:
         """Records an Allocate response that we have just given."""
         now, checkpoint = self._clock.now(), self._checkpoint.identity
-        for group in group_by_unit(device_ids):
+        for group in group_by_hardware_id(device_ids):
             key = resource, group
             self._grants[key] = _Grant(now, checkpoint)
             self._known[key] = Allocation(resource, group, response=response)

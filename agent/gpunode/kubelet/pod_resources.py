@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import describe
-from gpunode.base.root import Root
-from gpunode.base.tasks import in_thread
-from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY, find_kubelet
-from gpunode.model import Allocation, group_by_unit
+from gpunode.kubelet.discovery import find_kubelet
+from gpunode.kubelet.layouts import DEFAULT_ROOT_DIRECTORY
+from gpunode.model import Allocation, group_by_hardware_id
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.root import Root
+from gpunode.util.tasks import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,6 @@ def _parse_pods(encoded: bytes) -> Pods:
             own += [
                 Allocation(resource, group, name, container.name, is_listed=True)
                 for resource, device_ids in by_resource.items()
-                for group in group_by_unit(device_ids)
+                for group in group_by_hardware_id(device_ids)
             ]
     return pods

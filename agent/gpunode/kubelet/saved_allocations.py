@@ -3,23 +3,16 @@
 The file only adds to what kubelet says, so one that is missing or damaged is passed over.
 """
 
-import json
 import logging
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass, field, replace
 
-import dacite
-
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.files import write_atomically
-from gpunode.base.jsonfile import read_json
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
 from gpunode.model import Allocation
+from gpunode.util.root import RUNTIME_DIRECTORY, Root
+from gpunode.util.state_file import StateFile, StateFileError
 
 log = logging.getLogger(__name__)
 
 FILE = f"{RUNTIME_DIRECTORY}/allocations.json"
-SAVED_FIELDS = ("resource", "device_ids", "pod", "container", "pod_uid", "state", "is_listed")
 
 
 @dataclass(frozen=True)
@@ -33,25 +26,22 @@ class SavedAllocations:
 
 def load(root: Root) -> SavedAllocations:
     try:
-        with root.path(FILE).open("rb") as file:
-            saved = dacite.from_dict(
-                SavedAllocations, read_json(file), dacite.Config(cast=[Enum, tuple])
-            )
-    except (
-        OSError,
-        GpunodeError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        dacite.DaciteError,
-    ) as error:
-        log.debug("no allocations are loaded from %s: %s", FILE, describe(error))
+        saved = _file(root).load() or SavedAllocations()
+    except StateFileError as error:
+        log.debug("no allocations are loaded: %s", error)
         return SavedAllocations()
-    return saved if all(each.device_ids for each in saved.allocations) else SavedAllocations()
+    has_ids = all(allocation.device_ids for allocation in saved.allocations)
+    return saved if has_ids else SavedAllocations()
 
 
 def save(root: Root, saved: SavedAllocations) -> None:
-    """Raises OSError."""
-    rows = [{name: getattr(each, name) for name in SAVED_FIELDS} for each in saved.allocations]
-    text = json.dumps(vars(saved) | {"allocations": rows})
-    write_atomically(root.path(FILE), text, mode=0o600, durable=False)
+    """Saves all but what kubelet's checkpoint holds. Raises OSError."""
+    allocations = [
+        replace(allocation, response=None, is_checkpointed=False)
+        for allocation in saved.allocations
+    ]
+    _file(root).save(replace(saved, allocations=allocations))
+
+
+def _file(root: Root) -> StateFile[SavedAllocations]:
+    return StateFile(root.path(FILE), SavedAllocations, format=None, mode=0o600, is_durable=False)

@@ -17,8 +17,8 @@ def identity(path: Path) -> FileIdentity:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def knock(path: Path) -> None:
+def probe(path: Path) -> None:
     """Raise unless something listens, and send nothing. A dead program leaves its socket behind."""
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        probe.connect(str(path))
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        connection.connect(str(path))

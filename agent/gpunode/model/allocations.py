@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
-from gpunode.model.injection import Edits
-from gpunode.model.offers import unit_id_of
+from gpunode.model.injection import ContainerEdits
+from gpunode.model.resources import hardware_id_of
 
 
 class AllocationState(str, Enum):
@@ -23,26 +23,26 @@ class Allocation:
     """What one container holds of one GPU or partition. What is not known of the pod is empty."""
 
     resource: str
-    # As `group_by_unit` gives them. There are several only if the container has several replicas.
+    # There are several only if the container has several replicas of the same device.
     device_ids: tuple[str, ...]
     # As namespace/name.
     pod: str = ""
     container: str = ""
     pod_uid: str = ""
     # The Allocate response, which kubelet uses again whenever it starts the container.
-    response: Edits | None = field(default=None, hash=False)
+    response: ContainerEdits | None = field(default=None, hash=False)
     state: AllocationState = AllocationState.ADMITTED
     is_checkpointed: bool = False
     # The pod-resources API has listed it since kubelet started. It never lists an init container.
     is_listed: bool = False
 
     @property
-    def unit_id(self) -> str:
-        return unit_id_of(self.device_ids[0])
+    def hardware_id(self) -> str:
+        return hardware_id_of(self.device_ids[0])
 
     @property
     def is_shared(self) -> bool:
-        return self.device_ids[0] != self.unit_id
+        return self.device_ids[0] != self.hardware_id
 
     @property
     def owner(self) -> str:
@@ -51,25 +51,25 @@ class Allocation:
             f"pod {self.pod_uid}" if self.pod_uid else "a pod that is being admitted"
         )
 
-    def units_among(self, unit_ids: Collection[str]) -> list[str]:
+    def hardware_ids_among(self, hardware_ids: Collection[str]) -> list[str]:
         """Returns those of these GPUs and partitions that the pod has through this allocation.
 
         Some plugins have IDs of their own, such as a UUID with a suffix, and may name a different
         GPU in the response.
         """
-        if self.unit_id in unit_ids:
-            return [self.unit_id]
+        if self.hardware_id in hardware_ids:
+            return [self.hardware_id]
         texts = (*self.response.env.values(), *self.response.cdi_devices) if self.response else ()
         words = dict.fromkeys(word for text in texts for word in re.split("[,=]", text))
-        named = [word for word in words if word in unit_ids]
-        return named or [each for each in unit_ids if self.unit_id.startswith(f"{each}-")]
+        named = [word for word in words if word in hardware_ids]
+        return named or [each for each in hardware_ids if self.hardware_id.startswith(f"{each}-")]
 
 
-def group_by_unit(device_ids: Iterable[str]) -> list[tuple[str, ...]]:
+def group_by_hardware_id(device_ids: Iterable[str]) -> list[tuple[str, ...]]:
     """Returns one container's device IDs in a group for each unit, by rising replica number."""
     groups: dict[str, list[str]] = {}
     for device_id in sorted(sorted(set(device_ids)), key=len):
-        groups.setdefault(unit_id_of(device_id), []).append(device_id)
+        groups.setdefault(hardware_id_of(device_id), []).append(device_id)
     return [tuple(group) for _, group in sorted(groups.items())]
 
 

@@ -57,7 +57,7 @@ class LinkReading:
 
 
 @dataclass(frozen=True)
-class Slice:
+class Partition:
     """A partition of a GPU that a pod can have to itself."""
 
     id: str
@@ -73,17 +73,17 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Makeup:
+class GpuTopology:
     """What is remembered of a GPU, so that it is offered and labelled alike while it is away."""
 
     is_partitioned: bool = False
-    slices: tuple[Slice, ...] = ()
+    slices: tuple[Partition, ...] = ()
     # By PCI address: how many direct links lead there.
     peers: dict[str, int] = field(default_factory=dict)
     # Only its vendor's code reads these.
     traits: dict[str, str] = field(default_factory=dict)
 
-    def slices_of(self, instance: int | None) -> list[Slice]:
+    def slices_of(self, instance: int | None) -> list[Partition]:
         return [each for each in self.slices if each.instance == instance]
 
 
@@ -97,7 +97,7 @@ class Gpu:
     memory_bytes: int | None = None
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
-    makeup: Makeup = Makeup()
+    topology: GpuTopology = GpuTopology()
     # The product is a table's name for the model, since the GPU's own could not be read.
     is_product_guessed: bool = False
     # The names of the traits that could not be read, and that do not change without the slices.
@@ -124,7 +124,7 @@ class Gpu:
 
         A fault in an instance that does not exist could be in the memory of any that does.
         """
-        known = {each.instance for each in self.makeup.slices}
+        known = {each.instance for each in self.topology.slices}
         reaching = (
             each
             for each in self.verdicts
@@ -134,7 +134,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Use:
+class GpuProcess:
     """One process on one GPU."""
 
     pid: int

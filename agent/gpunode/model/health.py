@@ -64,7 +64,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Signal:
+class HardwareEvent:
     """Something that happened at one moment, as opposed to a reading that lasts."""
 
     code: str
@@ -100,7 +100,7 @@ class Verdict:
         return self.withdrawal is not Withdrawal.NEVER
 
 
-class Kind(str, Enum):
+class EventKind(str, Enum):
     EVENT = "event"
     WARNING = "warning"
     CLEARED = "cleared"
@@ -115,14 +115,14 @@ class Kind(str, Enum):
     @property
     def is_routine(self) -> bool:
         """It never costs or returns capacity."""
-        return self in (Kind.EVENT, Kind.WARNING, Kind.CLEARED)
+        return self in (EventKind.EVENT, EventKind.WARNING, EventKind.CLEARED)
 
 
 @dataclass(frozen=True)
-class Happening:
+class HistoryEvent:
     """One line of the history. Times are seconds since 1970."""
 
-    kind: Kind
+    kind: EventKind
     code: str
     text: str
     time: float

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gpunode.model.allocations import Allocation
 from gpunode.model.hardware import Gpu
-from gpunode.model.health import Happening
+from gpunode.model.health import HistoryEvent
 
 DURATION_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
@@ -27,22 +27,22 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Scrape:
+class ScrapeContext:
     """What a vendor's series depend on, besides the hardware."""
 
     hostname: str
     # By the ID of a GPU or slice.
     allocations: Mapping[str, Sequence[Allocation]] = field(default_factory=dict)
-    history: Sequence[Happening] = ()
+    history: Sequence[HistoryEvent] = ()
     wall_time: float = 0
 
     def allocations_on(self, gpu: Gpu) -> list[Allocation]:
         """Of the GPU and of all its slices."""
-        return self._allocations_of([gpu.id, *(each.id for each in gpu.makeup.slices)])
+        return self._allocations_of([gpu.id, *(each.id for each in gpu.topology.slices)])
 
-    def pod_labels(self, unit_ids: Iterable[str]) -> dict[str, str]:
+    def pod_labels(self, hardware_ids: Iterable[str]) -> dict[str, str]:
         """Only what all holders agree on, so that no series is repeated for a second pod."""
-        allocations = self._allocations_of(unit_ids)
+        allocations = self._allocations_of(hardware_ids)
         if len({each.pod for each in allocations}) != 1:
             return {}
         namespace, _, pod = allocations[0].pod.partition("/")
@@ -50,8 +50,10 @@ class Scrape:
         is_alone = len({each.container for each in allocations}) == 1
         return labels | {"container": allocations[0].container} if is_alone else labels
 
-    def _allocations_of(self, unit_ids: Iterable[str]) -> list[Allocation]:
-        return [each for key in dict.fromkeys(unit_ids) for each in self.allocations.get(key, ())]
+    def _allocations_of(self, hardware_ids: Iterable[str]) -> list[Allocation]:
+        return [
+            each for key in dict.fromkeys(hardware_ids) for each in self.allocations.get(key, ())
+        ]
 
 
 @dataclass(frozen=True)

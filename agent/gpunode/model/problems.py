@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from gpunode.model.problem_ids import ProblemId, Stage, stage_of
+
 
 class Severity(str, Enum):
     NOTE = "note"
@@ -13,9 +15,22 @@ class Severity(str, Enum):
 
 @dataclass(frozen=True)
 class Problem:
-    """Something missing or broken: a stable id, what was seen and what to do about it."""
+    """Something that is missing or broken, as the agent or the doctor reports it."""
 
-    id: str
+    id: ProblemId
     severity: Severity
+    # What was observed, and what the operator should do about it.
     seen: str
     fix: str
+    # Why it matters. Only the doctor's checks say this.
+    why: str = ""
+    # Set for an id that can come up at more than one of the doctor's stages.
+    found_at: Stage | None = None
+
+    @property
+    def stage(self) -> Stage:
+        return self.found_at or stage_of(self.id)
+
+    def as_json(self) -> dict[str, str]:
+        """Returns the problem as `gpunode status --json` shows it."""
+        return {"id": self.id, "severity": self.severity, "seen": self.seen, "fix": self.fix}

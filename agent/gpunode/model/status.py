@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from gpunode.model.allocations import Allocation
 from gpunode.model.checks import Checkup
 from gpunode.model.hardware import DriverState, Gpu, Inventory
-from gpunode.model.health import Happening, Maintenance
+from gpunode.model.health import HistoryEvent, Maintenance
+from gpunode.model.injection import Injection
 from gpunode.model.metrics import Durations, RefusedClient, SourceState
-from gpunode.model.offers import Resource
 from gpunode.model.problems import Problem, Severity
+from gpunode.model.resources import Resource
 
 PROFILE_LABEL = "nvidia.com/device-plugin.config"
 
@@ -24,15 +25,15 @@ class Snapshot:
     # What concerns no one vendor.
     problems: tuple[Problem, ...] = ()
     # Why faults may be missing from it.
-    doubt: Problem | None = None
+    ledger_problem: Problem | None = None
     maintenance: Maintenance | None = None
-    history: tuple[Happening, ...] = ()
+    history: tuple[HistoryEvent, ...] = ()
     # What to advertise. A resource that has no GPU or slice is not shown at all.
     resources: Mapping[str, Resource] = field(default_factory=dict)
     # A resource is being made ready for its first list.
     is_preparing: bool = False
-    # Rises when kubelet should get its lists again, which makes it write its checkpoint.
-    resends: int = 0
+    # By vendor: how containers get its devices.
+    injections: Mapping[str, Injection] = field(default_factory=dict)
     profile: str | None = None
     # Where the labels go, if not onto the Node.
     label_file: str | None = None
@@ -69,45 +70,84 @@ class Snapshot:
         return DriverState.STARTING not in states and not self.is_preparing
 
     @property
-    def conclusive(self) -> bool:
+    def is_authoritative(self) -> bool:
         """What is not in this snapshot is not on the host, rather than merely out of sight."""
         settled = (DriverState.READY, DriverState.NO_HARDWARE)
         return all(each.driver.state in settled for each in self.inventories)
 
 
 @dataclass(frozen=True)
+class NodeStatus:
+    """How far the Node object reflects the snapshot."""
+
+    is_enabled: bool = True
+    name: str | None = None
+    # The Node's allocatable count of each resource. None if the last update of the Node failed.
+    allocatable: Mapping[str, int] | None = None
+
+    @property
+    def labels_published(self) -> bool:
+        return self.allocatable is not None
+
+
+@dataclass(frozen=True)
+class ExporterStatus:
+    """Where the metrics are served, and how often they have been scraped."""
+
+    address: str | None = None
+    uses_tls: bool = False
+    scrapes: int = 0
+
+
+@dataclass(frozen=True)
+class CheckupStatus:
+    """The state of the doctor's unattended runs."""
+
+    # None if no run has ended yet, or the last one failed.
+    result: Checkup | None = None
+    # The exporter's count of scrapes when the last run began.
+    scrapes_at_start: int = 0
+
+
+@dataclass(frozen=True)
+class AllocateStats:
+    """The device plugin's counts and durations of kubelet's calls."""
+
+    # By resource and call.
+    durations: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
+    # By resource and outcome.
+    counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Status:
-    """The snapshot, and how far each consumer has come with it."""
+    """The snapshot, and the state of each of the agent's tasks.
+
+    Each field is a section that one module writes, through StatusStore. In `sources` and
+    `problems_by_task`, each key has its own writer.
+    """
 
     snapshot: Snapshot
+    # The resources for which kubelet has a ListAndWatch stream open.
     connected_resources: frozenset[str] = frozenset()
-    # By vendor: the socket of another plugin that serves its GPUs.
-    rivals: Mapping[str, str] = field(default_factory=dict)
-    node_enabled: bool = True
-    node_name: str | None = None
-    labels_published: bool = False
-    # Empty if the Node has none. None until the Node has been seen.
-    profile_label: str | None = None
-    node_allocatable: Mapping[str, int] | None = None
-    # Those of the Node's `podCIDRs` that are public. None until they are known.
-    pod_ranges: tuple[str, ...] | None = None
+    # By vendor: the socket of another device plugin that advertises its GPUs.
+    conflicts: Mapping[str, str] = field(default_factory=dict)
+    allocate_stats: AllocateStats = AllocateStats()
+    # The allocations, of any plugin, whose pods are known by name. None while kubelet is silent.
+    allocations: tuple[Allocation, ...] | None = None
     # Why CDI devices would not reach a container. None if they would.
     cdi_obstacle: str | None = "kubelet has not connected yet"
-    metrics_address: str | None = None
-    metrics_use_tls: bool = False
-    # The most recent first.
+    node: NodeStatus = NodeStatus()
+    # The Node's config profile label: empty if it has none, and None until the Node has been read.
+    profile_label: str | None = None
+    # The public ranges among the Node's `podCIDRs`. None until they are known.
+    pod_ranges: tuple[str, ...] | None = None
+    exporter: ExporterStatus = ExporterStatus()
+    # The clients that the exporter has refused, the most recent first.
     refused_clients: tuple[RefusedClient, ...] = ()
-    # Someone has scraped since the last checkup began.
-    is_scraped: bool = False
-    checkup: Checkup | None = None
+    checkup: CheckupStatus = CheckupStatus()
     sources: Mapping[str, SourceState] = field(default_factory=dict)
-    # Those of any plugin whose pods are known by name. None while kubelet is silent.
-    allocations: tuple[Allocation, ...] | None = None
-    # By resource and call.
-    admission_times: Mapping[tuple[str, str], Durations] = field(default_factory=dict)
-    # By resource and outcome.
-    allocate_counts: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    problems_by_part: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+    problems_by_task: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
 
     @property
     def is_watched(self) -> bool:
@@ -115,16 +155,16 @@ class Status:
         snapshot = self.snapshot
         return snapshot.complete and self.connected_resources >= snapshot.resources.keys()
 
-    def allocations_by_unit(self) -> dict[str, list[Allocation]]:
+    def allocations_by_hardware_id(self) -> dict[str, list[Allocation]]:
         by_unit: dict[str, list[Allocation]] = {}
         for allocation in self.allocations or ():
-            by_unit.setdefault(allocation.unit_id, []).append(allocation)
+            by_unit.setdefault(allocation.hardware_id, []).append(allocation)
         return by_unit
 
     @property
     def problems(self) -> tuple[Problem, ...]:
         """Faults first, and within each severity from the hardware upwards."""
         found = list(self.snapshot.hardware_problems)
-        found += [problem for part in self.problems_by_part.values() for problem in part]
+        found += [problem for part in self.problems_by_task.values() for problem in part]
         distinct = dict.fromkeys(found)
         return tuple(sorted(distinct, key=lambda problem: -list(Severity).index(problem.severity)))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.base.text import counted, timestamp
 from gpunode.model import Problem, Severity, Snapshot
+from gpunode.util.text import counted, timestamp
 
 # A Node condition whose type begins so is ours.
 PREFIX = "Gpunode"
@@ -31,7 +31,7 @@ def condition_of(snapshot: Snapshot) -> Condition:
     causes += [each for each in of_host if each.severity is Severity.FAULT]
     causes = sorted(dict.fromkeys(causes), key=lambda each: each.severity is not Severity.FAULT)
     if not causes and not snapshot.maintenance:
-        if doubt := snapshot.doubt:
+        if doubt := snapshot.ledger_problem:
             return Condition(
                 "Unknown", reason_of(doubt.id), f"{summary} {_sentence(snapshot, doubt)}"
             )

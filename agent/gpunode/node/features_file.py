@@ -4,14 +4,14 @@ import posixpath
 from collections.abc import Mapping
 from functools import partial
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.errors import describe
-from gpunode.base.files import make_public_directory, write_atomically
-from gpunode.base.root import Root
-from gpunode.base.tasks import first_of, in_thread
-from gpunode.config.serving import LabelsConfig
-from gpunode.model import Problem, Severity, Snapshot, Status
+from gpunode.config.profile import LabelsConfig
+from gpunode.model import Problem, Severity, Snapshot, Status, problem_ids
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.files import make_public_directory, write_atomically
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of, in_thread
 
 HEADING = "# Written by gpunode."
 RESYNC_INTERVAL = 60
@@ -35,26 +35,28 @@ def our_files(root: Root, *paths: str | None) -> list[str]:
     return sorted(each for each in places if each and (root.read(each) or "").startswith(HEADING))
 
 
-async def keep_features(root: Root, board: Board, clock: Clock) -> None:
+async def keep_features(root: Root, statuses: StatusStore, clock: Clock) -> None:
     """Needs no API server. The file outlasts the agent, so that a restart drops no label."""
     path: str | None = None
     while True:
-        snapshot = (await board.until(lambda status: status.snapshot.complete)).snapshot
+        snapshot = (await statuses.until(lambda status: status.snapshot.complete)).snapshot
         try:
             await in_thread(partial(_bring_into_line, root, path, snapshot))
         except OSError as error:
             seen = f"the labels' file is not up to date: {describe(error)}"
             fix = "Restart gpunode. A directory other than NFD's needs ReadWritePaths in its unit."
-            board.report("label file", Problem("node.file_failed", Severity.WARNING, seen, fix))
+            statuses.set_problems(
+                "label file", Problem(problem_ids.NODE_FILE_FAILED, Severity.WARNING, seen, fix)
+            )
         else:
             path = snapshot.label_file
-            board.report("label file")
-        await first_of(board.until(partial(_differs, snapshot)), clock.sleep(RESYNC_INTERVAL))
+            statuses.set_problems("label file")
+        await first_of(statuses.until(partial(_differs, snapshot)), clock.sleep(RESYNC_INTERVAL))
 
 
 def _bring_into_line(root: Root, last_path: str | None, snapshot: Snapshot) -> None:
     if snapshot.label_file:
-        write_features(root, snapshot.label_file, snapshot.labels, snapshot.conclusive)
+        write_features(root, snapshot.label_file, snapshot.labels, snapshot.is_authoritative)
     for path in our_files(root, last_path):
         if path != snapshot.label_file:
             root.path(path).unlink()
@@ -63,5 +65,5 @@ def _bring_into_line(root: Root, last_path: str | None, snapshot: Snapshot) -> N
 def _differs(before: Snapshot, status: Status) -> bool:
     return any(
         getattr(status.snapshot, name) != getattr(before, name)
-        for name in ("label_file", "labels", "conclusive")
+        for name in ("label_file", "labels", "is_authoritative")
     )

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import in_thread
-from gpunode.base.text import timestamp
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.model import Allocation, Sharing, Status
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import in_thread
+from gpunode.util.text import timestamp
+from gpunode.util.watchable import Watchable
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +24,13 @@ REASON = "MpsSharedMemoryHidden"
 
 
 async def warn_of_hidden_memory(
-    root: Root, configs: Latest[Config], board: Board, clock: Clock
+    root: Root, configs: Watchable[Config], statuses: StatusStore, clock: Clock
 ) -> None:
     """Reads each pod that holds an MPS replica once. A failure is tried again."""
     examined: set[Allocation] = set()
     while True:
-        await board.until(lambda status: status.labels_published and _uses_mps(status))
-        clients = set(_mps_clients(board.value))
+        await statuses.until(lambda status: status.node.labels_published and _uses_mps(status))
+        clients = set(_mps_clients(statuses.value))
         examined &= clients
         for client in clients - examined:
             try:
@@ -50,7 +50,9 @@ def _mps_resources(status: Status) -> set[str]:
     return {
         name
         for name, resource in status.snapshot.resources.items()
-        if any(unit.terms and unit.terms.sharing is Sharing.MPS for unit in resource.units)
+        if any(
+            device.config and device.config.sharing is Sharing.MPS for device in resource.devices
+        )
     }
 
 
@@ -65,7 +67,7 @@ def _mps_clients(status: Status) -> Iterator[Allocation]:
 
 
 def _examine(root: Root, config: NodeConfig, client: Allocation, clock: Clock) -> None:
-    from gpunode.node.api import open_node  # httpx is slow to import.
+    from gpunode.k8s.client import open_node  # httpx is slow to import.
 
     with open_node(root, config) as api:
         pod = api.get_pod(*client.pod.split("/"))

@@ -1,17 +1,18 @@
 """Keeps the Node's labels and condition in line with the snapshot. Nothing else waits for it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gpunode.base.board import Board
-from gpunode.base.clock import Clock
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import first_of, in_thread
 from gpunode.config.settings import Config, NodeConfig
-from gpunode.model import Snapshot, Status
+from gpunode.model import NodeStatus, Snapshot, Status
 from gpunode.node.backoff import Backoff, jittered
 from gpunode.node.condition import condition_of
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of, in_thread
+from gpunode.util.watchable import Watchable
 
 if TYPE_CHECKING:
     from gpunode.node.sync import Outcome
@@ -21,18 +22,23 @@ RESYNC_INTERVAL = 60
 
 class NodePublisher:
     def __init__(
-        self, root: Root, configs: Latest[Config], seen: Latest[object], board: Board, clock: Clock
+        self,
+        root: Root,
+        configs: Watchable[Config],
+        seen: Watchable[object],
+        statuses: StatusStore,
+        clock: Clock,
     ) -> None:
         self._root = root
         self._configs = configs
         self._seen = seen
-        self._board = board
+        self._statuses = statuses
         self._clock = clock
 
     async def run(self) -> None:
         retries, repairs = Backoff(), Backoff()
         while True:
-            status = await self._board.until(lambda status: status.snapshot.complete)
+            status = await self._statuses.until(lambda status: status.snapshot.complete)
             config, seen = self._configs.value, self._seen.value
             outcome = await self._publish(config.node, status.snapshot)
             if outcome:
@@ -46,7 +52,7 @@ class NodePublisher:
             calm = repairs.next_delay() if outcome and outcome.has_patched else 0
             cause = await first_of(
                 self._configs.changed_from(config),
-                self._board.until(partial(_concerns_node, status)),
+                self._statuses.until(partial(_concerns_node, status)),
                 self._until_changed_by_others(seen, calm),
                 self._clock.sleep(
                     jittered(RESYNC_INTERVAL) if is_settled else retries.next_delay()
@@ -64,20 +70,16 @@ class NodePublisher:
 
     async def _publish(self, config: NodeConfig, snapshot: Snapshot) -> "Outcome | None":
         is_enabled = config.enabled and not snapshot.is_shadow
-        self._board.post(node_enabled=is_enabled)
         if not is_enabled:
-            self._board.post(node_name=None, labels_published=False, node_allocatable=None)
-            self._board.report("node")
+            self._statuses.node.set(NodeStatus(is_enabled=False))
+            self._statuses.set_problems("node")
             return None
+        self._statuses.node.set(replace(self._statuses.node.value, is_enabled=True))
         outcome = await in_thread(
             partial(_sync, self._root, config, snapshot, self._clock.wall_time())
         )
-        self._board.post(
-            node_name=outcome.node_name,
-            labels_published=outcome.allocatable is not None,
-            node_allocatable=outcome.allocatable,
-        )
-        self._board.report("node", outcome.problem)
+        self._statuses.node.set(NodeStatus(True, outcome.node_name, outcome.allocatable))
+        self._statuses.set_problems("node", outcome.problem)
         return outcome
 
 
@@ -98,7 +100,7 @@ def _concerns_node(before: Status, now: Status) -> bool:
         now.snapshot.labels != before.snapshot.labels
         or now.snapshot.label_file != before.snapshot.label_file
         or now.snapshot.is_shadow != before.snapshot.is_shadow
-        or now.snapshot.conclusive != before.snapshot.conclusive
+        or now.snapshot.is_authoritative != before.snapshot.is_authoritative
         or _healthy_counts(now.snapshot) != _healthy_counts(before.snapshot)
         or condition_of(now.snapshot) != condition_of(before.snapshot)
         or now.connected_resources != before.connected_resources

@@ -1,18 +1,19 @@
 """Takes back what the agent has put on its Node."""
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.host.changes import Changes
-from gpunode.node.api import NodeApi, NodeError, open_node
+from gpunode.k8s.client import NodeApi, NodeError, open_node
+from gpunode.model import problem_ids
 from gpunode.node.condition import PREFIX
 from gpunode.node.features_file import our_files
 from gpunode.node.labels import reset_patch
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 
 def reset_node(root: Root, config: Config, dry_run: bool) -> Changes:
     changes = _reset_through_api(root, config.node, dry_run)
-    paths = {each.labels.file for each in (config.serving, *config.profiles.values())}
+    paths = {each.labels.file for each in (config.base_profile, *config.profiles.values())}
     for path in our_files(root, *paths):
         changes.actions.append(f"delete {path}")
         if not dry_run:
@@ -25,9 +26,9 @@ def _reset_through_api(root: Root, config: NodeConfig, dry_run: bool) -> Changes
         with open_node(root, config) as api:
             return _reset(api, dry_run)
     except NodeError as error:
-        if error.id == "node.not_found":
+        if error.id == problem_ids.NODE_NOT_FOUND:
             return Changes(notes=[f"There is nothing to reset: {error}."])
-        if error.id == "node.no_credentials":
+        if error.id == problem_ids.NODE_NO_CREDENTIALS:
             return Changes(warnings=[f"If this host has a Node, its labels stay: {error}."])
         raise
 

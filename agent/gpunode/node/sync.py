@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.config.settings import NodeConfig
-from gpunode.model import Problem, Severity, Snapshot
-from gpunode.node.api import NodeApi, NodeError, allocatable, open_node
+from gpunode.k8s.client import NodeApi, NodeError, allocatable, open_node
+from gpunode.model import Problem, ProblemId, Severity, Snapshot, problem_ids
 from gpunode.node.condition import condition_of, condition_patch
 from gpunode.node.labels import label_patch
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def sync_node(root: Root, config: NodeConfig, snapshot: Snapshot, wall_time: flo
             node = api.get()
             # With a file, the labels are NFD's to set, and any that we set earlier must go.
             wanted = {} if snapshot.label_file else snapshot.labels
-            labels = label_patch(node["metadata"], wanted, snapshot.conclusive)
+            labels = label_patch(node["metadata"], wanted, snapshot.is_authoritative)
             problem = labels and _patch_labels(api, labels, wanted)
             if condition := condition_patch(node["status"], condition_of(snapshot), wall_time):
                 api.patch(condition, "/status")
@@ -39,7 +39,7 @@ def sync_node(root: Root, config: NodeConfig, snapshot: Snapshot, wall_time: flo
             return Outcome(api.name, counts, problem or None, bool(labels or condition))
     except NodeError as error:
         problem = Problem(
-            error.id, Severity.WARNING, f"labels are not published: {error}", error.fix
+            ProblemId(error.id), Severity.WARNING, f"labels are not published: {error}", error.fix
         )
         return Outcome(error.node_name, problem=problem, retry_after=error.retry_after)
 
@@ -58,7 +58,9 @@ def _patch_labels(
     if not refused:
         return None
     seen = f"the API server refuses the labels {listed(refused, 3)}: {objection}"
-    return Problem("node.labels_refused", Severity.WARNING, seen, "Check its admission policies.")
+    return Problem(
+        problem_ids.NODE_LABELS_REFUSED, Severity.WARNING, seen, "Check its admission policies."
+    )
 
 
 def _is_refused(api: NodeApi, key: str, wanted: Mapping[str, str]) -> bool:

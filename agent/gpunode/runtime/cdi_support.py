@@ -4,14 +4,15 @@ import json
 from dataclasses import dataclass
 from functools import partial
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.tasks import in_thread
-from gpunode.base.text import version_key
 from gpunode.host import programs
-from gpunode.host.kubelet import Distribution, Kubelet, find_kubelet
+from gpunode.kubelet.discovery import Kubelet, find_kubelet
+from gpunode.kubelet.layouts import Distribution
 from gpunode.runtime import cri
-from gpunode.runtime.discovery import Choice, find_runtime
+from gpunode.runtime.discovery import RuntimeOverrides, find_runtime
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.tasks import in_thread
+from gpunode.util.text import version_key
 
 # Before this, a feature gate can make it drop them.
 FIRST_KUBELET = (1, 31)
@@ -38,10 +39,12 @@ class Support:
 async def find_support(root: Root) -> Support:
     kubelet = await in_thread(partial(find_kubelet, root))
     try:
-        runtime = await in_thread(lambda: find_runtime(root, kubelet, Choice.recall(root)))
+        runtime = await in_thread(
+            lambda: find_runtime(root, kubelet, RuntimeOverrides.recall(root))
+        )
         if runtime is None:
             return Support("no container runtime is installed")
-        incarnation = cri.incarnation(root, runtime.socket)
+        incarnation = cri.socket_identity(root, runtime.socket)
         name, version, config_json = await cri.describe_runtime(root, runtime.socket)
         obstacle = runtime_obstacle(name, version, config_json)
         obstacle = obstacle or await in_thread(partial(_kubelet_obstacle, root, kubelet))

@@ -5,43 +5,50 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
-from gpunode.base.root import Root
 from gpunode.host import programs
 from gpunode.host.changes import Changes
-from gpunode.host.kubelet import Distribution, find_kubelet
 from gpunode.host.originals import Original, Originals
+from gpunode.kubelet.discovery import find_kubelet
+from gpunode.kubelet.layouts import Distribution
 from gpunode.runtime import distributions, k0s
 from gpunode.runtime.containerd.editing import proven_edit
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.crio import Crio
-from gpunode.runtime.discovery import CHOICE_FILE, Choice, Kind, Runtime, find_runtime
+from gpunode.runtime.discovery import (
+    CHOICE_FILE,
+    Runtime,
+    RuntimeKind,
+    RuntimeOverrides,
+    find_runtime,
+)
 from gpunode.runtime.handler import Handler
 from gpunode.runtime.journal import FileState, Step
 from gpunode.runtime.ownership import OWNER, all_our_settings, without_our_settings
-from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.plan import DesiredConfig, RuntimePlan
 from gpunode.runtime.revert import refuse_while_used, reverting_step
 from gpunode.runtime.service import service_of
 from gpunode.runtime.textfiles import ConfigError, read_config
 from gpunode.runtime.tomltext import TomlError
 from gpunode.runtime.transaction import Transaction
+from gpunode.util.root import Root
 
 
 def configure(
     root: Root,
     handler: Handler,
-    choice: Choice,
+    choice: RuntimeOverrides,
     *,
     set_default: bool,
     may_restart: bool,
     dry_run: bool,
     needs_cdi: Callable[[], bool] = lambda: False,
 ) -> Changes:
-    recalled = Choice.recall(root)
-    choice = recalled if choice == Choice() else choice
+    recalled = RuntimeOverrides.recall(root)
+    choice = recalled if choice == RuntimeOverrides() else choice
     runtime = find_runtime(root, find_kubelet(root), choice)
     if runtime is None:
         return Changes(notes=["Neither containerd nor CRI-O is installed."])
-    if runtime.kind is Kind.OTHER:
+    if runtime.kind is RuntimeKind.OTHER:
         seen = f"kubelet uses {runtime.socket}, which is neither containerd's socket nor CRI-O's"
         return Changes(warnings=[f"{seen}, so nothing was changed. See --service and --socket."])
 
@@ -75,11 +82,11 @@ def configure(
     return changes
 
 
-def _wishes(root: Root, originals: Originals, handler: Handler, set_default: bool) -> Wishes:
+def _wishes(root: Root, originals: Originals, handler: Handler, set_default: bool) -> DesiredConfig:
     program = programs.find(root, handler.program)
     if program is None:
-        return Wishes()
-    wishes = Wishes(replace(handler, program=program), set_default)
+        return DesiredConfig()
+    wishes = DesiredConfig(replace(handler, program=program), set_default)
     for setting in all_our_settings(originals):
         if setting.handler == handler.name:
             wishes = replace(wishes, our_copy=setting.new)
@@ -88,21 +95,23 @@ def _wishes(root: Root, originals: Originals, handler: Handler, set_default: boo
     return wishes
 
 
-def _plan(root: Root, runtime: Runtime, wishes: Wishes, assumed: Mapping[str, str | None]) -> Plan:
-    if runtime.kind is Kind.CRIO:
+def _plan(
+    root: Root, runtime: Runtime, wishes: DesiredConfig, assumed: Mapping[str, str | None]
+) -> RuntimePlan:
+    if runtime.kind is RuntimeKind.CRIO:
         return Crio(root, runtime).plan(wishes)
     owner = runtime.owner
     if owner and not distributions.has_generated(root, runtime):
         later = f"{owner.value} has not set up its containerd yet. Run this again once it has."
         # These two find the toolkit by themselves when they start.
         is_enough = owner in (Distribution.K3S, Distribution.RKE2) and not wishes.set_default
-        return Plan(notes=(later,)) if is_enough else Plan(warnings=(later,))
+        return RuntimePlan(notes=(later,)) if is_enough else RuntimePlan(warnings=(later,))
 
     containerd = Containerd(root, runtime.program or "containerd", runtime.config, assumed=assumed)
     if owner and distributions.is_generated(root, runtime):
         plan = distributions.plan_beside(containerd, owner, wishes)
     else:
-        plan = Plan(proven_edit(containerd, wishes).texts)
+        plan = RuntimePlan(proven_edit(containerd, wishes).texts)
     if wishes.set_default and wishes.handler:
         _require_program(containerd, plan, wishes.handler.name)
     if containerd.version.startswith("1.6."):
@@ -110,7 +119,7 @@ def _plan(root: Root, runtime: Runtime, wishes: Wishes, assumed: Mapping[str, st
     return plan
 
 
-def _require_program(containerd: Containerd, plan: Plan, name: str) -> None:
+def _require_program(containerd: Containerd, plan: RuntimePlan, name: str) -> None:
     """CRI would come up well with such a default, and then no pod would start."""
     handler = containerd.effective(plan.texts).summary.handlers.get(name)
     if handler and handler.program and not programs.find(containerd.root, handler.program):

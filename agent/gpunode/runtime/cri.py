@@ -7,8 +7,8 @@ from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
 
 TIMEOUT = 2
 LIST_TIMEOUT = 30
@@ -71,7 +71,7 @@ def listener_pid(root: Root, path: str) -> int | None:
     return int(credentials.unpack(peer)[0])
 
 
-def incarnation(root: Root, path: str) -> str | None:
+def socket_identity(root: Root, path: str) -> str | None:
     """Tells one run of a daemon from the next, since each makes its socket anew."""
     try:
         status = root.path(path).stat()

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed, version_key
 from gpunode.host import programs
 from gpunode.runtime import tomltext
 from gpunode.runtime.discovery import Runtime
-from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.plan import DesiredConfig, RuntimePlan
 from gpunode.runtime.summary import Cdi, HandlerSummary, Summary
 from gpunode.runtime.textfiles import ConfigError, read_config
 from gpunode.runtime.trees import Key, Tree, leaves, lookup, table_at, with_value
+from gpunode.util.root import Root
+from gpunode.util.text import listed, version_key
 
 DROP_INS = "/etc/crio/crio.conf.d"
 DROP_IN = f"{DROP_INS}/99-gpunode.conf"
@@ -51,9 +51,9 @@ class Crio:
         }
         return Summary(version, True, Cdi.ON, default, handlers, version_key(version) >= (1, 28))
 
-    def plan(self, wishes: Wishes) -> Plan:
+    def plan(self, wishes: DesiredConfig) -> RuntimePlan:
         if (handler := wishes.handler) is None:
-            return Plan()
+            return RuntimePlan()
         old = read_config(self.root, DROP_IN)
         tree = self._merged(old)
         default = self.summary().default_handler
@@ -80,7 +80,7 @@ class Crio:
         if lost := [key for key, value in settings.items() if lookup(after, key) != value]:
             names = listed(map(tomltext.spell, lost))
             raise ConfigError(f"a file after {DROP_IN} overrides {names}")
-        return Plan({DROP_IN: text} if settings else {})
+        return RuntimePlan({DROP_IN: text} if settings else {})
 
     def _merged(self, ours: str | None) -> Tree:
         paths = {DROP_IN, *(f"{DROP_INS}/{name}" for name in self.root.names(DROP_INS) or ())}

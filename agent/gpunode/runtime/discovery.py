@@ -6,22 +6,18 @@ import re
 from dataclasses import asdict, dataclass
 from enum import Enum
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.host import programs
-from gpunode.host.kubelet import (
-    UNIT_DIRECTORIES,
-    Distribution,
-    Kubelet,
-    flag,
-    is_host_daemon,
-    unit_of,
-)
 from gpunode.host.originals import STATE_DIRECTORY
 from gpunode.host.processes import Process
+from gpunode.kubelet.discovery import Kubelet, is_host_daemon, unit_of
+from gpunode.kubelet.layouts import UNIT_DIRECTORIES, Distribution
+from gpunode.kubelet.settings import flag
 from gpunode.runtime.containerd.files import load_files
 from gpunode.runtime.cri import listener_pid
 from gpunode.runtime.trees import lookup
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.state_file import StateFile, StateFileError
 
 CHOICE_FILE = f"{STATE_DIRECTORY}/runtime-choice.json"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
@@ -31,14 +27,14 @@ CRIO_SOCKET = "/run/crio/crio.sock"
 ADDRESS_KEYS = (("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address"))
 
 
-class Kind(str, Enum):
+class RuntimeKind(str, Enum):
     CONTAINERD = "containerd"
     CRIO = "CRI-O"
     OTHER = "another runtime"
 
 
 @dataclass(frozen=True)
-class Choice:
+class RuntimeOverrides:
     """What the operator said in place of discovery. It is kept for `revert` and the doctor."""
 
     config: str | None = None
@@ -46,11 +42,10 @@ class Choice:
     socket: str | None = None
 
     @classmethod
-    def recall(cls, root: Root) -> "Choice":
+    def recall(cls, root: Root) -> "RuntimeOverrides":
         try:
-            values = json.loads(root.read(CHOICE_FILE) or "{}")
-            return cls(**{name: value for name, value in values.items() if isinstance(value, str)})
-        except (ValueError, TypeError, AttributeError):
+            return StateFile(root.path(CHOICE_FILE), cls, format=None).load() or cls()
+        except StateFileError:
             raise GpunodeError(f"{CHOICE_FILE} is damaged: delete it") from None
 
     def as_text(self) -> str:
@@ -59,7 +54,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Runtime:
-    kind: Kind
+    kind: RuntimeKind
     socket: str
     # What must restart for a change to count. None: no daemon is known to read these files.
     unit: str | None = None
@@ -101,7 +96,7 @@ _BUNDLED = {
 }
 
 
-def find_runtime(root: Root, kubelet: Kubelet, choice: Choice) -> Runtime | None:
+def find_runtime(root: Root, kubelet: Kubelet, choice: RuntimeOverrides) -> Runtime | None:
     """None if the host has no runtime at all."""
     endpoint = choice.socket or kubelet.runtime_endpoint
     socket = endpoint and _canonical(endpoint)
@@ -111,10 +106,12 @@ def find_runtime(root: Root, kubelet: Kubelet, choice: Choice) -> Runtime | None
     if _is_crio(root, socket, choice):
         program = programs.find(root, "crio")
         unit = choice.service or "crio.service"
-        crio = Runtime(Kind.CRIO, socket or CRIO_SOCKET, unit, program, "/etc/crio/crio.conf")
+        crio = Runtime(
+            RuntimeKind.CRIO, socket or CRIO_SOCKET, unit, program, "/etc/crio/crio.conf"
+        )
         return crio if program else None
     if socket and "docker" in posixpath.basename(socket):
-        return Runtime(Kind.OTHER, socket)
+        return Runtime(RuntimeKind.OTHER, socket)
     return _containerd(root, socket, choice)
 
 
@@ -122,7 +119,7 @@ def _of_distribution(root: Root, kubelet: Kubelet, bundled: _Bundled) -> Runtime
     data = kubelet.data_directory or ""
     is_snap = kubelet.distribution is Distribution.MICROK8S
     return Runtime(
-        Kind.CONTAINERD,
+        RuntimeKind.CONTAINERD,
         bundled.socket,
         unit="snap.microk8s.daemon-containerd.service" if is_snap else kubelet.unit,
         program=programs.find(root, bundled.program.replace("{data}", data)),
@@ -131,7 +128,7 @@ def _of_distribution(root: Root, kubelet: Kubelet, bundled: _Bundled) -> Runtime
     )
 
 
-def _is_crio(root: Root, socket: str | None, choice: Choice) -> bool:
+def _is_crio(root: Root, socket: str | None, choice: RuntimeOverrides) -> bool:
     if socket or choice.service:
         return "crio" in posixpath.basename(socket or choice.service or "")
     if choice.config or not programs.find(root, "crio"):
@@ -139,7 +136,7 @@ def _is_crio(root: Root, socket: str | None, choice: Choice) -> bool:
     return root.exists(CRIO_SOCKET) or not programs.find(root, "containerd")
 
 
-def _containerd(root: Root, socket: str | None, choice: Choice) -> Runtime | None:
+def _containerd(root: Root, socket: str | None, choice: RuntimeOverrides) -> Runtime | None:
     # With a unit named and no socket, whoever listens at the usual one may be another daemon.
     daemon = _listener(root, socket or CONTAINERD_SOCKET) if socket or not choice.service else None
     unit = choice.service or (daemon and unit_of(daemon)) or "containerd.service"
@@ -155,11 +152,13 @@ def _containerd(root: Root, socket: str | None, choice: Choice) -> Runtime | Non
     is_unread = command and root.path(config).resolve() != root.path(its_config).resolve()
     if not daemon and socket != CONTAINERD_SOCKET:
         address = flag(command, "--address", "-address", "-a") or _address(root, config)
-        if socket and address and socket != _canonical(address) and choice == Choice():
-            return Runtime(Kind.OTHER, socket)
+        if socket and address and socket != _canonical(address) and choice == RuntimeOverrides():
+            return Runtime(RuntimeKind.OTHER, socket)
         socket = socket or (address and _canonical(address))
     unit_to_restart = None if is_unread else unit
-    return Runtime(Kind.CONTAINERD, socket or CONTAINERD_SOCKET, unit_to_restart, program, config)
+    return Runtime(
+        RuntimeKind.CONTAINERD, socket or CONTAINERD_SOCKET, unit_to_restart, program, config
+    )
 
 
 def _listener(root: Root, socket: str) -> Process | None:

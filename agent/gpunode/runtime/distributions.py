@@ -2,16 +2,16 @@
 
 import posixpath
 
-from gpunode.base.root import Root
-from gpunode.host.kubelet import Distribution
+from gpunode.kubelet.layouts import Distribution
 from gpunode.runtime import tomltext
 from gpunode.runtime.containerd.editing import Edit, proven_edit
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.containerd.files import cri_table
 from gpunode.runtime.containerd.proof import prove_settings
 from gpunode.runtime.discovery import Runtime
-from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.plan import DesiredConfig, RuntimePlan
 from gpunode.runtime.textfiles import ConfigError, read_config
+from gpunode.util.root import Root
 
 DROP_IN_NAME = "gpunode.toml"
 K0S_DROP_IN = f"/etc/k0s/containerd.d/{DROP_IN_NAME}"
@@ -34,15 +34,15 @@ def has_generated(root: Root, runtime: Runtime) -> bool:
     return runtime.program is not None and text is not None and not is_incomplete
 
 
-def plan_beside(containerd: Containerd, owner: Distribution, wishes: Wishes) -> Plan:
+def plan_beside(containerd: Containerd, owner: Distribution, wishes: DesiredConfig) -> RuntimePlan:
     """The generated files are edited in memory only, to learn what is missing and prove it."""
     edit = proven_edit(containerd, wishes)
     if not edit.settings:
-        return Plan()
+        return RuntimePlan()
     main = edit.before.files[0]
     if owner is Distribution.K0S and edit.before.release < (2,):
         # k0s itself merges drop-ins into its CRI table, just as the edit in memory did.
-        return Plan({K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, 2, edit)})
+        return RuntimePlan({K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, 2, edit)})
 
     for pattern in main.strings("imports") if edit.before.release >= (2,) else ():
         directory, name = posixpath.split(pattern)
@@ -50,10 +50,12 @@ def plan_beside(containerd: Containerd, owner: Distribution, wishes: Wishes) -> 
             path = f"{directory}/{DROP_IN_NAME}"
             texts = {path: _with_settings(containerd, path, main.version, edit)}
             prove_settings(edit.before, containerd.effective(texts), edit.settings)
-            return Plan(texts)
+            return RuntimePlan(texts)
     if owner is Distribution.K0S:
-        return Plan({K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, main.version, edit)})
-    return Plan(warnings=(_advice(owner, edit),))
+        return RuntimePlan(
+            {K0S_DROP_IN: _with_settings(containerd, K0S_DROP_IN, main.version, edit)}
+        )
+    return RuntimePlan(warnings=(_advice(owner, edit),))
 
 
 def _with_settings(containerd: Containerd, path: str, version: int, edit: Edit) -> str:

@@ -3,15 +3,13 @@
 The file is under /run: a reboot restarts the runtime, and so settles what is written here.
 """
 
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.files import make_public_directory, read_exactly, write_atomically
-from gpunode.base.root import Root
 from gpunode.host.originals import Original
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.state_file import StateFile, StateFileError
 
 JOURNAL_FILE = "/run/gpunode-runtime-restart.json"
 
@@ -43,31 +41,22 @@ class Journal:
 
 
 def load_journal(root: Root) -> Journal | None:
-    text = read_exactly(root.path(JOURNAL_FILE))
-    if text is None:
-        return None
     try:
-        values = json.loads(text)
-        steps = {
-            path: Step(_state(**step["before"]), _state(**step["after"]))
-            for path, step in values["steps"].items()
-        }
-        return Journal(values["incarnation"], values["serves_cri"], steps)
-    except (ValueError, KeyError, TypeError, AttributeError):
+        return _file(root).load()
+    except StateFileError as error:
         raise GpunodeError(
-            f"{JOURNAL_FILE} is damaged: delete it, and restart the container runtime"
+            f"{JOURNAL_FILE} is damaged ({error.cause}). "
+            "Delete it, and restart the container runtime."
         ) from None
 
 
 def save_journal(root: Root, journal: Journal | None) -> None:
-    path = root.path(JOURNAL_FILE)
     if journal is None:
-        path.unlink(missing_ok=True)
+        _file(root).delete()
     else:
-        make_public_directory(path.parent)
-        # Private, since a configuration may hold a password.
-        write_atomically(path, json.dumps(asdict(journal)), 0o600)
+        _file(root).save(journal)
 
 
-def _state(text: str | None, record: dict[str, Any] | None) -> FileState:
-    return FileState(text, Original(**record) if record else None)
+def _file(root: Root) -> StateFile[Journal]:
+    # The file is private, since a configuration may hold a password.
+    return StateFile(root.path(JOURNAL_FILE), Journal, format=None, mode=0o600)

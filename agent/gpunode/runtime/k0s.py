@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpunode.base.root import Root
-from gpunode.base.text import version_key
 from gpunode.host import programs
 from gpunode.host.originals import Original
 from gpunode.runtime import distributions, tomltext
@@ -13,9 +11,11 @@ from gpunode.runtime.containerd.files import ConfigFile, cri_table
 from gpunode.runtime.discovery import Runtime
 from gpunode.runtime.distributions import K0S_DROP_IN
 from gpunode.runtime.ownership import our_settings, without_our_settings
-from gpunode.runtime.plan import Plan, Wishes
+from gpunode.runtime.plan import DesiredConfig, RuntimePlan
 from gpunode.runtime.textfiles import read_config
 from gpunode.runtime.trees import leaves, lookup
+from gpunode.util.root import Root
+from gpunode.util.text import version_key
 
 FIRST_WITH_CONTAINERD_2 = (1, 36)
 REFUSAL = f"k0s 1.36 and later do not start while {K0S_DROP_IN} has containerd 1.x's format"
@@ -53,10 +53,10 @@ def refuses_old_format(root: Root, runtime: Runtime, timeout: float = programs.T
 def plan(
     root: Root,
     runtime: Runtime,
-    wishes: Wishes,
+    wishes: DesiredConfig,
     record: Original | None,
-    plan_as_usual: Callable[[Wishes, dict[str, str | None]], Plan],
-) -> Plan:
+    plan_as_usual: Callable[[DesiredConfig, dict[str, str | None]], RuntimePlan],
+) -> RuntimePlan:
     """The usual plan, with a drop-in in the old format only while one is needed and accepted.
 
     `record` is our drop-in's. `plan_as_usual` also takes the texts that it is to assume for files.
@@ -91,10 +91,10 @@ def plan(
 def _plan_conversion(
     root: Root,
     runtime: Runtime,
-    wishes: Wishes,
+    wishes: DesiredConfig,
     record: Original,
-    plan_as_usual: Callable[[Wishes, dict[str, str | None]], Plan],
-) -> Plan:
+    plan_as_usual: Callable[[DesiredConfig, dict[str, str | None]], RuntimePlan],
+) -> RuntimePlan:
     """Takes our old settings out, and writes them in the new format if containerd 2 is there."""
     rest = without_our_settings(record, read_config(root, K0S_DROP_IN))
     was_default = any(setting.is_default_handler for setting in our_settings(record))
@@ -102,7 +102,9 @@ def _plan_conversion(
         wishes = replace(wishes, set_default=wishes.set_default or was_default)
         result = plan_as_usual(wishes, {K0S_DROP_IN: rest})
         return result if K0S_DROP_IN in result.texts else replace(result, reverted=(K0S_DROP_IN,))
-    return Plan(reverted=(K0S_DROP_IN,), warnings=(_run_again(wishes.set_default or was_default),))
+    return RuntimePlan(
+        reverted=(K0S_DROP_IN,), warnings=(_run_again(wishes.set_default or was_default),)
+    )
 
 
 def _run_again(set_default: bool) -> str:
@@ -121,6 +123,6 @@ def _is_for_cdi_alone(text: str | None) -> bool:
     return keys <= {("version",), (*cri_table(2), *ENABLE_CDI)}
 
 
-def _without_drop_in(plan: Plan, has_record: bool) -> Plan:
+def _without_drop_in(plan: RuntimePlan, has_record: bool) -> RuntimePlan:
     texts = {path: text for path, text in plan.texts.items() if path != K0S_DROP_IN}
     return replace(plan, texts=texts, reverted=(K0S_DROP_IN,) if has_record else ())

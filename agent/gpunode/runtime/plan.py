@@ -8,7 +8,7 @@ from gpunode.runtime.trees import Tree
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DesiredConfig:
     """CDI and a working CRI go without saying."""
 
     # With the program's full path. None if it is not installed.
@@ -23,7 +23,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RuntimePlan:
     # The new text of each file that changes.
     texts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.host.changes import Changes
-from gpunode.host.kubelet import find_kubelet
 from gpunode.host.originals import Original, Originals
+from gpunode.kubelet.discovery import find_kubelet
 from gpunode.runtime import distributions
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.containerd.proof import prove_confined, prove_startable
 from gpunode.runtime.cri import pods_using
-from gpunode.runtime.discovery import CHOICE_FILE, Choice, Kind, Runtime, find_runtime
+from gpunode.runtime.discovery import (
+    CHOICE_FILE,
+    Runtime,
+    RuntimeKind,
+    RuntimeOverrides,
+    find_runtime,
+)
 from gpunode.runtime.journal import FileState, Step, load_journal
 from gpunode.runtime.ownership import OWNER, config_records, our_settings, without_our_settings
 from gpunode.runtime.service import service_of
@@ -19,6 +23,8 @@ from gpunode.runtime.textfiles import ConfigError, read_config
 from gpunode.runtime.tomltext import TomlError, parse, spell
 from gpunode.runtime.transaction import Transaction
 from gpunode.runtime.trees import lookup
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 
 def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
@@ -28,7 +34,7 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
         return Changes(notes=["gpunode has not changed the container runtime."])
 
     kubelet = find_kubelet(root)
-    runtime = find_runtime(root, kubelet, Choice.recall(root))
+    runtime = find_runtime(root, kubelet, RuntimeOverrides.recall(root))
     service = service_of(root, runtime) if runtime else None
     try:
         steps = {path: reverting_step(root, path, record) for path, record in records.items()}
@@ -77,7 +83,7 @@ def reverting_step(root: Root, path: str, record: Original) -> Step:
 
 def _prove(root: Root, runtime: Runtime, steps: Mapping[str, Step]) -> bool:
     """Only our settings change, and what is left will start. Returns whether it serves CRI."""
-    if runtime.kind is not Kind.CONTAINERD or runtime.program is None:
+    if runtime.kind is not RuntimeKind.CONTAINERD or runtime.program is None:
         return True
     if runtime.owner and not distributions.has_generated(root, runtime):
         return True

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.host import programs, units
-from gpunode.host.kubelet import Distribution
-from gpunode.runtime.cri import CriState, cri_state, incarnation
-from gpunode.runtime.discovery import Kind, Runtime
+from gpunode.kubelet.layouts import Distribution
+from gpunode.runtime.cri import CriState, cri_state, socket_identity
+from gpunode.runtime.discovery import Runtime, RuntimeKind
 from gpunode.runtime.distributions import is_generated
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 # containerd reconnects to every container before it serves, which takes a while on a full node.
 DEADLINE = 120
@@ -36,7 +36,7 @@ class Service:
         return self.runtime.unit or "the distribution's containerd"
 
     def incarnation(self) -> str | None:
-        return incarnation(self.root, self.runtime.socket)
+        return socket_identity(self.root, self.runtime.socket)
 
     def cri_state(self) -> CriState:
         return cri_state(self.root, self.runtime.socket)
@@ -64,7 +64,10 @@ class Service:
         if unit.get("ActiveState", "inactive") == "inactive":
             return "systemd does not run it under that name"
         # CRI-O's containers live in scopes of their own. containerd's shims are in its cgroup.
-        if self.runtime.kind is Kind.CONTAINERD and unit.get("KillMode") not in ("process", "none"):
+        if self.runtime.kind is RuntimeKind.CONTAINERD and unit.get("KillMode") not in (
+            "process",
+            "none",
+        ):
             return f"with KillMode={unit.get('KillMode')} that would end every container"
         dependents = {name for each in dependencies for name in unit.get(each, "").split()}
         if running := sorted(name for name in dependents if units.is_active(self.root, name)):

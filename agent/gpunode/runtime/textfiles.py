@@ -2,9 +2,9 @@
 
 import stat
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.files import read_exactly
-from gpunode.base.root import Root
+from gpunode.util.errors import GpunodeError
+from gpunode.util.files import read_exactly
+from gpunode.util.root import Root
 
 MAX_BYTES = 512 * 1024
 

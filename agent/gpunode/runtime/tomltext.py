@@ -15,8 +15,8 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
-from gpunode.base.errors import GpunodeError
 from gpunode.runtime.trees import Key, Tree, differences, is_within, lookup, with_value
+from gpunode.util.errors import GpunodeError
 
 BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 MARK = "  # added by gpunode"

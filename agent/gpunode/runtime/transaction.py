@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.files import make_public_directory, write_atomically
-from gpunode.base.interrupts import InterruptError, one_interrupt
-from gpunode.base.root import Root
-from gpunode.base.text import listed
 from gpunode.host.changes import Changes, FileChange
 from gpunode.host.originals import Original, Originals
 from gpunode.runtime.cri import CriState
 from gpunode.runtime.journal import FileState, Journal, Step, load_journal, save_journal
 from gpunode.runtime.service import Service
 from gpunode.runtime.textfiles import ConfigError, read_config
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.files import make_public_directory, write_atomically
+from gpunode.util.interrupts import InterruptError, one_interrupt
+from gpunode.util.root import Root
+from gpunode.util.text import listed
 
 
 @dataclass(frozen=True)

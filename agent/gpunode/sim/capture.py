@@ -4,31 +4,33 @@ import uuid
 from dataclasses import replace
 
 from gpunode import __version__
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
-from gpunode.hardware import pci
-from gpunode.hardware.amd.vendor import Amd
-from gpunode.hardware.child import Child, ChildError
-from gpunode.hardware.nvidia.client import FIRST_DEADLINE, ask_worker
-from gpunode.hardware.nvidia.fields import FIELDS
-from gpunode.hardware.nvidia.kernel import PCI_VENDOR
-from gpunode.hardware.nvidia.report import GpuReport, Question, Report
-from gpunode.hardware.nvidia.vendor import Nvidia
+from gpunode.host import pci
 from gpunode.model import PciDevice
 from gpunode.sim.amd import capture as amd_capture
 from gpunode.sim.amd.profile import AmdProfile
 from gpunode.sim.profile import Profile, SimulatedGpu
 from gpunode.sim.tree import SimulatedRoot
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.worker_client import WorkerError, WorkerProcess
+from gpunode.vendors.amd.vendor import Amd
+from gpunode.vendors.nvidia.fields import FIELDS
+from gpunode.vendors.nvidia.kernel import PCI_VENDOR
+from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
+from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlRequest, Report
+from gpunode.vendors.nvidia.vendor import Nvidia
 
 CONTROLLER_3D = 0x030200
-EVERYTHING = Question(meters=[each.meter for each in FIELDS])
+EVERYTHING = NvmlRequest(meters=[each.meter for each in FIELDS])
 SAMPLE_SECONDS = 0.25
 
 
 async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> Profile:
     of_amd = await amd_capture.capture(amd, clock) if amd else AmdProfile()
-    report = Report() if of_amd.gpus and not nvidia.pci_gpus() else await _read(nvidia, clock)
+    report = (
+        Report() if of_amd.gpus and not nvidia.source.pci_gpus() else await _read(nvidia, clock)
+    )
     devices = {each.address: each for each in pci.find_gpus(nvidia.root, PCI_VENDOR) or ()}
     source = "a simulation" if isinstance(nvidia.root, SimulatedRoot) else "a host"
     return Profile(
@@ -60,13 +62,13 @@ def anonymised(profile: Profile) -> Profile:
 
 
 async def _read(nvidia: Nvidia, clock: Clock) -> Report:
-    worker = Child(nvidia.worker_command, clock)
+    worker = WorkerProcess(nvidia.worker_command, clock)
     try:
         # Rates and profiling figures take two polls.
         await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
         await clock.sleep(SAMPLE_SECONDS)
         report = await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
-    except ChildError as error:
+    except WorkerError as error:
         raise GpunodeError(f"nothing to capture: NVML failed: {error}") from None
     finally:
         await worker.stop()

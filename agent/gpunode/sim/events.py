@@ -15,9 +15,9 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-from gpunode.base.root import Root
-from gpunode.hardware.kmsg import DEVICE, KernelLog, until_readable
+from gpunode.host.kmsg import DEVICE, KernelLog, until_readable
 from gpunode.sim.tree import STATE_DIRECTORY
+from gpunode.util.root import Root
 
 QUEUE = f"{STATE_DIRECTORY}/events"
 POLL_INTERVAL = 0.05

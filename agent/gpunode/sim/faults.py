@@ -9,9 +9,9 @@ from pathlib import Path
 
 import dacite
 
-from gpunode.base.files import write_atomically
 from gpunode.sim.mig import Division
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.util.files import write_atomically
 
 # The call sleeps, or uses a CPU, until the fault is cleared.
 HANG = "hang"

@@ -5,17 +5,9 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.files import make_public_directory, write_atomically
-from gpunode.base.root import Root
 from gpunode.daemon.machine import Machine
-from gpunode.hardware import kmsg, pci
-from gpunode.hardware.amd.vendor import Amd
-from gpunode.hardware.child import python_command
-from gpunode.hardware.nvidia.kernel import PCI_VENDOR
-from gpunode.hardware.nvidia.vendor import Nvidia
-from gpunode.hardware.vendor import Vendor
-from gpunode.health.store import LEDGER, Store
+from gpunode.health.store import LEDGER, LedgerStore
+from gpunode.host import kmsg, pci
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim import events
 from gpunode.sim.amd.tree import device_nodes, place
@@ -23,6 +15,14 @@ from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.files import bridges_above
 from gpunode.sim.profile import Profile, dump_profile, load_profile
 from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, write_tree
+from gpunode.util.errors import GpunodeError
+from gpunode.util.files import make_public_directory, write_atomically
+from gpunode.util.root import Root
+from gpunode.util.worker_client import python_command
+from gpunode.vendors.amd.vendor import Amd
+from gpunode.vendors.interface import Vendor
+from gpunode.vendors.nvidia.kernel import PCI_VENDOR
+from gpunode.vendors.nvidia.vendor import Nvidia
 
 CHANNELS = ("log", "nvml")
 
@@ -119,5 +119,5 @@ class SimulatedHost:
     def machine(self, profile_name: str) -> Machine:
         """Each profile is a host of its own, whose GPUs no other one misses."""
         ledger = f"{LEDGER.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
-        log, store = events.SimulatedKernelLog(self.root), Store(self.root, ledger)
+        log, store = events.SimulatedKernelLog(self.root), LedgerStore(self.root, ledger)
         return Machine(self.root, self.vendors, log, store, simulated=True)

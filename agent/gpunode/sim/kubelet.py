@@ -10,17 +10,17 @@ from grpclib.client import Channel
 from grpclib.exceptions import StreamTerminatedError
 from grpclib.server import Server, Stream
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.latest import Latest
-from gpunode.base.root import Root
-from gpunode.base.tasks import cancel
-from gpunode.host.kubelet import DEFAULT_ROOT_DIRECTORY
 from gpunode.kubelet import PLUGIN_DIRECTORY, pod_resources
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.kubelet.api import podresources_pb2 as pod_api
 from gpunode.kubelet.api.deviceplugin_grpc import DevicePluginStub, RegistrationBase
 from gpunode.kubelet.api.podresources_grpc import PodResourcesListerBase
+from gpunode.kubelet.layouts import DEFAULT_ROOT_DIRECTORY
 from gpunode.kubelet.sockets import KUBELET_SOCKET
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.tasks import cancel
+from gpunode.util.watchable import Watchable
 
 
 class PodResources(PodResourcesListerBase):
@@ -53,7 +53,7 @@ class StandInKubelet(RegistrationBase):
     def __init__(self, root: Root, bound: socket.socket | None = None) -> None:
         """`bound` is kubelet's socket, if it exists already and is not listening yet."""
         # For each resource that is being watched, its latest list.
-        self.devices = Latest[Mapping[str, list[api.Device]]]({})
+        self.devices = Watchable[Mapping[str, list[api.Device]]]({})
         self._directory = root.path(PLUGIN_DIRECTORY)
         self._bound = bound
         self._plugins: dict[str, DevicePluginStub] = {}

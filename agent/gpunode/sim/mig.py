@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, MigDevice
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia.nvml.report import FABRIC_IN_PROGRESS, MigDevice
 
 
 class Kind(NamedTuple):

@@ -8,13 +8,19 @@ from typing import Any
 
 import yaml
 
-from gpunode.base.yamlfile import FileError
 from gpunode.config.document import load_document
-from gpunode.hardware.amd import kernel as amd_kernel
-from gpunode.hardware.nvidia.kernel import PCI_VENDOR
-from gpunode.hardware.nvidia.report import Identity, Meters, Structure, Telemetry, parse_structure
 from gpunode.model import PciDevice
 from gpunode.sim.amd.profile import AmdGpu, AmdProfile, check
+from gpunode.util.yamlfile import FileError
+from gpunode.vendors.amd import kernel as amd_kernel
+from gpunode.vendors.nvidia.kernel import PCI_VENDOR
+from gpunode.vendors.nvidia.nvml.report import (
+    Identity,
+    Meters,
+    Structure,
+    Telemetry,
+    parse_structure,
+)
 
 FORMAT = 1
 BUILT_IN = Path(__file__).with_name("profiles")

@@ -7,17 +7,16 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpunode.base.root import RUNTIME_DIRECTORY, Root
-from gpunode.hardware import kmsg
-from gpunode.hardware.nvidia.kernel import CAPABILITIES
-from gpunode.hardware.nvidia.library import LOADER_CACHE, SONAME
-from gpunode.hardware.nvidia.mig import record
-from gpunode.host import devices
+from gpunode.host import devices, kmsg
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim.amd.tree import amd_files, device_nodes, place
 from gpunode.sim.faults import Faults
 from gpunode.sim.files import Files, pci_files, populate, slot_files, unblock
 from gpunode.sim.profile import Profile
+from gpunode.util.root import RUNTIME_DIRECTORY, Root
+from gpunode.vendors.nvidia.kernel import CAPABILITIES
+from gpunode.vendors.nvidia.library import LOADER_CACHE, SONAME
+from gpunode.vendors.nvidia.mig import store
 
 STATE_DIRECTORY = f"{RUNTIME_DIRECTORY}/simulation"
 LIBRARIES = "/usr/lib/gpunode-simulation"
@@ -36,7 +35,7 @@ GRAFTS = (
 FILES = {
     kmsg.DEVICE: f"{STATE_DIRECTORY}/kmsg",
     BOOT_ID: f"{STATE_DIRECTORY}/boot_id",
-    record.FILE: record.FILE.replace(".json", "-simulated.json"),
+    store.FILE: store.FILE.replace(".json", "-simulated.json"),
 }
 # From the range that Linux keeps for experiments, so that a node can never lead to a real GPU.
 MAJOR, UVM_MAJOR, CAPABILITY_MAJOR = 120, 121, 122

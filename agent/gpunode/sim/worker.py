@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pynvml
 
-from gpunode.hardware.nvidia.worker.session import serve
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.libnvml.library import Library
+from gpunode.vendors.nvidia.worker.session import serve
 
 
 def main(root_directory: str) -> None:

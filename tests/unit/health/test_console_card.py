@@ -2,14 +2,14 @@
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
-from gpunode.config.serving import serving_of
+from gpunode.config.profile import profile_of
 from gpunode.config.settings import Config, HealthConfig
 from gpunode.doctor import bus
-from gpunode.hardware.nvidia.generations import Flavour
-from gpunode.hardware.nvidia.install.needs import read_needs
-from gpunode.hardware.nvidia.vendor import Nvidia
 from gpunode.model import Severity
+from gpunode.util.errors import GpunodeError
+from gpunode.vendors.nvidia.generations import Flavour
+from gpunode.vendors.nvidia.install.needs import read_needs
+from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.host import B200, H100, V100
 from helpers.rig import Card, Rig
 
@@ -27,8 +27,8 @@ async def start(root):
         rig.cards = [Card(0, device_id=H100), Card(1, device_id=H100)]
         rig.cards.append(Card(2, driver=None, device_id=device_id, class_code=class_code))
         rig.view = {"module_flavour": flavour}
-        serving = serving_of({"pools": list(pools)})
-        rig.configs.set(Config(serving=serving, health=HealthConfig(withdraw_all=True)))
+        serving = profile_of({"pools": list(pools)})
+        rig.configs.set(Config(base_profile=serving, health=HealthConfig(withdraw_all=True)))
         return await rig.start()
 
     yield start
@@ -48,7 +48,7 @@ async def test_it_is_a_note_that_withdraws_nothing(start, card):
     rig = await start(**card)
     await rig.kernel_says("pci 0000:03:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=x")
 
-    assert [(p.id, p.severity) for p in rig.board.value.problems] == [
+    assert [(p.id, p.severity) for p in rig.statuses.value.problems] == [
         ("gpu.ignored", Severity.NOTE)
     ]
     assert rig.snapshot.resources["nvidia.com/gpu"].healthy_count == 2

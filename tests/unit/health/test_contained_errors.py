@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.judge import LATE_READING_SECONDS
+from gpunode.health.gpu_state import LATE_READING_SECONDS
 
 
 async def count_rises(rig, to):

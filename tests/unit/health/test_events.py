@@ -2,8 +2,8 @@
 
 import pytest
 
+from gpunode.health.gpu_state import MAX_COUNTED_CODES
 from gpunode.health.history import MAX_LINES
-from gpunode.health.judge import MAX_COUNTED_CODES
 
 
 @pytest.mark.parametrize("channel", ["log", "nvml"])

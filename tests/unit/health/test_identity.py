@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.config.serving import serving_of
+from gpunode.config.profile import profile_of
 from gpunode.config.settings import Config, HealthConfig
-from gpunode.health import book
-from gpunode.health.context import Context
+from gpunode.health import transitions
+from gpunode.health.context import HealthContext
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import Rules
-from gpunode.health.verdicts import conclude
+from gpunode.health.snapshot import build_snapshot
 from helpers.hosts import amd_inventory, fit, offers, planned
 from helpers.rig import LOST, Card, Rig
 
-CONTEXT = Context(Rules(()), HealthConfig(), {}, 0, 0)
+CONTEXT = HealthContext(Rules(()), HealthConfig(), {}, 0, 0)
 
 
 def served(rig):
     """Returns the indexes of the Healthy devices, by resource."""
     resources = rig.snapshot.resources.values()
-    return offers(unit for each in resources for unit in each.units if not unit.fault)
+    return offers(device for each in resources for device in each.devices if not device.fault)
 
 
 def hide_name(card, is_hidden):
@@ -52,7 +52,7 @@ async def unstarted(root):
 @OUTCOMES
 async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expected):
     rig = unstarted
-    rig.configs.set(Config(serving=serving_of({"pools": [selector | pool]})))
+    rig.configs.set(Config(base_profile=profile_of({"pools": [selector | pool]})))
     hide(rig.cards[1], False)
     await rig.start()
     hide(rig.cards[1], True)
@@ -65,7 +65,7 @@ async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expec
 @OUTCOMES
 async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, selector, pool, expected):
     rig = unstarted
-    rig.configs.set(Config(serving=serving_of({"pools": [selector | pool]})))
+    rig.configs.set(Config(base_profile=profile_of({"pools": [selector | pool]})))
     hide(rig.cards[1], True)
     await rig.start()
     assert (served(rig), rig.problems) == ({"gpu": "0 2 3"}, ["pool.undecided"])
@@ -85,7 +85,7 @@ async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, select
     ],
 )
 async def test_a_name_that_decides_nothing_is_not_waited_for(unstarted, pools):
-    unstarted.configs.set(Config(serving=serving_of({"pools": pools})))
+    unstarted.configs.set(Config(base_profile=profile_of({"pools": pools})))
     unstarted.cards[1].name = None
     await unstarted.start()
 
@@ -95,7 +95,7 @@ async def test_a_name_that_decides_nothing_is_not_waited_for(unstarted, pools):
 async def test_a_slice_keeps_its_profile_when_the_gpus_memory_cannot_be_read(unstarted):
     rig, card = unstarted, unstarted.cards[0]
     pools = [{"slices": ["7g.40gb"], "resource": "big"}]
-    rig.configs.set(Config(serving=serving_of({"mig_strategy": "mixed", "pools": pools})))
+    rig.configs.set(Config(base_profile=profile_of({"mig_strategy": "mixed", "pools": pools})))
     card.divide({0: 7})
     card.mig_devices = (replace(card.mig_devices[0], memory_mib=40192),)
     card.reads(memory_total_bytes=None)
@@ -106,7 +106,7 @@ async def test_a_slice_keeps_its_profile_when_the_gpus_memory_cannot_be_read(uns
     await rig.poll()
     card.reads(memory_total_bytes=None)
     await rig.restart()
-    assert [unit.index for unit in rig.snapshot.resources["nvidia.com/big"].units] == ["0:0"]
+    assert [device.index for device in rig.snapshot.resources["nvidia.com/big"].devices] == ["0:0"]
     assert rig.problems == []
 
 
@@ -121,8 +121,10 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
     second = amd_inventory(host.root)
     settings = {"amd": {"naming": "mixed"}, "pools": [{"products": ["Board*"], "replicas": 2}]}
 
-    ledger = book.observe(second, book.observe(first, Ledger(), CONTEXT), CONTEXT)
-    [judged] = conclude(ledger, [second], (), CONTEXT).inventories
+    ledger = transitions.apply_poll(
+        second, transitions.apply_poll(first, Ledger(), CONTEXT), CONTEXT
+    )
+    [judged] = build_snapshot(ledger, [second], (), CONTEXT).inventories
 
     assert offers(planned(second, **settings)[0]) != offers(planned(first, **settings)[0])
     assert offers(planned(judged, **settings)[0]) == offers(planned(first, **settings)[0])
@@ -136,7 +138,7 @@ async def test_cards_with_one_uuid_are_both_listed_and_neither_is_offered(unstar
 
     assert rig.withdrawn == {1: "gpu.duplicate_id", 3: "gpu.duplicate_id"}
     assert rig.snapshot.resources["nvidia.com/gpu"].total == 4
-    [problem] = rig.board.value.problems
+    [problem] = rig.statuses.value.problems
     assert "GPU 1 at 0000:02:00.0, GPU 3 at 0000:04:00.0" in problem.seen
 
     rig.cards[3] = Card(3)
@@ -164,7 +166,7 @@ async def test_the_slices_of_cards_with_one_uuid_have_distinct_ids(unstarted):
         card.divide({1: 3, 2: 3})
     await rig.start()
 
-    assert len({each.id for gpu in rig.snapshot.gpus for each in gpu.makeup.slices}) == 4
+    assert len({each.id for gpu in rig.snapshot.gpus for each in gpu.topology.slices}) == 4
 
 
 async def test_one_card_that_is_listed_twice_is_one_gpu(rig):

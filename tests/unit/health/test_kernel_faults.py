@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from gpunode.config.settings import HealthConfig
-from gpunode.hardware import aer
-from gpunode.hardware.amd import log, problems
-from gpunode.hardware.amd.rules import RULES
-from gpunode.health import book
-from gpunode.health.context import Context
-from gpunode.health.inbox import Inbox
+from gpunode.health import transitions
+from gpunode.health.context import HealthContext
+from gpunode.health.dedup import EventDeduplicator
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import Rules
-from gpunode.health.verdicts import conclude
+from gpunode.health.snapshot import build_snapshot
+from gpunode.host import aer
 from gpunode.model import PciDevice, Severity
+from gpunode.vendors.amd import log, problems
+from gpunode.vendors.amd.rules import RULES
 from helpers.hosts import fit
 
 
@@ -25,27 +25,27 @@ class AmdHost:
 
     def __init__(self, directory, profile="mi300x"):
         self.inventory = fit(directory, profile)[1]
-        self.context = Context(Rules(RULES), HealthConfig(), {}, 0, 0)
-        self.ledger = book.start(Ledger(), "first boot", self.context)
+        self.context = HealthContext(Rules(RULES), HealthConfig(), {}, 0, 0)
+        self.ledger = transitions.start(Ledger(), "first boot", self.context)
         self.wait(0)
 
     def wait(self, seconds):
         for step in (0, seconds):
             now = self.context.now + step
             self.context = replace(self.context, now=now, wall_time=now)
-            self.ledger = book.observe(self.inventory, self.ledger, self.context)
+            self.ledger = transitions.apply_poll(self.inventory, self.ledger, self.context)
 
     def logs(self, index, *texts):
-        inbox = Inbox()
+        inbox = EventDeduplicator()
         for text in texts:
             for signal in log.signals(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
                 inbox.add(signal, self.context.now)
         signals = inbox.take(self.context.now)
-        self.ledger = book.hear(self.ledger, self.inventory, signals, self.context)
+        self.ledger = transitions.apply_events(self.ledger, self.inventory, signals, self.context)
 
     @property
     def withdrawn(self):
-        gpus = conclude(self.ledger, [self.inventory], (), self.context).gpus
+        gpus = build_snapshot(self.ledger, [self.inventory], (), self.context).gpus
         return {gpu.index: gpu.fault.id for gpu in gpus if gpu.fault}
 
 
@@ -68,7 +68,7 @@ def test_a_gpu_that_the_driver_gave_up_on_is_out_until_a_reboot(amd, texts, code
     assert amd.withdrawn == {2: f"amdgpu.{code}"}
     assert amd.ledger.records[2].event_counts[f"amdgpu.{code}"] == 1
 
-    amd.ledger = book.start(amd.ledger, "second boot", amd.context)
+    amd.ledger = transitions.start(amd.ledger, "second boot", amd.context)
     amd.wait(0)
     assert amd.withdrawn == {}
 
@@ -106,7 +106,7 @@ def test_a_reset_follows_the_links_as_far_as_they_go_and_no_further(amd):
     gpus = amd.inventory.gpus
     links = {0: [1], 1: [0, 2], 2: [1], 3: [4], 4: [3]}
     peers = [{gpus[n].id: 1 for n in links.get(gpu.index, ())} for gpu in gpus]
-    gpus = (replace(gpu, makeup=replace(gpu.makeup, peers=peers[gpu.index])) for gpu in gpus)
+    gpus = (replace(gpu, topology=replace(gpu.topology, peers=peers[gpu.index])) for gpu in gpus)
     amd.inventory = replace(amd.inventory, gpus=tuple(gpus))
     amd.wait(0)
     amd.logs(0, "GPU reset begin!")
@@ -160,7 +160,7 @@ async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, cur
     await rig.restart()
     await rig.poll(10)
 
-    [problem] = rig.board.value.problems
+    [problem] = rig.statuses.value.problems
     assert (problem.id, problem.severity, rig.withdrawn) == ("sxid.24007", Severity.WARNING, {})
     assert problem.seen.startswith("the switch at 0000:c4:00.0")
     await (rig.ask("release", gpus=["c4:00.0"]) if cure == "release" else rig.reboot())

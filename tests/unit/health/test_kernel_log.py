@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunode.hardware import kmsg
-from gpunode.hardware.nvidia.fabric_manager import FabricManager
-from gpunode.hardware.nvidia.log import signals
+from gpunode.host import kmsg
+from gpunode.vendors.nvidia.fabric_manager import FabricManager
+from gpunode.vendors.nvidia.log import signals
 
 A = "0000:3b:00.0"
 

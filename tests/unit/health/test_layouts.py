@@ -7,7 +7,7 @@ HALVES = {1: 3, 2: 3}
 
 def withdrawn_instances(rig):
     gpu = rig.gpu(rig.cards[0])
-    return {each.instance for each in gpu.makeup.slices if gpu.fault_of(each.instance)}
+    return {each.instance for each in gpu.topology.slices if gpu.fault_of(each.instance)}
 
 
 async def xid_in(rig, instance):

@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunode.base.root import Root
-from gpunode.daemon.watch.keeper import BATCH_INTERVAL, RETRY_INTERVAL
 from gpunode.health.ledger import Ledger
-from gpunode.health.store import MAX_BYTES, Store
+from gpunode.health.store import LedgerStore
+from gpunode.health.writer import BATCH_INTERVAL, RETRY_INTERVAL
 from gpunode.host.boot import BOOT_ID
 from gpunode.node.condition import condition_of
+from gpunode.util.root import Root
+from gpunode.util.state_file import MAX_BYTES
 from helpers.clock import soon
 from helpers.rig import Card, Rig
 
@@ -43,9 +44,9 @@ def revision(rig):
 
 async def test_a_fault_is_stored_before_kubelet_can_hear_of_it(rig):
     stored = []
-    snapshots = rig.watch.monitor.snapshots
+    snapshots = rig.pipeline.snapshots
     publish = snapshots.set
-    snapshots.set = lambda new: (stored.append(Store(rig.root).peek()), publish(new))
+    snapshots.set = lambda new: (stored.append(LedgerStore(rig.root).peek()), publish(new))
 
     await rig.xid(rig.cards[0], 48, channels=["nvml"])
 
@@ -113,7 +114,7 @@ async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
     await rig.xid(rig.cards[0], 48)
     rig.cards[1].reads(remap_failed=True)
     rig.cards[2].reads(uncorrected_ecc_errors=2)
-    await soon(rig.watch.save())
+    await soon(rig.pipeline.save())
     await rig.kill()
     damaged = damage(rig.store.path.read_text())
     rig.store.path.write_text(damaged)
@@ -163,18 +164,18 @@ async def test_a_full_disk_stops_neither_withdrawing_nor_remembering_until_the_r
     await rig.xid(rig.cards[0], 48, channels=["nvml"])
     assert "a reboot would undo this" in (await rig.ask("quarantine", rig.cards[1]))["warnings"][0]
     await rig.restart()
-    await soon(rig.board.until(lambda _: "ledger.unwritable" in rig.problems))
+    await soon(rig.statuses.until(lambda _: "ledger.unwritable" in rig.problems))
     assert list(rig.lists[0].values()) == [False, False, True, True]
 
     rig.disk_is_full = False
     await rig.clock.advance(RETRY_INTERVAL)
-    await soon(rig.board.until(lambda _: "ledger.unwritable" not in rig.problems))
+    await soon(rig.statuses.until(lambda _: "ledger.unwritable" not in rig.problems))
     await rig.reboot()
     assert rig.withdrawn == {1: "gpu.quarantined"}
 
 
 async def test_what_a_killed_write_left_is_removed(rig):
-    await soon(rig.watch.save())
+    await soon(rig.pipeline.save())
     leftover = rig.store.path.with_name(".health.json.x1y2")
     leftover.touch()
     await rig.restart()
@@ -182,7 +183,7 @@ async def test_what_a_killed_write_left_is_removed(rig):
 
 
 def test_format_1_opens_whole(root):
-    store = Store(Root(root))
+    store = LedgerStore(Root(root))
     store.write(FORMAT_1.read_text())
     original = format_1()
 
@@ -198,7 +199,7 @@ async def test_a_later_releases_keys_and_faults_are_kept_to(root):
     record["entries"][0] |= {"code": "future.fault", "novelty": 1}
     rig = Rig(root, count=0)
     rig.cards = [Card(0, record["id"])]
-    Store(rig.root).write(sealed(document | {"novelty": []}))
+    LedgerStore(rig.root).write(sealed(document | {"novelty": []}))
 
     await rig.start()
 
@@ -229,7 +230,7 @@ def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data
             break
         parent = parent[key]
     parent[key] = data.draw(JSON)
-    store = Store(Root(tmp_path_factory.mktemp("ledger")))
+    store = LedgerStore(Root(tmp_path_factory.mktemp("ledger")))
     store.write_copy(sealed(document))
 
     ledger = store.open()
@@ -240,7 +241,7 @@ def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data
 
 async def rewrite(rig, change):
     """Restarts the agent on a ledger that a later release has changed."""
-    await soon(rig.watch.save())
+    await soon(rig.pipeline.save())
     await rig.kill()
     document = json.loads(rig.store.path.read_text())
     del document["crc32"]
@@ -258,7 +259,7 @@ async def rewrite(rig, change):
         lambda ledger: ledger["history"].append({"kind": {"test": "burn-in"}, "number": 2}),
         lambda ledger: ledger["records"][0]["entries"][0].update(action="reseat"),
         lambda ledger: ledger["records"][0]["entries"][0].update(withdrawal="until-tested"),
-        lambda ledger: ledger["records"][0].update(outages=[{"at": 5}], makeup="sliced"),
+        lambda ledger: ledger["records"][0].update(outages=[{"at": 5}], topology="sliced"),
         lambda ledger: ledger["records"].append({"vendor": "intel", "id": "0"}),
         lambda ledger: ledger.update(bytes_read=2**64, nanoseconds=1.8e18),
     ],

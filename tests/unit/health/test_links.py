@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.book import BOOT_GRACE
+from gpunode.health.transitions import BOOT_GRACE
 from helpers.rig import Rig
 
 JOINED = {"fabric_state": 3, "fabric_status": 0}
@@ -21,7 +21,9 @@ async def new_host(root):
 async def link_warnings(rig):
     await rig.clock.advance(BOOT_GRACE)
     await rig.poll(3)
-    return [each.seen for each in rig.board.value.problems if each.id.startswith(("nvl", "pcie"))]
+    return [
+        each.seen for each in rig.statuses.value.problems if each.id.startswith(("nvl", "pcie"))
+    ]
 
 
 @pytest.mark.parametrize("links_up", [17, 0])

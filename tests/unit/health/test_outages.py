@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health import book
+from gpunode.health import transitions
 from gpunode.node.condition import condition_of
 from gpunode.node.events import events_of
 from helpers.rig import LOST, UNKNOWN, Rig
@@ -160,7 +160,7 @@ async def test_a_flapping_gpu_cannot_hide_behind_outages(rig):
 async def test_the_outages_line_and_the_condition_name_the_pods_of_every_gpu(rig):
     await interrupt(rig)
     pods = {(card.uuid, None): [f"ml/job-{card.slot // 2}"] for card in rig.cards}
-    rig.watch.monitor.change(lambda ledger, _: book.attribute(ledger, {1}, pods))
+    rig.pipeline.monitor.change(lambda ledger, _: transitions.attribute(ledger, {1}, pods))
 
     assert rig.snapshot.history[0].pods == ("ml/job-0", "ml/job-1")
     assert "Affected: ml/job-0, ml/job-1." in condition_of(rig.snapshot).message

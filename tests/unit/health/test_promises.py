@@ -193,7 +193,7 @@ class Promises(RuleBasedStateMachine):
     def every_wait_shows_its_cause_and_its_fix(self):
         for gpu in self.rig.snapshot.gpus:
             if gpu.fault:
-                assert gpu.fault in self.rig.board.value.problems
+                assert gpu.fault in self.rig.statuses.value.problems
                 assert gpu.fault.seen
                 assert gpu.fault.fix not in ("", "Nothing needs doing.")
 

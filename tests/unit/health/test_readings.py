@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.book import BOOT_GRACE
+from gpunode.health.transitions import BOOT_GRACE
 from helpers.rig import RESET_REQUIRED
 
 
@@ -77,7 +77,7 @@ async def test_normal_readings_are_no_cause_for_alarm(rig, reading):
 async def test_the_fabrics_health_mask_says_what_is_wrong_until_it_is_clean(rig, mask, detail):
     rig.cards[0].reads(fabric_state=3, fabric_health_mask=mask)
     await rig.poll(3)
-    [problem] = rig.board.value.problems
+    [problem] = rig.statuses.value.problems
     assert problem.seen.endswith(f"capacity: {detail}")
 
     rig.cards[0].reads(fabric_health_mask=0b0001_10_10_10_10)
@@ -106,7 +106,7 @@ async def test_links_are_held_to_the_slots_own_best_over_a_reboot_until_released
     await rig.start()
     await rig.clock.advance(BOOT_GRACE)
     await rig.poll(3)
-    assert rig.board.value.problems[0].seen.endswith("12, down from 18")
+    assert rig.statuses.value.problems[0].seen.endswith("12, down from 18")
 
     await rig.ask("release", rig.cards[0])
     await rig.poll(3)
@@ -141,7 +141,7 @@ async def test_a_library_upgraded_under_the_module_withdraws_though_nvml_answers
     await rig.poll()
 
     assert rig.withdrawn == dict.fromkeys(range(4), "driver.mismatch")
-    assert "reboot" in rig.board.value.problems[0].fix
+    assert "reboot" in rig.statuses.value.problems[0].fix
 
 
 async def test_gpus_that_report_no_fabric_state_wait_for_fabric_manager(rig):

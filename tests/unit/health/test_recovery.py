@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from gpunode.daemon.watch import desk
-from gpunode.health.judge import OUTAGE_MEMORY
+from gpunode.daemon.control import health_commands
+from gpunode.health.gpu_state import OUTAGE_MEMORY
 from helpers.rig import LOST, Card
 
 
@@ -144,8 +144,8 @@ async def test_a_release_reports_no_outcome_before_the_gpu_is_read_again(rig, mo
     card = rig.cards[0]
     await outage(rig, card)
     # The poll comes later than the release can wait for it.
-    monkeypatch.setattr(desk, "PATIENCE", 1)
-    monkeypatch.setattr(rig.watch.monitor, "nudge", lambda: None)
+    monkeypatch.setattr(health_commands, "PATIENCE", 1)
+    monkeypatch.setattr(rig.pipeline.monitor, "request_poll", lambda: None)
 
     release = asyncio.create_task(rig.ask("release", card))
     await rig.clock.settle()
@@ -218,7 +218,7 @@ async def test_a_source_that_crashes_loses_its_gpus_until_it_is_restarted(rig):
 async def test_our_own_failure_to_admit_withdraws_the_resource_and_cannot_loop(rig):
     waits = []
     for _ in range(4):
-        rig.watch.monitor.admission_failed("nvidia.com/gpu", "a bug")
+        rig.pipeline.allocate_failed("nvidia.com/gpu", "a bug")
         assert len(rig.withdrawn) == 4
         waits.append(await rig.seconds_until_healthy(rig.cards[0], limit=1000))
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from gpunode.base.errors import GpunodeError
 from gpunode.config.settings import RuleOverride
-from gpunode.hardware.nvidia.rules import RULES
 from gpunode.health.rules import COMMON, Rules
+from gpunode.util.errors import GpunodeError
+from gpunode.vendors.nvidia.rules import RULES
 from lab.support import PROJECT
 
 
@@ -35,8 +35,8 @@ def test_no_application_can_cost_capacity():
 
 
 def test_every_code_that_a_source_reports_has_a_rule():
-    files = ("nvidia/probes.py", "nvidia/log.py", "aer.py")
-    source = "".join((PROJECT / "agent/gpunode/hardware" / name).read_text() for name in files)
+    files = ("nvidia/probes.py", "nvidia/log.py", "../host/aer.py")
+    source = "".join((PROJECT / "agent/gpunode/vendors" / name).read_text() for name in files)
     codes = set(re.findall(r'"([a-z]+\.[a-z_0-9]+)"', source))
     assert len(codes) > 20
     assert codes - Rules(RULES).table.keys() == set()

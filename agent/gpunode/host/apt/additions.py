@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.text import listed
 from gpunode.host.apt.sources import DIRECTORY
-from gpunode.host.apt.transaction import NODE_SOFTWARE, Order, Stage
+from gpunode.host.apt.transaction import NODE_SOFTWARE, AptRequest, InstallMode
 from gpunode.host.apt.workspace import PINS_DIRECTORY, Workspace
+from gpunode.util.errors import GpunodeError
+from gpunode.util.text import listed
 
 # A workspace wants these names. Neither file is ever written.
 NO_PINS, NO_SOURCES = f"{PINS_DIRECTORY}/gpunode-none.pref", f"{DIRECTORY}/gpunode-none.sources"
@@ -15,7 +15,7 @@ NO_PINS, NO_SOURCES = f"{PINS_DIRECTORY}/gpunode-none.pref", f"{DIRECTORY}/gpuno
 def add_packages(
     apt: Workspace,
     names: Sequence[str],
-    stage: Stage,
+    stage: InstallMode,
     hint: str,
     if_offered: Sequence[str] = (),
     before_install: Callable[[], None] = lambda: None,
@@ -26,7 +26,9 @@ def add_packages(
     if unknown := sorted(set(names) - known):
         lines = [f"no repository offers {listed(unknown)}. {hint}", complaint]
         raise GpunodeError("\n".join(filter(None, lines)))
-    order = Order(dict.fromkeys(n for n in (*names, *if_offered) if n in known), frozenset(), {})
+    order = AptRequest(
+        dict.fromkeys(n for n in (*names, *if_offered) if n in known), frozenset(), {}
+    )
     steps = apt.simulate(order)
     if harmful := [
         str(step)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpunode.base.errors import GpunodeError
+from gpunode.util.errors import GpunodeError
 
 BEGIN, END = (f"-----{edge} PGP PUBLIC KEY BLOCK-----" for edge in ("BEGIN", "END"))
 # The first byte of a public key packet, in each of its encodings (RFC 9580, section 4.2).

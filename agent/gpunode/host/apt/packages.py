@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.base.root import Root
 from gpunode.host import programs
+from gpunode.util.root import Root
 
 ABSENT = ("not-installed", "config-files")
 

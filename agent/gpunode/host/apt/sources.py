@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.host.apt.keys import as_field
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 MAIN_FILE = "/etc/apt/sources.list"
 DIRECTORY = "/etc/apt/sources.list.d"

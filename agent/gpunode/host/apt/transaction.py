@@ -11,7 +11,7 @@ NODE_SOFTWARE = re.compile(
 
 
 @dataclass(frozen=True)
-class Order:
+class AptRequest:
     # None leaves the choice of version to apt.
     install: Mapping[str, str | None]
     remove: frozenset[str]
@@ -25,7 +25,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Step:
+class AptStep:
     """None stands for a package that is not installed."""
 
     name: str
@@ -43,7 +43,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Stage:
+class InstallMode:
     """How far a transaction is taken."""
 
     dry_run: bool
@@ -57,17 +57,17 @@ class Stage:
     def installs(self) -> bool:
         return not self.dry_run and not self.download_only
 
-    def actions(self, steps: tuple[Step, ...]) -> list[str]:
+    def actions(self, steps: tuple[AptStep, ...]) -> list[str]:
         return [f"get ready to {step}" if self.download_only else str(step) for step in steps]
 
 
-def parse_simulation(output: str, installed: Mapping[str, str]) -> tuple[Step, ...]:
-    outcomes: dict[str, str | None] = dict.fromkeys(re.findall(r"^Remv (\S+)", output, re.M))
-    outcomes.update(re.findall(r"^(?:Inst|Conf) (\S+) (?:\[\S+\] )?\((\S+)", output, re.M))
-    return tuple(Step(name, installed.get(name), outcomes[name]) for name in sorted(outcomes))
+def parse_simulation(output: str, installed: Mapping[str, str]) -> tuple[AptStep, ...]:
+    recorder: dict[str, str | None] = dict.fromkeys(re.findall(r"^Remv (\S+)", output, re.M))
+    recorder.update(re.findall(r"^(?:Inst|Conf) (\S+) (?:\[\S+\] )?\((\S+)", output, re.M))
+    return tuple(AptStep(name, installed.get(name), recorder[name]) for name in sorted(recorder))
 
 
-def outcome(installed: Mapping[str, str], steps: tuple[Step, ...]) -> dict[str, str]:
+def outcome(installed: Mapping[str, str], steps: tuple[AptStep, ...]) -> dict[str, str]:
     """What is installed once the steps are taken."""
     versions = {**installed, **{step.name: step.after for step in steps}}
     return {name: version for name, version in versions.items() if version}

@@ -11,13 +11,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.host import programs
 from gpunode.host.apt import sources
 from gpunode.host.apt.packages import read_installed
 from gpunode.host.apt.pins import render_pins
-from gpunode.host.apt.transaction import Order, Step, parse_simulation
+from gpunode.host.apt.transaction import AptRequest, AptStep, parse_simulation
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 PINS_DIRECTORY = "/etc/apt/preferences.d"
 LISTS_DIRECTORY = "/var/lib/apt/lists"
@@ -106,15 +106,15 @@ class Workspace:
                 offers[name].append(version)
         return offers
 
-    def simulate(self, order: Order) -> tuple[Step, ...]:
+    def simulate(self, order: AptRequest) -> tuple[AptStep, ...]:
         quietly = ("--simulate", "-o", "Dir::Log::Planner=")
         output = self._install("resolve the packages", order, *quietly, timeout=QUERY_TIMEOUT)
         return parse_simulation(output, self.installed.versions)
 
-    def download(self, order: Order) -> None:
+    def download(self, order: AptRequest) -> None:
         self._install("download the packages", order, "--download-only")
 
-    def install(self, order: Order, may_remove: bool) -> None:
+    def install(self, order: AptRequest, may_remove: bool) -> None:
         self._install("install the packages", order, *(() if may_remove else ("--no-remove",)))
         self.installed = read_installed(self._root)
 
@@ -129,7 +129,7 @@ class Workspace:
             self._apt(f"{verb} the packages", "apt-mark", verb, *names)
 
     def _install(
-        self, purpose: str, order: Order, *options: str, timeout: float = INSTALL_TIMEOUT
+        self, purpose: str, order: AptRequest, *options: str, timeout: float = INSTALL_TIMEOUT
     ) -> str:
         self._pins.write_text(render_pins(order.prefer))
         arguments = (*INSTALL, *options, "--", *order.arguments)

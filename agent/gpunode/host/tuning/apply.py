@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from gpunode.base.root import Root
 from gpunode.host import programs, units
 from gpunode.host.changes import Changes
-from gpunode.host.kubelet import find_kubelet
 from gpunode.host.originals import Originals
 from gpunode.host.tuning.boot_modules import plan_modules
 from gpunode.host.tuning.floors import Floors
 from gpunode.host.tuning.plan import Plan
 from gpunode.host.tuning.system_limits import plan_system_limits
 from gpunode.host.tuning.unit_limits import plan_unit_limits
+from gpunode.util.root import Root
 
 OWNER = "kernel"
 RELOAD = "reload systemd's unit files, which restarts nothing"
@@ -30,11 +29,10 @@ def configure(
 ) -> Changes:
     # While an image is baked, the running kernel is the builder's.
     is_booted = units.has_systemd(root)
-    kubelet_unit = find_kubelet(root).unit or "kubelet.service"
     plan = Plan()
     plan_modules(plan, root, modules, gpu_modules, is_booted)
     plan_system_limits(plan, root, floors, is_booted)
-    plan_unit_limits(plan, root, floors, (*RUNTIME_UNITS, kubelet_unit, *more_units), is_booted)
+    plan_unit_limits(plan, root, floors, (*RUNTIME_UNITS, *more_units), is_booted)
     if plan.read_backs:
         _plan_reload(plan, root, reload_hazard())
     changes = _carry_out(plan, root, dry_run)

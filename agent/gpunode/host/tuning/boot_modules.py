@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from gpunode.base.errors import GpunodeError
-from gpunode.base.root import Root
 from gpunode.host import boot, dropins, module_files, modules, programs
 from gpunode.host.tuning.plan import HEADER, Plan
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
 
 FILE = "/etc/modules-load.d/gpunode.conf"
 # For pod networks and images, and the two that NVIDIA's module has long been built against.

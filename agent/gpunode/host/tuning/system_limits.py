@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
 from gpunode.host import dropins, sysctl
 from gpunode.host.tuning.floors import Floors
 from gpunode.host.tuning.plan import HEADER, Plan
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
 
 
 def plan_system_limits(plan: Plan, root: Root, floors: Floors, is_booted: bool) -> None:

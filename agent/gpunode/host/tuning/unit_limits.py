@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from gpunode.base.errors import GpunodeError, describe
-from gpunode.base.root import Root
 from gpunode.host import dropins, units
 from gpunode.host.processes import Process
 from gpunode.host.tuning.floors import Floors
 from gpunode.host.tuning.plan import HEADER, Plan
+from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.root import Root
 
 AGENT_UNIT = "gpunode.service"
 INFINITY = 2**64 - 1

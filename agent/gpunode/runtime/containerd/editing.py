@@ -9,7 +9,7 @@ from gpunode.runtime.containerd.effective import HANDLERS, Containerd, Effective
 from gpunode.runtime.containerd.files import CRI_NAMES, ConfigFile, cri_table
 from gpunode.runtime.containerd.proof import prove_confined, prove_settings, prove_startable
 from gpunode.runtime.containerd.settings import Settings, missing_settings, written_out
-from gpunode.runtime.plan import Wishes
+from gpunode.runtime.plan import DesiredConfig
 from gpunode.runtime.textfiles import ConfigError
 from gpunode.runtime.trees import Key, lookup
 
@@ -25,7 +25,7 @@ class Edit:
     texts: Texts
 
 
-def proven_edit(containerd: Containerd, wishes: Wishes) -> Edit:
+def proven_edit(containerd: Containerd, wishes: DesiredConfig) -> Edit:
     found = containerd.effective()
     if found.release < (2,) and (newest := max(file.version for file in found.files)) > 2:
         raise ConfigError(

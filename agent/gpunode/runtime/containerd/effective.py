@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from gpunode.base.root import Root
-from gpunode.base.text import version_key
 from gpunode.host import programs
 from gpunode.runtime import tomltext
 from gpunode.runtime.containerd.files import (
@@ -21,6 +19,8 @@ from gpunode.runtime.containerd.files import (
 from gpunode.runtime.summary import Cdi, HandlerSummary, Summary
 from gpunode.runtime.textfiles import ConfigError
 from gpunode.runtime.trees import Key, Tree, lookup, table_at, with_value
+from gpunode.util.root import Root
+from gpunode.util.text import version_key
 
 # Within the CRI table.
 ENABLE_CDI = ("enable_cdi",)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpunode.base.root import Root
 from gpunode.runtime import tomltext
 from gpunode.runtime.textfiles import ConfigError, read_config
 from gpunode.runtime.trees import Key, Tree
+from gpunode.util.root import Root
 
 MAX_FILES = 200
 CRI_PLUGIN = "io.containerd.grpc.v1.cri"

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpunode.base.text import listed
 from gpunode.runtime.containerd.effective import Effective
 from gpunode.runtime.containerd.files import CRI_NAMES
 from gpunode.runtime.textfiles import ConfigError
 from gpunode.runtime.tomltext import spell
 from gpunode.runtime.trees import Key, differences, is_within, with_value, without_zeros
+from gpunode.util.text import listed
 
 
 def prove_settings(before: Effective, after: Effective, settings: Mapping[Key, Any]) -> None:

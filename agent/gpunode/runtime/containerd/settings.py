@@ -9,14 +9,14 @@ from gpunode.runtime.containerd.effective import (
     RUNC_SHIMS,
     Effective,
 )
-from gpunode.runtime.plan import Wishes
+from gpunode.runtime.plan import DesiredConfig
 from gpunode.runtime.textfiles import ConfigError
 from gpunode.runtime.trees import Key, Tree, lookup, with_value, without_zeros
 
 Settings = dict[Key, Any]
 
 
-def missing_settings(config: Effective, wishes: Wishes) -> Settings:
+def missing_settings(config: Effective, wishes: DesiredConfig) -> Settings:
     settings: Settings = {}
     if config.release >= (1, 7) and not config.cdi_enabled:
         settings[ENABLE_CDI] = True

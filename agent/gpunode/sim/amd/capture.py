@@ -3,17 +3,18 @@
 import re
 from dataclasses import replace
 
-from gpunode.base.clock import Clock
-from gpunode.base.errors import GpunodeError
-from gpunode.hardware import pci
-from gpunode.hardware.amd import kernel, sensors, worker
-from gpunode.hardware.amd.report import Card
-from gpunode.hardware.amd.source import FIRST_DEADLINE
-from gpunode.hardware.amd.sysfs import Directory
-from gpunode.hardware.amd.vendor import Amd
-from gpunode.hardware.child import ChildError
+from gpunode.host import pci
 from gpunode.model import PciDevice
 from gpunode.sim.amd.profile import AmdGpu, AmdProfile
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.worker_client import WorkerError
+from gpunode.vendors.amd import kernel, sensors, worker
+from gpunode.vendors.amd.diagnostics import AmdDiagnostics
+from gpunode.vendors.amd.report import Card
+from gpunode.vendors.amd.source import FIRST_DEADLINE
+from gpunode.vendors.amd.sysfs import Directory
+from gpunode.vendors.amd.vendor import Amd
 
 FILES = (
     "revision",
@@ -35,8 +36,8 @@ async def capture(amd: Amd, clock: Clock) -> AmdProfile:
         return AmdProfile()
     try:
         # First with a deadline, so that a GPU whose reads block is an error and no hang.
-        report = await amd.report(clock, FIRST_DEADLINE)
-    except ChildError as error:
+        report = await AmdDiagnostics(amd.root, amd.worker_command).report(clock, FIRST_DEADLINE)
+    except WorkerError as error:
         raise GpunodeError(f"nothing to capture: amdgpu's files cannot be read: {error}") from None
     cards = [card for card in report.cards if card.partitions]
     gpus = tuple(_record(amd, devices[card.address], card, list(devices)) for card in cards)

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpunode.hardware.amd.layouts import LAYOUTS
-from gpunode.hardware.amd.table import HEADER
 from gpunode.model import PciDevice
+from gpunode.vendors.amd.layouts import LAYOUTS
+from gpunode.vendors.amd.table import HEADER
 
 FILE_NAME = re.compile(r"(?!drm\b|driver$)\w+(/\w+){0,6}")
 

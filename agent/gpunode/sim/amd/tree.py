@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpunode.hardware.amd.kernel import DRI, KFD_NODE, MODULE
-from gpunode.hardware.amd.topology import KFD, PLATFORM, XGMI
 from gpunode.sim.amd.profile import AmdGpu, AmdProfile, table_of
 from gpunode.sim.faults import HANG, LOST, Faults
 from gpunode.sim.files import BLOCKING, Files, device_directory, pci_files
+from gpunode.vendors.amd.kernel import DRI, KFD_NODE, MODULE
+from gpunode.vendors.amd.topology import KFD, PLATFORM, XGMI
 
 # From the range that Linux keeps for experiments.
 KFD_MAJOR, DRM_MAJOR = 123, 124

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gpunode.hardware.amd.worker import serve
 from gpunode.sim.tree import SimulatedRoot
+from gpunode.vendors.amd.worker import serve
 
 
 def main(root_directory: str) -> None:

@@ -5,8 +5,6 @@ from typing import Any
 
 import pynvml
 
-from gpunode.hardware.nvidia import kernel
-from gpunode.hardware.nvidia.report import MigDevice
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.libnvml.exports import (
     OUT,
@@ -19,6 +17,8 @@ from gpunode.sim.libnvml.exports import (
 )
 from gpunode.sim.libnvml.meters import MeterFunctions
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia import kernel
+from gpunode.vendors.nvidia.nvml.report import MigDevice
 
 
 class Nvml(MeterFunctions):

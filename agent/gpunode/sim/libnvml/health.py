@@ -9,13 +9,13 @@ from typing import Any
 
 import pynvml
 
-from gpunode.hardware.nvidia.report import WHOLE_GPU
-from gpunode.hardware.nvidia.worker.meters import FIELD_IDS, NVLINK_RATE, NVLINK_TRAFFIC
 from gpunode.sim.events import EventSet
 from gpunode.sim.faults import LOST
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.libnvml.exports import OUT, Device, export, supported
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU
+from gpunode.vendors.nvidia.worker.meters import FIELD_IDS, NVLINK_RATE, NVLINK_TRAFFIC
 
 OUT_64 = POINTER(c_ulonglong)
 NVLINKS = 18

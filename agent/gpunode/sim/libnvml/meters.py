@@ -9,13 +9,13 @@ from typing import Any
 
 import pynvml
 
-from gpunode.hardware.nvidia.report import WHOLE_GPU
-from gpunode.hardware.nvidia.worker.gpm import METRIC_IDS
-from gpunode.hardware.nvidia.worker.meters import BRANDS, INFOROMS
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.libnvml.exports import OUT, TEXT, Device, copy_text, export, supported
 from gpunode.sim.libnvml.structure import StructureFunctions
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU
+from gpunode.vendors.nvidia.worker.gpm import METRIC_IDS
+from gpunode.vendors.nvidia.worker.meters import BRANDS, INFOROMS
 
 MIN_SAMPLE_INTERVAL = 0.1
 

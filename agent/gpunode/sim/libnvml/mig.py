@@ -7,7 +7,6 @@ from typing import Any
 
 import pynvml
 
-from gpunode.hardware.nvidia.report import FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
 from gpunode.sim.libnvml.exports import OUT, SLICE_STEP, Device, export, supported
 from gpunode.sim.libnvml.health import HealthFunctions
 from gpunode.sim.mig import (
@@ -21,6 +20,7 @@ from gpunode.sim.mig import (
     new_device,
 )
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia.nvml.report import FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
 
 # On real GPUs too, a profile's ID is not the number by which it is asked for.
 FIRST_PROFILE_ID = 100

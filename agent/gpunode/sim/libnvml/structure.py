@@ -5,10 +5,10 @@ from typing import Any
 
 import pynvml
 
-from gpunode.hardware.nvidia.report import MigDevice
 from gpunode.sim.libnvml.exports import OUT, SLICE_STEP, Device, export, fill_pci_info, supported
 from gpunode.sim.libnvml.mig import MigFunctions
 from gpunode.sim.profile import SimulatedGpu
+from gpunode.vendors.nvidia.nvml.report import MigDevice
 
 MAX_MIG_DEVICES = 7
 

@@ -12,7 +12,7 @@ UNIT = "lab-gpu-change"
 CHANGE = """
 import pathlib, signal, sys
 sys.path.insert(0, "/usr/lib/gpunode")
-from gpunode.base.root import Root
+from gpunode.util.root import Root
 from gpunode.daemon.pausing import AgentPause
 from gpunode.host.locks import host_lock
 name = "gpunode mig apply"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 sys.path.insert(0, "/usr/lib/gpunode")
 
-from gpunode.base.root import Root
 from gpunode.sim.kubelet import StandInKubelet
+from gpunode.util.root import Root
 
 DIRECTORY = Path("/var/lib/kubelet/device-plugins")
 RESOURCE = "nvidia.com/gpu"

@@ -1,0 +1,133 @@
+"""`gpunode diff` and `gpunode adopt`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpunode.cli import exits
+from gpunode.cli.options import config_option, dry_run_option, json_option
+from gpunode.config.settings import ADOPTED_FILE
+from gpunode.daemon.control.client import ask_agent
+from gpunode.host.changes import Changes, FileChange
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.text import listed, printable
+
+HEADING = "# What the last plugin advertised, by `gpunode adopt`. Keys in config.yaml win.\n"
+MAX_LINES_SHOWN = 12
+
+
+@click.command()
+@config_option
+@click.option("--metrics", "urls", multiple=True, metavar="URL", help="The old exporter's.")
+@json_option
+@click.pass_obj
+def diff(root: Root, config_file: Path | None, urls: Sequence[str], as_json: bool) -> int:
+    """Show what would change if the agent took over from the running plugin. Needs root."""
+    from gpunode.migration import outside
+
+    report, labels, gaps = _preview(root, config_file)
+    report["labels"] = {} if labels is None else outside.compare_labels(labels, report["labels"])
+    report["obstacles"] += outside.label_obstacles(report["labels"])
+    ours, theirs = outside.series_names(report.pop("metrics")), set()
+    for url in urls:
+        try:
+            theirs |= outside.series_names(outside.scrape(url))
+        except GpunodeError as error:
+            gaps.append(f"the old exporter's names: {error}")
+    report["metrics"] = {"kept": len(theirs & ours), "lost": sorted(theirs - ours)}
+    report["gaps"] = gaps
+    lines = map(printable, _lines(report, has_metrics=bool(theirs)))
+    click.echo(json.dumps(report, indent=2) if as_json else "\n".join(lines))
+    return exits.FAULT if report["obstacles"] else exits.COULD_NOT_CHECK if gaps else exits.FINE
+
+
+@click.command()
+@config_option
+@dry_run_option
+@json_option
+@click.pass_obj
+def adopt(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
+    """Take on the resource names and device IDs that the running plugin advertises."""
+    from gpunode.cli.changing import change_host
+
+    return change_host(root, partial(_adopt, root, config_file, dry_run), dry_run, as_json)
+
+
+def _adopt(root: Root, config_file: Path | None, dry_run: bool) -> Changes:
+    import yaml
+
+    from gpunode.util.files import read_exactly
+
+    report = _preview(root, config_file)[0]
+    if report["fits"]:
+        return Changes()
+    if report["adoption"] is None:
+        raise GpunodeError(f"no settings give those IDs: {listed(report['obstacles'])}")
+    settings = yaml.safe_dump(report["adoption"], sort_keys=False)
+    change = FileChange(ADOPTED_FILE, read_exactly(root.path(ADOPTED_FILE)), HEADING + settings)
+    if not dry_run:
+        _put_in_force(root, change.after)
+        if not _preview(root, config_file)[0]["fits"]:
+            _put_in_force(root, change.before)
+            raise GpunodeError(
+                f"{listed(report['obstacles'])}. The configuration's own pools or naming are the "
+                f"cause. Take them out, or make them:\n{settings}"
+            )
+    return Changes([change])
+
+
+def _put_in_force(root: Root, text: str | None) -> None:
+    from gpunode.util.files import write_atomically
+
+    if text is None:
+        root.path(ADOPTED_FILE).unlink()
+    else:
+        write_atomically(root.path(ADOPTED_FILE), text)
+    ask_agent(root, "reload")
+
+
+def _preview(root: Root, config_file: Path | None) -> tuple[Any, dict[str, str] | None, list[str]]:
+    """The agent's report, the Node's labels, and what could not be compared."""
+    from gpunode.cli.machine import load_config_in_force
+    from gpunode.k8s.client import NodeError, capacities, open_node
+
+    try:
+        with open_node(root, load_config_in_force(root, config_file).node) as api:
+            node = api.get()
+            labels, capacity = node["metadata"].get("labels", {}), capacities(node)
+    except NodeError as error:
+        return ask_agent(root, "diff"), None, [f"the Node's labels: {error}"]
+    return ask_agent(root, "diff", capacity=capacity), labels, []
+
+
+def _lines(report: dict[str, Any], has_metrics: bool) -> Iterator[str]:
+    for each in report["resources"]:
+        yield f"{each['name']}: {each['kept']} IDs stay"
+        yield from _changes(each["lost"], each["added"])
+        yield from (f"  ! {device} would take no new pods" for device in each["withdrawn"])
+    for name, reply in report["replies"].items():
+        yield f"What a new pod gets for {name}, beside {reply['pod']}:"
+        yield from _changes(reply["lost"], reply["added"])
+    yield f"Labels: {len(report['labels'])} differ"
+    for key, values in report["labels"].items():
+        yield from _changes(*([] if value is None else [f"{key}={value}"] for value in values))
+    if has_metrics:
+        yield f"Metrics: {report['metrics']['kept']} names stay"
+        yield from _changes(report["metrics"]["lost"], [])
+    yield from (f"Not compared: {gap}" for gap in report["gaps"])
+    yield from (f"Warning: {warning}" for warning in report["warnings"])
+    yield from (f"In the way: {obstacle}" for obstacle in report["obstacles"])
+    if report["adoption"] is not None:
+        yield "`gpunode adopt` takes on the names and IDs."
+
+
+def _changes(lost: Sequence[str], added: Sequence[str]) -> Iterator[str]:
+    for sign, names in (("-", lost), ("+", added)):
+        yield from (f"  {sign} {name}" for name in names[:MAX_LINES_SHOWN])
+        if len(names) > MAX_LINES_SHOWN:
+            yield f"  {sign} and {len(names) - MAX_LINES_SHOWN} more"

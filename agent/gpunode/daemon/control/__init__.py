@@ -1,0 +1,1 @@
+"""The control sockets, through which commands query and instruct the running agent."""

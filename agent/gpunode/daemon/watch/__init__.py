@@ -1,1 +1,0 @@
-"""Runs the sources, keeps the ledger, and takes the operator's orders about health."""

@@ -1,0 +1,210 @@
+"""Converges on one state for one resource: kubelet holds an open ListAndWatch."""
+
+import asyncio
+import contextlib
+import logging
+import zlib
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+
+from grpclib import GRPCError
+from grpclib.client import Channel
+
+from gpunode.deviceplugin import responses
+from gpunode.deviceplugin.metrics import AllocateRecorder
+from gpunode.deviceplugin.service import DevicePlugin
+from gpunode.deviceplugin.wire import Connection
+from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.kubelet.api.deviceplugin_grpc import RegistrationStub
+from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity, probe
+from gpunode.model import Problem, Severity, Snapshot, Status, problem_ids
+from gpunode.resources.injection.cdi_watch import CdiWatch
+from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
+from gpunode.util.status_store import StatusStore
+from gpunode.util.tasks import first_of
+from gpunode.util.watchable import Watchable
+
+log = logging.getLogger(__name__)
+
+# A socket's whole path may have 107 bytes.
+MAX_NAME_LENGTH = 36
+MAX_RETRY = 0.5
+# Kubelet creates its socket a moment before it listens, and no event marks the listening.
+FIRST_RETRY = 0.001
+# Older kubelets drop a new connection if they notice the end of the old one after it is made.
+SETTLE_TIME = 0.1
+# Kubelet dials back within Register, and allows itself 10 s for that.
+REGISTER_DEADLINE = 12
+MIN_STREAM_DEADLINE = 1
+MAX_STREAM_DEADLINE = 16
+HANG_UP_DEADLINE = 0.5
+
+
+def socket_name(resource: str) -> str:
+    name = resource.replace("/", "_")
+    if len(name) > MAX_NAME_LENGTH:
+        name = f"{name[: MAX_NAME_LENGTH - 9]}-{zlib.crc32(resource.encode()):08x}"
+    return f"gpunode-{name}.sock"
+
+
+class Endpoint:
+    def __init__(
+        self,
+        resource: str,
+        directory: Path,
+        changes: Watchable[int],
+        snapshots: Watchable[Snapshot],
+        recorder: AllocateRecorder,
+        runtime: CdiWatch,
+        statuses: StatusStore,
+        clock: Clock,
+    ) -> None:
+        self._resource = resource
+        self._kubelet = directory / KUBELET_SOCKET
+        self._socket = directory / socket_name(resource)
+        self._changes = changes
+        self._snapshots = snapshots
+        self._recorder = recorder
+        self._runtime = runtime
+        self._statuses = statuses
+        self._clock = clock
+        self._stream_deadline = MIN_STREAM_DEADLINE
+
+    async def run(self) -> None:
+        try:
+            while True:
+                kubelet = await self._wait_for_turn()
+                pause = SETTLE_TIME
+                try:
+                    await self._serve(kubelet)
+                except OSError as error:
+                    self._report(self._registration_failed(error))
+                    pause = MAX_RETRY
+                await first_of(self._clock.sleep(pause), self._replaced({self._kubelet: kubelet}))
+        finally:
+            self._report(None)
+
+    async def _wait_for_turn(self) -> FileIdentity:
+        while True:
+            if self._must_wait(self._statuses.value):
+                self._report(None)
+                await self._statuses.until(lambda status: not self._must_wait(status))
+            kubelet = await self._wait_for_kubelet()
+            # The snapshot follows at once, and so before kubelet can ask for the list.
+            await self._recorder.allocations.catch_up()
+            if not self._must_wait(self._statuses.value):
+                return kubelet
+
+    def _must_wait(self, status: Status) -> bool:
+        resource = status.snapshot.resources.get(self._resource)
+        return status.snapshot.is_shadow or bool(
+            resource and resource.inventory.vendor in status.conflicts
+        )
+
+    async def _displaced(self) -> None:
+        """Our stream stays open beside a newcomer, which an older kubelet would drop with it."""
+        await self._statuses.until(self._must_wait)
+        await self._statuses.until(lambda s: s.snapshot.is_shadow or not self._must_wait(s))
+
+    async def _wait_for_kubelet(self) -> FileIdentity:
+        retry = FIRST_RETRY
+        while True:
+            kubelet = identity(self._kubelet)
+            try:
+                probe(self._kubelet)
+            except OSError as error:
+                self._report(self._kubelet_absent(error))
+            else:
+                return kubelet
+            await first_of(self._clock.sleep(retry), self._replaced({self._kubelet: kubelet}))
+            is_new = identity(self._kubelet) != kubelet
+            retry = FIRST_RETRY if is_new else min(2 * retry, MAX_RETRY)
+
+    async def _serve(self, kubelet: FileIdentity) -> None:
+        """Return when the registration has lapsed in any way."""
+        async with self._listening() as service:
+            sockets = {self._kubelet: kubelet, self._socket: identity(self._socket)}
+            await first_of(self._hold_stream(service), self._replaced(sockets), self._displaced())
+
+    @contextlib.asynccontextmanager
+    async def _listening(self) -> AsyncIterator[DevicePlugin]:
+        service = DevicePlugin(self._resource, self._snapshots, self._recorder, self._runtime)
+        self._socket.unlink(missing_ok=True)
+        connect = partial(Connection, service.methods)
+        server = await asyncio.get_running_loop().create_unix_server(connect, self._socket)
+        try:
+            self._socket.chmod(0o600)
+            yield service
+        finally:
+            service.hang_up()
+            with contextlib.suppress(OSError):
+                self._socket.unlink()
+            try:
+                if service.stream_opened.is_set():
+                    closed = service.stream_closed.wait()
+                    await first_of(closed, self._clock.sleep(HANG_UP_DEADLINE))
+            finally:
+                server.close()
+
+    async def _hold_stream(self, service: DevicePlugin) -> None:
+        await self._clock.within(REGISTER_DEADLINE, self._register())
+        try:
+            await self._clock.within(self._stream_deadline, service.stream_opened.wait())
+        except TimeoutError:
+            # A kubelet that is merely slow must not be cut off at the same point every time.
+            self._stream_deadline = min(2 * self._stream_deadline, MAX_STREAM_DEADLINE)
+            raise TimeoutError("kubelet accepted it, but did not ask for the devices") from None
+        self._stream_deadline = MIN_STREAM_DEADLINE
+
+        log.info(
+            "kubelet is watching %s", self._resource, extra={"GPUNODE_RESOURCE": self._resource}
+        )
+        self._report(None, connected=True)
+        try:
+            await service.stream_closed.wait()
+        finally:
+            self._report(self._reconnecting())
+
+    async def _register(self) -> None:
+        request = api.RegisterRequest(
+            version="v1beta1",
+            endpoint=self._socket.name,
+            resource_name=self._resource,
+            options=responses.OPTIONS,
+        )
+        try:
+            async with Channel(path=str(self._kubelet)) as channel:
+                await RegistrationStub(channel).Register(request)
+        except GRPCError as error:
+            raise ConnectionError(f"kubelet answered: {error.message}") from error
+        except Exception as error:
+            # When the peer dies mid-call grpclib raises all sorts, down to an AttributeError.
+            raise ConnectionError(f"the call broke off: {describe(error)}") from error
+
+    async def _replaced(self, files: dict[Path, FileIdentity]) -> None:
+        await self._changes.until(
+            lambda _count: any(identity(path) != known for path, known in files.items())
+        )
+
+    def _report(self, problem: Problem | None, connected: bool = False) -> None:
+        others = self._statuses.value.connected_resources - {self._resource}
+        self._statuses.connected_resources.set(others | {self._resource} if connected else others)
+        self._statuses.set_problems(f"plugin {self._resource}", problem)
+
+    def _kubelet_absent(self, error: OSError) -> Problem:
+        seen = f"{self._resource} waits for kubelet at {self._kubelet}: {describe(error)}"
+        fix = "Start kubelet, or join the node to a cluster; gpunode registers by itself."
+        return Problem(problem_ids.KUBELET_ABSENT, Severity.WARNING, seen, fix)
+
+    def _reconnecting(self) -> Problem:
+        seen = f"kubelet is no longer watching {self._resource}"
+        return Problem(
+            problem_ids.KUBELET_RECONNECTING, Severity.WARNING, seen, "gpunode registers again."
+        )
+
+    def _registration_failed(self, error: OSError) -> Problem:
+        seen = f"registering {self._resource} failed: {describe(error)}"
+        fix = "Read kubelet's log. gpunode keeps trying."
+        return Problem(problem_ids.KUBELET_REGISTRATION_FAILED, Severity.FAULT, seen, fix)

@@ -1,0 +1,202 @@
+"""gRPC's framing over h2, for a server whose calls each have one request.
+
+grpclib's server gives every call a task, a queue and metadata, which cost more than an admission's
+own work. Here a reply leaves in the turn of the event loop that brought its request.
+"""
+
+import asyncio
+import logging
+import struct
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+from urllib.parse import quote
+
+from grpclib import GRPCError, Status
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.exceptions import ProtocolError
+
+from gpunode.util.errors import describe
+
+log = logging.getLogger(__name__)
+
+# Before each message: whether it is compressed, and its length.
+PREFIX = struct.Struct(">?I")
+# gRPC's usual limit.
+MAX_REQUEST_BYTES = 4 * 1024 * 1024
+READ_BYTES = 16 * 1024
+HEADERS = ((b":status", b"200"), (b"content-type", b"application/grpc"))
+# We read one header and write constants.
+H2_CONFIG = H2Configuration(
+    client_side=False,
+    validate_inbound_headers=False,
+    validate_outbound_headers=False,
+    normalize_inbound_headers=False,
+    normalize_outbound_headers=False,
+)
+
+
+class Call:
+    def __init__(self, path: str, flush: Callable[[], None]) -> None:
+        self.path = path
+        self.received = bytearray()
+        self.has_headers_out = False
+        self.unsent = bytearray()
+        self.trailers: list[tuple[str, str]] = []
+        self.all_sent = asyncio.Event()
+        self._flush = flush
+
+    @property
+    def request(self) -> bytes:
+        if len(self.received) > MAX_REQUEST_BYTES:
+            raise GRPCError(Status.RESOURCE_EXHAUSTED, f"over {MAX_REQUEST_BYTES} bytes of request")
+        message = bytes(self.received[PREFIX.size :])
+        if self.received[: PREFIX.size] != PREFIX.pack(False, len(message)):
+            raise GRPCError(Status.UNIMPLEMENTED, "a request is one whole, uncompressed message")
+        return message
+
+    def answer(self, message: bytes) -> None:
+        """The one reply."""
+        self.unsent += PREFIX.pack(False, len(message)) + message
+        self.end()
+
+    async def send(self, message: bytes) -> None:
+        """One reply of many. It waits for a peer that is not reading, so nothing piles up."""
+        self.unsent += PREFIX.pack(False, len(message)) + message
+        self.all_sent.clear()
+        self._flush()
+        await self.all_sent.wait()
+
+    def end(self, status: Status = Status.OK, reason: str | None = None) -> None:
+        if not self.trailers:
+            self.trailers = [("grpc-status", str(status.value))]
+            self.trailers += [("grpc-message", quote(reason, errors="replace"))] if reason else []
+            self._flush()
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, GRPCError):
+            self.end(error.status, error.message)
+        else:
+            log.error("%s failed", self.path, exc_info=error)
+            self.end(Status.INTERNAL, "gpunode failed, and its log says why")
+
+
+@dataclass(frozen=True)
+class Methods:
+    """By path. A stream ends when its method returns, and is cancelled when the peer leaves.
+
+    A unary method that cannot answer at once returns the rest of its work.
+    """
+
+    unary: Mapping[str, Callable[[Call], Awaitable[None] | None]]
+    streaming: Mapping[str, Callable[[Call], Awaitable[None]]]
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, methods: Methods) -> None:
+        self._methods = methods
+        self._h2 = H2Connection(H2_CONFIG)
+        # Without one, asyncio would allocate 256 KiB for each read.
+        self._buffer = memoryview(bytearray(READ_BYTES))
+        self._calls: dict[int, Call] = {}
+        self._streams: dict[int, asyncio.Future[None]] = {}
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._h2.initiate_connection()
+        self._flush()
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        self._hang_up()
+
+    def get_buffer(self, _hint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, size: int) -> None:
+        try:
+            received = self._h2.receive_data(bytes(self._buffer[:size]))
+        except ProtocolError as error:
+            log.warning("hung up on a peer that broke HTTP/2: %s", describe(error))
+            self._hang_up()
+            return
+        # h2 has taken in all of them already, so a call that a later one ends must not start.
+        for event in received:
+            self._note(event)
+        for event in received:
+            if isinstance(event, events.StreamEnded) and event.stream_id in self._calls:
+                self._start(event.stream_id)
+        self._flush()
+
+    def _note(self, event: events.Event) -> None:
+        match event:
+            case events.RequestReceived():
+                path = dict(event.headers).get(b":path", b"").decode(errors="replace")
+                self._calls[event.stream_id] = Call(path, self._flush)
+            case events.DataReceived():
+                call = self._calls.get(event.stream_id)
+                if call and len(call.received) <= MAX_REQUEST_BYTES:
+                    call.received += event.data
+                self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            case events.StreamReset():
+                self._forget(event.stream_id)
+            case events.ConnectionTerminated():
+                self._hang_up()
+
+    def _start(self, stream_id: int) -> None:
+        call = self._calls[stream_id]
+        method = self._methods.streaming.get(call.path) or self._methods.unary.get(call.path)
+        try:
+            if not method:
+                call.end(Status.UNIMPLEMENTED, "no such method")
+            elif rest := method(call):
+                task = self._streams[stream_id] = asyncio.ensure_future(rest)
+                task.add_done_callback(partial(self._finish, call))
+        except Exception as error:
+            call.fail(error)
+
+    def _finish(self, call: Call, task: asyncio.Future[None]) -> None:
+        if task.cancelled():
+            return
+        try:
+            task.result()
+        except Exception as error:
+            call.fail(error)
+        call.end()
+
+    def _flush(self) -> None:
+        """In one write, since each wakes the peer."""
+        for stream_id, call in [*self._calls.items()]:
+            if call.unsent or call.trailers:
+                self._advance(stream_id, call)
+        if not self._transport.is_closing():
+            self._transport.write(self._h2.data_to_send())
+
+    def _advance(self, stream_id: int, call: Call) -> None:
+        """As far as the peer's window allows."""
+        if not call.has_headers_out:
+            self._h2.send_headers(stream_id, HEADERS)
+            call.has_headers_out = True
+        while call.unsent:
+            window = self._h2.local_flow_control_window(stream_id)
+            if (size := min(window, self._h2.max_outbound_frame_size)) <= 0:
+                return
+            self._h2.send_data(stream_id, bytes(call.unsent[:size]))
+            del call.unsent[:size]
+        call.all_sent.set()
+        if call.trailers:
+            self._h2.send_headers(stream_id, call.trailers, end_stream=True)
+            self._forget(stream_id)
+
+    def _forget(self, stream_id: int) -> None:
+        self._calls.pop(stream_id, None)
+        if stream := self._streams.pop(stream_id, None):
+            stream.cancel()
+
+    def _hang_up(self) -> None:
+        for stream_id in [*self._calls]:
+            self._forget(stream_id)
+        self._flush()
+        self._transport.close()

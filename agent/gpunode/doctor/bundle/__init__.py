@@ -1,1 +1,0 @@
-"""The archive for a support case or an RMA."""

@@ -1,1 +1,0 @@
-"""Who is using each GPU, and who should be."""

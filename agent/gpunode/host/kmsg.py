@@ -1,0 +1,99 @@
+"""The kernel's log, from the oldest message that it still holds. It knows only this boot."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.tasks import first_of
+
+DEVICE = "/dev/kmsg"
+# Priorities above 7 carry another facility. Only the kernel itself can write with its own.
+KERNEL_RECORD = re.compile(rb"[0-7],(\d{1,18}),(\d{1,17}),[^;]*;(.*)")
+MAX_RECORD_BYTES = 8192
+MAX_BATCH = 200
+# In case a wake-up is missed.
+POLL_INTERVAL = 5
+# Lets a storm gather into batches.
+BREATHER = 0.005
+
+
+@dataclass(frozen=True)
+class Message:
+    position: int
+    seconds_since_boot: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    messages: list[Message]
+    is_last: bool
+    has_gap: bool
+
+
+class KernelLog:
+    def __init__(self, root: Root) -> None:
+        self._path = root.path(DEVICE)
+
+    async def follow(self, clock: Clock) -> AsyncGenerator[Batch, None]:
+        """Raises OSError if the log cannot be read."""
+        descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            reader = Reader(descriptor)
+            while True:
+                yield (batch := reader.read())
+                if not batch.is_last:
+                    await asyncio.sleep(0)
+                    continue
+                if batch.messages:
+                    await clock.sleep(BREATHER)
+                await first_of(self.until_written(descriptor), clock.sleep(POLL_INTERVAL))
+        finally:
+            os.close(descriptor)
+
+    async def until_written(self, descriptor: int) -> None:
+        await until_readable(descriptor)
+
+
+async def until_readable(descriptor: int) -> None:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+def parse(line: bytes) -> Message | None:
+    if not (record := KERNEL_RECORD.match(line)):
+        return None
+    text = record[3].decode(errors="replace").replace(r"\x0a", " ").strip()
+    return Message(int(record[1]), int(record[2]) / 1e6, text)
+
+
+class Reader:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._unfinished = b""
+
+    def read(self) -> Batch:
+        lines: list[bytes] = []
+        data, has_gap = b"", False
+        for _ in range(MAX_BATCH):
+            try:
+                data = os.read(self._descriptor, MAX_RECORD_BYTES)
+            except BlockingIOError:
+                data = b""
+            except BrokenPipeError:  # The ring has come round. The next read goes on from its end.
+                has_gap = True
+                continue
+            *whole, rest = (self._unfinished + data).split(b"\n")
+            self._unfinished = rest[:MAX_RECORD_BYTES]
+            lines += whole
+            if not data or len(lines) >= MAX_BATCH:
+                break
+        return Batch([message for line in lines if (message := parse(line))], not data, has_gap)

@@ -1,0 +1,1 @@
+"""The Kubernetes API: a client, credentials, label selectors, the drain and the node lock."""

@@ -1,0 +1,135 @@
+"""Finds the kubelet that runs, or is installed."""
+
+import re
+from dataclasses import dataclass
+
+from gpunode.host import programs
+from gpunode.host.processes import Process, processes
+from gpunode.kubelet.layouts import (
+    CONFIG_FILES,
+    DEFAULT_ROOT_DIRECTORY,
+    LAYOUTS,
+    UNIT_DIRECTORIES,
+    Distribution,
+    Layout,
+)
+from gpunode.kubelet.settings import arguments_of, data_directory_of, flag, read_settings
+from gpunode.util.root import Root
+
+
+@dataclass(frozen=True)
+class Kubelet:
+    """Paths are the host's. None means that nothing on the host says."""
+
+    distribution: Distribution = Distribution.PLAIN
+    unit: str | None = None
+    pid: int | None = None
+    installed: bool = False
+    root_directory: str = DEFAULT_ROOT_DIRECTORY
+    kubeconfig: str | None = None
+    # A socket's path, without "unix://".
+    runtime_endpoint: str | None = None
+    cgroup_driver: str | None = None
+    # Where a distribution keeps its own files, such as /var/lib/rancher/k3s.
+    data_directory: str | None = None
+
+
+def find_kubelet(root: Root) -> Kubelet:
+    """The kubelet that runs, or else the one that is installed. What cannot be read is left out."""
+    process, distribution = _running(root) or (None, _installed(root))
+    if distribution is None:
+        return Kubelet()
+    layout = LAYOUTS[distribution]
+    arguments = arguments_of(root, distribution, process)
+    data = data_directory_of(root, distribution, arguments)
+
+    def place(template: str) -> str:
+        return template.replace("{data}", data or "")
+
+    config = flag(arguments, "--config")
+    if process is None and distribution is Distribution.PLAIN:
+        config = config or next(filter(root.exists, CONFIG_FILES), None)
+    drop_ins = flag(arguments, "--config-dir") or place(layout.drop_ins or "")
+    settings = read_settings(root, config, drop_ins)
+    endpoint = flag(arguments, "--container-runtime-endpoint")
+    endpoint = endpoint or settings.get("containerRuntimeEndpoint") or layout.runtime_endpoint
+    return Kubelet(
+        distribution=distribution,
+        unit=(process and unit_of(process)) or _unit(root, layout),
+        pid=process.pid if process else None,
+        installed=True,
+        root_directory=flag(arguments, "--root-dir") or place(layout.root_directory),
+        kubeconfig=flag(arguments, "--kubeconfig")
+        or next(filter(root.exists, map(place, layout.kubeconfigs)), None),
+        runtime_endpoint=endpoint.removeprefix("unix://") if endpoint else None,
+        cgroup_driver=flag(arguments, "--cgroup-driver") or settings.get("cgroupDriver"),
+        data_directory=data,
+    )
+
+
+def is_host_daemon(process: Process) -> bool:
+    """Root's, and outside any container: neither a user's namesake nor a node of kind."""
+    pids = re.search(r"^NSpid:(.*)", process.read("status"), re.MULTILINE)
+    return not process.real_uid and (pids is None or len(pids[1].split()) < 2)
+
+
+def unit_of(process: Process) -> str | None:
+    units = re.findall(r"/([^/\n]+\.service)(?=/|$)", process.read("cgroup"), re.MULTILINE)
+    return units[0] if units else None
+
+
+def _running(root: Root) -> tuple[Process, Distribution] | None:
+    for process in processes(root):
+        distribution = _distribution_of(process)
+        if distribution and is_host_daemon(process):
+            return process, distribution
+    return None
+
+
+def _distribution_of(process: Process) -> Distribution | None:
+    name = process.name
+    if name == "kubelite":
+        return Distribution.MICROK8S
+    if name.startswith("k3s"):
+        # The same program is also kubectl, crictl and ctr.
+        is_node = {"server", "agent"} & set(" ".join(process.arguments).split()[1:2])
+        return Distribution.K3S if is_node else None
+    if name != "kubelet":
+        return None
+    signs = " ".join([process.arguments[0], flag(process.arguments, "--kubeconfig") or ""])
+    unit = unit_of(process)
+    for distribution in (Distribution.RKE2, Distribution.K0S):
+        layout = LAYOUTS[distribution]
+        if unit in layout.units or f"/{layout.program}/" in signs:
+            return distribution
+    return Distribution.PLAIN
+
+
+def _installed(root: Root) -> Distribution | None:
+    """Where several have left traces, the one that starts at boot, then one that has joined."""
+
+    def evidence(distribution: Distribution) -> tuple[bool, bool, bool]:
+        layout = LAYOUTS[distribution]
+        data = layout.data_directory or ""
+        return (
+            any(_is_enabled(root, unit) for unit in layout.units),
+            any(root.exists(path.replace("{data}", data)) for path in layout.kubeconfigs),
+            bool(_unit(root, layout) or programs.find(root, layout.program)),
+        )
+
+    likeliest = max(LAYOUTS, key=evidence)
+    return likeliest if any(evidence(likeliest)) else None
+
+
+def _is_enabled(root: Root, unit: str) -> bool:
+    return unit in (root.names("/etc/systemd/system/multi-user.target.wants") or ())
+
+
+def _unit(root: Root, layout: Layout) -> str | None:
+    enabled = [unit for unit in layout.units if _is_enabled(root, unit)]
+    present = [
+        unit
+        for unit in layout.units
+        if any(root.exists(f"{directory}/{unit}") for directory in UNIT_DIRECTORIES)
+    ]
+    return next(iter(enabled + present), None)

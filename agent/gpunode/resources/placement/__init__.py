@@ -1,0 +1,1 @@
+"""Chooses which of the free devices a container should get."""

@@ -1,0 +1,88 @@
+"""What the host knows of its GPUs without asking their driver.
+
+Only named files and matching lines are taken. The rest of the kernel's log and its command line
+are not, since audit records quote the arguments of jobs.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gpunode.health.store import LedgerStore
+from gpunode.host import kmsg, pci, programs
+from gpunode.host.boot import BOOT_ID
+from gpunode.util.root import Root
+from gpunode.vendors.interface import Vendor
+
+# The drivers' own lines, and any that a PCI device logs under its address.
+ABOUT_GPUS = re.compile(rf"NVRM:|nvidia[\w-]*:|amdgpu:|kfd |\[drm:amdgpu|\S+ {pci.ADDRESS}:")
+JOURNAL_LINES = "--lines=20000"
+UNITS = ("--unit=gpunode.service", "--unit=gpunode-prepare.service")
+BOARD = ("sys_vendor", "product_name", "product_serial", "board_name", "bios_version")
+HOST_FILES = (
+    "/etc/os-release",
+    "/proc/version",
+    "/proc/uptime",
+    "/proc/modules",
+    BOOT_ID,
+    *(f"/sys/class/dmi/id/{name}" for name in BOARD),
+)
+PCI_FILES = (
+    "vendor",
+    "device",
+    "subsystem_vendor",
+    "subsystem_device",
+    "current_link_speed",
+    "current_link_width",
+    "max_link_speed",
+    "max_link_width",
+    "aer_dev_correctable",
+    "aer_dev_nonfatal",
+    "aer_dev_fatal",
+)
+
+
+def of_host(
+    root: Root, vendors: Sequence[Vendor], store: LedgerStore, timeout: float
+) -> dict[str, Callable[[], str]]:
+    def journal(*arguments: str) -> str:
+        return programs.run(
+            root, "journalctl", "--quiet", JOURNAL_LINES, *arguments, timeout=timeout
+        ).stdout
+
+    def earlier_boot() -> str:
+        if not re.search(r"^\s*-1 ", journal("--list-boots"), re.M):
+            return ""
+        lines = journal("--dmesg", "--boot=-1", "--output=short-iso").splitlines(keepends=True)
+        return "".join(line for line in lines if ABOUT_GPUS.match(line.partition(" kernel: ")[2]))
+
+    return {
+        "host.txt": partial(root.read_all, HOST_FILES),
+        "pci.txt": partial(_pci, root, vendors),
+        "kernel.log": partial(_kernel_log, root),
+        "kernel-earlier-boot.log": earlier_boot,
+        "gpunode.log": partial(journal, "--output=short-iso", *UNITS),
+        "ledger.json": lambda: json.dumps(json.loads(store.encode(store.peek())), indent=2),
+    }
+
+
+def _pci(root: Root, vendors: Sequence[Vendor]) -> str:
+    gpus = [gpu for vendor in vendors for gpu in vendor.source.pci_gpus() or ()]
+    addresses = sorted({address for gpu in gpus for address in (gpu.address, *gpu.bridges)})
+    return root.read_all(f"{pci.DEVICES}/{each}/{name}" for each in addresses for name in PCI_FILES)
+
+
+def _kernel_log(root: Root) -> str:
+    descriptor = os.open(root.path(kmsg.DEVICE), os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        reader, lines = kmsg.Reader(descriptor), []
+        while True:
+            batch = reader.read()
+            wanted = (each for each in batch.messages if ABOUT_GPUS.match(each.text))
+            lines += [f"[{each.seconds_since_boot:12.6f}] {each.text}\n" for each in wanted]
+            if batch.is_last:
+                return "".join(lines)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,143 @@
+"""The doctor's checks of amdgpu. They read no file that could block in a reset."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from gpunode.host import boot, module_files, units
+from gpunode.model import (
+    Check,
+    CheckOptions,
+    Fact,
+    PciDevice,
+    Problem,
+    ProblemId,
+    Severity,
+    Stage,
+    problem_ids,
+)
+from gpunode.util.root import Root
+from gpunode.util.text import counted, listed
+from gpunode.vendors.access import examine_access
+from gpunode.vendors.amd import kernel, models
+from gpunode.vendors.amd.install import has_firmware, has_module
+from gpunode.vendors.amd.kernel import KFD_NODE, MODULE
+from gpunode.vendors.amd.topology import read_topology
+
+INSTALL = "gpunode driver install"
+KERNEL_LOG = "journalctl -k --grep 'amdgpu|kfd'"
+NO_JOBS = "The GPU can run nothing."
+UNIT = "gpunode.service"
+
+
+def driver_checks(root: Root, options: CheckOptions) -> list[Check]:
+    gpus = kernel.find_host_gpus(root)
+    if not gpus:
+        return []
+    checks = [
+        Check(Stage.MODULE, "the amdgpu module", partial(_examine_module, root, gpus)),
+        Check(Stage.DEVICES, "KFD and its device nodes", partial(_examine_devices, root, gpus)),
+        Check(Stage.DEVICES, "the agent's unit", partial(_examine_hardening, root)),
+    ]
+    # A host that only has its console on an APU does not depend on it.
+    if not options.simulated and any(map(models.is_discrete, gpus)):
+        checks.append(Check(Stage.REBOOT, "amdgpu at the next boot", partial(_examine_boot, root)))
+    return checks
+
+
+def _examine_module(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | Problem]:
+    if not kernel.is_loaded(root):
+        yield Fact(Stage.MODULE, "amdgpu is not loaded")
+        unloaded = "module_unloaded", "amdgpu is installed and not loaded", "gpunode prepare"
+        kind, seen, fix = _obstacle(root, boot.running_kernel(root)) or unloaded
+        yield Problem(
+            ProblemId(f"driver.{kind}"),
+            Severity.FAULT,
+            seen,
+            fix,
+            why=NO_JOBS,
+            found_at=Stage.MODULE,
+        )
+        return
+    yield Fact(Stage.MODULE, f"amdgpu {kernel.module_version(root) or 'of the kernel'}")
+    if unbound := [gpu.address for gpu in gpus if gpu.driver != MODULE]:
+        seen, fix = f"amdgpu has not taken up {listed(unbound)}", KERNEL_LOG
+        if not has_firmware(root):
+            seen, fix = f"{seen}, and has no firmware", f"{INSTALL}  # then reboot"
+        yield Problem(problem_ids.GPU_UNBOUND, Severity.FAULT, seen, fix, why=NO_JOBS)
+
+
+def _examine_devices(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | Problem]:
+    bound = [gpu for gpu in gpus if gpu.driver == MODULE]
+    partitions = read_topology(root, [gpu.address for gpu in bound]).partitions
+    if unlisted := [
+        g.address for g in bound if models.is_discrete(g) and not partitions[g.address]
+    ]:
+        seen = f"KFD does not list {listed(unlisted)}"
+        yield Problem(problem_ids.GPU_NO_COMPUTE, Severity.FAULT, seen, KERNEL_LOG, why=NO_JOBS)
+    working = [each for own in partitions.values() for each in own]
+    if not working:
+        return
+    yield Fact(Stage.DEVICES, f"KFD lists {counted(len(working), 'GPU node')}")
+    nodes = [KFD_NODE, *(node for each in working for node in each.device_nodes)]
+    if missing := [node for node in nodes if root.device_number(node) is None]:
+        seen, fix = f"missing: {listed(missing)}", "findmnt /dev  # it must be a devtmpfs"
+        yield Problem(problem_ids.DEVICES_KFD_MISSING, Severity.FAULT, seen, fix, why=NO_JOBS)
+    needed = (node for node in nodes if node not in missing and "/card" not in node)
+    fix = "udevadm trigger --subsystem-match=drm --subsystem-match=kfd  # for the group render"
+    yield from examine_access(root, list(needed), "render", problem_ids.DEVICES_RENDER_GROUP, fix)
+
+
+def _examine_hardening(root: Root) -> Iterator[Problem]:
+    # ProtectClock and DeviceAllow each close the policy too.
+    shown = units.properties(
+        root, UNIT, "PrivateDevices", "ProtectClock", "DevicePolicy", "DeviceAllow"
+    )
+    hiding = [name for name, value in shown.items() if name != "LoadState" and not _is_open(value)]
+    if hiding:
+        yield Problem(
+            problem_ids.AGENT_HARDENED,
+            Severity.FAULT,
+            seen=f"{UNIT} has {listed(sorted(hiding))} set",
+            fix=f"systemctl cat {UNIT}  # and take those settings out of its drop-in",
+            why="KFD shows a GPU only to a process that may open its render node.",
+        )
+
+
+def _is_open(setting: str) -> bool:
+    return bool(re.fullmatch("|no|auto", setting))
+
+
+def _examine_boot(root: Root) -> Iterator[Fact | Problem]:
+    chosen = boot.next_kernel(root)
+    release = chosen.release if chosen else boot.running_kernel(root)
+    yield Fact(Stage.REBOOT, f"amdgpu was looked for in kernel {release}")
+    if obstacle := _obstacle(root, release):
+        kind, seen, fix = obstacle
+        why = "The node would come back from its next reboot without working GPUs."
+        yield Problem(
+            ProblemId(f"reboot.{kind}"), Severity.WARNING, seen, fix, why=why, found_at=Stage.REBOOT
+        )
+
+
+def _obstacle(root: Root, release: str) -> tuple[str, str, str] | None:
+    """Why this kernel cannot drive the GPUs: the kind, what was seen, and the fix."""
+    if not has_module(root, release):
+        has_sources = module_files.dkms_sources(root, MODULE)
+        fix = f"dkms autoinstall -k {shlex.quote(release)}" if has_sources else INSTALL
+        return "module_missing", f"kernel {release} has no amdgpu module", fix
+    if place := module_files.disabling_file(root, MODULE):
+        seen = f"the amdgpu module is switched off in {place}"
+        return "module_disabled", seen, f"Take that rule out of {place}."
+    # A newer amdgpu takes up accelerators all the same.
+    is_at_work = any(gpu.driver == MODULE for gpu in kernel.find_host_gpus(root))
+    command_line = set((root.read("/proc/cmdline") or "").split())
+    if command_line & {"nomodeset", "amdgpu.modeset=0"} and not is_at_work:
+        seen = (
+            "the kernel's command line turns mode setting off, without which amdgpu does not load"
+        )
+        return "module_disabled", seen, "Take nomodeset out of /etc/default/grub; update-grub"
+    if not has_firmware(root):
+        return "firmware_missing", "amdgpu's firmware is not installed", INSTALL
+    return None

@@ -1,0 +1,44 @@
+"""Examines amdgpu for the doctor and the support bundle."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from gpunode.model import Check, CheckOptions
+from gpunode.util.clock import Clock
+from gpunode.util.root import Root
+from gpunode.util.worker_client import WorkerProcess
+from gpunode.vendors.amd import kernel
+from gpunode.vendors.amd.checks import driver_checks
+from gpunode.vendors.amd.report import Report, parse_report
+
+
+@dataclass(frozen=True)
+class AmdDiagnostics:
+    """The Diagnostics interface for AMD's GPUs."""
+
+    root: Root
+    worker_command: Sequence[str]
+
+    def checks(self, options: CheckOptions) -> Sequence[Check]:
+        return driver_checks(self.root, options)
+
+    def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
+        def sysfs() -> str:
+            return json.dumps(asdict(asyncio.run(self.report(Clock(), timeout))), indent=2)
+
+        return {"amd/sysfs.json": sysfs} if kernel.find_host_gpus(self.root) else {}
+
+    def operator_labels(self, labels: Mapping[str, str]) -> Mapping[str, str]:
+        return {}  # AMD's DaemonSets select by labels that gpunode sets itself.
+
+    async def report(self, clock: Clock, timeout: float) -> Report:
+        """Returns one reading of sysfs, taken by a worker that is started for it."""
+        worker = WorkerProcess(self.worker_command, clock)
+        gpus = kernel.find_host_gpus(self.root)
+        bound = (gpu.address for gpu in gpus if gpu.driver == kernel.MODULE)
+        try:
+            return parse_report(await worker.ask(" ".join(bound), timeout))
+        finally:
+            await worker.stop()

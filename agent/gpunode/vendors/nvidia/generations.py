@@ -1,0 +1,75 @@
+"""Which of NVIDIA's two kernel modules, and which driver branches, can run a GPU."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from gpunode.model import PciDevice
+from gpunode.util.text import version_key
+
+
+class Flavour(str, Enum):
+    OPEN = "open"
+    PROPRIETARY = "proprietary"
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    only_flavour: Flavour | None = None
+    last_branch: int | None = None
+    first_branch: int | None = None
+
+
+KEPLER = Generation("Kepler or older", Flavour.PROPRIETARY, 470)
+# A card with display outputs. Those made only for computing are 3D controllers.
+VGA_CLASS = 0x0300
+# Each generation's first PCI device ID. NVIDIA hands them out in order.
+GENERATIONS = (
+    (0x2900, Generation("Blackwell or newer", Flavour.OPEN, first_branch=570)),
+    (0x1E00, Generation("Turing to Hopper")),
+    (0x1340, Generation("Maxwell to Volta", Flavour.PROPRIETARY, 580)),
+    (0x0000, KEPLER),
+)
+# What the open module calls "self-hosted" Hopper.
+GRACE_HOPPER_IDS = range(0x2340, 0x2380)
+# Its "self-hosted" Blackwell: GB200 and GB300.
+GRACE_BLACKWELL_IDS = frozenset((*range(0x2940, 0x2980), 0x31A1, *range(0x31C0, 0x3200)))
+
+
+def generation(gpu: PciDevice) -> Generation:
+    if gpu.device_id is None:
+        return Generation("unknown")
+    if gpu.device_id in GRACE_HOPPER_IDS:
+        return Generation("Grace Hopper", Flavour.OPEN, first_branch=535)
+    return next(each for first_id, each in GENERATIONS if gpu.device_id >= first_id)
+
+
+def is_console(gpu: PciDevice, gpus: Sequence[PciDevice]) -> bool:
+    """Returns whether this is an old card that is only there for the display, beside newer GPUs.
+
+    A Kepler card counts whatever its class, since its last driver is too old for today's CUDA.
+    """
+    own = generation(gpu)
+    last_branches = (generation(each).last_branch for each in gpus if not each.is_passed_through)
+    has_newer = any((last or math.inf) > (own.last_branch or math.inf) for last in last_branches)
+    return has_newer and (gpu.class_code >> 8 == VGA_CLASS or own is KEPLER)
+
+
+def is_too_old(gpu: PciDevice, flavour: Flavour | None, version: str | None) -> bool:
+    """Returns whether this module has dropped the GPU's generation, or never had it."""
+    last = generation(gpu).last_branch
+    return bool(last and (flavour is Flavour.OPEN or version_key(version or "")[:1] > (last,)))
+
+
+def with_consoles_marked(
+    gpus: Sequence[PciDevice], flavour: Flavour | None, version: str | None
+) -> tuple[PciDevice, ...]:
+    """Returns the GPUs, with `is_ignored` set on each console card that this module ignores."""
+    return tuple(
+        replace(gpu, is_ignored=True)
+        if not gpu.is_passed_through and is_console(gpu, gpus) and is_too_old(gpu, flavour, version)
+        else gpu
+        for gpu in gpus
+    )

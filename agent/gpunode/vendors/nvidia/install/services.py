@@ -1,0 +1,40 @@
+"""The driver's daemons, which not every package enables."""
+
+from collections.abc import Collection
+
+from gpunode.host import programs, units
+from gpunode.host.changes import Changes
+from gpunode.util.root import Root
+
+PERSISTENCE = "nvidia-persistenced.service"
+FABRIC_MANAGER = "nvidia-fabricmanager.service"
+START_TIMEOUT = 300
+
+
+def enable(root: Root, names: Collection[str], changes: Changes, dry_run: bool) -> None:
+    """Before a reboot that is due, they could not start. A masked one is left so."""
+    for name in names:
+        if units.properties(root, name, "UnitFileState").get("UnitFileState") != "disabled":
+            continue
+        changes.actions.append(f"enable {'' if changes.reboot_needed else 'and start '}{name}")
+        if dry_run:
+            continue
+        programs.run(root, "systemctl", "enable", "--no-reload", "--", name)
+        if not changes.reboot_needed:
+            _start(root, name, changes)
+
+
+def start_if_failed(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
+    """Starts an enabled service that has failed. One that the operator stopped stays stopped."""
+    unit = units.properties(root, name, "UnitFileState", "ActiveState")
+    if (unit.get("UnitFileState"), unit.get("ActiveState")) == ("enabled", "failed"):
+        changes.actions.append(f"start {name}")
+        if not dry_run:
+            _start(root, name, changes)
+
+
+def _start(root: Root, name: str, changes: Changes) -> None:
+    try:
+        programs.run(root, "systemctl", "start", "--", name, timeout=START_TIMEOUT)
+    except programs.ProgramError as error:
+        changes.warnings.append(f"{name} did not start: {error}")

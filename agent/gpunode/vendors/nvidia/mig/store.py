@@ -1,0 +1,60 @@
+"""The layout that was last asked for, by PCI address, so that a new card gets its slot's."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpunode.model import Inventory, Problem, Severity, problem_ids
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.state_file import StateFile
+from gpunode.vendors.nvidia.mig.state import Target
+
+FILE = "/var/lib/gpunode/mig.json"
+
+
+@dataclass(frozen=True)
+class StoredLayout:
+    """The content of mig.json: each GPU's target, by PCI address."""
+
+    gpus: dict[str, Target]
+
+
+def load(root: Root) -> dict[str, Target]:
+    """Returns each GPU's stored target. Raises GpunodeError if the file is damaged."""
+    stored = StateFile(root.path(FILE), StoredLayout).load()
+    return stored.gpus if stored else {}
+
+
+def load_or_nothing(root: Root) -> dict[str, Target]:
+    """For those who write it anew."""
+    with contextlib.suppress(GpunodeError):
+        return load(root)
+    return {}
+
+
+def store(root: Root, targets: Mapping[str, Target]) -> None:
+    file = StateFile(root.path(FILE), StoredLayout)
+    if targets:
+        file.save(StoredLayout(dict(targets)))
+    else:
+        file.delete()
+
+
+def problems(root: Root, inventory: Inventory) -> Iterator[Problem]:
+    fix = "`gpunode mig apply` finishes or restores it. `gpunode mig keep` accepts what is there."
+    try:
+        targets = load(root)
+    except GpunodeError as error:
+        yield Problem(problem_ids.MIG_DIFFERS, Severity.WARNING, str(error), fix)
+        return
+    for gpu in inventory.gpus:
+        counts = Counter(each.profile for each in gpu.topology.slices)
+        current, target = (
+            Target(gpu.topology.is_partitioned, counts),
+            targets.get(gpu.pci_address or ""),
+        )
+        if target and not gpu.fault and str(current) != str(target):
+            seen = f"GPU {gpu.index} has {current}, and its layout says {target}"
+            yield Problem(problem_ids.MIG_DIFFERS, Severity.WARNING, seen, fix)

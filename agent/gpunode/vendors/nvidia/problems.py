@@ -1,0 +1,112 @@
+"""What can be wrong with an NVIDIA host, in the operator's terms."""
+
+from collections.abc import Iterable, Sequence
+
+from gpunode.model import PciDevice, Problem, Severity, problem_ids
+from gpunode.vendors.nvidia.nvml import report
+
+SEE_KERNEL_LOG = "Look for NVRM lines in `journalctl -k`"
+PICKED_UP = "gpunode picks it up by itself."
+
+
+def starting(deadline: float) -> Problem:
+    seen = f"NVML is initialising, which may take up to {deadline:g} s"
+    fix = "Wait. Running nvidia-persistenced makes it quick."
+    return Problem(problem_ids.DRIVER_STARTING, Severity.WARNING, seen, fix)
+
+
+def no_hardware(passed_through: int) -> Problem:
+    if passed_through:
+        seen = f"every NVIDIA GPU ({passed_through}) is set aside for virtual machines"
+    else:
+        seen = "no supported GPU is on the PCI bus"
+    fix = "If this host should serve GPUs, look for them with `lspci -k`."
+    return Problem(problem_ids.HARDWARE_ABSENT, Severity.WARNING, seen, fix)
+
+
+def module_missing(gpus: Sequence[PciDevice]) -> Problem:
+    found = f"the PCI bus has {_count(gpus)}" if gpus else "the PCI bus cannot be read"
+    seen = f"{found}, and the nvidia module is not loaded"
+    fix = f"Install the driver; {PICKED_UP} If it is installed, `gpunode prepare` says more."
+    if any(gpu.driver == "nouveau" for gpu in gpus):
+        seen += ": nouveau holds the hardware"
+        fix = "Install NVIDIA's driver, blacklist nouveau, run `update-initramfs -u` and reboot."
+    return Problem(problem_ids.DRIVER_MODULE_MISSING, Severity.FAULT, seen, fix)
+
+
+def library_missing() -> Problem:
+    seen = "the nvidia module is loaded, but the loader cannot find libnvidia-ml.so.1"
+    fix = f"Install libnvidia-ml1 (Debian) or nvidia-utils-N-server (Ubuntu); {PICKED_UP}"
+    return Problem(problem_ids.DRIVER_LIBRARY_MISSING, Severity.FAULT, seen, fix)
+
+
+def version_mismatch(module_version: str | None) -> Problem:
+    seen = f"libnvidia-ml.so.1 does not match the loaded module ({module_version or 'unknown'})"
+    fix = "The driver was upgraded under the running module: drain the node and reboot."
+    return Problem(problem_ids.DRIVER_MISMATCH, Severity.FAULT, seen, fix)
+
+
+def nvml_failed(cause: str) -> Problem:
+    fix = f"{SEE_KERNEL_LOG}. The agent keeps trying."
+    return Problem(problem_ids.DRIVER_FAILED, Severity.FAULT, f"NVML failed: {cause}", fix)
+
+
+def nvml_hung(cause: str) -> Problem:
+    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying, but a wedged driver usually needs a reboot."
+    return Problem(problem_ids.DRIVER_HUNG, Severity.FAULT, f"NVML hangs: {cause}", fix)
+
+
+def gpu_failed(index: int, address: str | None, failure: report.Failure) -> Problem:
+    place = f" at {address}" if address else ""
+    seen = f"NVML cannot read GPU {index}{place}: {failure.message}"
+    action = "reset the GPU" if failure.code == report.RESET_REQUIRED else "reboot"
+    fix = f"{SEE_KERNEL_LOG}; if it stays, drain the node and {action}."
+    return Problem(problem_ids.GPU_UNREADABLE, Severity.FAULT, seen, fix)
+
+
+def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
+    places = ", ".join(f"{gpu.address} (driver: {gpu.driver or 'none'})" for gpu in gpus)
+    seen = f"NVML does not list {_count(gpus)} on the PCI bus: {places}"
+    return Problem(problem_ids.GPU_UNLISTED, Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
+
+
+def events_unheard(cause: str) -> Problem:
+    seen = f"NVML gives no events ({cause}), so Xids are known from the kernel log alone"
+    return Problem(
+        problem_ids.DRIVER_NO_EVENTS, Severity.WARNING, seen, "Nothing: GPUs are served as usual."
+    )
+
+
+def nodes_missing(paths: Iterable[str]) -> Problem:
+    seen = f"device nodes are missing or stale: {', '.join(sorted(paths))}"
+    fix = "gpunode has asked for them. If they do not appear, run `gpunode prepare` to see why."
+    return Problem(problem_ids.DEVICES_MISSING, Severity.FAULT, seen, fix)
+
+
+def node_unknown(index: int) -> Problem:
+    seen = f"neither NVML nor /proc says which device node belongs to GPU {index}"
+    return Problem(problem_ids.DEVICES_UNKNOWN, Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
+
+
+def cuda_missing(version: str, is_certain: bool) -> Problem:
+    seen = f"libcuda.so.{version} is not installed, so pods would get no CUDA"
+    fix = f"Install libcuda1 (Debian) or libnvidia-compute-N-server (Ubuntu); {PICKED_UP}"
+    return Problem(
+        problem_ids.INJECTION_NO_CUDA, Severity.FAULT if is_certain else Severity.WARNING, seen, fix
+    )
+
+
+def no_toolkit() -> Problem:
+    seen = "envvar and volume-mounts need NVIDIA's container runtime, which is not in sight"
+    fix = "Leave the strategy out, for `auto`, or install the container toolkit."
+    return Problem(problem_ids.INJECTION_NO_TOOLKIT, Severity.WARNING, seen, fix)
+
+
+def extra_missing(name: str, is_required: bool) -> Problem:
+    severity = Severity.FAULT if is_required else Severity.WARNING
+    seen = f"the configuration asks for {name}, and the host has no device node for it"
+    return Problem(problem_ids.INJECTION_EXTRA_MISSING, severity, seen, f"Provide it; {PICKED_UP}")
+
+
+def _count(gpus: Sequence[PciDevice]) -> str:
+    return f"{len(gpus)} NVIDIA GPU{'' if len(gpus) == 1 else 's'}"

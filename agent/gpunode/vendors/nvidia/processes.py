@@ -1,0 +1,119 @@
+"""Who uses the GPUs, and so would be harmed by a change to the driver, a reboot or a reload."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpunode.host.containers import exposed_to_reload
+from gpunode.host.processes import Process, named, processes
+from gpunode.model import Gpu, GpuProcess
+from gpunode.util.clock import Clock
+from gpunode.util.errors import GpunodeError
+from gpunode.util.root import Root
+from gpunode.util.worker_client import WorkerError, WorkerProcess
+from gpunode.vendors.nvidia import fabric_manager, kernel
+from gpunode.vendors.nvidia.nvml.client import ask_worker
+from gpunode.vendors.nvidia.nvml.report import NvmlRequest
+
+# As /proc has them, cut to 15 characters. Each holds the GPUs for as long as it runs.
+NVIDIA_DAEMONS = (
+    fabric_manager.PROCESS_NAME,
+    "nv-hostengine",
+    "nvidia-cuda-mps",
+    "nvidia-gridd",
+    "nvidia-imex",
+    "nvidia-persiste",
+    "nvidia-powerd",
+)
+# The command line of our NVML worker. The package in the middle is left open, since the playbooks
+# run this code beside an installed agent of any version, whose worker must not count as a job.
+OWN_WORKER = re.compile(r"gpunode\.\w+\.nvidia\.worker\.session")
+
+
+def jobs(root: Root) -> str | None:
+    """Names the processes that have the GPUs open."""
+    return named(filter(_is_job, processes(root)))
+
+
+def holders(root: Root) -> str | None:
+    """Names those that stand in the way of a reset, which daemons do as well as jobs."""
+    return named(filter(_holds_a_node, processes(root)))
+
+
+def uses(root: Root, gpus: Sequence[Gpu]) -> Iterator[GpuProcess]:
+    gpu_ids = {node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(root, gpu)}
+    for process in processes(root):
+        for node in gpu_ids.keys() & process.open_files().values():
+            yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
+
+
+async def contexts(
+    root: Root, command: Sequence[str], clock: Clock, timeout: float
+) -> list[GpuProcess]:
+    worker = WorkerProcess(command, clock)
+    try:
+        report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
+    except WorkerError as error:
+        raise GpunodeError(f"NVML does not list the processes: {error}") from None
+    finally:
+        await worker.stop()
+    if report.failure:
+        raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
+    return [
+        GpuProcess(
+            each.pid,
+            gpu.identity.uuid,
+            each.instance,
+            each.memory_bytes,
+            True,
+            is_service(Process(root, each.pid)),
+        )
+        for gpu in report.gpus
+        if gpu.identity
+        for each in gpu.processes
+    ]
+
+
+def reload_hazard(root: Root) -> str | None:
+    # Not the others, such as nvidia-caps, which a hook mounts without granting access.
+    nodes = [node for node in kernel.existing_nodes(root) if node[len("/dev/nvidia") :].isdecimal()]
+    exposed = exposed_to_reload(root, nodes)
+    return exposed and f"a reload of systemd would take the GPUs from the containers of {exposed}"
+
+
+def _holds_a_node(process: Process) -> bool:
+    return any(path.startswith("/dev/nvidia") for path in process.open_files().values())
+
+
+def _is_job(process: Process) -> bool:
+    return _holds_a_node(process) and not is_service(process)
+
+
+def is_service(process: Process) -> bool:
+    return process.name in NVIDIA_DAEMONS or bool(OWN_WORKER.search(process.read("cmdline")))
+
+
+def _nodes_of(root: Root, gpu: Gpu) -> list[str]:
+    """Of a GPU that the agent cannot see, which is when its holders matter most."""
+    minor = kernel.gpu_information(root, gpu.pci_address or "").minor
+    return [] if minor is None else [kernel.gpu_node(minor)]
+
+
+@dataclass(frozen=True)
+class NvidiaProcesses:
+    """The Processes interface for NVIDIA's GPUs."""
+
+    root: Root
+    worker_command: Sequence[str]
+
+    def holders(self) -> str | None:
+        return holders(self.root)
+
+    def jobs(self) -> str | None:
+        return jobs(self.root)
+
+    def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
+        return uses(self.root, gpus)
+
+    async def contexts(self, clock: Clock, timeout: float) -> Iterable[GpuProcess]:
+        return await contexts(self.root, self.worker_command, clock, timeout)

@@ -1,0 +1,149 @@
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpunode.model import Problem, Severity
+from gpunode.resources.placement.affinity import affinities
+from gpunode.resources.placement.grouping import best_group
+from gpunode.resources.placement.preference import prefer
+from helpers.hosts import fit, resource
+
+
+@pytest.fixture
+def choose(root):
+    def choose(host, free, size, required=()):
+        offer = resource(fit(root, host)[1])
+        ids = [device.id for device in offer.devices]
+        chosen = prefer(offer, [ids[n] for n in free], [ids[n] for n in required], size)
+        return sorted(map(ids.index, chosen))
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("host", "free", "size", "required", "expected"),
+    [
+        ("h100x8", [3, 4, 5, 6], 2, [], [4, 5]),
+        ("h100x8", [0, 1, 2, 3, 6, 7], 2, [], [6, 7]),
+        ("h100x8", [0, 1, 2, 3, 7], 1, [], [7]),
+        ("h100x8", [0, 1, 4, 5, 6, 7], 2, [7], [4, 7]),
+        ("h100x8", [0, 1, 4, 5, 6, 7], 5, [], [0, 4, 5, 6, 7]),
+        ("bridged", [0, 1, 2, 3], 2, [], [0, 2]),
+        ("bridged", [0, 1, 2], 1, [], [1]),
+        ("bridged", [0, 1, 2, 3], 2, [3], [1, 3]),
+        ("l40sx16", range(1, 16), 4, [], [4, 5, 6, 7]),
+        ("l40sx16", range(1, 16), 8, [], list(range(8, 16))),
+        ("l40sx16", range(1, 16), 3, [], [1, 2, 3]),
+        ("l40sx16", range(3, 16), 1, [], [3]),
+        ("l40sx16", range(2, 16), 2, [], [2, 3]),
+        ("l40sx16", range(16), 4, [9], [8, 9, 10, 11]),
+    ],
+)
+def test_close_gpus_are_chosen_and_large_sets_kept_whole(
+    choose, host, free, size, required, expected
+):
+    assert choose(host, free, size, required) == expected
+
+
+def test_pairs_score_as_upstream_scores_them(root):
+    inventory = fit(root, "l40sx16")[1]
+    paths = [
+        ("0:1.0", "1:0.0", "2:0.0"),
+        ("0:1.0", "1:0.0", "2:1.0"),
+        ("0:1.0", "1:0.0", "2:2.0", "3:0.0", "4:0.0"),
+        ("0:2.0",),
+        ("9:1.0",),
+    ]
+    devices = [replace(d, bridges=p) for d, p in zip(inventory.pci_devices, paths, strict=False)]
+    scores = affinities(inventory.gpus, devices)[0]
+    assert [*scores[1:5], scores[15]] == [50, 40, 30, 20, 10]
+
+    bridged = fit(root, "bridged")[1]
+    assert affinities(bridged.gpus, bridged.pci_devices)[0] == (0, 20, 420, 20)
+
+
+def test_unknown_unhealthy_and_outgoing_gpus_are_never_preferred(root):
+    offer = resource(fit(root, "bridged")[1])
+    sick, leaving, well, _ = offer.devices
+    devices = (
+        replace(sick, fault=Problem("x", Severity.FAULT, "", "")),
+        replace(leaving, draining_ids=(leaving.id,)),
+        well,
+    )
+    assert prefer(
+        replace(offer, devices=devices), ["stranger", sick.id, leaving.id, well.id], [], 3
+    ) == [well.id]
+
+
+def divisions(free, size):
+    """Every way into groups of that size, of which one may be short."""
+    if len(free) <= size:
+        yield [free]
+        return
+    for group in combinations(free, size):
+        rest = tuple(each for each in free if each not in group)
+        yield from (
+            [group, *others]
+            for others in divisions(rest, size)
+            if len(others[0]) < size or others[0] > group
+        )
+
+
+@st.composite
+def requests(draw, most):
+    count = draw(st.integers(2, most))
+    scores = [[0] * count for _ in range(count)]
+    for one, other in combinations(range(count), 2):
+        score = draw(st.sampled_from([10, 20, 30, 40, 50])) + 100 * draw(
+            st.sampled_from([0, 0, 1, 2, 12])
+        )
+        scores[one][other] = scores[other][one] = score
+    size = draw(st.integers(1, count - 1))
+    required = draw(st.lists(st.integers(0, count - 1), unique=True, max_size=size - 1))
+    return scores, required, size
+
+
+@settings(max_examples=300)
+@given(requests(most=8))
+def test_on_eight_gpus_no_exhaustive_search_does_better(request):
+    scores, required, size = request
+
+    def score(group):
+        return sum(scores[one][other] for one, other in combinations(group, 2))
+
+    merits = {}
+    for division in divisions(tuple(range(len(scores))), size):
+        for group in division:
+            if len(group) == size and set(required) <= set(group):
+                merit = sum(map(score, division)), score(group)
+                merits[group] = max(merit, merits.get(group, merit))
+
+    assert merits[best_group(scores, required, size)] == max(merits.values())
+
+
+@given(requests(most=16))
+def test_any_request_gets_its_size_and_what_it_must_include(request):
+    scores, required, size = request
+    group = best_group(scores, required, size)
+    assert len(set(group)) == size
+    assert set(required) <= set(group)
+
+
+@pytest.mark.parametrize(
+    ("placement", "expected"), [("spread", {1: 2, 2: 2, 3: 1}), ("pack", {0: 2, 3: 3})]
+)
+def test_replicas_are_spread_or_packed(root, placement, expected):
+    offer = resource(fit(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
+    ids = [each for unit in offer.devices for each in unit.device_ids]
+    chosen = prefer(offer, ids[2:15], [], 5)
+    assert Counter(ids.index(each) // 4 for each in set(chosen)) == expected
+
+
+def test_slices_fill_up_a_gpu_before_the_next_is_begun(root):
+    offer = resource(fit(root, "a100-halves")[1], mig_strategy="single")
+    ids = [device.id for device in offer.devices]
+    assert prefer(offer, ids[:3], [], 1) == [ids[2]]
