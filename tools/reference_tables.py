@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 from markup import Row, code_list, paragraphs, table
 
-from gpunode.base import yamlfile
 from gpunode.config import charts, nvidia
 from gpunode.config.reading import SCHEMA
 from gpunode.exporter.catalogue import CATALOGUE
-from gpunode.hardware.amd.metrics import SERIES
-from gpunode.hardware.amd.ras import BLOCKS
-from gpunode.hardware.nvidia.fields import FIELDS
+from gpunode.util import yamlfile
+from gpunode.vendors.amd.metrics import SERIES
+from gpunode.vendors.amd.ras import BLOCKS
+from gpunode.vendors.nvidia.fields import FIELDS
 
 Schema = dict[str, Any]
 ROLES = Path(__file__).parents[1] / "roles"

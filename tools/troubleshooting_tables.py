@@ -8,15 +8,15 @@ from pathlib import Path
 import yaml
 from markup import Row, code_list, paragraphs, table
 
-from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
 from gpunode.config.settings import HealthConfig
-from gpunode.health.context import Context
-from gpunode.health.ledger import Record
+from gpunode.health.context import HealthContext
+from gpunode.health.ledger import GpuRecord
+from gpunode.health.messages import next_step
 from gpunode.health.rules import COMMON, Rules
-from gpunode.health.wording import next_step
 from gpunode.model import Action, Rule, Withdrawal
 from gpunode.model.problem_ids import PROBLEMS
+from gpunode.util.root import Root
 
 PROJECT = Path(__file__).parents[1]
 STAGE_HEADINGS = {
@@ -66,11 +66,11 @@ def _rule_rows(rules: Iterable[Rule]) -> Iterator[Row]:
 def gpu_faults() -> str:
     """Returns the health rules, grouped by how long they withdraw a GPU and by their action."""
     vendors = real_vendors(Root())
-    vendor_rules = [rule for vendor in vendors for rule in vendor.rules]
+    vendor_rules = [rule for vendor in vendors for rule in vendor.source.rules]
     # The next steps are the agent's own words, with placeholders for the GPU and its reset command.
-    context = Context(Rules(vendor_rules), HealthConfig(), {"any": "RESET "}, 0, 0)
-    any_gpu = Record("any", pci_address="ADDRESS")
-    reset_commands = code_list((vendor.reset_command.strip() for vendor in vendors), " or ")
+    context = HealthContext(Rules(vendor_rules), HealthConfig(), {"any": "RESET "}, 0, 0)
+    any_gpu = GpuRecord("any", pci_address="ADDRESS")
+    reset_commands = code_list((vendor.source.reset_command.strip() for vendor in vendors), " or ")
 
     blocks = [f"`ADDRESS` is the GPU's PCI address, and `RESET` stands for {reset_commands}."]
     for withdrawal, heading in WITHDRAWAL_HEADINGS.items():

@@ -12,14 +12,14 @@ import click
 import pytest
 from markdown_it import MarkdownIt
 
-from gpunode.base.root import Root
 from gpunode.cli.machine import real_vendors
 from gpunode.cli.main import gpunode
 from gpunode.config.settings import SCHEMA_FILE
-from gpunode.health.ledger import Entry, Ledger, Record
+from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.rules import COMMON
-from gpunode.model import Happening, Maintenance
+from gpunode.model import HistoryEvent, Maintenance
 from gpunode.model.problem_ids import PROBLEMS
+from gpunode.util.root import Root
 from helpers.agent import ENVIRONMENT
 from lab.support import PROJECT, run
 
@@ -134,7 +134,7 @@ def test_the_generated_files_are_up_to_date():
 
 
 def test_the_troubleshooting_page_has_every_problem_id_and_fault_code():
-    rules = [*COMMON, *(rule for vendor in real_vendors(Root()) for rule in vendor.rules)]
+    rules = [*COMMON, *(rule for vendor in real_vendors(Root()) for rule in vendor.source.rules)]
 
     assert missing_from("troubleshooting.md", [*PROBLEMS, *(rule.code for rule in rules)]) == []
 
@@ -150,7 +150,7 @@ def test_the_configuration_page_has_every_key():
 
 
 def test_the_page_on_file_formats_has_every_field_of_the_ledger():
-    stored_classes = (Ledger, Record, Entry, Happening, Maintenance)
+    stored_classes = (Ledger, GpuRecord, ActiveFault, HistoryEvent, Maintenance)
     names = {field.name for stored_class in stored_classes for field in fields(stored_class)}
 
     assert missing_from("internals/file-formats.md", names) == []
