@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 from gpunode.cli.machine import real_vendors
 from gpunode.cli.main import gpunode
 from gpunode.config.settings import SCHEMA_FILE
+from gpunode.health.decoding import STORED_NAMES
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.rules import COMMON
 from gpunode.model import HistoryEvent, Maintenance
@@ -152,8 +153,9 @@ def test_the_configuration_page_has_every_key():
 def test_the_page_on_file_formats_has_every_field_of_the_ledger():
     stored_classes = (Ledger, GpuRecord, ActiveFault, HistoryEvent, Maintenance)
     names = {field.name for stored_class in stored_classes for field in fields(stored_class)}
+    keys = {STORED_NAMES.get(name, name) for name in names}
 
-    assert missing_from("internals/file-formats.md", names) == []
+    assert missing_from("internals/file-formats.md", keys) == []
 
 
 def test_the_commands_page_has_every_command():
