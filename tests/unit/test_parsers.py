@@ -1,6 +1,6 @@
-"""Whatever a parser of ours is given, it has a result or a clear error, quickly.
+"""Every parser quickly returns a result or a clear error, whatever its input is.
 
-Each round mangles a good sample. `make soak` sets PARSER_ROUNDS to run many more.
+Each round corrupts a valid sample. `make soak` sets PARSER_ROUNDS to run many more.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import zlib
 
 import pytest
 
-from gpunode.config.counters import read_counters
+from gpunode.config.compat.dcgm_counters import read_counters
 from gpunode.config.mig import read_layout
 from gpunode.config.settings import load_config
 from gpunode.health.store import LedgerStore
@@ -30,9 +30,9 @@ from lab.pki import Authority
 from lab.support import PROJECT
 
 ROUNDS = int(os.environ.get("PARSER_ROUNDS", 200))
-# Of this thread's own time, so that a busy machine does not count.
+# This limits the thread's CPU time, so that a busy machine does not fail the test.
 MAX_SECONDS = 5
-ODDITIES = (
+TRICKY_BYTES = (
     *(b"\0", b"\xff\xfe", b"\r\n", b"\n", b"\t", b'"', b"'", b"{", b"[", b"]", b": ", b",", b"- "),
     *(b"&a ", b"*a", b"<<: ", b"!!binary ", b"null", b"[]", b"{}", b"-1", b"1e999", b"9" * 5000),
     *(b"\\ud800", "²٣".encode(), b" " * 5000, b"[" * 2000),
@@ -61,14 +61,14 @@ LOG = b"""\
 """
 
 
-def mangled(sample, chance):
+def corrupted(sample, rng):
     data = bytearray(sample)
-    for _ in range(chance.randint(1, 4)):
-        start = chance.randrange(len(data) + 1)
-        end = start + chance.choice((0, 0, 1, 2, 8, 64))
-        elsewhere = chance.randrange(len(sample))
-        choices = (b"", chance.randbytes(1), chance.choice(ODDITIES), sample[elsewhere:][:40])
-        data[start:end] = chance.choice(choices)
+    for _ in range(rng.randint(1, 4)):
+        start = rng.randrange(len(data) + 1)
+        end = start + rng.choice((0, 0, 1, 2, 8, 64))
+        copy_from = rng.randrange(len(sample))
+        choices = (b"", rng.randbytes(1), rng.choice(TRICKY_BYTES), sample[copy_from:][:40])
+        data[start:end] = rng.choice(choices)
     return bytes(data)
 
 
@@ -79,14 +79,14 @@ def read_log(file):
 
 
 def read_ledger(file):
-    """With the checksum made right, or no round would get past it."""
+    """Reads a ledger after fixing its checksum, which would otherwise reject every round."""
     with contextlib.suppress(ValueError, RecursionError, AttributeError, TypeError):
         (document := json.loads(file.read_bytes())).pop("crc32", None)
         file.write_text(json.dumps(document | {"crc32": zlib.crc32(json.dumps(document).encode())}))
     LedgerStore(Root(file.parent), f"/{file.name}").peek()
 
 
-def kubelets_config(directory):
+def kubelet_kubeconfig(directory):
     authority = Authority()
     (directory / "key.pem").write_text(authority.issue_node("gpu-1"))
     return kubeconfig("https://api.invalid", authority.certificate, "key.pem").encode()
@@ -101,7 +101,7 @@ PARSERS = {
     ),
     "counters": (lambda _: COUNTERS, read_counters),
     "kubeconfig": (
-        kubelets_config,
+        kubelet_kubeconfig,
         lambda file: load_credentials(Root(file.parent), f"/{file.name}"),
     ),
     "ledger": (
@@ -120,11 +120,11 @@ def test_any_input_gives_a_result_or_a_clear_error(root, name):
     parse(file)
 
     for seed in range(ROUNDS):
-        file.write_bytes(mangled(sample, random.Random(seed)))
-        started, complaint = time.thread_time(), "input"
+        file.write_bytes(corrupted(sample, random.Random(seed)))
+        started, message = time.thread_time(), "input"
         try:
             parse(file)
         except GpunodeError as error:
-            complaint = str(error)
-        assert "input" in complaint, f"seed {seed}: the error does not name the file"
+            message = str(error)
+        assert "input" in message, f"seed {seed}: the error does not name the file"
         assert time.thread_time() - started < MAX_SECONDS, f"seed {seed}"

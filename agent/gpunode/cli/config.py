@@ -1,4 +1,7 @@
-"""`gpunode config`."""
+"""The `gpunode config` commands: check, import, reload and schema.
+
+The commands import their readers late, so that other commands do not pay for loading them.
+"""
 
 import json
 from collections.abc import Iterable
@@ -8,7 +11,8 @@ import click
 
 from gpunode.cli import exits
 from gpunode.cli.options import FILE, dry_run_option, json_option
-from gpunode.config.settings import DEFAULT_FILE, SCHEMA_FILE
+from gpunode.config import SCHEMA_FILE
+from gpunode.config.settings import DEFAULT_FILE
 from gpunode.daemon.control.client import ask_agent
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
@@ -24,7 +28,7 @@ def config() -> None:
 @json_option
 @click.pass_obj
 def check(root: Root, file: Path | None, as_json: bool) -> int:
-    """Name each mistake in FILE, or in /etc/gpunode/config.yaml."""
+    """Check a config file and list its errors. FILE defaults to /etc/gpunode/config.yaml."""
     from gpunode.cli.machine import load_checked_config
 
     try:
@@ -41,7 +45,7 @@ def check(root: Root, file: Path | None, as_json: bool) -> int:
         report = {"valid": True, "errors": [], "warnings": settings.warnings}
         click.echo(json.dumps({**report, "config": settings.as_document()}, indent=2))
     else:
-        _warn(settings.warnings)
+        _print_warnings(settings.warnings)
         click.echo(f"{path}: {'valid' if path.exists() else 'absent, so the defaults apply'}")
     return exits.FINE
 
@@ -50,9 +54,11 @@ def check(root: Root, file: Path | None, as_json: bool) -> int:
 @click.argument("file", type=FILE)
 @click.argument("configmap", type=FILE, required=False)
 def import_(file: Path, configmap: Path | None) -> int:
-    """Print our equivalent of NVIDIA's FILE: bare, a log, a ConfigMap or Helm values.
+    """Convert the configuration of NVIDIA's device plugin to gpunode's, and print it.
 
-    Where Helm values or a ClusterPolicy only name their ConfigMap, give that as CONFIGMAP.
+    FILE may be the plugin's config file, its log, a ConfigMap, Helm values or a ClusterPolicy. If
+    the Helm values or the ClusterPolicy only name their ConfigMap, save that ConfigMap to a file
+    and pass it as CONFIGMAP.
     """
     import yaml
 
@@ -63,8 +69,8 @@ def import_(file: Path, configmap: Path | None) -> int:
     except GpunodeError as error:
         click.echo(error, err=True)
         return exits.FAULT
-    _warn(warnings)
-    # Through JSON, so that a value which is there twice is written out and gets no alias.
+    _print_warnings(warnings)
+    # The round trip through JSON copies repeated values, so that PyYAML writes no aliases for them.
     plain = json.loads(json.dumps(values))
     click.echo(yaml.safe_dump(plain, sort_keys=False, explicit_start=True), nl=False)
     return exits.FINE
@@ -74,12 +80,14 @@ def import_(file: Path, configmap: Path | None) -> int:
 @dry_run_option
 @click.pass_obj
 def reload(root: Root, dry_run: bool) -> int:
-    """Have the agent read its file again. A bad one changes nothing."""
+    """Make the agent read its config file again. An invalid file changes nothing."""
     outcome = ask_agent(root, "preview-reload" if dry_run else "reload")
     changed = ", ".join(outcome["changed"]) or "nothing"
     click.echo(f"{'would change' if dry_run else 'changed'}: {changed}")
     if outcome["restart_needed"]:
-        click.echo("`simulate` takes effect only with `systemctl restart gpunode`.", err=True)
+        click.echo(
+            "A change to `simulate` takes effect only after `systemctl restart gpunode`.", err=True
+        )
         return exits.WARNING
     return exits.FINE
 
@@ -90,6 +98,6 @@ def schema() -> None:
     click.echo(SCHEMA_FILE.read_text(), nl=False)
 
 
-def _warn(warnings: Iterable[str]) -> None:
+def _print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"warning: {warning}", err=True)

@@ -1,10 +1,12 @@
-"""The exporter's settings."""
+"""The settings of the metrics exporter. schema.json describes each key."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class TlsConfig:
+    """The `metrics.tls` section: the paths of the PEM files for HTTPS."""
+
     certificate: str
     key: str
     client_ca: str | None = None
@@ -12,7 +14,7 @@ class TlsConfig:
 
 @dataclass(frozen=True)
 class Counter:
-    """One line of dcgm-exporter's counters file."""
+    """One line of dcgm-exporter's counters file: a DCGM field, its metric type and its help."""
 
     field: str
     kind: str
@@ -21,19 +23,23 @@ class Counter:
 
 @dataclass(frozen=True)
 class DcgmConfig:
+    """The `metrics.dcgm` section: the series that replace those of dcgm-exporter."""
+
     counters_file: str | None = None
     mig: str = "instances"
     hostname_label: str = "Hostname"
-    # What that file held when the configuration was loaded.
+    # This is no config key. It holds the contents of `counters_file` at the time of loading.
     counters: tuple[Counter, ...] | None = None
 
 
 @dataclass(frozen=True)
 class MetricsConfig:
+    """The `metrics` section: where /metrics is served, to whom, and with which series."""
+
     enabled: bool = True
     listen: str = ":9400"
     also_listen: str | None = None
-    # Once loaded, it also has the cluster's networks that the playbooks have found.
+    # Loading adds the cluster's networks, which the playbooks have found, to this list.
     allow: tuple[str, ...] = ()
     amd_prefix: str = ""
     checkup_interval_seconds: int = 600

@@ -1,24 +1,25 @@
-"""Translates the device plugin's `version: v1` file. nvidia.schema.json says what each key does."""
+"""Reads the `version: v1` config file of NVIDIA's device plugin, and translates it.
 
-import json
+plugin_config.schema.json says what each key becomes in gpunode.
+"""
+
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from gpunode.config import spelling
-from gpunode.config.document import Reader
+from gpunode.config import suggestions
+from gpunode.config.compat import load_schema
+from gpunode.config.document import SchemaReader
 from gpunode.util.yamlfile import LINE_END
 
-SCHEMA_FILE = Path(__file__).with_name("nvidia.schema.json")
-SCHEMA = json.loads(SCHEMA_FILE.read_text())
-KEYS = tuple(spelling.paths_of(SCHEMA))
+SCHEMA = load_schema("plugin_config")
+KEYS = tuple(suggestions.key_paths(SCHEMA))
 DOMAIN = "nvidia.com/"
-STOCK = f"{DOMAIN}gpu"
+DEFAULT_RESOURCE = f"{DOMAIN}gpu"
 MAX_NAME_LENGTH = 63
-DEVICE = r"(GPU|MIG)-[0-9A-Za-z-]{1,59}|[0-9]{1,4}(:[0-9]{1,2})?"
+DEVICE_PATTERN = r"(GPU|MIG)-[0-9A-Za-z-]{1,59}|[0-9]{1,4}(:[0-9]{1,2})?"
 INJECTION_KEYS = {
     "deviceListStrategy": "strategies",
     "deviceIDStrategy": "ids",
@@ -32,13 +33,16 @@ FEATURES = ("gds", "mofed", "gdrcopy")
 Values = dict[str, Any]
 
 
-def read(node: yaml.Node, reader: Reader) -> Values:
-    """The plugin's file in its own keys. One of ours is a mistake in any of its sections."""
-    return reader.like_go(SCHEMA, elsewhere=reader.own_keys).read_document(node, SCHEMA)
+def read(node: yaml.Node, reader: SchemaReader) -> Values:
+    """Returns the plugin's config file, validated and still under the plugin's keys.
+
+    One of gpunode's keys inside any of its sections is an error.
+    """
+    return reader.for_go_program(SCHEMA, other_keys=reader.gpunode_keys).read_document(node, SCHEMA)
 
 
-def translate(document: Values, node: yaml.Node, reader: Reader) -> Values:
-    """Our keys, from a document that has been read under the schema."""
+def translate(document: Values, node: yaml.Node, reader: SchemaReader) -> Values:
+    """Returns gpunode's settings for a document that `read` returned."""
     flags, imex = document.get("flags", {}), document.get("imex", {})
     injection = _renamed(flags.get("plugin", {}), INJECTION_KEYS)
     injection |= _renamed(imex, {"channelIDs": "imex_channels", "required": "imex_required"})
@@ -61,7 +65,8 @@ def translate(document: Values, node: yaml.Node, reader: Reader) -> Values:
 
 
 def _renamed(section: Values, names: dict[str, str]) -> Values:
-    given = {ours: section.get(theirs) for theirs, ours in names.items()}
+    """Returns a section's non-empty values under gpunode's keys."""
+    given = {gpunode_key: section.get(plugin_key) for plugin_key, gpunode_key in names.items()}
     return {key: value for key, value in given.items() if value not in (None, "", [])}
 
 
@@ -69,75 +74,94 @@ def _full_name(name: str) -> str:
     return DOMAIN + name.removeprefix(DOMAIN)
 
 
-def _pools(document: Values, node: yaml.Node, reader: Reader) -> list[Values]:
-    """A resource's shared part comes before the rest of it, since the first pool to match wins."""
+def _pools(document: Values, node: yaml.Node, reader: SchemaReader) -> list[Values]:
+    """Returns the pools for the plugin's `resources` and `sharing` sections.
+
+    The shared part of a resource comes before the rest of it, because the first matching pool wins.
+    """
     resources = document.get("resources", {})
     named = [
-        {"resource": _full_name(each["name"]), "products": [each["pattern"]], "whole": True}
-        for each in resources.get("gpus", ())
+        {"resource": _full_name(entry["name"]), "products": [entry["pattern"]], "whole": True}
+        for entry in resources.get("gpus", ())
     ]
     named += [
-        {"resource": _full_name(each["name"]), "slices": [each["pattern"]]}
-        for each in resources.get("mig", ())
+        {"resource": _full_name(entry["name"]), "slices": [entry["pattern"]]}
+        for entry in resources.get("mig", ())
     ]
-    # The plugin's log shows this one, which it adds by itself.
-    while named and _is_stock(named[-1]):
+    # The plugin appends its default resources to this list, and its log shows them. They need
+    # no pool.
+    while named and _is_default_resource(named[-1]):
         named.pop()
 
-    shares = list(_shares(document, node, reader))
+    shares = list(_shared_resources(document, node, reader))
     pools = []
     for pool in named:
         pools += [pool | share for name, share in shares if name == pool["resource"]]
-        if not any(name == pool["resource"] and _takes_all(share) for name, share in shares):
+        if not any(
+            name == pool["resource"] and _shares_all_devices(share) for name, share in shares
+        ):
             pools.append(pool)
-    own_names = {pool["resource"] for pool in named}
+    custom_names = {pool["resource"] for pool in named}
     for name, share in shares:
-        if name not in own_names or name.startswith((STOCK, f"{DOMAIN}mig-")):
+        if name not in custom_names or name.startswith((DEFAULT_RESOURCE, f"{DOMAIN}mig-")):
             pools.append({"instead_of": name, **share})
     return pools
 
 
-def _is_stock(pool: Values) -> bool:
+def _is_default_resource(pool: Values) -> bool:
     [pattern] = pool.get("products") or pool["slices"]
     by_profile = f"{DOMAIN}mig-{pattern.replace('+', '.')}"
-    return bool(pool["resource"] == (STOCK if pattern == "*" else by_profile))
+    return bool(pool["resource"] == (DEFAULT_RESOURCE if pattern == "*" else by_profile))
 
 
-def _takes_all(share: Values) -> bool:
+def _shares_all_devices(share: Values) -> bool:
     return not share.keys() & {"gpus", "count"}
 
 
-def _shares(document: Values, node: yaml.Node, reader: Reader) -> Iterator[tuple[str, Values]]:
-    """Each shared resource's name, and what its pool adds."""
+def _shared_resources(
+    document: Values, node: yaml.Node, reader: SchemaReader
+) -> Iterator[tuple[str, Values]]:
+    """Yields the name of each shared resource, and the pool keys that describe its sharing."""
     sharing = document.get("sharing", {})
     is_mps = bool(sharing.get("mps", {}).get("resources"))
     section = sharing.get("mps" if is_mps else "timeSlicing", {})
     if is_mps and sharing.get("timeSlicing", {}).get("resources"):
-        reader.warn(node, "sharing.timeSlicing", "ignored beside sharing.mps")
+        reader.add_warning(node, "sharing.timeSlicing", "ignored, because sharing.mps is set too")
     if is_mps and section.get("failRequestsGreaterThanOne") is False:
-        reader.warn(node, "sharing.mps.failRequestsGreaterThanOne", "always true here")
+        reader.add_warning(
+            node,
+            "sharing.mps.failRequestsGreaterThanOne",
+            "ignored, because gpunode always limits a container to one MPS replica",
+        )
 
     common: Values = {"sharing": "mps" if is_mps else "time-slicing"}
     if section.get("failRequestsGreaterThanOne") and not is_mps:
         common["one_per_container"] = True
     if document.get("flags", {}).get("plugin", {}).get("sharedDevicesAllocationPolicy") == "packed":
         common["placement"] = "pack"
-    for each in section.get("resources", ()):
-        name = _full_name(each["name"])
-        share = {**_devices(each.get("devices"), reader), "replicas": each["replicas"], **common}
-        if each.get("rename") or section.get("renameByDefault"):
-            share["resource"] = _full_name(each.get("rename") or f"{name}.shared")
+    for entry in section.get("resources", ()):
+        name = _full_name(entry["name"])
+        share = {
+            **_device_selector(entry.get("devices"), reader),
+            "replicas": entry["replicas"],
+            **common,
+        }
+        if entry.get("rename") or section.get("renameByDefault"):
+            share["resource"] = _full_name(entry.get("rename") or f"{name}.shared")
             if len(share["resource"].removeprefix(DOMAIN)) > MAX_NAME_LENGTH:
-                reader.refuse(node, share["resource"], f"over {MAX_NAME_LENGTH} characters")
+                reader.add_error(
+                    node, share["resource"], f"the name is longer than {MAX_NAME_LENGTH} characters"
+                )
         yield name, share
 
 
-def _devices(node: yaml.Node | None, reader: Reader) -> Values:
-    reader = reader.like_go({})
+def _device_selector(node: yaml.Node | None, reader: SchemaReader) -> Values:
+    """Returns the pool keys for a `devices` value, which is `all`, a count or a list."""
+    reader = reader.for_go_program({})
     if isinstance(node, yaml.SequenceNode):
         items = {
             "type": ["string", "integer"],
-            "pattern": f"^({DEVICE})$",
+            "pattern": f"^({DEVICE_PATTERN})$",
             "examples": ["0", "0:1", "GPU-..."],
         }
         schema = {"type": "array", "minItems": 1, "maxItems": 128, "items": items}
@@ -147,12 +171,15 @@ def _devices(node: yaml.Node | None, reader: Reader) -> Values:
     return {"count": reader.read(node, {"type": "integer", "minimum": 1}, "devices")}
 
 
-def in_log(text: str) -> tuple[str, int] | None:
-    """The configuration that the plugin prints when it starts, and the line before it."""
+def find_in_log(text: str) -> tuple[str, int] | None:
+    """Returns the config that the plugin logs at its start, and the number of lines before it.
+
+    The result is None if the text is not such a log. If the log has several, the last is returned.
+    """
     *before, rest = LINE_END.sub("\n", text).rsplit("Running with config:", 1)
     if not before or "#" in before[0].rpartition("\n")[2]:
         return None
-    # What `kubectl logs --prefix --timestamps` puts before each line.
+    # `kubectl logs --prefix --timestamps` puts the pod and the time before each line.
     rest = re.sub(r"(?m)^(\[pod/\S+\] )?(\d{4}-\d\d-\d\dT\S+ )?", "", rest)
     if printed := re.match(r"\s*\{.*?^\}|\s*\{.*?\} *$", rest, re.DOTALL | re.MULTILINE):
         return printed[0], before[0].count("\n")

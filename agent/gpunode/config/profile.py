@@ -1,18 +1,25 @@
-"""The settings that a profile can change: what is offered, how it is injected, and the labels."""
+"""Config profiles: the settings that can differ between Nodes that share one config file.
+
+A profile says which resources are advertised, how containers get their GPUs, and how labels are
+published. schema.json describes each key.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-KEYS = ("pools", "mig_strategy", "injection", "amd", "labels")
-OWN_STRATEGIES = ("auto", "direct")
+PROFILE_KEYS = ("pools", "mig_strategy", "injection", "amd", "labels")
+# These injection strategies cannot be combined with any other.
+STANDALONE_STRATEGIES = ("auto", "direct")
 
 
 @dataclass(frozen=True)
 class Pool:
+    """One entry of `pools`: a selection of devices, and how they are advertised and shared."""
+
     resource: str | None = None
     exclude: bool = False
-    # A device must pass each of these that is set.
+    # The fields down to `count` are selectors. A device must match every one that is set.
     vendor: str | None = None
     gpus: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
@@ -30,6 +37,8 @@ class Pool:
 
 @dataclass(frozen=True)
 class InjectionConfig:
+    """The `injection` section: how a container gets its NVIDIA GPUs."""
+
     strategies: tuple[str, ...] = ("auto",)
     ids: str = "uuid"
     pass_device_specs: bool = False
@@ -42,21 +51,27 @@ class InjectionConfig:
 
     @property
     def needs_cdi(self) -> bool:
+        """Whether the strategies require CDI support in the container runtime."""
         return any(strategy.startswith("cdi") for strategy in self.strategies)
 
     @property
     def needs_toolkit(self) -> bool:
+        """Whether the strategies work only through the NVIDIA Container Toolkit's runtime."""
         return not self.needs_cdi and self.strategies[0] in ("envvar", "volume-mounts")
 
 
 @dataclass(frozen=True)
 class AmdConfig:
+    """The `amd` section: how AMD GPUs are named, and how a container gets them."""
+
     naming: str = "single"
     injection: str = "devices"
 
 
 @dataclass(frozen=True)
 class LabelsConfig:
+    """The `labels` section: how the Node's GPU labels are published."""
+
     output: str = "node"
     file: str = "/etc/kubernetes/node-feature-discovery/features.d/gpunode"
     timestamp: bool = True
@@ -65,6 +80,8 @@ class LabelsConfig:
 
 @dataclass(frozen=True)
 class Profile:
+    """One complete config profile."""
+
     pools: tuple[Pool, ...] = ()
     mig_strategy: str = "none"
     injection: InjectionConfig = InjectionConfig()
@@ -73,39 +90,47 @@ class Profile:
 
 
 def profile_of(values: Mapping[str, Any]) -> Profile:
+    """Returns the config profile for validated values, with defaults for the missing keys."""
     return Profile(
-        tuple(Pool(**_frozen(pool)) for pool in values.get("pools", ())),
+        tuple(Pool(**_lists_to_tuples(pool)) for pool in values.get("pools", ())),
         values.get("mig_strategy", Profile.mig_strategy),
-        InjectionConfig(**_frozen(values.get("injection", {}))),
+        InjectionConfig(**_lists_to_tuples(values.get("injection", {}))),
         LabelsConfig(**values.get("labels", {})),
         AmdConfig(**values.get("amd", {})),
     )
 
 
-def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections are merged key by key, and lists are replaced."""
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `base` with `changes` applied. Sections merge key by key, and lists are replaced."""
     sections = {
-        key: overlaid(below[key], value)
-        for key, value in above.items()
-        if isinstance(value, dict) and key in below
+        key: overlay(base[key], value)
+        for key, value in changes.items()
+        if isinstance(value, dict) and key in base
     }
-    return {**below, **above, **sections}
+    return {**base, **changes, **sections}
 
 
-def contradictions(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """What no schema can see, by key."""
+def find_contradictions(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields a key and a message for each invalid combination that the schema cannot express."""
     for position, pool in enumerate(values.get("pools", ())):
         key = f"pools[{position}]"
-        if pool.get("exclude") and (served := pool.keys() & {"resource", "replicas", "sharing"}):
-            yield key, f"what is excluded has no `{min(served)}`"
+        if pool.get("exclude") and (
+            conflicting := pool.keys() & {"resource", "replicas", "sharing"}
+        ):
+            yield key, f"a pool with `exclude` cannot have `{min(conflicting)}`"
         elif "sharing" in pool and pool.get("replicas", 1) < 2:
             yield key, "`sharing` needs `replicas` of 2 or more"
         elif pool.get("whole") and pool.get("slices"):
-            yield key, "`whole` and `slices` together select nothing"
+            yield key, "`whole` and `slices` together select no device; remove one of them"
     strategies = set(values.get("injection", {}).get("strategies", ()))
-    if len(strategies) > 1 and (own := strategies & set(OWN_STRATEGIES)):
-        yield "injection.strategies", f"`{min(own)}` stands alone"
+    if len(strategies) > 1 and (standalone := strategies & set(STANDALONE_STRATEGIES)):
+        yield (
+            "injection.strategies",
+            f"`{min(standalone)}` cannot be combined with another strategy",
+        )
 
 
-def _frozen(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(each) if isinstance(each, list) else each for key, each in values.items()}
+def _lists_to_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
+    }

@@ -1,4 +1,8 @@
-"""Reads a file in our format, NVIDIA's or both, and gives it back in ours alone."""
+"""Parses one config file, which may have gpunode's keys, one of NVIDIA's formats, or both.
+
+The result has only gpunode's keys. In this module, `native` is the part of a file that has
+gpunode's keys, and `imported` is the part that is in another format.
+"""
 
 import json
 import re
@@ -8,203 +12,155 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.config import charts, manifests, nvidia, profile, spelling, wrappers
-from gpunode.config.charts import Deployment
-from gpunode.config.document import Reader, children, filtered, mapping_of
-from gpunode.config.overrides import Overrides
-from gpunode.config.settings import SCHEMA_FILE
-from gpunode.config.wrappers import Format
-from gpunode.util.text import printable
-from gpunode.util.yamlfile import FileError, decode, is_null, parse_documents, read_bytes
+from gpunode.config import SCHEMA_FILE, nvidia
+from gpunode.config.compat import detection
+from gpunode.config.compat.configmap import embedded_documents, select_document
+from gpunode.config.compat.deployment import (
+    read_deployment,
+    read_plugin_profiles,
+    translate_with_flags,
+    with_mig_strategy,
+)
+from gpunode.config.compat.detection import FileFormat
+from gpunode.config.compat.plugin_flags import FlagOverrides
+from gpunode.config.document import SchemaReader
+from gpunode.config.profile import PROFILE_KEYS, find_contradictions, overlay
+from gpunode.config.yaml_nodes import children, filter_keys, make_mapping, non_empty
+from gpunode.util.yamlfile import FileError, decode, parse_documents, read_bytes
 
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
-PROFILE_SCHEMA = {**SCHEMA, "properties": {key: SCHEMA["properties"][key] for key in profile.KEYS}}
+PROFILE_SCHEMA = {**SCHEMA, "properties": {key: SCHEMA["properties"][key] for key in PROFILE_KEYS}}
 MAX_PROFILES = SCHEMA["properties"]["profiles"]["maxProperties"]
-# A ConfigMap's key.
+# A config profile's name follows the rule for the keys of a ConfigMap.
 PROFILE_NAME = r"[A-Za-z0-9_.-]{1,253}"
-EITHER_CHART = (
-    "these values fit both the device plugin's chart and the operator's, whose MIG strategies "
-    "differ by default; add `migStrategy: none` for the plugin's, or `mig: {strategy: single}` "
-    "for the operator's"
-)
-VARIABLES_UNKNOWN = (
-    "this file does not show the plugin's variables, which won over it, and gpu-operator sets "
-    "MIG_STRATEGY=single by default. If Helm or the operator ran the plugin, import the Helm "
-    "values, the ClusterPolicy or the plugin's log"
-)
 
 Values = dict[str, Any]
 
 
-class Reading(NamedTuple):
+class ParsedConfig(NamedTuple):
+    """The settings of a file under gpunode's keys, and the warnings about that file."""
+
     values: Values
     warnings: tuple[str, ...]
 
 
-def read_config(path: Path) -> Reading:
+def read_config(path: Path) -> ParsedConfig:
     return _read_files(path, None)[0]
 
 
-def import_config(path: Path, config_map: Path | None) -> Reading:
-    """Like `read_config`, but it states the plugin's MIG strategy or warns that it cannot.
+def import_config(path: Path, config_map: Path | None) -> ParsedConfig:
+    """Parses a file for `gpunode config import`, which also states the plugin's MIG strategy.
 
-    `config_map` holds the ConfigMap that Helm values or a ClusterPolicy refer to by name.
+    `config_map` is a file with the ConfigMap that Helm values or a ClusterPolicy refer to by name.
     """
-    (values, warnings), kind = _read_files(path, config_map)
-    if not values and not kind:
-        raise FileError(f"{path}: holds no settings; if it was exported, see whether that failed")
-    if kind in (Format.PLUGIN_FILE, Format.CONFIG_MAP):
-        warnings += (f"{path}: {VARIABLES_UNKNOWN}",)
-    elif kind:
-        values = {"mig_strategy": "none", **values}
-    return Reading(values, warnings)
-
-
-def _read_files(path: Path, config_map: Path | None) -> tuple[Reading, Format | None]:
-    reader = Reader(path, SCHEMA, wrappers.TOP_KEYS)
-    data = read_bytes(path)
-    source, skipped_lines = nvidia.in_log(decode(data, path)) or (data, 0)
-    documents = list(parse_documents(source, path, skipped_lines))
-    ours, theirs = _split(_first_filled(documents), SCHEMA)
-    kind = wrappers.format_of(theirs, is_beside_ours=bool(children(ours)))
-    node = manifests.first_of(documents, reader, ignore_rest=kind is Format.PLUGIN_FILE)
-
-    own = _read_own(ours if kind else node, SCHEMA, reader, "")
-    deployment = _read_deployment(theirs, kind, own, reader)
-    file = nvidia.read(theirs, reader) if kind is Format.PLUGIN_FILE else {}
-    foreign = _translate(file, deployment.overrides, own, node, reader)
-    bodies, bodies_reader = _their_profiles(deployment, config_map, node, reader)
-    own_bodies = own.pop("profiles", {})
-    if len(bodies | own_bodies) > MAX_PROFILES:
-        raise FileError(f"{path}: more than the limit of {MAX_PROFILES} profiles")
-
-    values = profile.overlaid(foreign | deployment.choice, own)
-    profiles = {}
-    for name, body in (bodies | own_bodies).items():
-        is_theirs = name not in own_bodies
-        profiles[name] = _read_profile(
-            name, body, is_theirs, deployment.overrides, own, bodies_reader if is_theirs else reader
+    (values, warnings), file_format = _read_files(path, config_map)
+    if file_format:
+        values, more_warnings = with_mig_strategy(values, file_format, path)
+        return ParsedConfig(values, warnings + more_warnings)
+    if not values:
+        raise FileError(
+            f"{path}: the file holds no settings; if you exported it, check that the export worked"
         )
+    return ParsedConfig(values, warnings)
+
+
+def _read_files(path: Path, config_map: Path | None) -> tuple[ParsedConfig, FileFormat | None]:
+    """Returns the settings and the imported format, which is None if every key is native."""
+    reader = SchemaReader(path, SCHEMA, detection.TOP_KEYS)
+    data = read_bytes(path)
+    source, skipped_lines = nvidia.find_in_log(decode(data, path)) or (data, 0)
+    documents = list(parse_documents(source, path, skipped_lines))
+    native_node, imported_node = _split(documents, SCHEMA)
+    file_format = detection.detect_format(imported_node, bool(children(native_node)))
+    is_plugin_file = file_format is FileFormat.PLUGIN_FILE
+    node = select_document(documents, reader, ignore_rest=is_plugin_file)
+
+    native = _read_native(native_node if file_format else node, SCHEMA, reader, "")
+    deployment = read_deployment(imported_node, file_format, native, reader)
+    overrides = deployment.overrides
+    plugin_file = nvidia.read(imported_node, reader) if is_plugin_file else {}
+    imported = translate_with_flags(plugin_file, overrides, native, node, reader)
+    imported_profiles, profiles_reader = read_plugin_profiles(
+        deployment, config_map, node, reader, SCHEMA
+    )
+    native_profiles = native.pop("profiles", {})
+    profile_nodes = imported_profiles | native_profiles
+    if len(profile_nodes) > MAX_PROFILES:
+        raise FileError(f"{path}: the file has more than the limit of {MAX_PROFILES} profiles")
+
+    values = overlay(imported | deployment.profile_selection, native)
+    profiles = {}
+    for name, body in profile_nodes.items():
+        is_imported = name not in native_profiles
+        body_reader = profiles_reader if is_imported else reader
+        profiles[name] = _read_profile(name, body, is_imported, overrides, native, body_reader)
     if profiles:
         values["profiles"] = profiles
     else:
         values.pop("profile_fallbacks", None)
     if (default := values.get("default_profile")) and default not in profiles:
-        reader.refuse(node, "default_profile", f"there is no profile {default}")
-    reader.raise_mistakes()
-    bodies_reader.raise_mistakes()
-    warnings = tuple(dict.fromkeys((*reader.warnings, *bodies_reader.warnings)))
-    return Reading(values, warnings), kind if source is data else Format.PLUGIN_LOG
+        reader.add_error(node, "default_profile", f"there is no profile named {default}")
+    reader.raise_errors()
+    profiles_reader.raise_errors()
+    warnings = tuple(dict.fromkeys((*reader.warnings, *profiles_reader.warnings)))
+    return ParsedConfig(values, warnings), file_format if source is data else FileFormat.PLUGIN_LOG
 
 
-def _first_filled(documents: list[yaml.Node]) -> yaml.Node:
-    return next((each for each in documents if not is_null(each)), mapping_of({}))
-
-
-def _split(node: yaml.Node, schema: Values) -> tuple[yaml.Node, yaml.Node]:
-    """A mapping's keys that are ours, and the rest."""
+def _split(documents: list[yaml.Node], schema: Values) -> tuple[yaml.Node, yaml.Node]:
+    """Splits the first non-empty document into the keys that the schema has, and the rest."""
+    node = next(iter(non_empty(documents)), make_mapping({}))
     if not isinstance(node, yaml.MappingNode):
-        return node, mapping_of({})
+        return node, make_mapping({})
     names = schema["properties"]
-    return filtered(node, names.__contains__), filtered(node, lambda name: name not in names)
+    return filter_keys(node, names.__contains__), filter_keys(node, lambda name: name not in names)
 
 
-def _read_own(node: yaml.Node, schema: Values, reader: Reader, key: str) -> Values:
-    own = reader.read_document(node, schema, key)
-    for name, reason in profile.contradictions(own):
-        reader.refuse(node, f"{key}.{name}".lstrip("."), reason)
-    return own
-
-
-def _read_deployment(
-    node: yaml.Node, kind: Format | None, own: Values, reader: Reader
-) -> Deployment:
-    if kind is Format.EITHER_CHART and "mig_strategy" not in own:
-        reader.refuse(node, "", EITHER_CHART)
-    if kind is Format.OTHER_MANIFEST:
-        value = children(node)["kind"]
-        meant = spelling.misspelt(str(value.value), wrappers.KINDS)
-        reason = f"did you mean {meant}?" if meant else "give one ConfigMap or ClusterPolicy"
-        reader.refuse(value, "kind", reason)
-    if kind in (Format.PLUGIN_CHART, Format.EITHER_CHART):
-        return charts.read_plugin_chart(node, reader)
-    decided = {"MIG_STRATEGY"} if "mig_strategy" in own else set()
-    if kind is Format.OPERATOR_CHART:
-        return charts.read_operator_chart(node, reader, decided)
-    if kind is Format.CLUSTER_POLICY:
-        return charts.read_cluster_policy(node, reader, decided)
-    is_config_map = kind is Format.CONFIG_MAP
-    profiles = manifests.read_config_map(node, reader, nvidia.KEYS).files if is_config_map else {}
-    return Deployment(Overrides(node, reader), {}, profiles, None)
-
-
-def _their_profiles(
-    deployment: Deployment, path: Path | None, node: yaml.Node, reader: Reader
-) -> tuple[dict[str, yaml.Node], Reader]:
-    """The profiles of NVIDIA's plugin, and the reader of the file that they are written in."""
-    wanted = deployment.config_map
-    if path is None:
-        if wanted:
-            advice = "`gpunode config import THIS_FILE CONFIGMAP_FILE` combines the two"
-            reader.refuse(
-                node, "config.name", f"the profiles are in the ConfigMap {wanted}; {advice}"
-            )
-            reader.raise_mistakes()
-        return deployment.profiles, reader
-    if not wanted:
-        raise FileError(
-            f"{reader.path}: refers to no ConfigMap outside it, so {path} has no use; "
-            "the Helm values or the ClusterPolicy come first"
-        )
-    other = Reader(path, SCHEMA)
-    documents = list(parse_documents(read_bytes(path), path))
-    document = manifests.first_of(documents, other, ignore_rest=False)
-    if wrappers.format_of(document) is Format.CONFIG_MAP:
-        name, files = manifests.read_config_map(document, other, nvidia.KEYS)
-        if name in (wanted, None):
-            return files, other
-    raise FileError(printable(f"{path}: not the ConfigMap {wanted}, which {reader.path} names"))
-
-
-def _translate(
-    file: Values, overrides: Overrides, own: Values, node: yaml.Node, reader: Reader
-) -> Values:
-    """The plugin's file in our keys, once its variables have had their effect."""
-    values = nvidia.translate(overrides.applied_to(file, node, reader), node, reader)
-    if "pools" in own and "pools" in values:
-        reader.refuse(node, "pools", "give these or NVIDIA's `resources` and `sharing`, not both")
+def _read_native(node: yaml.Node, schema: Values, reader: SchemaReader, key: str) -> Values:
+    values = reader.read_document(node, schema, key)
+    for name, reason in find_contradictions(values):
+        reader.add_error(node, f"{key}.{name}".lstrip("."), reason)
     return values
 
 
 def _read_profile(
-    name: str, body: yaml.Node, is_theirs: bool, overrides: Overrides, top: Values, reader: Reader
+    name: str,
+    body: yaml.Node,
+    is_imported: bool,
+    overrides: FlagOverrides,
+    top_level: Values,
+    reader: SchemaReader,
 ) -> Values:
-    """`is_theirs` says that it is from the plugin's ConfigMap. `top` has our keys around it."""
+    """Returns the settings of one config profile, whose body is a mapping or YAML in a string.
+
+    `is_imported` says that the profile comes from the plugin's ConfigMap. `top_level` has the
+    native settings at the top of the file.
+    """
     key = f"profiles.{name}"
     if not re.fullmatch(PROFILE_NAME, name):
-        reader.refuse(body, key, "a name has only letters, digits, `-`, `_` and `.`")
-    documents = (
-        manifests.documents_in(body, reader) if isinstance(body, yaml.ScalarNode) else [body]
+        reader.add_error(body, key, "a name may contain only letters, digits, `-`, `_` and `.`")
+    documents = embedded_documents(body, reader) if isinstance(body, yaml.ScalarNode) else [body]
+    native_node, imported_node = _split(documents, PROFILE_SCHEMA)
+    is_plugin_file = (
+        bool(children(imported_node)) if is_imported else detection.is_plugin_file(imported_node)
     )
-    ours, theirs = _split(_first_filled(documents), PROFILE_SCHEMA)
-    has_file = bool(children(theirs)) if is_theirs else wrappers.is_plugin_file(theirs)
-    node = manifests.first_of(documents, reader, ignore_rest=has_file)
+    node = select_document(documents, reader, ignore_rest=is_plugin_file)
 
-    own = _read_own(ours if has_file else node, PROFILE_SCHEMA, reader, key)
-    if not has_file:
-        return own
-    values = _translate(nvidia.read(theirs, reader), overrides, own, node, reader)
-    # Our keys at the top of the file win over the variables, in a profile as they do outside.
-    variables = _translate({}, overrides, {}, node, reader)
-    values = profile.overlaid(values, _also_in(top, variables))
-    # NVIDIA's file says all there is to say about sharing, even by its silence.
-    return profile.overlaid({"pools": [], **values}, own)
+    native = _read_native(native_node if is_plugin_file else node, PROFILE_SCHEMA, reader, key)
+    if not is_plugin_file:
+        return native
+    plugin_file = nvidia.read(imported_node, reader)
+    values = translate_with_flags(plugin_file, overrides, native, node, reader)
+    # Native keys at the top of the file override the plugin's variables in every profile too.
+    from_variables = translate_with_flags({}, overrides, {}, node, reader)
+    values = overlay(values, _restrict_to_keys(top_level, from_variables))
+    # A plugin file that does not mention sharing means no sharing, so it inherits no pools.
+    return overlay({"pools": [], **values}, native)
 
 
-def _also_in(values: Mapping[str, Any], other: Mapping[str, Any]) -> Values:
-    """The part of `values` whose keys `other` has too."""
+def _restrict_to_keys(values: Mapping[str, Any], template: Mapping[str, Any]) -> Values:
+    """Returns the part of `values` whose keys `template` has too, at every depth."""
     return {
-        key: _also_in(value, other[key]) if isinstance(value, dict) else value
+        key: _restrict_to_keys(value, template[key]) if isinstance(value, dict) else value
         for key, value in values.items()
-        if key in other
+        if key in template
     }

@@ -1,4 +1,7 @@
-"""The agent's settings. schema.json describes each one."""
+"""The agent's settings, and the function that loads them. schema.json describes each key.
+
+The field names are config keys and are stored in config-before-upgrade.json, so they cannot change.
+"""
 
 import os
 from collections.abc import Mapping
@@ -7,24 +10,27 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
-from gpunode.config.profile import KEYS, Profile, overlaid, profile_of
+from gpunode.config.profile import PROFILE_KEYS, Profile, overlay, profile_of
 from gpunode.util.errors import describe
 from gpunode.util.networks import read_networks
 from gpunode.util.root import Root
 
 DEFAULT_FILE = "/etc/gpunode/config.yaml"
-# What `gpunode adopt` found another plugin to advertise. The file above wins, key by key.
+# `gpunode adopt` writes the settings that reproduce another plugin's resources here. A key in
+# config.yaml overrides the same key in this file.
 ADOPTED_FILE = "/etc/gpunode/adopted.yaml"
-# The cluster's public addresses, which the playbooks add to `metrics.allow`. They have a file of
-# their own because upgrade.yml leaves config.yaml alone, and an older version would refuse the key.
+# The playbooks write the cluster's public addresses here, and they are added to `metrics.allow`.
+# They are not in config.yaml because upgrade.yml does not edit that file, and because an older
+# version would reject the key.
 CLUSTER_NETWORKS_FILE = "/etc/gpunode/cluster-networks"
-# What `gpunode config check --json` printed just before the package was upgraded.
+# The package saves the output of `gpunode config check --json` here just before an upgrade.
 PREVIOUS_FILE = "/var/lib/gpunode/config-before-upgrade.json"
-SCHEMA_FILE = Path(__file__).with_name("schema.json")
 
 
 @dataclass(frozen=True)
 class NodeConfig:
+    """The `node` section: how the agent reaches its Node on the API server."""
+
     enabled: bool = True
     name: str | None = None
     kubeconfig: str | None = None
@@ -32,6 +38,8 @@ class NodeConfig:
 
 @dataclass(frozen=True)
 class RuleOverride:
+    """One entry of `health.rules`, which changes a health rule. None keeps the rule's default."""
+
     code: str
     action: str | None = None
     withdraw: bool | None = None
@@ -39,6 +47,8 @@ class RuleOverride:
 
 @dataclass(frozen=True)
 class HealthConfig:
+    """The `health` section: when GPUs are withdrawn, and when they return."""
+
     expected_gpus: int = 0
     hold_seconds: float = 15
     withdraw_all: bool = False
@@ -47,6 +57,12 @@ class HealthConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """All of the agent's settings.
+
+    `base_profile` holds the config profile keys at the top of the file. Each entry of `profiles` is
+    complete: it is the base profile with that profile's changes applied.
+    """
+
     log_level: str = "info"
     shadow: bool = False
     poll_interval_seconds: float = 5
@@ -58,29 +74,33 @@ class Config:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     default_profile: str | None = None
     profile_fallbacks: tuple[str, ...] = ("named", "single", "empty")
-    # About NVIDIA's keys that have no effect here.
+    # Loading found these harmless problems, such as an imported key that has no effect in gpunode.
     warnings: tuple[str, ...] = field(default=(), compare=False)
-    # Why the file is refused, if these are the settings from before an upgrade in its place.
+    # If the config file was rejected and these are the settings from before an upgrade, this is
+    # the reason for the rejection.
     rejection: str | None = None
 
     def as_document(self) -> dict[str, Any]:
-        """Every setting, under the file's keys."""
+        """Returns every setting under its key in the config file."""
         document = asdict(self)
         del document["warnings"], document["rejection"], document["metrics"]["dcgm"]["counters"]
         profile: dict[str, Any] = document.pop("base_profile")
         return document | profile
 
 
-def load_config(root: Root, chosen: Path | None = None) -> Config:
-    """Read the chosen file, which must exist, or else the default one, which need not."""
-    path = chosen or root.path(DEFAULT_FILE)
-    values, warnings = _read(path, is_needed=chosen is not None)
-    adopted, _ = _read(root.path(ADOPTED_FILE), is_needed=False)
-    base = overlaid(adopted, {key: values.pop(key) for key in KEYS if key in values})
+def load_config(root: Root, explicit_path: Path | None = None) -> Config:
+    """Returns the settings from the config file, adopted.yaml and the cluster networks file.
+
+    `explicit_path` must exist if it is given. The default config file may be absent.
+    """
+    path = explicit_path or root.path(DEFAULT_FILE)
+    values, warnings = _read(path, is_required=explicit_path is not None)
+    adopted, _ = _read(root.path(ADOPTED_FILE), is_required=False)
+    base = overlay(adopted, {key: values.pop(key) for key in PROFILE_KEYS if key in values})
     profiles = values.pop("profiles", {})
     if "profile_fallbacks" in values:
         values["profile_fallbacks"] = tuple(values["profile_fallbacks"])
-    metrics = _metrics_of(values.pop("metrics", {}), root)
+    metrics = _build_metrics(values.pop("metrics", {}), root)
     node = NodeConfig(**values.pop("node", {}))
     health = values.pop("health", {})
     rules = tuple(RuleOverride(**rule) for rule in health.pop("rules", ()))
@@ -89,7 +109,7 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
         metrics=metrics,
         node=node,
         base_profile=profile_of(base),
-        profiles={name: profile_of(overlaid(base, own)) for name, own in profiles.items()},
+        profiles={name: profile_of(overlay(base, changes)) for name, changes in profiles.items()},
         warnings=warnings,
         **values,
     )
@@ -97,31 +117,33 @@ def load_config(root: Root, chosen: Path | None = None) -> Config:
 
 
 def with_cluster_networks(config: Config, root: Root) -> Config:
-    """Returns the settings with the playbooks' networks added to `metrics.allow`."""
+    """Returns the settings with the cluster's networks added to `metrics.allow`."""
     path = root.path(CLUSTER_NETWORKS_FILE)
     try:
         allow = tuple(dict.fromkeys((*config.metrics.allow, *read_networks(path))))
     except (OSError, ValueError) as error:
-        # Damage here costs some scrapers their access, and must not cost the node its GPUs.
+        # A damaged file locks some scrapers out, but must not stop the agent from advertising GPUs.
         warning = f"{path}: ignored until a playbook writes it again: {describe(error)}"
         return replace(config, warnings=(*config.warnings, warning))
     return replace(config, metrics=replace(config.metrics, allow=allow))
 
 
-def _read(path: Path, is_needed: bool) -> tuple[dict[str, Any], tuple[str, ...]]:
-    if not is_needed and not os.path.lexists(path):
+def _read(path: Path, is_required: bool) -> tuple[dict[str, Any], tuple[str, ...]]:
+    if not is_required and not os.path.lexists(path):
         return {}, ()
 
+    # The YAML and schema libraries are slow to import, and a host with no file does not need them.
     from gpunode.config.reading import read_config
 
     return read_config(path)
 
 
-def _metrics_of(values: dict[str, Any], root: Root) -> MetricsConfig:
+def _build_metrics(values: dict[str, Any], root: Root) -> MetricsConfig:
     values["allow"] = tuple(values.get("allow", ()))
     dcgm, tls = values.pop("dcgm", {}), values.pop("tls", None)
     if "counters_file" in dcgm:
-        from gpunode.config.counters import read_counters
+        # This import is late for the same reason as the one in `_read`.
+        from gpunode.config.compat.dcgm_counters import read_counters
 
         dcgm["counters"] = read_counters(root.path(dcgm["counters_file"]))
     return MetricsConfig(tls=TlsConfig(**tls) if tls else None, dcgm=DcgmConfig(**dcgm), **values)

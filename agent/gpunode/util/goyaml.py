@@ -1,7 +1,7 @@
-"""YAML as sigs.k8s.io/yaml reads it for kubelet, kubectl, Helm and NVIDIA's programs.
+"""Reads YAML as sigs.k8s.io/yaml does for kubelet, kubectl, Helm and NVIDIA's programs.
 
-It differs from PyYAML in which scalars are numbers and booleans, and in that the last entry for a
-key wins, even where `<<` merges that entry in. Only the first document of a file is read.
+That library differs from PyYAML in which scalars are numbers and booleans. The last entry for a key
+wins, even if `<<` merges that entry in. Only the first document of a file is read.
 """
 
 import json
@@ -25,9 +25,10 @@ DECIMAL = re.compile(r"[-+]?(\.[0-9]{1,20}|[0-9]{1,20}(\.[0-9]{0,20})?)(e[-+]?[0
 
 
 def first_document(data: bytes, path: Path) -> yaml.Node | None:
-    """The first document of a file that belongs to another program, which is not ours to judge.
+    """Returns the first document of another program's file, without gpunode's stricter checks.
 
-    Kubelet gives JSON to a JSON parser, which takes escapes that YAML has no notation for.
+    JSON is tried first, because kubelet parses JSON with a JSON parser, which accepts escapes that
+    YAML does not.
     """
     try:
         return _node_of(json.loads(data.decode()))
@@ -36,7 +37,7 @@ def first_document(data: bytes, path: Path) -> yaml.Node | None:
 
 
 def _node_of(value: Any, depth: int = 0) -> yaml.Node:
-    """The node for a value from JSON. It has no line number."""
+    """Returns the YAML node for a value from JSON. The node has no line number."""
     if isinstance(value, str):
         return yaml.ScalarNode("", value, style='"')
     if not isinstance(value, dict | list):
@@ -50,7 +51,7 @@ def _node_of(value: Any, depth: int = 0) -> yaml.Node:
 
 
 def entries(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-    """A mapping's keys and values in the order in which they are set, with `<<` expanded."""
+    """Yields a mapping's keys and values in the order in which Go sets them, with `<<` expanded."""
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if sources := merged_mappings(key, value):
             for source in reversed(sources):
@@ -60,14 +61,19 @@ def entries(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, yaml.Node]]:
 
 
 def merged_mappings(key: yaml.Node, value: yaml.Node) -> list[yaml.MappingNode]:
-    """The mappings that a `<<` entry merges in, the strongest first. Empty for any other entry."""
+    """Returns the mappings that a `<<` entry merges in, or [] for any other entry.
+
+    An earlier mapping takes precedence over a later one.
+    """
     sources: list[Any] = value.value if isinstance(value, yaml.SequenceNode) else [value]
-    is_merge = key.tag == MERGE_TAG and all(isinstance(s, yaml.MappingNode) for s in sources)
+    is_merge = key.tag == MERGE_TAG and all(
+        isinstance(source, yaml.MappingNode) for source in sources
+    )
     return sources if is_merge else []
 
 
 def scalar(node: yaml.ScalarNode) -> bool | int | float | str | None:
-    """A scalar's value. A whole number is an int however it is written, as it is in Go's JSON."""
+    """Returns a scalar's value. As in Go's JSON, a whole number is an int however it is written."""
     text: str = node.value
     if is_null(node):
         return None
@@ -82,7 +88,7 @@ def scalar(node: yaml.ScalarNode) -> bool | int | float | str | None:
 
 
 def plain(node: yaml.Node | None) -> Any:
-    """A node as dicts, lists and scalars."""
+    """Returns a node's value as dicts, lists and scalars."""
     if isinstance(node, yaml.MappingNode):
         return {str(key.value): plain(value) for key, value in entries(node)}
     if isinstance(node, yaml.SequenceNode):

@@ -1,4 +1,4 @@
-"""Reads JSON that another program printed, however a shell has saved it."""
+"""Reads JSON that a command printed, in whichever Unicode encoding the shell saved it."""
 
 import json
 from typing import Any, BinaryIO
@@ -9,10 +9,12 @@ MAX_BYTES = 64 * 1024 * 1024
 
 
 def read_json(file: BinaryIO) -> Any:
+    """Returns the file's value. The caller must add the file's name to any GpunodeError."""
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise GpunodeError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
+        raise GpunodeError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        return json.loads(data)  # From bytes, it tells UTF-8 from UTF-16, with or without a mark.
+        # Given bytes, json.loads detects UTF-8 and UTF-16, with or without a byte order mark.
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise GpunodeError(f"not valid JSON: {error}") from None

@@ -1,4 +1,7 @@
-"""Reads a YAML file with libyaml, within limits, keeping line numbers for errors."""
+"""Reads YAML files with libyaml, limits their size, and keeps line numbers for errors.
+
+The text is never corrected and its encoding is never guessed, since that could change a value.
+"""
 
 import codecs
 import itertools
@@ -17,14 +20,15 @@ from gpunode.util.errors import GpunodeError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
-TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_DEEP = f"the values are nested deeper than the limit of {MAX_DEPTH} levels"
+SECOND_DOCUMENT = "a second YAML document starts here; keep only one"
 BAD_ESCAPE = (
-    r"an escape that is no whole character, as in JSON's \ud83d\ude80 for an emoji; "
+    r"an escape is only half of a character, as in JSON's \ud83d\ude80 for an emoji; "
     r"write the character itself, or one escape such as \U0001F680"
 )
 MISPLACED = {
-    "\t": "a tab, where YAML takes only spaces",
-    "`": "a backquote, as of a Markdown fence; remove it",
+    "\t": "a tab is not allowed here; replace it with spaces",
+    "`": "a backquote is not allowed here; if it is part of a Markdown fence, remove the fence",
 }
 
 NULL_TAG = "tag:yaml.org,2002:null"
@@ -34,12 +38,13 @@ UTF_16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
 
 class FileError(GpunodeError):
-    """A file cannot be read, or says something that we cannot use."""
+    """A file cannot be read, or its contents are invalid. The message names the file."""
 
 
 def read_bytes(path: Path) -> bytes:
+    """Returns the contents of a file or pipe, or raises FileError if it is too large."""
     try:
-        # Opened without blocking, since a FIFO that nobody writes to would hang us for ever.
+        # The file is opened without blocking, because opening a FIFO with no writer never returns.
         with open(
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
         ) as file:
@@ -48,39 +53,46 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise FileError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
-        raise FileError(f"{path}: larger than the limit of {MAX_BYTES // 1024} KiB")
+        raise FileError(f"{path}: the file is larger than the limit of {MAX_BYTES // 1024} KiB")
     return data
 
 
 def decode(data: bytes, path: Path) -> str:
-    """The text of a file, which is UTF-8 unless a byte order mark declares UTF-16, as in YAML."""
+    """Returns a file's text. As in YAML, it is UTF-8 unless a byte order mark declares UTF-16."""
     try:
         text = data.decode("utf-16" if data.startswith(UTF_16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = _last_line(error.object[: error.start].decode(error.encoding))
-        cause = f"not valid {error.encoding.upper()}; save the file as UTF-8"
+        line = _count_lines(error.object[: error.start].decode(error.encoding))
+        cause = f"this line is not valid {error.encoding.upper()}; save the file as UTF-8"
         raise FileError(f"{path}:{line}: {cause}") from None
     if "\0" in text:
-        line = _last_line(text[: text.index("\0")])
-        cause = "holds a control character, U+0000, like UTF-32 or UTF-16 without a byte order mark"
-        raise FileError(f"{path}:{line}: {cause}; save the file as UTF-8")
+        line = _count_lines(text[: text.index("\0")])
+        raise FileError(
+            f"{path}:{line}: this line has the control character U+0000, so the file may be UTF-32 "
+            "or UTF-16 without a byte order mark; save the file as UTF-8"
+        )
     return text
 
 
 def parse_yaml(source: bytes | str, path: Path, skipped_lines: int = 0) -> yaml.Node | None:
-    """The one document of a file, or None if it holds nothing but comments."""
-    documents = [each for each in parse_documents(source, path, skipped_lines) if not is_null(each)]
+    """Returns the only document of a file, or None if the file is empty apart from comments."""
+    documents = [
+        document
+        for document in parse_documents(source, path, skipped_lines)
+        if not is_null(document)
+    ]
     if len(documents) > 1:
-        raise FileError(f"{path}:{line_of(documents[1])}: a second document; keep only one")
+        raise FileError(f"{path}:{line_of(documents[1])}: {SECOND_DOCUMENT}")
     return documents[0] if documents else None
 
 
 def parse_documents(
     source: bytes | str, path: Path, skipped_lines: int = 0, *, check_spaces: bool = True
 ) -> Iterator[yaml.Node]:
-    """Each document of a file's bytes, or of text that begins after that many of its lines.
+    """Yields each document in a file's bytes, or in text taken from within a file.
 
-    With `check_spaces`, a no-break space is an error where it stands in for an ordinary one.
+    `skipped_lines` is the number of the file's lines before that text. With `check_spaces`, a
+    no-break space is an error where YAML needs an ordinary space.
     """
     if isinstance(source, str):
         source = ("\n" * skipped_lines + source.removeprefix("\ufeff")).encode()
@@ -106,12 +118,15 @@ def line_of(node: yaml.Node | yaml.Event) -> int:
 
 
 def lines_before_text(node: yaml.ScalarNode) -> int:
-    """How many of the file's lines precede a scalar's text. A block's begins below its `|`."""
+    """Returns how many lines precede a scalar's text. A block's text begins below its `|`."""
     return line_of(node) if node.style == "|" else line_of(node) - 1
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
-    """Builds nodes from libyaml's events, counting what aliases expand to without expanding."""
+    """Builds nodes from libyaml's events, and enforces the limits on depth and size.
+
+    It counts the values that an alias stands for without expanding the alias.
+    """
 
     def __init__(self, source: bytes, path: Path) -> None:
         yaml.CSafeLoader.__init__(self, source)
@@ -124,25 +139,28 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event: Any = self.peek_event()
-        place = f"{self._path}:{line_of(event)}"
+        location = f"{self._path}:{line_of(event)}"
         is_alias, values_before = isinstance(event, yaml.AliasEvent), self._values
         if is_alias and event.anchor in self._open_anchors:
-            raise FileError(f"{place}: *{event.anchor} refers to itself")
+            raise FileError(f"{location}: *{event.anchor} refers to itself")
         if isinstance(event, yaml.CollectionStartEvent) and len(self._open_anchors) >= MAX_DEPTH:
-            raise FileError(f"{place}: {TOO_DEEP}")
+            raise FileError(f"{location}: {TOO_DEEP}")
         self._values += self._anchor_sizes.get(event.anchor, 1) if is_alias else 1
         if self._values > MAX_VALUES:
             raise FileError(
-                f"{place}: more than the limit of {MAX_VALUES} values, counting aliases"
+                f"{location}: the file has more than the limit of {MAX_VALUES} values, "
+                "counting what its aliases expand to"
             )
         if is_alias:
             return super().compose_node(parent, index)
 
         if self.lines_to_check and isinstance(event, yaml.ScalarEvent):
             follows_key = isinstance(index, yaml.Node) and line_of(index) == line_of(event)
-            if mistake := yamlspaces.in_scalar(event, follows_key, self.lines_to_check):
-                raise FileError(f"{self._path}:{mistake}")
-        # YAML and Go allow an anchor's name to be used again, and only PyYAML does not.
+            if message_with_line := yamlspaces.check_scalar(
+                event, follows_key, self.lines_to_check
+            ):
+                raise FileError(f"{self._path}:{message_with_line}")
+        # YAML and Go allow an anchor's name to be reused, but PyYAML would reject it.
         self.anchors.pop(event.anchor, None)
         self._open_anchors.append(event.anchor)
         node = super().compose_node(parent, index)
@@ -150,36 +168,43 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         return node
 
 
-def _last_line(text: str) -> int:
+def _count_lines(text: str) -> int:
     return len(LINE_END.split(text))
 
 
 def _describe_characters(path: Path, text: str) -> str:
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = _last_line(text[: found.start()])
-        return f"{path}:{line}: holds a control character, U+{ord(found[0]):04X}; is it text?"
-    return f"{path}:1: holds a character that YAML does not allow"
+        line = _count_lines(text[: found.start()])
+        cause = f"this line has the control character U+{ord(found[0]):04X}"
+        return f"{path}:{line}: {cause}; remove it, or check that this is a text file"
+    return f"{path}:1: the file has a character that YAML does not allow"
 
 
 def _describe_syntax(path: Path, lines: list[str], error: yaml.MarkedYAMLError) -> str:
-    """The line and the cause, but never the line's own text: in a kubeconfig it may be a key."""
+    """Returns the message for a syntax error, with its line number and cause.
+
+    The message never quotes the line, because in a kubeconfig the line may hold a private key.
+    """
     mark: Any = error.problem_mark
     # libyaml puts the end of the file on a line of its own.
     last = min(mark.line, len(lines) - 1)
     first = min(error.context_mark.line, last) if error.context_mark else last
-    # Newer releases of libyaml have a higher limit of their own, and read ahead of us.
+    # Newer releases of libyaml have a depth limit too. It is higher than MAX_DEPTH, but libyaml
+    # reads ahead, so it can reach its limit first.
     if "nesting depth" in str(error.problem):
         return f"{path}:{last + 1}: {TOO_DEEP}"
     if "invalid Unicode character escape" in str(error.problem):
         return f"{path}:{last + 1}: {BAD_ESCAPE}"
     if cause := MISPLACED.get(lines[last][mark.column : mark.column + 1]):
         return f"{path}:{last + 1}: {cause}"
-    for at in range(first, last + 1):
-        if lines[at].lstrip().startswith("//"):
-            return f"{path}:{at + 1}: a comment begins with `#`, and not with `//`"
-    message = f"{path}:{last + 1}: not valid YAML: {error.problem}"
+    for index in range(first, last + 1):
+        if lines[index].lstrip().startswith("//"):
+            return f"{path}:{index + 1}: a comment must begin with `#`, not with `//`"
+    message = f"{path}:{last + 1}: this is not valid YAML: {error.problem}"
     if first != last:
         message += f", {error.context} that begins on line {first + 1}"
-    if mistake := yamlspaces.in_lines(itertools.islice(enumerate(lines, 1), first, last + 1)):
-        return f"{path}:{mistake}\n{message}"
+    if message_with_line := yamlspaces.check_lines(
+        itertools.islice(enumerate(lines, 1), first, last + 1)
+    ):
+        return f"{path}:{message_with_line}\n{message}"
     return message

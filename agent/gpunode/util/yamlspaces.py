@@ -1,7 +1,7 @@
-"""Finds no-break spaces and their like where YAML needs an ordinary space.
+"""Finds no-break spaces and similar characters where YAML needs an ordinary space.
 
-Text copied from a web page has them. YAML takes them for letters, so such a file may parse and
-mean something else. Inside a value, a quoted string or a comment they are left alone.
+Text that was copied from a web page often has them. YAML reads them as letters, so such a file may
+parse and mean something else. They are allowed inside a value, a quoted string or a comment.
 """
 
 import re
@@ -10,18 +10,18 @@ from collections.abc import Iterable
 from typing import Any
 
 SPACE = "[\u00a0\u1680\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"
-# At either end of unquoted text, after the dash of a list, or before a comment.
+# This matches at either end of unquoted text, after the dash of a list, or before a comment.
 AT_EDGE = re.compile(f"^[-?]?({SPACE})|({SPACE})(?:$|#)")
 AFTER_COLON = re.compile(f":({SPACE})")
-# A line of unquoted text is joined to the one before it by a space or a newline.
+# YAML joins the lines of unquoted text with a space or a newline, so indentation follows one.
 AS_INDENTATION = re.compile(rf"[ \n]({SPACE})")
 BESIDE_SYNTAX = re.compile(f"(?:^|[-:,|>'\"{{}}\\[\\]])[ \t]*({SPACE})")
 
 
-def in_scalar(event: Any, follows_key: bool, lines: list[str]) -> str | None:
-    """`LINE: cause` if a scalar has such a space in the place of indentation or a separator.
+def check_scalar(event: Any, follows_key: bool, lines: list[str]) -> str | None:
+    """Returns `LINE: cause` if a scalar has such a space as indentation or as a separator.
 
-    `follows_key` says that it is a value on its key's line, where a colon is only text.
+    `follows_key` says that the scalar is a value on its key's line, where a colon is only text.
     """
     if event.style:
         return None
@@ -34,12 +34,12 @@ def in_scalar(event: Any, follows_key: bool, lines: list[str]) -> str | None:
     if not found:
         return None
     space = found[1] or found[2]
-    line = next((at for at in range(first, last) if space in lines[at]), last)
+    line = next((index for index in range(first, last) if space in lines[index]), last)
     return _describe(line + 1, space)
 
 
-def in_lines(lines: Iterable[tuple[int, str]]) -> str | None:
-    """`LINE: cause` for the first such space in numbered lines that could not be parsed."""
+def check_lines(lines: Iterable[tuple[int, str]]) -> str | None:
+    """Returns `LINE: cause` for the first such space in numbered lines that failed to parse."""
     for number, line in lines:
         if found := BESIDE_SYNTAX.search(line.partition("#")[0]):
             return _describe(number, found[1])
@@ -48,4 +48,4 @@ def in_lines(lines: Iterable[tuple[int, str]]) -> str | None:
 
 def _describe(line: int, space: str) -> str:
     name = f"{unicodedata.name(space).lower()} (U+{ord(space):04X})"
-    return f"{line}: a {name}, which YAML takes for a letter; replace it with an ordinary space"
+    return f"{line}: YAML reads a {name} as a letter; replace it with an ordinary space"

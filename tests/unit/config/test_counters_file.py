@@ -1,4 +1,4 @@
-"""dcgm-exporter's counters file, as people save it."""
+"""dcgm-exporter's counters file is read in each of the forms in which people save it."""
 
 import json
 import os
@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunode.config.counters import read_counters
+from gpunode.config.compat.dcgm_counters import read_counters
 from gpunode.config.metrics import Counter, DcgmConfig
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.fields import chosen_fields, warnings
 
 TEMP, ENERGY = "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 CLEAN = f"# Heat\n{TEMP} ,  gauge, Die, in °C.\n\n{ENERGY}, counter, Energy.\n"
-MEANT = (Counter(TEMP, "gauge", "Die, in °C."), Counter(ENERGY, "counter", "Energy."))
+EXPECTED = (Counter(TEMP, "gauge", "Die, in °C."), Counter(ENERGY, "counter", "Energy."))
 INDENTED = "".join(f"    {line}\n" for line in CLEAN.splitlines())
 FORMS = {
     "clean": CLEAN.encode(),
@@ -39,19 +39,19 @@ def read(directory, data):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_reads_alike(tmp_path, form):
-    assert read(tmp_path, FORMS[form]) == MEANT
+def test_every_form_gives_the_same_counters(tmp_path, form):
+    assert read(tmp_path, FORMS[form]) == EXPECTED
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         (f"{CLEAN}GPU_TEMP, gauge, x", r":5: 'GPU_TEMP' is not the name of a DCGM field"),
         ('DCGM_x{a="b"} 1, gauge', r":1: .* is not the name of a DCGM field"),
         (f"\n{TEMP}, guage, x", rf":2: the type of {TEMP} is 'guage', not one of gauge"),
         (f"{TEMP}, gauge\n{TEMP}, label", ":2: .* twice, with different types"),
         (f"kind: ConfigMap\ndata:\n  a: |\n    # x\n    {TEMP}\n", ":5: the type"),
-        ("kind: ConfigMap\ndata: {a: x, b: y}", "expected one file"),
+        ("kind: ConfigMap\ndata: {a: x, b: y}", "exactly one file"),
         ("kind: ConfigMap\ndate: {a: x}", ":2: date: unknown key; did you mean data"),
         (f"{TEMP} gauge Heat\n{ENERGY}, counter", ":1: .* is not the name of a DCGM field"),
         ("# nothing\n", "names no field"),
@@ -60,13 +60,15 @@ def test_every_form_reads_alike(tmp_path, form):
     ],
     ids=range(11),
 )
-def test_a_mistake_is_named_with_its_line(tmp_path, text, complaint):
-    with pytest.raises(GpunodeError, match=complaint):
+def test_an_error_is_reported_with_its_line(tmp_path, text, message):
+    with pytest.raises(GpunodeError, match=message):
         read(tmp_path, text.encode())
 
 
 def test_a_legacy_code_page_is_not_guessed_at(tmp_path):
-    with pytest.raises(GpunodeError, match=":2: not valid UTF-8; save the file as UTF-8"):
+    with pytest.raises(
+        GpunodeError, match=":2: this line is not valid UTF-8; save the file as UTF-8"
+    ):
         read(tmp_path, CLEAN.encode("cp1252"))
 
 
@@ -82,14 +84,14 @@ PIECES = [TEMP, "gauge", "label", "kind: ConfigMap", "data:", " a: |", *',;|"#\t
 @given(st.lists(st.sampled_from(PIECES)).map("".join).map(str.encode) | st.binary())
 def test_any_file_gives_fields_or_an_error_that_names_it(tmp_path_factory, data):
     try:
-        outcome = read(tmp_path_factory.getbasetemp(), data)
+        result = read(tmp_path_factory.getbasetemp(), data)
     except GpunodeError as error:
-        outcome = str(error)
+        result = str(error)
 
-    assert "counters.csv" in outcome if isinstance(outcome, str) else outcome[0].field
+    assert "counters.csv" in result if isinstance(result, str) else result[0].field
 
 
-def test_a_field_that_has_no_series_is_warned_of():
+def test_a_field_that_has_no_series_gets_a_warning():
     names = "DCGM_FI_DEV_GPU_TMP", "DCGM_EXP_P2P_STATUS", "DCGM_FI_DEV_SERIAL", TEMP
     config = DcgmConfig("c.csv", counters=tuple(Counter(name, "gauge") for name in names))
 
@@ -102,10 +104,10 @@ def test_a_field_that_has_no_series_is_warned_of():
 
 @pytest.mark.skipif("GPUNODE_SAMPLES" not in os.environ, reason="GPUNODE_SAMPLES is not set")
 @pytest.mark.parametrize("name", ["default-counters", "dcp-included", "1.x-compatibility"])
-def test_the_files_that_nvidia_ships_are_served_whole(name):
+def test_the_files_that_nvidia_ships_are_exported_in_full(name):
     counters = read_counters(Path(os.environ["GPUNODE_SAMPLES"], f"other/dcgm-{name}.csv"))
 
     assert list(warnings(DcgmConfig(counters=counters))) == []
     if name != "1.x-compatibility":
-        ours = {(each.metric.name, each.metric.kind) for each in chosen_fields(DcgmConfig())}
-        assert {(each.field, each.kind) for each in counters} == ours
+        defaults = {(field.metric.name, field.metric.kind) for field in chosen_fields(DcgmConfig())}
+        assert {(counter.field, counter.kind) for counter in counters} == defaults

@@ -1,4 +1,4 @@
-"""A key that a template left empty never selects or allows more than was meant."""
+"""A key that a template left empty never selects or allows more than was intended."""
 
 import pytest
 
@@ -26,11 +26,11 @@ def test_an_empty_restriction_is_refused_with_its_line(load, text, value):
 
 
 @pytest.mark.parametrize("value", ["", "[]"])
-def test_an_empty_allow_list_adds_nobody(load, value):
+def test_an_empty_allow_list_adds_no_address(load, value):
     assert load(f"metrics:\n  allow: {value}").metrics.allow == ()
 
 
 @pytest.mark.parametrize("entry", ["", "''", "203.0.113.256", "203.0.113.7/24", "0.0.0.0"])
-def test_an_empty_or_bad_allowed_address_is_named_with_its_line(load, entry):
+def test_an_empty_or_bad_allowed_address_is_reported_with_its_line(load, entry):
     with pytest.raises(FileError, match=r"config.yaml:4: metrics.allow\[1\]: "):
         load(f"metrics:\n  allow:\n  - 192.0.2.1\n  - {entry}\n")

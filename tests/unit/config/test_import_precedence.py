@@ -1,4 +1,4 @@
-"""`config import` ends with the settings that NVIDIA's plugin really had."""
+"""`config import` produces the settings that NVIDIA's plugin really ran with."""
 
 import json
 
@@ -18,12 +18,12 @@ SINGLE = {"strategy": "single"}
 SHARING = {"timeSlicing": {"resources": [{"name": "gpu", "replicas": 2}]}}
 
 
-def profile(flags):
+def profile_data(flags):
     return {"a": json.dumps({"version": "v1", "flags": flags, "sharing": SHARING})}
 
 
 def operator(flags=MIXED, env=None, args=(), **values):
-    config = {"create": True, "name": "profiles", "default": "a", "data": profile(flags)}
+    config = {"create": True, "name": "profiles", "default": "a", "data": profile_data(flags)}
     variables = [{"name": name, "value": value} for name, value in (env or {}).items()]
     return {"devicePlugin": {"config": config, "env": variables, "args": args}, **values}
 
@@ -33,7 +33,7 @@ def policy(spec, **metadata):
 
 
 def plugin_chart(flags=MIXED, **values):
-    return {"config": {"map": profile(flags)}, **values}
+    return {"config": {"map": profile_data(flags)}, **values}
 
 
 @pytest.fixture
@@ -48,15 +48,15 @@ def run_import(tmp_path):
 
 
 @pytest.fixture
-def served(run_import, load):
-    """What a Node without a profile label gets from the imported file."""
+def imported_profile(run_import, load):
+    """Imports the documents, and returns the config profile of a Node with no profile label."""
 
-    def served(*documents):
+    def imported_profile(*documents):
         result = run_import(*documents)
         assert result.stdout, result.stderr
         return choose(load(result.stdout), "").profile
 
-    return served
+    return imported_profile
 
 
 @pytest.mark.parametrize(
@@ -104,8 +104,10 @@ def served(run_import, load):
         ({"cdi": {"nvidiaHookPath": "/opt/hook"}}, "none"),
     ],
 )
-def test_the_mig_strategy_is_the_one_that_the_plugin_had(served, load, document, strategy):
-    assert served(document).mig_strategy == strategy
+def test_the_mig_strategy_is_the_one_that_the_plugin_had(
+    imported_profile, load, document, strategy
+):
+    assert imported_profile(document).mig_strategy == strategy
     assert choose(load(json.dumps(document)), "").profile.mig_strategy == strategy
 
 
@@ -123,7 +125,9 @@ def test_the_mig_strategy_is_the_one_that_the_plugin_had(served, load, document,
     ],
 )
 def test_a_variable_that_wins_only_in_some_releases_is_ambiguous(load, document, advice):
-    with pytest.raises(FileError, match=rf"devicePlugin.env: \w+: ambiguous: .* {advice}$"):
+    with pytest.raises(
+        FileError, match=rf"devicePlugin.env: \w+: the value is ambiguous: .* {advice}$"
+    ):
         load(json.dumps(document))
 
 
@@ -136,7 +140,10 @@ VARIABLE = "mig: {strategy: null}\ndevicePlugin:\n  env:\n  - "
     [
         (ARGS + "--mig-strategy=$(MIG)", "devicePlugin.args: --mig-strategy: the reference"),
         (ARGS + "--mig-strategy=both", "devicePlugin.args: --mig-strategy: 'both' is not one of"),
-        (ARGS + "--mig-stratgy=none", "devicePlugin.args: --mig-stratgy: did you mean"),
+        (
+            ARGS + "--mig-stratgy=none",
+            "devicePlugin.args: --mig-stratgy: unknown flag; did you mean",
+        ),
         (VARIABLE + "{name: MIG_STRATEGY, value: both}", "devicePlugin.env: MIG_STRATEGY: 'both'"),
         (
             VARIABLE + "{name: MIG_STRATEGY, valueFrom: {}}",
@@ -149,8 +156,8 @@ VARIABLE = "mig: {strategy: null}\ndevicePlugin:\n  env:\n  - "
 def test_a_bad_flag_is_named_by_the_key_and_line_that_the_file_has(load, text, message):
     with pytest.raises(FileError) as caught:
         load(text)
-    [only] = str(caught.value).splitlines()
-    assert f"config.yaml:4: {message}" in only
+    [error] = str(caught.value).splitlines()
+    assert f"config.yaml:4: {message}" in error
 
 
 @pytest.mark.parametrize(
@@ -161,22 +168,22 @@ def test_a_bad_flag_is_named_by_the_key_and_line_that_the_file_has(load, text, m
         ARGS + "--nvidia-driver-root=$(ROOT)",
     ],
 )
-def test_a_value_from_elsewhere_is_only_warned_of_where_it_has_no_effect(load, text):
+def test_an_unresolvable_value_only_gets_a_warning_if_its_flag_has_no_effect(load, text):
     [warning] = load(text).warnings
     assert "config.yaml:4: devicePlugin." in warning
 
 
-def test_a_flag_that_lost_is_named_with_what_won(run_import):
+def test_an_overridden_flag_gets_a_warning_that_names_what_overrides_it(run_import):
     [warning] = run_import(operator()).stderr.splitlines()
     assert "flags.migStrategy: ignored" in warning
     assert "the chart's default for mig.strategy sets MIG_STRATEGY" in warning
     assert run_import(operator({"migStrategy": "single"})).stderr == ""
 
 
-def test_the_strategy_is_stated_where_it_is_known_and_doubted_where_it_is_not(run_import):
+def test_the_strategy_is_stated_if_it_is_known_and_otherwise_gets_a_warning(run_import):
     assert yaml.safe_load(run_import(policy({})).stdout) == {"mig_strategy": "none"}
-    for document in ({"flags": MIXED}, {"kind": "ConfigMap", "data": profile(MIXED)}):
-        assert "does not show the plugin's variables" in run_import(document).stderr
+    for document in ({"flags": MIXED}, {"kind": "ConfigMap", "data": profile_data(MIXED)}):
+        assert "does not show the plugin's environment variables" in run_import(document).stderr
 
 
 def test_a_failed_export_is_not_imported_as_the_defaults(run_import):
@@ -193,19 +200,21 @@ def test_values_that_fit_both_charts_are_refused_until_they_say_which(load):
     assert load(both + "mig_strategy: mixed").base_profile.mig_strategy == "mixed"
 
 
-def test_a_config_map_that_is_only_named_is_read_under_the_variables(run_import, served):
+def test_a_config_map_that_is_only_named_is_read_with_the_variables_applied(
+    run_import, imported_profile
+):
     plugin = {"config": {"name": "shared", "default": "a"}}
     values = policy({"mig": {"strategy": "single"}, "devicePlugin": plugin})
-    config_map = {"kind": "ConfigMap", "metadata": {"name": "shared"}, "data": profile(MIXED)}
+    config_map = {"kind": "ConfigMap", "metadata": {"name": "shared"}, "data": profile_data(MIXED)}
 
-    serving = served(values, config_map)
+    result = imported_profile(values, config_map)
 
-    assert (serving.mig_strategy, serving.pools[0].replicas) == ("single", 2)
+    assert (result.mig_strategy, result.pools[0].replicas) == ("single", 2)
     assert "config import THIS_FILE CONFIGMAP_FILE" in run_import(values).stderr
     assert "come first" in run_import(config_map, values).stderr
-    other = config_map | {"metadata": {"name": "other"}}
-    assert "not the ConfigMap shared" in run_import(values, other).stderr
-    broken = config_map | {"data": profile({"migStratgy": "none"})}
+    wrong_config_map = config_map | {"metadata": {"name": "other"}}
+    assert "not the ConfigMap shared" in run_import(values, wrong_config_map).stderr
+    broken = config_map | {"data": profile_data({"migStratgy": "none"})}
     assert "1.json:7: flags.migStratgy" in run_import(values, broken).stderr
 
 
@@ -259,14 +268,14 @@ PLUGIN_FLAGS = {
         (plugin_chart({}, cdi={"nvidiaHookPath": "/opt/hook"}), {"hook_program": "/opt/hook"}),
     ],
 )
-def test_the_other_flags_have_the_same_precedence(served, document, expected):
-    assert served(document).injection == InjectionConfig(**expected)
+def test_the_other_flags_have_the_same_precedence(imported_profile, document, expected):
+    assert imported_profile(document).injection == InjectionConfig(**expected)
 
 
-def test_variables_reach_a_profiles_pools_and_labels(served):
+def test_variables_reach_a_profiles_pools_and_labels(imported_profile):
     gfd = {"env": [{"name": "USE_NODE_FEATURE_API", "value": "true"}]}
     packed = {"SHARED_DEVICES_ALLOCATION_POLICY": "packed"}
 
-    serving = served(operator({"useNodeFeatureAPI": False}, packed, gfd=gfd))
+    result = imported_profile(operator({"useNodeFeatureAPI": False}, packed, gfd=gfd))
 
-    assert (serving.pools[0].placement, serving.labels.output) == ("pack", "node")
+    assert (result.pools[0].placement, result.labels.output) == ("pack", "node")

@@ -1,4 +1,4 @@
-"""A key that is nearly a real one is an error in every format, and a real key never is."""
+"""A near miss of a valid key is an error in every format, and a valid key never is."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def in_config_map(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "suggestion"),
     [
         (entry("replicas: 2, device: [0]"), f"{SHARED}.devices"),
         (entry("replicas: 2, Devices: [0]"), f"{SHARED}.devices"),
@@ -99,11 +99,11 @@ def in_config_map(text):
         (POLICY + "spec: {MIG: {strategy: mixed}}", "spec.mig"),
     ],
 )
-def test_a_near_miss_is_the_only_error_and_names_the_real_key(load, text, meant):
+def test_a_near_miss_is_the_only_error_and_suggests_the_valid_key(load, text, suggestion):
     with pytest.raises(FileError) as caught:
         load(text)
-    [only] = str(caught.value).splitlines()
-    assert only.endswith(f"did you mean {meant}?")
+    [error] = str(caught.value).splitlines()
+    assert error.endswith(f"did you mean {suggestion}?")
 
 
 @pytest.mark.parametrize("typed", ["gpu", "indices", "uuids", "priority"])
@@ -122,8 +122,8 @@ def test_any_unknown_key_in_a_resources_entry_is_refused(load, text, typed):
             load(form(text.replace("KEY", typed)))
 
 
-def test_a_path_as_helm_takes_it_after_set_is_not_a_key(load):
-    with pytest.raises(FileError, match="write its parts as keys"):
+def test_a_dotted_path_as_in_helm_set_is_not_accepted_as_a_key(load):
+    with pytest.raises(FileError, match="write a dotted path as nested keys"):
         load(OPERATOR + "mig.strategy: mixed")
 
 
@@ -132,8 +132,8 @@ def test_a_misspelt_key_of_a_mig_layout_is_not_also_missing(tmp_path):
     path.write_text("version: v1\nmig-configs:\n  a: [{devices: all, migEnabled: false}]")
     with pytest.raises(FileError) as caught:
         read_layout(path, None)
-    [only] = str(caught.value).splitlines()
-    assert only.endswith("did you mean mig-configs.a[0].mig-enabled?")
+    [error] = str(caught.value).splitlines()
+    assert error.endswith("did you mean mig-configs.a[0].mig-enabled?")
 
 
 def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
@@ -143,7 +143,7 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
         "index",
     )
 
-    with pytest.raises(FileError, match=r"flags\.migStrategy: already set on line 1"):
+    with pytest.raises(FileError, match=r"flags\.migStrategy: this key is already set on line 1"):
         load("flags: {migstrategy: mixed, migStrategy: none}")
 
 
@@ -162,7 +162,7 @@ def test_keys_that_the_plugin_takes_in_any_case_are_read(load):
         "devicePlugin: {env: [{name: NVIDIA_MIG_MONITOR_DEVICES, value: all}]}",
     ],
 )
-def test_a_real_key_or_one_like_no_other_is_only_warned_of(load, text):
+def test_a_key_without_effect_or_unlike_any_known_key_only_gets_a_warning(load, text):
     assert "ignored" in load(text).warnings[-1]
 
 
@@ -175,7 +175,7 @@ def keys_with_sections(schema, sections=()):
 
 
 @pytest.mark.parametrize(
-    ("schema", "mark"),
+    ("schema", "format_keys"),
     [
         (nvidia.SCHEMA, {"version": "v1"}),
         (charts.PLUGIN_CHART, {"image": {}, "tolerations": []}),
@@ -183,20 +183,20 @@ def keys_with_sections(schema, sections=()):
     ],
     ids=["file", "plugin's chart", "operator"],
 )
-def test_every_key_that_we_read_is_recognised_with_two_letters_swapped(load, schema, mark):
+def test_every_key_that_we_read_is_recognised_with_two_letters_swapped(load, schema, format_keys):
     for sections, name in keys_with_sections(schema):
         tree = {name[1] + name[0] + name[2:]: "x"}
         for section in reversed(sections):
             tree = [tree] if section == 0 else {section: tree}
         with pytest.raises(FileError, match=rf"did you mean (\S+\.)?{name}\?"):
-            load(json.dumps(mark | tree))
+            load(json.dumps(format_keys | tree))
 
 
 def test_thousands_of_unknown_keys_are_refused_quickly(load):
-    began = time.process_time()
+    started = time.process_time()
     with pytest.raises(FileError, match="more than the limit of 1000 unknown keys"):
         load(OPERATOR + "".join(f"quite_unknown_{n}: 1\n" for n in range(9000)))
-    assert time.process_time() - began < 5
+    assert time.process_time() - started < 5
 
 
 @pytest.mark.skipif("GPUNODE_SAMPLES" not in os.environ, reason="GPUNODE_SAMPLES is not set")

@@ -1,4 +1,4 @@
-"""NVIDIA's configuration, in each of the wrappings that people have it in."""
+"""NVIDIA's configuration, in each of the formats that people keep it in."""
 
 import json
 import os
@@ -30,7 +30,7 @@ sharing:
     - name: nvidia.com/gpu
       replicas: 4
 """
-MEANING = Profile(
+EXPECTED = Profile(
     (Pool("nvidia.com/gpu.shared", instead_of="nvidia.com/gpu", replicas=4),), "mixed"
 )
 PRINTED = yaml.safe_load(BARE) | {
@@ -83,7 +83,7 @@ FORMS = {
     "our profile": f"profiles:\n  a:\n{textwrap.indent(BARE, '    ')}",
     "beside our keys": f"log_level: debug\n{BARE}",
 }
-SAVINGS = {
+ENCODINGS = {
     "plain": str.encode,
     "Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR alone": lambda text: text.replace("\n", "\r").encode(),
@@ -91,11 +91,11 @@ SAVINGS = {
 }
 
 
-@pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
+@pytest.mark.parametrize("save", ENCODINGS.values(), ids=ENCODINGS)
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_every_form_means_the_same_and_so_does_its_import(load, tmp_path, form, save):
+def test_every_form_and_its_import_give_the_same_settings(load, tmp_path, form, save):
     config = load(save(form))
-    assert (choose(config, "").profile, config.warnings) == (MEANING, ())
+    assert (choose(config, "").profile, config.warnings) == (EXPECTED, ())
 
     imported = (
         CliRunner().invoke(gpunode, ["config", "import", str(tmp_path / "config.yaml")]).stdout
@@ -142,12 +142,12 @@ BY_MODEL = {"gpus": [{"pattern": "*T4", "name": "t4"}, {"pattern": "*V100*", "na
     ],
 )
 def test_resources_rename_and_devices_are_honoured(load, root, text, expected):
-    units, problems = plan_for(load(text).base_profile, fit(root, "mixed")[1])
-    assert (offers(units), problems) == (expected, [])
+    devices, problems = plan_for(load(text).base_profile, fit(root, "mixed")[1])
+    assert (offers(devices), problems) == (expected, [])
 
 
-def test_every_flag_arrives(load):
-    serving = load("""
+def test_every_flag_is_translated(load):
+    profile = load("""
         flags:
           gdsEnabled: true
           mofedEnabled: "false"
@@ -165,11 +165,11 @@ def test_every_flag_arrives(load):
           timeSlicing: {failRequestsGreaterThanOne: true, resources: [{name: gpu, replicas: 2}]}
     """).base_profile
     strategies = "envvar", "cdi-cri"
-    assert serving.injection == InjectionConfig(
+    assert profile.injection == InjectionConfig(
         strategies, "index", True, "a.io/", "/opt/nvidia-ctk", ("gds",), (0,), True
     )
-    assert serving.labels == LabelsConfig("file", "/f", False, "/m")
-    assert (serving.pools[0].placement, serving.pools[0].one_per_container) == ("pack", True)
+    assert profile.labels == LabelsConfig("file", "/f", False, "/m")
+    assert (profile.pools[0].placement, profile.pools[0].one_per_container) == ("pack", True)
 
 
 @pytest.mark.parametrize(
@@ -183,9 +183,9 @@ def test_every_flag_arrives(load):
     ],
 )
 def test_a_charts_own_values_win_over_its_profiles(load, values):
-    serving = load(values).profiles["a"]
-    assert (serving.mig_strategy, serving.injection.strategies) == ("single", ("envvar", "cdi-cri"))
-    assert serving.pools == MEANING.pools
+    profile = load(values).profiles["a"]
+    assert (profile.mig_strategy, profile.injection.strategies) == ("single", ("envvar", "cdi-cri"))
+    assert profile.pools == EXPECTED.pools
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_a_charts_own_values_win_over_its_profiles(load, values):
         (CONFIG_MAP + "    novelty: 1", ":15: novelty: ignored"),
     ],
 )
-def test_a_key_without_effect_is_named(load, text, words):
+def test_a_key_without_effect_gets_a_warning(load, text, words):
     [warning] = load(text).warnings
     assert words in warning
 
@@ -217,33 +217,33 @@ MEDIUM_BOMB = "\n".join(["version: v1", *BOMB.splitlines()[:12]])
             CONFIG_MAP.replace("replicas: 4", "replicas: many"),
             ":14: sharing.timeSlicing.resources[0].replicas",
         ),
-        (BARE.replace("nvidia.com/gpu", "x" * 60), "over 63 characters"),
+        (BARE.replace("nvidia.com/gpu", "x" * 60), "longer than 63 characters"),
         (BARE.replace("nvidia.com/gpu", "a b"), "is not valid"),
         (BARE + "      devices: some", "'some' is not a whole number"),
         (BARE + "pools: [{replicas: 2}]", "not both"),
         (f"kind: ConfigMap\ndata:\n  a: {block(BOMB, 2)}", "more than the limit of 20000 values"),
         (json.dumps({"profiles": dict.fromkeys(map(str, range(65)), "")}), "limit of 64 profiles"),
         (json.dumps({"profiles": dict.fromkeys(map(str, range(64)), MEDIUM_BOMB)}), None),
-        ("kind: List\nitems: []", "give one ConfigMap"),
+        ("kind: List\nitems: []", "must be one ConfigMap"),
         ("config: {name: elsewhere}", "in the ConfigMap elsewhere"),
-        ("default_profile: a", "there is no profile a"),
+        ("default_profile: a", "there is no profile named a"),
         ("profiles: {a: {log_level: debug}}", "profiles.a.log_level: unknown key"),
-        ("pools: [{exclude: true, replicas: 2}]", "has no `replicas`"),
+        ("pools: [{exclude: true, replicas: 2}]", "cannot have `replicas`"),
         ("pools: [{sharing: mps}]", "needs `replicas`"),
         ("pools: [{gpus: []}]", "the list is empty"),
         ("pools: [{resource: kubernetes.io/gpu}]", "is not valid"),
-        ("injection: {strategies: [auto, envvar]}", "`auto` stands alone"),
+        ("injection: {strategies: [auto, envvar]}", "`auto` cannot be combined"),
     ],
 )
 def test_a_bad_file_is_refused_quickly_with_its_cause(load, text, words):
-    began = time.process_time()
+    started = time.process_time()
     if words:
         with pytest.raises(FileError) as caught:
             load(text)
         assert words in str(caught.value)
     else:
         assert load(text).warnings
-    assert time.process_time() - began < 3
+    assert time.process_time() - started < 3
 
 
 def test_a_profile_changes_only_what_it_names(load):
@@ -252,9 +252,9 @@ def test_a_profile_changes_only_what_it_names(load):
         injection: {features: gds}
         profiles: {ours: {injection: {ids: index}}, theirs: {version: v1}}
     """)
-    ours, theirs = config.profiles.values()
-    assert (ours.pools, ours.injection.features) == (config.base_profile.pools, ("gds",))
-    assert (theirs.pools, theirs.injection) == ((), config.base_profile.injection)
+    native, imported = config.profiles.values()
+    assert (native.pools, native.injection.features) == (config.base_profile.pools, ("gds",))
+    assert (imported.pools, imported.injection) == ((), config.base_profile.injection)
 
 
 @pytest.mark.parametrize(
@@ -272,7 +272,9 @@ def test_a_profile_changes_only_what_it_names(load):
         ("{}", "a", "keep"),
     ],
 )
-def test_the_label_the_default_and_the_fallbacks_in_turn(load, text, label, expected):
+def test_a_profile_is_chosen_by_the_label_then_the_default_then_the_fallbacks(
+    load, text, label, expected
+):
     choice = choose(load(text), label)
     assert (choice.name if choice else "keep") == expected
 
@@ -283,7 +285,7 @@ EXAMPLES = re.findall(
 
 
 @pytest.mark.parametrize(("host", "promised", "text"), EXAMPLES, ids=range(len(EXAMPLES)))
-def test_each_example_in_the_docs_offers_what_it_says(load, root, host, promised, text):
-    units, problems = plan_for(choose(load(text), "").profile, fit(root, host)[1])
-    counts = Counter(unit.config.resource for unit in units for _ in unit.device_ids)
+def test_each_example_in_the_docs_advertises_what_it_says(load, root, host, promised, text):
+    devices, problems = plan_for(choose(load(text), "").profile, fit(root, host)[1])
+    counts = Counter(device.config.resource for device in devices for _ in device.device_ids)
     assert (sorted(f"{name}={n}" for name, n in counts.items()), problems) == (promised.split(), [])

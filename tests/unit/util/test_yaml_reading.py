@@ -1,4 +1,7 @@
-"""Bytes go to libyaml unchanged, gpunode.pyz agrees with it, and others' files read as in Go."""
+"""YAML is parsed without corrections, and other programs' files are read as Go reads them.
+
+The loader in gpunode.pyz must also agree with libyaml.
+"""
 
 import json
 import runpy
@@ -38,15 +41,17 @@ NBSP = "\N{NO-BREAK SPACE}"
         ('{"shadow":~true}', 1),
     ],
 )
-def test_a_no_break_space_in_place_of_a_space_is_named_with_its_line(load, text, line):
-    with pytest.raises(FileError, match=rf"config.yaml:{line}: a no-break space \(U\+00A0\)"):
+def test_a_no_break_space_in_place_of_a_space_is_reported_with_its_line(load, text, line):
+    with pytest.raises(
+        FileError, match=rf"config.yaml:{line}: YAML reads a no-break space \(U\+00A0\)"
+    ):
         load(text.replace("~", NBSP))
 
 
 @pytest.mark.parametrize(
     "written", ["Tesla~T4", "Tesla:~T4", "Tesla ~T4", "'~T4~'", "Tesla\tT4", '"Tesla\tT4"']
 )
-def test_a_no_break_space_or_a_tab_inside_a_value_stays(load, written):
+def test_a_no_break_space_or_a_tab_inside_a_value_is_kept(load, written):
     written = written.replace("~", NBSP)
     config = load(f"#{NBSP}A comment.\npools:\n- products: {written}\n")
     assert config.base_profile.pools[0].products == (written.strip("'\""),)
@@ -55,19 +60,22 @@ def test_a_no_break_space_or_a_tab_inside_a_value_stays(load, written):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ("shadow: true\r\nlabels: {file: /Zürich}".encode("cp1252"), "2: not valid UTF-8"),
-        ("shadow: true\n#".encode("utf-16") + b"\0", "2: not valid UTF-16"),
+        (
+            "shadow: true\r\nlabels: {file: /Zürich}".encode("cp1252"),
+            "2: this line is not valid UTF-8",
+        ),
+        ("shadow: true\n#".encode("utf-16") + b"\0", "2: this line is not valid UTF-16"),
         ("shadow: true".encode("utf-16-le"), "1: .* UTF-16 without a byte order mark"),
-        ("shadow: true".encode("utf-32"), "1: .* like UTF-32"),
-        ("# Zürich\n\n\x1a".encode("utf-16"), r"3: holds a control character, U\+001A"),
-        (b"shadow: true\n\t\nsimulate: t4", "2: a tab, where YAML takes only spaces"),
+        ("shadow: true".encode("utf-32"), "1: .* may be UTF-32"),
+        ("# Zürich\n\n\x1a".encode("utf-16"), r"3: this line has the control character U\+001A"),
+        (b"shadow: true\n\t\nsimulate: t4", "2: a tab is not allowed here"),
         (b"```yaml\nshadow: true\n```", "1: a backquote"),
-        (b'{\n// Why.\n"shadow": true}', "2: a comment begins with `#`"),
-        (b"labels: {file: '/a\n\nshadow: true\n", "3: not valid YAML: .* begins on line 1"),
-        (b'\nlabels: {file: "/\\ud83d"}', "2: an escape that is no whole character"),
+        (b'{\n// Why.\n"shadow": true}', "2: a comment must begin with `#`"),
+        (b"labels: {file: '/a\n\nshadow: true\n", "3: this is not valid YAML: .* begins on line 1"),
+        (b'\nlabels: {file: "/\\ud83d"}', "2: an escape is only half of a character"),
     ],
 )
-def test_what_libyaml_refuses_is_named_with_its_line(load, data, cause):
+def test_what_libyaml_refuses_is_reported_with_its_line(load, data, cause):
     with pytest.raises(FileError, match=f"config.yaml:{cause}"):
         load(data)
 
@@ -141,11 +149,11 @@ def test_nvidias_file_reads_as_the_plugin_reads_it(load):
 
 
 def test_a_first_document_that_is_empty_hides_nvidias_file(load):
-    with pytest.raises(FileError, match=":3: NVIDIA reads only the empty document above"):
+    with pytest.raises(FileError, match=":3: NVIDIA's programs read only the empty document above"):
         load("---\n---\nflags: {migStrategy: mixed}")
 
 
-def test_our_own_keys_win_over_those_merged_in_as_yaml_has_it(load):
+def test_a_native_key_overrides_a_merged_key_as_yaml_specifies(load):
     config = load("log_level: debug\n<<: [{log_level: error, shadow: true}, {shadow: false}]")
     assert (config.log_level, config.shadow) == ("debug", True)
 
@@ -158,7 +166,7 @@ def test_a_mig_layout_reads_as_mig_parted_reads_it(tmp_path, caplog):
     )
     [entry] = read_layout(path, "a")
     assert (entry.indexes, entry.is_enabled) == ({8}, True)
-    assert ":3: mig-configs.a: ignored: it is set again on line 4" in caplog.text
+    assert ":3: mig-configs.a: ignored, because it is set again on line 4" in caplog.text
 
 
 def write(root, path, text):

@@ -1,4 +1,4 @@
-"""The flags that NVIDIA's plugin gets as variables or arguments, which win over its file."""
+"""The variables and arguments of NVIDIA's device plugin, which override its config file."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import yaml
 
 from gpunode.config import nvidia
-from gpunode.config.document import Reader, mapping_of
+from gpunode.config.document import SchemaReader
+from gpunode.config.yaml_nodes import make_mapping
 
 Values = dict[str, Any]
-# As Go's strconv.ParseBool has them, beside `true` and `false`.
+# Go's strconv.ParseBool accepts these as well as `true` and `false`.
 SHORT_BOOLEANS = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
 
 class Flag(NamedTuple):
-    # Its place in the `version: v1` file.
+    """One of the plugin's flags: its path in the `version: v1` file, and its schema."""
+
     path: tuple[str, ...]
     schema: Values
 
@@ -26,16 +28,16 @@ def _flags(section: Values, path: tuple[str, ...] = ()) -> Iterator[tuple[str, F
         yield from _flags(child, (*path, name))
 
 
-# By the name of the variable.
+# This holds every flag by the name of its environment variable.
 FLAGS = dict(_flags(nvidia.SCHEMA))
 
 
-class Overrides:
-    """Flags by their variables. A later one replaces an earlier one."""
+class FlagOverrides:
+    """The values of the plugin's flags, by variable. A later value replaces an earlier one."""
 
-    def __init__(self, place: yaml.Node, reader: Reader) -> None:
-        """`reader` is that of the file which sets them, and a profile may be in another."""
-        self._place = place
+    def __init__(self, position: yaml.Node, reader: SchemaReader) -> None:
+        """`reader` reads the file that sets the flags. A config profile may be in another file."""
+        self._position = position
         self._reader = reader
         self._keys: dict[str, str] = {}
         self._values: dict[str, yaml.Node] = {}
@@ -46,62 +48,68 @@ class Overrides:
         return variable in self._values
 
     def set(self, variable: str, value: yaml.Node | str, source: str, name: str = "") -> None:
-        """For messages, `source` names the key that sets it, and `name` the entry of that list."""
+        """Sets a flag. For messages, `source` is the key that sets it and `name` its list entry."""
         self._values[variable] = self._node(variable, value)
         self._sources[variable] = source
         self._keys[variable] = f"{source}: {name}" if name else source
 
-    def differs(self, variable: str, value: yaml.Node, other: str) -> bool:
-        """Whether two values for the variable mean different things."""
-        one, two = (str(self._node(variable, each).value).lower() for each in (value, other))
-        return one != two
+    def differs(self, variable: str, value: yaml.Node, other_value: str) -> bool:
+        """Returns whether two values for the variable mean different things."""
+        first, second = (
+            str(self._node(variable, candidate).value).lower() for candidate in (value, other_value)
+        )
+        return first != second
 
     def mask(self, variable: str, source: str) -> None:
-        """Keeps the file's value from counting, and leaves our own default in its place."""
+        """Discards the config file's value for a flag, so that gpunode's default applies."""
         self._sources[variable] = source
 
     def set_default(self, variable: str, value: yaml.Node | str) -> None:
-        """Gives a value that the file wins over."""
+        """Sets a value that applies only if nothing else sets the flag."""
         self._defaults[variable] = self._node(variable, value)
 
-    def applied_to(self, document: Values, node: yaml.Node, reader: Reader) -> Values:
-        """The plugin's file as the plugin saw it, with a warning for each flag that lost."""
+    def apply_to(self, document: Values, node: yaml.Node, reader: SchemaReader) -> Values:
+        """Returns the config file with the flags applied, and warns of each overridden value."""
         defaults, given = self._read(self._defaults), self._read(self._values)
-        flags = {variable: _at(document, flag.path) for variable, flag in FLAGS.items()}
+        flags = {variable: _value_at(document, flag.path) for variable, flag in FLAGS.items()}
         for variable, source in self._sources.items():
             path = FLAGS[variable].path
             if flags[variable] not in (None, given.get(variable)):
-                reason = f"ignored, as it was by NVIDIA's plugin: {source} sets {variable}"
-                reader.warn(node, ".".join(path), f"{reason}, which wins")
+                reason = f"ignored, because {source} sets {variable}, which overrides it"
+                reader.add_warning(node, ".".join(path), f"{reason} in NVIDIA's plugin too")
             flags[variable] = given.get(variable)
         for variable in self._defaults:
             if flags[variable] is None:
                 flags[variable] = defaults[variable]
         kept = {key: document[key] for key in ("resources", "sharing") if key in document}
-        return kept | _tree({name: value for name, value in flags.items() if value is not None})
+        return kept | _as_document(
+            {name: value for name, value in flags.items() if value is not None}
+        )
 
     def _node(self, variable: str, value: yaml.Node | str) -> yaml.Node:
+        """Returns the value as a node, with a boolean in its usual spelling."""
         node = value
         if isinstance(node, str):
-            node = yaml.ScalarNode("", node, self._place.start_mark)
+            node = yaml.ScalarNode("", node, self._position.start_mark)
         if FLAGS[variable].schema.get("type") == "boolean" and isinstance(node, yaml.ScalarNode):
             text = SHORT_BOOLEANS.get(node.value.lower(), node.value or "false")
             node = yaml.ScalarNode(node.tag, text, node.start_mark)
         return node
 
     def _read(self, nodes: dict[str, yaml.Node]) -> Values:
-        """The values by their variables. A mistake is named by the key that the file has."""
+        """Returns the validated values by variable. An error names the key that the user wrote."""
         values = {}
         for variable, node in nodes.items():
             key = self._keys.get(variable, variable)
             schema = {"type": "object", "properties": {key: FLAGS[variable].schema}}
-            read = self._reader.like_go(schema).read(mapping_of({key: node}), schema, "")
+            read = self._reader.for_go_program(schema).read(make_mapping({key: node}), schema, "")
             values[variable] = read.get(key)
-        self._reader.raise_mistakes()
+        self._reader.raise_errors()
         return values
 
 
-def _tree(flags: Values) -> Values:
+def _as_document(flags: Values) -> Values:
+    """Returns the flags nested as they are in the plugin's config file."""
     tree: Values = {}
     for variable, value in flags.items():
         *sections, name = FLAGS[variable].path
@@ -112,7 +120,7 @@ def _tree(flags: Values) -> Values:
     return tree
 
 
-def _at(document: Values, path: tuple[str, ...]) -> Any:
+def _value_at(document: Values, path: tuple[str, ...]) -> Any:
     for section in path[:-1]:
         document = document.get(section, {})
     return document.get(path[-1])
