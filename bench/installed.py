@@ -1,4 +1,4 @@
-"""Our contestant: the .deb's agent, with all that it loads and keeps open on a host."""
+"""Runs the .deb's agent for the benchmarks, with all that it loads and keeps open on a host."""
 
 import socket
 import sys
@@ -10,9 +10,9 @@ from contestant import Contestant
 from lab.package import package
 from lab.support import free_ports, run
 
-# The package's own interpreter. A distribution's build is optimised, and a developer's may not be.
+# The package uses the system's interpreter, which is optimised. A developer's build may not be.
 PYTHON = "/usr/bin/python3"
-# As in gpunode.service.
+# This is WatchdogSec of gpunode.service.
 WATCHDOG_SECONDS = 30
 
 
@@ -23,7 +23,7 @@ class Installed(Contestant):
             scratch,
             [[unpack_package(scratch), "run"]],
             GPUNODE_ROOT=str(node.root),
-            NOTIFY_SOCKET=str(take_notifications(scratch / "notify")),
+            NOTIFY_SOCKET=str(discard_notifications(scratch / "notify")),
             WATCHDOG_USEC=str(WATCHDOG_SECONDS * 10**6),
         )
         self._node, self._metrics = node, f"127.0.0.1:{free_ports(1)[0]}"
@@ -31,6 +31,7 @@ class Installed(Contestant):
         config.write_text(f"metrics: {{listen: '{self._metrics}'}}\n")
 
     def use_every_part(self):
+        """Uses the labels, pod list and metrics, so that the agent has loaded all its code."""
         self._node.wait_for_label("nvidia.com/gpu.count", str(len(self.session.healthy)))
         self.kubelet.serve_pods()
         httpx.get(f"http://{self._metrics}/metrics", timeout=30, trust_env=False).raise_for_status()
@@ -47,8 +48,8 @@ def unpack_package(directory):
     return launcher
 
 
-def take_notifications(path):
-    """In systemd's place. A sender blocks once a few are unread."""
+def discard_notifications(path):
+    """Listens in place of systemd. The socket must be read, or a sender would soon block."""
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     listener.bind(str(path))
 

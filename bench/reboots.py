@@ -1,4 +1,4 @@
-"""The race between our first list and kubelet's admission of the GPU pods that it had."""
+"""Measures, over reboots, whether kubelet gets the device list before it readmits GPU pods."""
 
 import re
 import statistics
@@ -13,7 +13,7 @@ from lab.support import wait_for
 
 GPU_PODS = 4
 DAY = 86400
-# No more than tells the two moments, since logging changes the race.
+# Kubelet logs only enough to time the two events, since logging changes the race.
 VERBOSE = """
 logging:
   vmodule: [{filePattern: client, verbosity: 2}, {filePattern: kubelet, verbosity: 2}]
@@ -24,8 +24,9 @@ PROMPT_SHUTDOWN = """
     printf '[Scope]\\nKillSignal=SIGKILL\\n' >/etc/systemd/system/cri-containerd-.scope.d/kill.conf
     systemctl daemon-reload
 """
-# In seconds since 1970, by the guest's clock, the last as late as can be.
-MOMENTS = """
+# This prints when kubelet started, when it created its socket, and the present time. They are in
+# seconds since 1970 by the guest's clock, which is read last to keep its offset accurate.
+TIMESTAMPS = """
     date +%s.%N -d "$(systemctl show --value --timestamp=us+utc -p ExecMainStartTimestamp kubelet)"
     stat -c %.6Y /var/lib/kubelet/device-plugins/kubelet.sock
     date +%s.%N
@@ -34,7 +35,7 @@ MOMENTS = """
 
 @dataclass(frozen=True)
 class Boot:
-    """Times are in seconds."""
+    """The measurements of one boot. Times are in seconds."""
 
     start_to_socket: float
     socket_to_list: float
@@ -51,13 +52,16 @@ class Boot:
 
 
 def seconds_to(words, log, since):
-    """By kubelet's own stamp, which is a time of day in UTC. The journal's lags under load."""
+    """Returns the seconds from `since` to the first line of kubelet's log that has these words.
+
+    It uses kubelet's own timestamp, a time of day in UTC, since the journal's lags under load.
+    """
     hours, minutes, seconds = map(float, re.search(rf"(\d\d):(\d\d):(\S+) .*{words}", log).groups())
     return (3600 * hours + 60 * minutes + seconds - since) % DAY
 
 
 def reboot_until_allocatable(node):
-    """Returns when that was, by this machine's clock."""
+    """Reboots the node, and returns when its GPUs became allocatable, by this machine's clock."""
 
     def status():
         return node.cluster.get(f"nodes/{NODE}")["status"]
@@ -66,14 +70,14 @@ def reboot_until_allocatable(node):
         return now["nodeInfo"]["bootID"] != before and now["allocatable"][RESOURCE] == "8"
 
     before = status()["nodeInfo"]["bootID"]
-    # Asking over ssh whether it is up would load the guest in the very seconds that count.
+    # Polling the guest over ssh would load it during the very seconds that are measured.
     node.vm.begin_reboot()
     wait_for("allocatable GPUs", lambda: is_back(status()), 900, interval=0.1)
     return time.time()
 
 
 def refusal(node, pod, earlier_container):
-    """Kubelet's reason, or None for a pod that has come back."""
+    """Returns kubelet's reason for refusing a pod, or None if the pod has come back."""
 
     def settled_status():
         status = node.cluster.get(f"{PODS}/{pod}")["status"]
@@ -87,8 +91,8 @@ def refusal(node, pod, earlier_container):
 def reboot(node, pods):
     containers = {pod: node.container_id(pod) for pod in pods}
     allocatable = reboot_until_allocatable(node)
-    refusals = Counter(filter(None, (refusal(node, *each) for each in containers.items())))
-    started, listening, now = map(float, node.vm.output(MOMENTS).split())
+    refusals = Counter(filter(None, (refusal(node, *item) for item in containers.items())))
+    started, listening, now = map(float, node.vm.output(TIMESTAMPS).split())
     allocatable += now - time.time()
     log = node.vm.output("journalctl --boot --unit kubelet --output cat")
     return Boot(
@@ -104,8 +108,8 @@ def boots(node, count):
     pods = []
     for _ in range(count):
         if not pods:
-            with ThreadPoolExecutor() as each:
-                pods = list(each.map(node.start_pod, [1] * GPU_PODS))
+            with ThreadPoolExecutor() as executor:
+                pods = list(executor.map(node.start_pod, [1] * GPU_PODS))
         boot = reboot(node, pods)
         print(boot, flush=True)
         yield boot

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 python=${1:?usage: build-deb.sh PYTHON-WITH-PIP}
 
 if ! command -v dpkg-buildpackage >/dev/null || ! dpkg-checkbuilddeps packaging/debian/control; then
-    echo "To build the package: apt install build-essential debhelper dh-python" >&2
+    echo "Build tools are missing. Run: apt install build-essential debhelper dh-python" >&2
     exit 1
 fi
 

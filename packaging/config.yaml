@@ -1,7 +1,7 @@
 ---
 # Every key is optional, and the values shown are the defaults. See gpunode(8).
-# A file for NVIDIA's device plugin can stand here as it is.
-# After a change: gpunode config check && systemctl reload gpunode
+# A configuration file for NVIDIA's device plugin also works here, without changes.
+# After editing, run: gpunode config check && systemctl reload gpunode
 
 # log_level: info
 # shadow: false

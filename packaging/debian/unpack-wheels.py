@@ -12,14 +12,17 @@ def unpack(wheel: Path, library: Path, licences: Path) -> None:
     name, version = wheel.name.split("-")[:2]
     with zipfile.ZipFile(wheel) as archive:
         members = archive.namelist()
-        texts = {Path(each).name: archive.read(each) for each in members if LICENCE.search(each)}
-        code = [each for each in members if not re.search(r"\.(dist-info|data)/", each)]
+        texts = {
+            Path(member).name: archive.read(member) for member in members if LICENCE.search(member)
+        }
+        code = [member for member in members if not re.search(r"\.(dist-info|data)/", member)]
         if name == "nvidia_ml_py":
-            # It has no licence file: the licence heads the module. Its example is of no use here.
+            # This wheel has its licence at the top of the module, and not in a file of its own. The
+            # example that it also contains is left out.
             texts["LICENSE"] = archive.read("pynvml.py").partition(b"\n\n")[0] + b"\n"
             code = ["pynvml.py"]
         # Some libraries look their own version up in METADATA.
-        metadata = [each for each in members if each.endswith(".dist-info/METADATA")]
+        metadata = [member for member in members if member.endswith(".dist-info/METADATA")]
         archive.extractall(library, code + metadata)
 
     if not texts:

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Checks this archive, and installs its gpunode package, or the one given, with no repository but its own.
+# Verifies this offline bundle, and installs its gpunode package or the one given as an argument.
+# Dependencies come only from the bundle, so no other apt repository is used.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 [ $# -gt 0 ] || set -- "$here"/gpunode_*.deb

@@ -1,4 +1,4 @@
-"""Packs what a host with no network needs into dist/gpunode-offline-VERSION.tar.gz."""
+"""Builds the offline bundle, dist/gpunode-offline-VERSION.tar.gz, for hosts with no network."""
 
 import argparse
 import hashlib
@@ -23,11 +23,14 @@ def run(*command: str | Path, directory: Path | None = None) -> str:
 
 
 def download_dependencies(package: Path, target: Path, source: str, architecture: str) -> None:
-    """All of them, down to libc, since there is no telling what the host lacks."""
+    """Downloads the package's dependencies into `target`, as an apt repository.
+
+    That includes all of them down to libc, since it is unknown which ones the host lacks.
+    """
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        for each in ("lists/partial", "archives/partial"):
-            (scratch / each).mkdir(parents=True)
+        for subdirectory in ("lists/partial", "archives/partial"):
+            (scratch / subdirectory).mkdir(parents=True)
         settings = {
             "Dir::State::Lists": scratch / "lists",
             "Dir::State::Status": "/dev/null",
@@ -42,7 +45,7 @@ def download_dependencies(package: Path, target: Path, source: str, architecture
             settings |= {"Dir::Etc::SourceParts": "/dev/null"}
         if architecture:
             settings |= {"APT::Architecture": architecture, "APT::Architectures": architecture}
-        # This machine's hooks are about its own lists and cache.
+        # Clear this machine's apt hooks, which are meant for its own package lists and cache.
         (scratch / "apt.conf").write_text("#clear APT::Update;\n#clear DPkg::Post-Invoke;\n")
         apt = ["apt-get", "--yes", f"--config-file={scratch}/apt.conf"]
         apt += [f"--option={key}={value}" for key, value in settings.items()]
@@ -50,12 +53,13 @@ def download_dependencies(package: Path, target: Path, source: str, architecture
         run(*apt, "install", "--download-only", "--no-install-recommends", package)
         target.mkdir()
         for file in scratch.glob("archives/*.deb"):
-            # apt would take the %3a of an epoch for an escape.
+            # Drop the version's epoch, since apt would read its %3a as a URL escape.
             shutil.move(file, target / re.sub(r"[0-9]+%3a", "", file.name))
     (target / "Packages").write_text(run("dpkg-scanpackages", ".", directory=target))
 
 
 def components(tree: Path) -> Iterator[str]:
+    """Yields a line of the COMPONENTS file for each Debian package and each Python library."""
     for package in sorted(tree.rglob("*.deb")):
         fields = "--showformat=deb\t${Package}\t${Version}\t${Architecture}"
         yield run("dpkg-deb", "--show", fields, package)
@@ -95,7 +99,16 @@ def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=PROJECT / "dist", help="has the collection")
-    parser.add_argument("--source", default="", help="a line for apt, in place of this machine's")
-    parser.add_argument("--architecture", default="", help="in place of this machine's")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=PROJECT / "dist",
+        help="the directory to write to, which must contain the built Ansible collection",
+    )
+    parser.add_argument(
+        "--source", default="", help="a sources.list line to use instead of this machine's"
+    )
+    parser.add_argument(
+        "--architecture", default="", help="the hosts' architecture, if not this machine's"
+    )
     print(build(**vars(parser.parse_args())))

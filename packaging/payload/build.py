@@ -1,4 +1,4 @@
-"""Packs the built package's files, and PyYAML's pure-Python part, as one archive for Python."""
+"""Builds gpunode.pyz from the built package's files and the pure-Python part of PyYAML."""
 
 import importlib.metadata
 import shutil

@@ -1,8 +1,8 @@
-"""Takes the place of PyYAML's binding to libyaml in gpunode.pyz, which holds no native code.
+"""Replaces PyYAML's binding to libyaml in gpunode.pyz, which cannot contain native code.
 
-PyYAML's own scanner refuses tabs that libyaml accepts, and differs from it in a few smaller ways.
-This one follows libyaml 0.2.5, so that the roles read a file as the installed agent will. It
-leaves `%` directives to PyYAML.
+PyYAML's own scanner rejects tabs that libyaml accepts, and differs from it in a few smaller ways.
+This one follows libyaml 0.2.5, so that the roles read a file as the installed agent will. It leaves
+`%` directives to PyYAML.
 """
 
 from typing import Any, NoReturn
@@ -18,28 +18,31 @@ BREAKS = "\r\n\x85\u2028\u2029"
 
 
 class CSafeLoader(Reader, Scanner, Parser, Resolver):
-    """Gives the events of a stream. gpunode builds the nodes from them itself."""
+    """Parses a stream into YAML events. gpunode builds the nodes from those itself."""
 
     def __init__(self, stream: bytes) -> None:
         Reader.__init__(self, stream)
         Scanner.__init__(self)
         Parser.__init__(self)
         Resolver.__init__(self)
-        self._seen_as: dict[str, str] = {}
+        self._replacements: dict[str, str] = {}
 
     def peek(self, index: int = 0) -> str:
         character: str = super().peek(index)
-        return self._seen_as.get(character, character)
+        return self._replacements.get(character, character)
 
-    def _scan_seeing(self, replacements: dict[str, str], scan: Any, *arguments: Any) -> Any:
-        """Runs a scanning method, which decides by `peek` and still copies the real characters."""
-        before, self._seen_as = self._seen_as, replacements
+    def _scan_with(self, replacements: dict[str, str], scan: Any, *arguments: Any) -> Any:
+        """Runs a scanning method while `peek` replaces some characters with others.
+
+        The method makes its decisions from `peek`, but still copies the real characters.
+        """
+        before, self._replacements = self._replacements, replacements
         try:
             return scan(*arguments)
         finally:
-            self._seen_as = before
+            self._replacements = before
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def _fail(self, problem: str) -> NoReturn:
         raise ScannerError(None, None, problem, self.get_mark())
 
     def scan_to_next_token(self) -> None:
@@ -51,29 +54,29 @@ class CSafeLoader(Reader, Scanner, Parser, Resolver):
 
     def scan_tag(self) -> Any:
         """A comma ends a tag, so that the first item of `[!T4, A100]` is not lost."""
-        token = self._scan_seeing(dict.fromkeys("\t,[]", " "), super().scan_tag)
+        token = self._scan_with(dict.fromkeys("\t,[]", " "), super().scan_tag)
         if self.peek() in "[]" or (self.peek() == "," and not self.flow_level):
-            self._refuse("did not find expected whitespace or line break")
+            self._fail("did not find expected whitespace or line break")
         return token
 
     def scan_block_scalar_indicators(self, start_mark: Any) -> Any:
-        return self._scan_seeing(
+        return self._scan_with(
             {"\t": " ", "#": " "}, super().scan_block_scalar_indicators, start_mark
         )
 
     def scan_block_scalar_ignored_line(self, start_mark: Any) -> Any:
-        return self._scan_seeing({"\t": " "}, super().scan_block_scalar_ignored_line, start_mark)
+        return self._scan_with({"\t": " "}, super().scan_block_scalar_ignored_line, start_mark)
 
     def scan_block_scalar_indentation(self) -> Any:
         found = super().scan_block_scalar_indentation()
         if self.peek() == "\t":
-            self._refuse("found a tab character where an indentation space is expected")
+            self._fail("found a tab character where an indentation space is expected")
         return found
 
     def scan_block_scalar_breaks(self, indent: int) -> Any:
         found = super().scan_block_scalar_breaks(indent)
         if self.peek() == "\t" and self.column < indent:
-            self._refuse("found a tab character where an indentation space is expected")
+            self._fail("found a tab character where an indentation space is expected")
         return found
 
     def scan_flow_scalar_non_spaces(self, double: bool, start_mark: Any) -> Any:
@@ -81,16 +84,16 @@ class CSafeLoader(Reader, Scanner, Parser, Resolver):
             chunks = super().scan_flow_scalar_non_spaces(double, start_mark)
             "".join(chunks).encode()
         except (ValueError, OverflowError):
-            self._refuse("found invalid Unicode character escape code")
+            self._fail("found invalid Unicode character escape code")
         return chunks
 
     def scan_plain(self) -> Any:
-        """Within brackets, `?` is a letter, and a colon needs a space before the next bracket."""
-        token = self._scan_seeing({"?": "x"}, super().scan_plain)
+        """Within brackets, `?` is a plain character, and a colon needs a space before a bracket."""
+        token = self._scan_with({"?": "x"}, super().scan_plain)
         if self.flow_level and (
             ":?" in token.value or (self.peek() == ":" and self.peek(1) in ",[]{}")
         ):
-            self._refuse("found unexpected ':'")
+            self._fail("found unexpected ':'")
         return token
 
     def scan_plain_spaces(self, indent: int, start_mark: Any) -> Any:
@@ -102,7 +105,7 @@ class CSafeLoader(Reader, Scanner, Parser, Resolver):
         while (character := self.buffer[position]) in f" \t{BREAKS}":
             if character == "\t" and column < indent:
                 self.forward(position - self.pointer)
-                self._refuse("found a tab character that violates indentation")
+                self._fail("found a tab character that violates indentation")
             column = 0 if character in BREAKS else column + 1
             position += 1
-        return self._scan_seeing({"\t": " "}, super().scan_plain_spaces, indent, start_mark)
+        return self._scan_with({"\t": " "}, super().scan_plain_spaces, indent, start_mark)

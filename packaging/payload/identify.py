@@ -1,4 +1,4 @@
-"""Says which build a payload is, and warns if it is not that of the checkout. Needs only Python."""
+"""Prints a payload's build ID, and warns if it differs from the checkout's. Needs only Python."""
 
 import sys
 import zipfile

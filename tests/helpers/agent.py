@@ -1,4 +1,4 @@
-"""The real `gpunode` command, as a process, under a scratch root."""
+"""Runs the real `gpunode` command as a process, under a scratch root."""
 
 import json
 import os
@@ -29,6 +29,8 @@ SETTINGS = {
 
 
 class Agent:
+    """A `gpunode run` process, with the means to configure it, query it and inject faults."""
+
     def __init__(self, root):
         self.root = root
         self.config_file = root / "etc/gpunode/config.yaml"
@@ -48,7 +50,8 @@ class Agent:
                 env=ENVIRONMENT | (environment or {}),
             )
         self.wait_for(
-            "the first snapshot", lambda s: all(d["state"] != "starting" for d in s["drivers"])
+            "the first snapshot",
+            lambda status: all(driver["state"] != "starting" for driver in status["drivers"]),
         )
         return self
 
@@ -65,7 +68,7 @@ class Agent:
         self.process.wait(30)
 
     def reboot(self, **faults):
-        """Stop, and lose what a reboot loses. `faults` are there when the host comes up."""
+        """Stops the agent and deletes /run, as a reboot does. The host returns with `faults`."""
         profile = self.host.profile
         self.stop()
         shutil.rmtree(self.root / "run")
@@ -94,7 +97,9 @@ class Agent:
 
     def wait_for_problem(self, problem_id):
         def find(status):
-            return next((each for each in status["problems"] if each["id"] == problem_id), None)
+            return next(
+                (problem for problem in status["problems"] if problem["id"] == problem_id), None
+            )
 
         return find(self.wait_for(problem_id, find))
 
@@ -105,9 +110,9 @@ class Agent:
         self.host.inject(Faults(calls=calls, **faults))
 
     def http(self, method="GET", path="/metrics"):
-        address = self.wait_for("the exporter", lambda s: s["metrics"]["address"])["metrics"][
-            "address"
-        ]
+        address = self.wait_for("the exporter", lambda status: status["metrics"]["address"])[
+            "metrics"
+        ]["address"]
         return httpx.request(method, f"http://{address}{path}", trust_env=False, timeout=30)
 
     def wait_for_series(self, what, condition):

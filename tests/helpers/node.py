@@ -1,4 +1,4 @@
-"""A scratch host's Node on a real API server."""
+"""The Node of a scratch host, on a real API server."""
 
 import uuid
 
@@ -14,6 +14,7 @@ class Node:
         self.name = f"node-{uuid.uuid4().hex[:8]}"
 
     def join(self, server=None, signer=None):
+        """Gives the host a kubelet's kubeconfig and certificate, without creating the Node."""
         files = {
             CREDENTIALS: (signer or self.authority).issue_node(self.name),
             "/etc/kubernetes/kubelet.conf": kubeconfig(
@@ -26,6 +27,7 @@ class Node:
         return self
 
     def register(self, labels=None):
+        """Creates the Node object, as kubelet does."""
         self.cluster.request("POST", "nodes", {"metadata": {"name": self.name, "labels": labels}})
         return self
 
@@ -43,7 +45,9 @@ class Node:
         def find():
             conditions = self.cluster.get(f"nodes/{self.name}")["status"].get("conditions", ())
             wanted = {"type": "GpunodeUnhealthy", "status": status}.items()
-            return next((each for each in conditions if wanted <= each.items()), None)
+            return next(
+                (condition for condition in conditions if wanted <= condition.items()), None
+            )
 
         return wait_for(f"the condition to be {status}", find)
 

@@ -1,4 +1,4 @@
-"""Whom a process runs as, and what it and its descendants use."""
+"""Acts as another user, and measures a process and its descendants."""
 
 import contextlib
 import os
@@ -37,11 +37,14 @@ def children(pid):
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             stats.append(path.read_text())
-    return [int(s.split()[0]) for s in stats if int(s.rpartition(")")[2].split()[1]) == pid]
+    return [
+        int(stat.split()[0]) for stat in stats if int(stat.rpartition(")")[2].split()[1]) == pid
+    ]
 
 
 def family(pid):
-    return [pid, *(each for child in children(pid) for each in family(child))]
+    """Returns the pid and those of all its descendants."""
+    return [pid, *(descendant for child in children(pid) for descendant in family(child))]
 
 
 def mebibytes(pids, kind="Pss"):

@@ -75,23 +75,25 @@ async def source(root, clock, start):
 
 
 def starve_worker(source, start):
-    """Returns the busy loop."""
+    """Starves the source's worker, and returns the process of the busy loop that does it."""
     [worker] = source.workers
     os.sched_setaffinity(worker, [CPU])
     os.sched_setscheduler(worker, os.SCHED_IDLE, os.sched_param(0))
     return start(*PINNED, *BUSY_LOOP)
 
 
-async def hurry(clock, seconds):
-    """Lets the time pass without waiting for the workers."""
+async def advance_without_waiting(clock, seconds):
+    """Advances the clock without waiting for the workers to respond."""
     for _ in range(round(seconds / CHECK_INTERVAL)):
         await clock.advance(CHECK_INTERVAL)
 
 
-async def test_a_starved_worker_withdraws_nothing_and_is_shown_until_it_runs_again(source, start):
+async def test_a_starved_worker_withdraws_nothing_and_is_reported_until_it_runs_again(
+    source, start
+):
     busy_loop = starve_worker(source, start)
 
-    await hurry(source.clock, LONGEST_POLL_INTERVAL + 6 * DEADLINE)
+    await advance_without_waiting(source.clock, LONGEST_POLL_INTERVAL + 6 * DEADLINE)
 
     assert len(source.inventories) == 1
     assert (source.warnings[-1].id, source.warnings[-1].severity) == (
@@ -101,14 +103,14 @@ async def test_a_starved_worker_withdraws_nothing_and_is_shown_until_it_runs_aga
     busy_loop.kill()
     busy_loop.wait(30)
     await source.run_for(LONGEST_POLL_INTERVAL + 1)
-    assert [each.healthy_count for each in source.inventories] == [8, 8, 8]
+    assert [inventory.healthy_count for inventory in source.inventories] == [8, 8, 8]
     assert source.warnings[-1] is None
 
 
-async def test_the_wait_for_a_starved_worker_ends_and_blames_the_host(source, start):
+async def test_the_wait_for_a_starved_worker_times_out_and_reports_a_busy_host(source, start):
     busy_loop = starve_worker(source, start)
 
-    await hurry(source.clock, LONGEST_POLL_INTERVAL + MAX_DELAY + 5)
+    await advance_without_waiting(source.clock, LONGEST_POLL_INTERVAL + MAX_DELAY + 5)
     busy_loop.kill()
     busy_loop.wait(30)
     await source.until_healthy(8, within=5)
@@ -131,7 +133,7 @@ async def test_a_worker_that_spins_in_the_driver_is_stuck_and_not_starved(source
         await source.clock.advance(CHECK_INTERVAL)
     await source.until_workers_sleep()
 
-    assert [faulty(each) for each in source.inventories] == [[], [2]]
+    assert [faulty(inventory) for inventory in source.inventories] == [[], [2]]
 
 
 def test_the_doctor_says_that_the_host_was_too_busy_and_not_that_nvml_hangs(root, start):
@@ -142,15 +144,15 @@ def test_the_doctor_says_that_the_host_was_too_busy_and_not_that_nvml_hangs(root
     command = [*STARVED, *host.nvidia.worker_command]
     checks = [
         Check(
-            Stage.LIBRARY, "NVML", partial(examine_nvml, host.root, command, CheckOptions(patience))
+            Stage.LIBRARY, "NVML", partial(examine_nvml, host.root, command, CheckOptions(timeout))
         )
-        for patience in (2, 4)
+        for timeout in (2, 4)
     ]
 
     # One check gives up by itself, and the other outlasts the doctor's time-out.
-    findings = run_checks(checks, timeout=3.5)
+    problems = run_checks(checks, timeout=3.5)
 
-    found = [(each.id, each.severity) for each in findings]
+    found = [(problem.id, problem.severity) for problem in problems]
     assert found == [("doctor.host_busy", Severity.UNCHECKED)] * 2
 
 
@@ -167,7 +169,7 @@ def test_an_mps_daemon_that_is_starved_is_waited_for(root, start, monkeypatch):
     start(*PINNED, *BUSY_LOOP)
     (directory / f"pipe/{mps.CONTROL}.pid").write_text(f"{start(*STARVED, *BUSY_LOOP).pid}\n")
 
-    # If it took the daemon for dead it would try to start one, and this host has no systemctl.
+    # If the daemon were judged dead, starting another would fail: this host has no systemctl.
     assert mps.Mps(Root(root)).keep_running(Gpu("GPU-1", 0, memory_bytes=4 << 20), 4) is None
 
 

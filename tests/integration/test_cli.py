@@ -1,3 +1,5 @@
+"""The output and exit codes of the commands, run as processes."""
+
 import json
 import re
 from dataclasses import replace
@@ -8,7 +10,7 @@ from gpunode.sim.files import bridges_above
 from gpunode.sim.profile import find_profile, load_profile
 
 
-def test_status_exits_with_the_worst_that_it_shows(agent, kubelet):
+def test_the_exit_code_of_status_is_that_of_the_most_severe_problem(agent, kubelet):
     waiting = agent.start().cli("status")
     assert (waiting.returncode, "kubelet.absent" in waiting.stdout) == (1, True)
 
@@ -78,7 +80,7 @@ def test_a_dry_run_of_prepare_writes_nothing_even_when_simulating(agent, root):
     assert [path.name for path in root.iterdir()] == ["etc"]
 
 
-def test_config_check(agent):
+def test_config_check_explains_each_mistake(agent):
     assert "absent, so the defaults apply" in agent.cli("config", "check").stdout
 
     agent.configure(simulate="h200")

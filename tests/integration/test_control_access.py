@@ -1,4 +1,4 @@
-"""Neither another user nor a deleted file keeps root from the agent, or lets a second one in."""
+"""Other users and deleted files must neither lock root out nor let a second agent start."""
 
 import contextlib
 import fcntl
@@ -13,8 +13,8 @@ import sys
 
 import pytest
 
+from gpunode.daemon.agent_lock import AgentLock
 from gpunode.daemon.control.client import AgentUnreachableError, ask_agent, is_agent_running
-from gpunode.daemon.instance import AgentLock
 from gpunode.util.root import Root
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.libraries import build_minimal_nvml
@@ -22,7 +22,7 @@ from helpers.processes import NOBODY, as_nobody
 from helpers.tools import need_root
 from lab.support import run, wait_for
 
-# Each connects as fast as it can, and says so once the agent's queue is full or it has made many.
+# This script connects as fast as it can, and prints a line after 2000 attempts.
 FLOOD = """
 import collections, os, socket, sys
 path, kind, user = sys.argv[1], sys.argv[2], int(sys.argv[3])
@@ -45,8 +45,8 @@ while True:
 
 
 @pytest.fixture
-def bare(agent, root):
-    """An agent on a bare library, since a simulation keeps its GPUs in /run/gpunode."""
+def unsimulated_agent(agent, root):
+    """An agent on a minimal NVML library, since a simulation keeps its GPUs in /run/gpunode."""
     library = build_minimal_nvml(root)
     return agent.start(environment={"LD_LIBRARY_PATH": str(library.parent)}, simulate=None)
 
@@ -75,8 +75,8 @@ def test_root_gets_through_every_kind_of_flood(agent, root):
                 wait_for("the flood", lambda: select.select([flood.stdout], [], [], 0)[0])
                 assert flood.stdout.readline() == b"flooding\n"
                 for _ in range(16):
-                    order = {"gpus": ["0"], "reason": "test", "dry_run": True}
-                    assert ask_agent(Root(root), "quarantine", **order)["actions"]
+                    request = {"gpus": ["0"], "reason": "test", "dry_run": True}
+                    assert ask_agent(Root(root), "quarantine", **request)["actions"]
             finally:
                 flood.kill()
 
@@ -100,40 +100,45 @@ def test_another_user_can_hold_none_of_the_locks(agent, root):
 
 
 @pytest.mark.parametrize("directory", ["run/gpunode", "var/lib/gpunode"])
-def test_a_second_agent_is_refused_after_a_directory_is_deleted(bare, root, directory):
-    # Frozen, so that it cannot have put anything back yet.
-    with frozen(bare):
+def test_a_second_agent_is_refused_after_a_directory_is_deleted(unsimulated_agent, root, directory):
+    # The agent is frozen, so that it cannot restore any file yet.
+    with frozen(unsimulated_agent):
         shutil.rmtree(root / directory)
         assert is_agent_running(Root(root))
         done = run(*COMMAND, "--root", root, "run", env=ENVIRONMENT, check=False, timeout=30)
 
-    assert (done.returncode, f"(pid {bare.process.pid})" in done.stderr) == (2, True), done.stderr
-    assert bare.status()["gpus"]
+    assert (done.returncode, f"(pid {unsimulated_agent.process.pid})" in done.stderr) == (
+        2,
+        True,
+    ), done.stderr
+    assert unsimulated_agent.status()["gpus"]
     wait_for("both locks", lambda: len([*root.rglob("agent.lock")]) == 2)
     wait_for("both sockets", lambda: len([*root.glob("run/gpunode/*.sock")]) == 2)
 
 
-def test_an_agent_gives_way_to_one_that_took_both_of_its_deleted_locks(bare, root):
-    rival = AgentLock(Root(root))
+def test_an_agent_exits_if_another_took_both_of_its_deleted_locks(unsimulated_agent, root):
+    second_agent = AgentLock(Root(root))
     try:
-        with frozen(bare):
+        with frozen(unsimulated_agent):
             for path in [*root.rglob("agent.lock")]:
                 path.unlink()
-            rival.acquire()
+            second_agent.acquire()
 
-        assert bare.process.wait(30) == 2
-        assert f"(pid {os.getpid()}) has taken over" in bare.log
+        assert unsimulated_agent.process.wait(30) == 2
+        assert f"(pid {os.getpid()}) has taken over" in unsimulated_agent.log
         assert len([*root.rglob("agent.lock")]) == 2
     finally:
-        rival.release()
+        second_agent.release()
 
 
-def test_a_frozen_agent_is_told_from_a_stopped_one(bare, root):
-    def doctors_findings():
-        findings = json.loads(bare.cli("doctor", "--json", "--timeout=3").stdout)["findings"]
-        return {each["id"] for each in findings if each["id"].startswith("agent.")}
+def test_a_frozen_agent_is_distinguished_from_a_stopped_one(unsimulated_agent, root):
+    def doctors_problem_ids():
+        findings = json.loads(unsimulated_agent.cli("doctor", "--json", "--timeout=3").stdout)[
+            "findings"
+        ]
+        return {problem["id"] for problem in findings if problem["id"].startswith("agent.")}
 
-    with frozen(bare), contextlib.ExitStack() as waiting:
+    with frozen(unsimulated_agent), contextlib.ExitStack() as waiting:
         for path in [*root.glob("run/gpunode/*.sock")]:
             for _ in range(200):
                 connection = waiting.enter_context(socket.socket(socket.AF_UNIX))
@@ -141,10 +146,10 @@ def test_a_frozen_agent_is_told_from_a_stopped_one(bare, root):
                 connection.connect_ex(str(path))
         with pytest.raises(AgentUnreachableError, match=r"is running, but.*queue"):
             ask_agent(Root(root), "status", timeout=0.2)
-        assert doctors_findings() == {"agent.unresponsive"}
+        assert doctors_problem_ids() == {"agent.unresponsive"}
 
-    bare.kill()
+    unsimulated_agent.kill()
 
     assert not is_agent_running(Root(root))
     with pytest.raises(AgentUnreachableError, match="the agent does not answer"):
-        bare.status()
+        unsimulated_agent.status()

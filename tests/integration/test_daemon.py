@@ -18,7 +18,9 @@ from helpers.processes import as_nobody
 from lab.support import start_time, wait_for
 
 
-def test_the_ordinary_loader_and_a_bare_library_serve_with_no_proc_sys_or_dev(agent, kubelet, root):
+def test_a_minimal_library_works_through_the_real_loader_without_proc_sys_or_dev(
+    agent, kubelet, root
+):
     kubelet.start()
     library = build_minimal_nvml(root)
     agent.start(environment={"LD_LIBRARY_PATH": str(library.parent)}, simulate=None)
@@ -30,13 +32,14 @@ def test_the_ordinary_loader_and_a_bare_library_serve_with_no_proc_sys_or_dev(ag
     assert "nvidia.com/gpu.count=2\n" in agent.cli("labels").stdout
     missing = dict.fromkeys(("driver.no_events", "log.unreadable", "injection.no_cuda"), "warning")
     status = agent.wait_for(
-        "warnings", lambda s: {p["id"]: p["severity"] for p in s["problems"]} == missing
+        "warnings",
+        lambda s: {problem["id"]: problem["severity"] for problem in s["problems"]} == missing,
     )
     assert status["simulated"] is False
     assert "gpunode_simulated 0" in agent.http().text
 
 
-def test_an_installed_library_is_asked_though_the_kernel_shows_no_gpu(agent, kubelet, root):
+def test_an_installed_library_is_used_even_if_the_kernel_shows_no_gpu(agent, kubelet, root):
     (root / "sys/bus/pci/devices").mkdir(parents=True)
     (root / "usr/lib").mkdir(parents=True)
     library = build_minimal_nvml(root / "usr/lib")
@@ -49,7 +52,7 @@ def test_an_installed_library_is_asked_though_the_kernel_shows_no_gpu(agent, kub
 
 def test_a_host_with_no_gpu_says_so_and_advertises_nothing(agent, kubelet, root):
     (root / "sys/bus/pci/devices").mkdir(parents=True)
-    # Hides a real driver, should this machine have one.
+    # This empty library hides a real driver, if this machine has one.
     (root / "libnvidia-ml.so.1").touch()
     kubelet.start()
 
@@ -98,7 +101,7 @@ def test_a_stop_ends_the_stream_and_leaves_no_socket_or_worker(agent, kubelet, r
     assert start_time(worker) is None
 
 
-def test_a_killed_agent_takes_its_hung_worker_along_and_can_start_again(agent, kubelet):
+def test_killing_the_agent_ends_its_hung_worker_and_it_can_start_again(agent, kubelet):
     kubelet.start()
     [worker] = agent.start().children
     session = kubelet.watching()
@@ -113,7 +116,7 @@ def test_a_killed_agent_takes_its_hung_worker_along_and_can_start_again(agent, k
     assert kubelet.watching(session).lists[0] == session.lists[0]
 
 
-def test_reload_applies_a_good_file_and_outlives_a_bad_one(agent, kubelet):
+def test_reload_applies_a_valid_file_and_rejects_an_invalid_one(agent, kubelet):
     kubelet.start()
     agent.start()
     session = kubelet.watching()
@@ -134,7 +137,7 @@ def test_reload_applies_a_good_file_and_outlives_a_bad_one(agent, kubelet):
     assert kubelet.sessions == [session]
 
 
-def test_a_change_that_needs_a_restart_is_said_to(agent):
+def test_a_change_that_needs_a_restart_is_reported(agent):
     agent.start().configure(simulate="t4")
     assert agent.cli("config", "reload").returncode == 1
     assert agent.wait_for_problem("config.restart_needed")
@@ -152,7 +155,7 @@ def test_another_user_may_read_but_neither_change_nor_crowd_out_root(agent, root
     root.chmod(0o755)
     agent.start().configure(metrics={"enabled": False})
 
-    with connect(root) as roots, contextlib.ExitStack() as idle:
+    with connect(root) as root_connection, contextlib.ExitStack() as idle:
         with as_nobody():
             for _ in range(80):
                 idle.enter_context(connect(root))
@@ -162,11 +165,11 @@ def test_another_user_may_read_but_neither_change_nor_crowd_out_root(agent, root
                 with pytest.raises(GpunodeError, match="only root"):
                     ask_agent(Root(root), command)
 
-        roots.sendall(b'{"command": "status"}\n')
-        assert json.load(roots.makefile())["result"]["metrics"]["address"]
+        root_connection.sendall(b'{"command": "status"}\n')
+        assert json.load(root_connection.makefile())["result"]["metrics"]["address"]
 
 
-def test_nonsense_on_the_control_socket_gets_an_error(agent, root):
+def test_an_invalid_request_on_the_control_socket_gets_an_error(agent, root):
     agent.start()
     for request in (
         b"\xff\n",
@@ -178,7 +181,10 @@ def test_nonsense_on_the_control_socket_gets_an_error(agent, root):
     ):
         with connect(root) as connection:
             connection.sendall(request)
-            assert "not a request" in json.loads(connection.makefile().readline())["error"]
+            assert (
+                "does not know that request"
+                in json.loads(connection.makefile().readline())["error"]
+            )
 
 
 def test_the_control_socket_comes_back_with_its_directory(agent, root):

@@ -1,4 +1,4 @@
-"""A kubeconfig means to us what it means to kubectl, which reads it with kubelet's library."""
+"""gpunode reads a kubeconfig exactly as kubectl does, which uses the same library as kubelet."""
 
 import json
 import ssl
@@ -40,7 +40,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
-def test_it_is_read_as_kubectl_reads_it(root, text):
+def test_a_kubeconfig_is_read_as_kubectl_reads_it(root, text):
     (path := root / "kubeconfig").write_text(text)
     view = ["config", "view", "--raw", "--minify", "--output=json"]
     theirs = json.loads(run(kubernetes_binaries() / "kubectl", "--kubeconfig", path, *view).stdout)

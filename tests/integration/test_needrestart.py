@@ -1,4 +1,4 @@
-"""Our override, read by the configuration file and the matching code of Debian's needrestart."""
+"""Tests the needrestart override with the configuration and code of Debian's needrestart."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from lab.debian import unpacked
 from lab.support import PROJECT, run
 
 DEBIAN = PROJECT / "packaging/debian"
-SPARED = [
+NOT_RESTARTED = [
     "gpunode-mps@GPU-5e1b0c2a-7d3f-4c1e-9a55-0123456789ab.service",
     "gpunode.service",
     "gpunode-prepare.service",
@@ -20,7 +20,7 @@ OTHERS = ["cron.service", "gpunode-checkup.service", "gpunode-exporter.service",
 
 
 def restarted(package, etc, units):
-    """The units that needrestart would restart, with its own settings moved to `etc`."""
+    """Returns the units that needrestart would restart, with its settings moved to `etc`."""
     settings = (package / "etc/needrestart/needrestart.conf").read_text()
     (etc / "needrestart.conf").write_text(settings.replace("/etc/needrestart", str(etc)))
     program = (package / "usr/sbin/needrestart").read_text()
@@ -41,11 +41,11 @@ def restarted(package, etc, units):
 
 
 @pytest.mark.parametrize("suite", ["bookworm", "trixie"])
-def test_needrestart_spares_what_jobs_depend_on_and_keeps_its_other_rules(tmp_path, suite):
+def test_needrestart_skips_the_units_that_jobs_need_and_keeps_its_other_rules(tmp_path, suite):
     need("perl")
-    package, units = unpacked("needrestart", suite), SPARED + OTHERS
+    package, units = unpacked("needrestart", suite), NOT_RESTARTED + OTHERS
     others = [unit for unit in OTHERS if unit != "docker.service"]
-    assert restarted(package, tmp_path, units) == SPARED + others
+    assert restarted(package, tmp_path, units) == NOT_RESTARTED + others
 
     lines = (line.split() for line in (DEBIAN / "install").read_text().splitlines())
     [source] = (name for name, directory in lines if directory == "etc/needrestart/conf.d")

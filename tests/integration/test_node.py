@@ -42,22 +42,22 @@ def test_drift_is_repaired_and_nothing_is_written_at_rest(agent, node):
     }
     before = patches()
     node.cluster.request("PATCH", f"nodes/{node.name}/status", counts)
-    agent.wait_for("another look", lambda status: status["resources"][0]["node_allocatable"] == 8)
+    agent.wait_for("another sync", lambda status: status["resources"][0]["node_allocatable"] == 8)
     assert patches() == before > 0
 
 
 def test_a_watch_begins_though_the_servers_cache_of_nodes_is_behind_etcd(node):
     node.join().register()
     node.cluster.request("POST", "namespaces", {"metadata": {"name": node.name}})
-    told = []
+    seen = []
 
     with open_node(Root(node.root), NodeConfig()) as api:
-        api.watch(told.append)
+        api.watch(seen.append)
 
-    assert [each["metadata"]["name"] for each in told] == [node.name]
+    assert [update["metadata"]["name"] for update in seen] == [node.name]
 
 
-def test_other_hardware_changes_our_labels_and_nobody_elses(agent, node):
+def test_a_change_of_hardware_changes_only_our_labels(agent, node):
     node.join().register({"team": "vision", NFD_LABEL: "true"})
     agent.start(node={})
     assert any("sriov" in key for key in node.wait_for_label("nvidia.com/gpu.count", "8"))
@@ -85,7 +85,7 @@ def test_a_driver_failure_and_a_restart_during_it_remove_no_label(agent, node):
     assert node.metadata["labels"] == labels
 
 
-def test_each_step_of_joining_is_awaited_visibly_while_gpus_are_served(agent, kubelet, node):
+def test_each_missing_step_of_joining_is_reported_while_gpus_are_advertised(agent, kubelet, node):
     kubelet.start()
     agent.start(node={})
     session = kubelet.watching()
@@ -111,14 +111,16 @@ def test_each_step_of_joining_is_awaited_visibly_while_gpus_are_served(agent, ku
     assert node.wait_for_label("nvidia.com/gpu.count", "8")
 
 
-def test_another_nodes_name_is_refused_in_the_servers_words(agent, node):
+def test_a_refusal_for_another_nodes_name_quotes_the_api_server(agent, node):
     node.join().register()
     problem = agent.start(node={"name": "someone-else"}).wait_for_problem("node.refused")
     assert "403" in problem["seen"]
     assert "someone-else" in problem["seen"]
 
 
-def test_an_api_server_that_never_answers_holds_nothing_up(agent, kubelet, node):
+def test_an_api_server_that_never_answers_blocks_neither_allocation_nor_a_stop(
+    agent, kubelet, node
+):
     kubelet.start()
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(30)
@@ -203,26 +205,26 @@ def test_a_storm_causes_few_writes(agent, node):
 
 
 def test_the_doctor_compares_the_node_with_the_agent(agent, node):
-    def findings():
+    def problem_ids():
         report = json.loads(agent.cli("doctor", "--json", "--timeout=100").stdout)
-        return {each["id"] for each in report["findings"] if each["link"] == "node"}
+        return {problem["id"] for problem in report["findings"] if problem["link"] == "node"}
 
     node.join()
     agent.start(node={})
-    assert findings() == {"node.not_found"}
+    assert problem_ids() == {"node.not_found"}
 
     node.register()
     agent.stop()
     agent.start(node={})
     node.wait_for_label("nvidia.com/gpu.count", "8")
-    assert findings() == {"node.not_ready", "node.count_differs"}
+    assert problem_ids() == {"node.not_ready", "node.count_differs"}
 
     counts = {"nvidia.com/gpu": "8"}
     node.set_status(conditions=[{"type": "Ready", "status": "True"}], allocatable=counts)
-    assert findings() == set()
+    assert problem_ids() == set()
 
 
-def test_the_doctor_foresees_a_daemonset_before_the_agent_has_labelled_the_node(agent, node, root):
+def test_the_doctor_predicts_a_daemonset_before_the_agent_has_labelled_the_node(agent, node, root):
     selector = {"nvidia.com/gpu.deploy.device-plugin": "true"}
     pod = {"nodeSelector": selector, "containers": [{"image": "plugin"}]}
     item = {"metadata": {"name": "nvidia-device-plugin"}, "spec": {"template": {"spec": pod}}}

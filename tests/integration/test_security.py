@@ -19,7 +19,7 @@ TOKEN = "a-token-of-kubelets"
 
 @pytest.fixture
 def faulty(agent, kubelet, root):
-    """The driver has named a process."""
+    """An agent with a fault whose Xid message names a process."""
     if os.geteuid():
         pytest.skip("only root can act as another user")
     root.chmod(0o755)
@@ -31,7 +31,7 @@ def faulty(agent, kubelet, root):
 
 
 def own_files(root):
-    """Without the simulator's, which stand for the kernel."""
+    """Returns gpunode's files, without the simulator's, which stand in for the kernel's."""
     files = (
         path for place in ("etc", "run", "var/lib/gpunode") for path in (root / place).rglob("*")
     )
@@ -42,7 +42,7 @@ def test_another_user_can_change_nothing(faulty, kubelet, root):
     plugin = kubelet.directory / kubelet.watching().request.endpoint
     with pytest.raises(GpunodeError) as unknown:
         faulty.ask("no such command")
-    commands = set(str(unknown.value).rpartition("it has ")[2].split(", "))
+    commands = set(str(unknown.value).rpartition("its commands are ")[2].split(", "))
     paths = own_files(root)
 
     with as_nobody(), socket.socket(socket.AF_UNIX) as client:
@@ -79,14 +79,14 @@ def test_no_log_or_bundle_holds_a_credential(agent, kubelet, node, root):
     agent.start(log_level="debug", node={"enabled": True})
     node.wait_for_label("nvidia.com/gpu.count", "8")
 
-    # Errors are where a program is tempted to quote.
+    # An invalid file is the riskiest case, since its error message might quote it.
     kubeconfig.write_text(json.dumps(document).replace(f'{TOKEN}"', TOKEN))
     agent.host.raise_xid(2, 48)
     agent.wait_for_problem("node.no_credentials")
     agent.cli("bundle", "--output", root / "bundle.tar.gz")
 
     with tarfile.open(root / "bundle.tar.gz") as archive:
-        texts = [agent.log, *(archive.extractfile(each).read().decode() for each in archive)]
+        texts = [agent.log, *(archive.extractfile(member).read().decode() for member in archive)]
     assert sum("kubelet.conf" in text for text in texts) >= 3
     assert [
         text for text in texts if any(secret in text for secret in (TOKEN, *key.groups()))

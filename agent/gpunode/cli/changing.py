@@ -1,4 +1,4 @@
-"""What the commands that change a host have in common."""
+"""Locking and reporting for the commands that change a host."""
 
 import contextlib
 import json
@@ -18,7 +18,10 @@ from gpunode.util.text import printable
 
 
 def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_json: bool) -> int:
-    """Make the change, or plan it, and say what it was. Returns the exit code."""
+    """Runs `change` under the host's lock, prints what it did, and returns the exit code.
+
+    A dry run needs neither root nor the lock.
+    """
     if root.is_real and os.geteuid() and not dry_run:
         raise GpunodeError("only root may change the host: use sudo")
     with contextlib.nullcontext() if dry_run else lock_host(root):
@@ -27,18 +30,18 @@ def change_host(root: Root, change: Callable[[], Changes], dry_run: bool, as_jso
 
 
 def lock_host(root: Root) -> AbstractContextManager[None]:
-    """The host's lock, in the name of the command that is running."""
+    """Returns the host's lock, with the running command as its owner."""
     return host_lock(root, _command_name(), _announce)
 
 
 def agent_pause(root: Root) -> AgentPause:
-    """The agent's pause, in the name of the command that is running."""
+    """Returns a pause of the agent on behalf of the running command."""
     return AgentPause(root, _command_name(), _announce)
 
 
-def report_changes(changes: Changes, dry_run: bool, as_json: bool, **more: object) -> int:
-    """`more` is for the JSON alone."""
-    click.echo(_as_json(changes, dry_run, more) if as_json else _as_text(changes, dry_run))
+def report_changes(changes: Changes, dry_run: bool, as_json: bool, **extra_json: object) -> int:
+    """Prints the changes and returns the exit code. `extra_json` adds keys to the JSON."""
+    click.echo(_as_json(changes, dry_run, extra_json) if as_json else _as_text(changes, dry_run))
     return exits.WARNING if changes.warnings else exits.FINE
 
 
@@ -51,17 +54,19 @@ def _announce(text: str) -> None:
         click.echo(text, err=True)
 
 
-def _as_json(changes: Changes, dry_run: bool, more: dict[str, object]) -> str:
+def _as_json(changes: Changes, dry_run: bool, extra_json: dict[str, object]) -> str:
     report = {
         "changed": changes.changed,
         "dry_run": dry_run,
-        "files": [{"path": file.path, "diff": _lines(file.diff)} for file in changes.files],
+        "files": [
+            {"path": file.path, "diff": _printable_lines(file.diff)} for file in changes.files
+        ],
         "actions": changes.actions,
         "notes": changes.notes,
         "warnings": changes.warnings,
         "reboot_needed": changes.reboot_needed,
     }
-    return json.dumps(report | more, indent=2)
+    return json.dumps(report | extra_json, indent=2)
 
 
 def _as_text(changes: Changes, dry_run: bool) -> str:
@@ -69,8 +74,8 @@ def _as_text(changes: Changes, dry_run: bool) -> str:
     lines += [f"{'would' if dry_run else 'done:'} {action}" for action in changes.actions]
     lines += [] if changes.changed else ["nothing to change"]
     lines += changes.notes + [f"warning: {warning}" for warning in changes.warnings]
-    return _lines("\n".join(lines))
+    return _printable_lines("\n".join(lines))
 
 
-def _lines(text: str) -> str:
+def _printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.expandtabs().split("\n")))

@@ -1,4 +1,4 @@
-"""The entry point. Commands import what they need when they run, so that each starts quickly."""
+"""The entry point. It imports only the command that is run, so that each starts quickly."""
 
 import sys
 from collections import UserDict
@@ -35,15 +35,20 @@ COMMANDS_BY_MODULE = {
 }
 
 
-class Commands(UserDict[str, Any]):
-    """Holds each command's module by name, so that the agent keeps no other in memory."""
+class LazyCommands(UserDict[str, Any]):
+    """Maps each command's name to its module, which is imported only when the command is used.
+
+    That also keeps the code of the other commands out of the agent's memory.
+    """
 
     def __getitem__(self, name: str) -> Any:
         return getattr(import_module(f"gpunode.cli.{self.data[name]}"), name.replace("-", "_"))
 
 
 @click.group(
-    commands=Commands({name: each for each, names in COMMANDS_BY_MODULE.items() for name in names}),
+    commands=LazyCommands(
+        {name: module for module, names in COMMANDS_BY_MODULE.items() for name in names}
+    ),
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 fine, 1 warning, 2 fault, 3 could not check, 64 wrong usage.",
 )
@@ -57,11 +62,12 @@ class Commands(UserDict[str, Any]):
 )
 @click.pass_context
 def gpunode(context: click.Context, root: Path) -> None:
-    """Serve this host's GPUs to Kubernetes: device plugin, node labels and metrics."""
+    """Make this host's GPUs available to Kubernetes: device plugin, node labels and metrics."""
     context.obj = Root(root)
 
 
 def main(*arguments: str) -> None:
+    """Runs a command and exits with its code. An expected error is printed without a traceback."""
     try:
         code = gpunode(arguments or None, prog_name="gpunode", standalone_mode=False)
     except click.UsageError as error:

@@ -1,4 +1,4 @@
-"""`gpunode diff` and `gpunode adopt`."""
+"""`gpunode diff` and `gpunode adopt`, which prepare a migration from another device plugin."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,36 +7,48 @@ from pathlib import Path
 from typing import Any
 
 import click
+import yaml
 
 from gpunode.cli import exits
+from gpunode.cli.changing import change_host
+from gpunode.cli.machine import load_config_in_force
 from gpunode.cli.options import config_option, dry_run_option, json_option
 from gpunode.config.settings import ADOPTED_FILE
 from gpunode.daemon.control.client import ask_agent
 from gpunode.host.changes import Changes, FileChange
+from gpunode.k8s.client import NodeError, capacities, open_node
+from gpunode.migration import labels_and_metrics
 from gpunode.util.errors import GpunodeError
+from gpunode.util.files import read_exactly, write_atomically
 from gpunode.util.root import Root
 from gpunode.util.text import listed, printable
 
-HEADING = "# What the last plugin advertised, by `gpunode adopt`. Keys in config.yaml win.\n"
+HEADING = "# Written by `gpunode adopt` to match the previous plugin. config.yaml overrides it.\n"
 MAX_LINES_SHOWN = 12
 
 
 @click.command()
 @config_option
-@click.option("--metrics", "urls", multiple=True, metavar="URL", help="The old exporter's.")
+@click.option(
+    "--metrics",
+    "urls",
+    multiple=True,
+    metavar="URL",
+    help="Compare the metric names with those of the old exporter at this URL.",
+)
 @json_option
 @click.pass_obj
 def diff(root: Root, config_file: Path | None, urls: Sequence[str], as_json: bool) -> int:
-    """Show what would change if the agent took over from the running plugin. Needs root."""
-    from gpunode.migration import outside
-
+    """Show what would change if the agent replaced the running device plugin. Needs root."""
     report, labels, gaps = _preview(root, config_file)
-    report["labels"] = {} if labels is None else outside.compare_labels(labels, report["labels"])
-    report["obstacles"] += outside.label_obstacles(report["labels"])
-    ours, theirs = outside.series_names(report.pop("metrics")), set()
+    report["labels"] = (
+        {} if labels is None else labels_and_metrics.compare_labels(labels, report["labels"])
+    )
+    report["obstacles"] += labels_and_metrics.label_obstacles(report["labels"])
+    ours, theirs = labels_and_metrics.series_names(report.pop("metrics")), set()
     for url in urls:
         try:
-            theirs |= outside.series_names(outside.scrape(url))
+            theirs |= labels_and_metrics.series_names(labels_and_metrics.scrape(url))
         except GpunodeError as error:
             gaps.append(f"the old exporter's names: {error}")
     report["metrics"] = {"kept": len(theirs & ours), "lost": sorted(theirs - ours)}
@@ -52,38 +64,33 @@ def diff(root: Root, config_file: Path | None, urls: Sequence[str], as_json: boo
 @json_option
 @click.pass_obj
 def adopt(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
-    """Take on the resource names and device IDs that the running plugin advertises."""
-    from gpunode.cli.changing import change_host
-
+    """Configure the agent to advertise the running plugin's resource names and device IDs."""
     return change_host(root, partial(_adopt, root, config_file, dry_run), dry_run, as_json)
 
 
 def _adopt(root: Root, config_file: Path | None, dry_run: bool) -> Changes:
-    import yaml
-
-    from gpunode.util.files import read_exactly
-
     report = _preview(root, config_file)[0]
     if report["fits"]:
         return Changes()
     if report["adoption"] is None:
-        raise GpunodeError(f"no settings give those IDs: {listed(report['obstacles'])}")
+        raise GpunodeError(
+            f"no settings would advertise the same device IDs: {listed(report['obstacles'])}"
+        )
     settings = yaml.safe_dump(report["adoption"], sort_keys=False)
     change = FileChange(ADOPTED_FILE, read_exactly(root.path(ADOPTED_FILE)), HEADING + settings)
     if not dry_run:
-        _put_in_force(root, change.after)
+        _write_and_reload(root, change.after)
         if not _preview(root, config_file)[0]["fits"]:
-            _put_in_force(root, change.before)
+            _write_and_reload(root, change.before)
             raise GpunodeError(
-                f"{listed(report['obstacles'])}. The configuration's own pools or naming are the "
-                f"cause. Take them out, or make them:\n{settings}"
+                f"{listed(report['obstacles'])}. The pools or naming settings in the configuration "
+                f"prevent a match. Remove them, or change them to:\n{settings}"
             )
     return Changes([change])
 
 
-def _put_in_force(root: Root, text: str | None) -> None:
-    from gpunode.util.files import write_atomically
-
+def _write_and_reload(root: Root, text: str | None) -> None:
+    """Writes the adopted settings, or deletes them if `text` is None, and reloads the agent."""
     if text is None:
         root.path(ADOPTED_FILE).unlink()
     else:
@@ -92,10 +99,7 @@ def _put_in_force(root: Root, text: str | None) -> None:
 
 
 def _preview(root: Root, config_file: Path | None) -> tuple[Any, dict[str, str] | None, list[str]]:
-    """The agent's report, the Node's labels, and what could not be compared."""
-    from gpunode.cli.machine import load_config_in_force
-    from gpunode.k8s.client import NodeError, capacities, open_node
-
+    """Returns the agent's report, the Node's labels if readable, and what was not compared."""
     try:
         with open_node(root, load_config_in_force(root, config_file).node) as api:
             node = api.get()
@@ -106,13 +110,13 @@ def _preview(root: Root, config_file: Path | None) -> tuple[Any, dict[str, str] 
 
 
 def _lines(report: dict[str, Any], has_metrics: bool) -> Iterator[str]:
-    for each in report["resources"]:
-        yield f"{each['name']}: {each['kept']} IDs stay"
-        yield from _changes(each["lost"], each["added"])
-        yield from (f"  ! {device} would take no new pods" for device in each["withdrawn"])
-    for name, reply in report["replies"].items():
-        yield f"What a new pod gets for {name}, beside {reply['pod']}:"
-        yield from _changes(reply["lost"], reply["added"])
+    for resource in report["resources"]:
+        yield f"{resource['name']}: {resource['kept']} IDs stay"
+        yield from _changes(resource["lost"], resource["added"])
+        yield from (f"  ! {device} would take no new pods" for device in resource["withdrawn"])
+    for name, example in report["replies"].items():
+        yield f"What a new pod gets for {name}, compared with {example['pod']}:"
+        yield from _changes(example["lost"], example["added"])
     yield f"Labels: {len(report['labels'])} differ"
     for key, values in report["labels"].items():
         yield from _changes(*([] if value is None else [f"{key}={value}"] for value in values))
@@ -121,9 +125,9 @@ def _lines(report: dict[str, Any], has_metrics: bool) -> Iterator[str]:
         yield from _changes(report["metrics"]["lost"], [])
     yield from (f"Not compared: {gap}" for gap in report["gaps"])
     yield from (f"Warning: {warning}" for warning in report["warnings"])
-    yield from (f"In the way: {obstacle}" for obstacle in report["obstacles"])
+    yield from (f"Obstacle: {obstacle}" for obstacle in report["obstacles"])
     if report["adoption"] is not None:
-        yield "`gpunode adopt` takes on the names and IDs."
+        yield "Run `gpunode adopt` to keep the current resource names and device IDs."
 
 
 def _changes(lost: Sequence[str], added: Sequence[str]) -> Iterator[str]:

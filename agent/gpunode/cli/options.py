@@ -10,14 +10,17 @@ FILE = click.Path(path_type=Path, readable=False)
 
 
 def spelled(pattern: str, example: str) -> Callable[[str], str]:
-    """An option's type: text of one form, so that it can stand in a file or a command."""
+    """Returns an option type that accepts only text that matches the pattern.
 
-    def text(value: str) -> str:
+    Such text is safe to put in a file or a command. `example` describes it in the error message.
+    """
+
+    def validate(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
             raise click.BadParameter(f"{value!r} is not {example}")
         return value
 
-    return text
+    return validate
 
 
 config_option = click.option(
@@ -25,12 +28,14 @@ config_option = click.option(
     "config_file",
     type=FILE,
     metavar="FILE",
-    help="Read this file, not /etc/gpunode/config.yaml.",
+    help="Read this file instead of /etc/gpunode/config.yaml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change.")
-download_only_option = click.option(
-    "--download-only", is_flag=True, help="Resolve and fetch the packages, and install none."
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would change, without changing it."
 )
-# apt takes a last + or - for an order to install or remove.
+download_only_option = click.option(
+    "--download-only", is_flag=True, help="Download the packages without installing them."
+)
+# A name may not end in + or -, which apt would read as a request to install or remove it.
 PACKAGE = spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]", "a package's name, without a version")

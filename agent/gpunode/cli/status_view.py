@@ -1,4 +1,4 @@
-"""`gpunode status` for people."""
+"""Prints the report of `gpunode status` as text."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,10 +20,13 @@ def print_status(report: dict[str, Any]) -> None:
 
 
 def watch_status(reports: Iterable[dict[str, Any]]) -> None:
-    """On a terminal each report replaces the last. One with an `error` is the agent's silence."""
+    """Prints each report. On a terminal, each one replaces the previous one.
+
+    A report has the key `error` if the agent did not answer.
+    """
     frames = (
-        Group(*map(plain, each["error"].splitlines()) if "error" in each else _lines(each))
-        for each in reports
+        Group(*map(plain, report["error"].splitlines()) if "error" in report else _lines(report))
+        for report in reports
     )
     if not (screen := open_console(width=None)).is_terminal:
         for frame in frames:
@@ -43,7 +46,7 @@ def _lines(report: dict[str, Any]) -> Iterator[RenderableType]:
         yield ""
         yield _gpu_table(report["gpus"])
     yield ""
-    for heading, text in _parts(report):
+    for heading, text in _summary_rows(report):
         yield Text.assemble((f"{heading:<9}", "bold"), plain(text))
     for problem in report["problems"]:
         severity = problem["severity"]
@@ -57,15 +60,17 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> Table:
     table = Table("GPU", "PRODUCT", "PCI", "NUMA", "HEALTH", box=None, pad_edge=False)
     for heading in ("TEMP", "POWER", "BUSY", "MEMORY MiB"):
         table.add_column(heading, justify="right")
-    # On the usual host, every row would say the same.
-    is_varied = len({gpu.get("resource") for gpu in gpus}) > 1 or any(g.get("slices") for g in gpus)
-    has_pods = any(each.get("pods") for gpu in gpus for each in (gpu, *gpu.get("slices", ())))
-    for heading in ["RESOURCE"] * is_varied + ["PODS"] * has_pods:
+    # The resource is shown only where it varies, since on most hosts every row has the same one.
+    shows_resource = len({gpu.get("resource") for gpu in gpus}) > 1 or any(
+        gpu.get("slices") for gpu in gpus
+    )
+    has_pods = any(device.get("pods") for gpu in gpus for device in (gpu, *gpu.get("slices", ())))
+    for heading in ["RESOURCE"] * shows_resource + ["PODS"] * has_pods:
         table.add_column(heading)
 
-    def use(unit: dict[str, Any]) -> list[Text]:
-        pods = listed(unit.get("pods", ()), MAX_PODS_SHOWN)
-        cells = [unit.get("resource")] * is_varied + [pods] * has_pods
+    def usage_cells(device: dict[str, Any]) -> list[Text]:
+        pods = listed(device.get("pods", ()), MAX_PODS_SHOWN)
+        cells = [device.get("resource")] * shows_resource + [pods] * has_pods
         return [plain(cell or UNKNOWN) for cell in cells]
 
     for gpu, label in zip(gpus, gpu_names(gpus), strict=True):
@@ -80,12 +85,12 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> Table:
             number(gpu["power_watts"], " W"),
             number(gpu["utilization_percent"], "%"),
             f"{used} / {total}",
-            *use(gpu),
+            *usage_cells(gpu),
         )
-        for each in gpu.get("slices", ()):
-            health = _health({"healthy": not each["fault"], "fault": each["fault"]})
-            names = f"{label}:{each['index']}", plain(f"  {each['profile']}")
-            table.add_row(*names, "", "", health, *[""] * 4, *use(each))
+        for partition in gpu.get("slices", ()):
+            health = _health({"healthy": not partition["fault"], "fault": partition["fault"]})
+            names = f"{label}:{partition['index']}", plain(f"  {partition['profile']}")
+            table.add_row(*names, "", "", health, *[""] * 4, *usage_cells(partition))
     return table
 
 
@@ -96,16 +101,16 @@ def _health(gpu: dict[str, Any]) -> Text:
     return Text(f"healthy ({warnings[0]})", "yellow") if warnings else Text("healthy", "green")
 
 
-def _parts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _summary_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for driver in report["drivers"]:
         name = " ".join(filter(None, (driver["vendor"], driver["version"])))
         yield "Driver", f"{name}: {driver['state']}"
     for resource in report["resources"]:
-        link = "watched" if resource["kubelet_connected"] else "not watched"
+        connection = "watched" if resource["kubelet_connected"] else "not watched"
         healthy = f"{resource['healthy']} of {resource['total']} healthy"
-        shared = "".join(f", {each}" for each in resource.get("sharing", ()) if each != "none")
+        shared = "".join(f", {mode}" for mode in resource.get("sharing", ()) if mode != "none")
         shared += f", {resource['leaving']} leaving" if resource.get("leaving") else ""
-        yield "Kubelet", f"{resource['name']}: {healthy}{shared}, {link}"
+        yield "Kubelet", f"{resource['name']}: {healthy}{shared}, {connection}"
     if profile := report.get("profile"):
         yield "Profile", profile
     node = report["node"]

@@ -1,4 +1,4 @@
-"""What the tables share."""
+"""Helpers for the commands that print tables."""
 
 from typing import Any
 
@@ -11,13 +11,13 @@ UNKNOWN = "-"
 
 
 def open_console(width: int | None = 10_000) -> Console:
-    """By default wide enough never to cut a value short: a narrow terminal wraps instead."""
-    # Emoji codes are off, or the `:ab:` in a PCI address would be one.
+    """Returns a console that by default never truncates a value, so a narrow terminal wraps."""
+    # Emoji codes are off, since the `:ab:` in a PCI address would be read as one.
     return Console(width=width, highlight=False, markup=False, emoji=False)
 
 
 def plain(text: str) -> Text:
-    """Text from the host is never markup, and never a terminal's escape sequence."""
+    """Returns text from the host in a form that is read neither as markup nor as escape codes."""
     return Text(printable(text))
 
 
@@ -30,6 +30,9 @@ def mebibytes(size: int | None) -> str:
 
 
 def gpu_names(gpus: list[dict[str, Any]]) -> list[str]:
-    """As the commands take them. Each vendor counts from 0, and a bare index is the first's."""
+    """Returns each GPU's name in the form that commands accept, such as `0` or `amd0`.
+
+    Each vendor numbers its GPUs from 0, and an index alone means a GPU of the first vendor.
+    """
     first = gpus[0]["vendor"] if gpus else None
     return [f"{'' if gpu['vendor'] == first else gpu['vendor']}{gpu['index']}" for gpu in gpus]

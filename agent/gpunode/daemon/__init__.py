@@ -1,1 +1,5 @@
-"""Wiring: runs the parts, supervises them and speaks to systemd and the command line."""
+"""The agent: builds its tasks, supervises them, and talks to systemd and the command line.
+
+Start with `agent`. `pipeline` produces the snapshots, `consumers` lists what reads them, and
+`control` serves the sockets that the `gpunode` command uses.
+"""

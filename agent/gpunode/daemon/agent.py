@@ -1,4 +1,4 @@
-"""Puts the parts together and runs them."""
+"""Builds the agent's tasks and runs them until the agent is stopped."""
 
 import asyncio
 import contextlib
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
+    """The long-running service: the pipeline, its consumers, and reporting to systemd."""
+
     def __init__(
         self,
         machine: Machine,
@@ -39,25 +41,27 @@ class Agent:
         self._notifier = notifier
         self._clock = clock
         self._reloader = Reloader(config, load_config, self.statuses)
-        self._reload_wanted = asyncio.Event()
+        self._reload_requested = asyncio.Event()
         self._allocations = AllocationTracker(machine.root, clock)
         self._pipeline = Pipeline(
             machine, self._reloader.configs, self._allocations, self.statuses, clock
         )
 
     async def run_until_signalled(self) -> None:
+        """Runs until SIGINT or SIGTERM. SIGHUP reloads the configuration."""
         stop = asyncio.Event()
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, self._reload_wanted.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         loop.add_signal_handler(signal.SIGINT, stop.set)
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         log.info("gpunode %s started", __version__)
         await first_of(self.run(), stop.wait())
 
     async def run(self) -> None:
+        """Runs every task under supervision until cancelled, and then saves the ledger."""
         tasks = [
-            asyncio.create_task(supervise(name, part, self.statuses, self._clock))
-            for name, part in self._tasks().items()
+            asyncio.create_task(supervise(name, task, self.statuses, self._clock))
+            for name, task in self._tasks().items()
         ]
         try:
             await asyncio.wait(tasks)
@@ -92,7 +96,8 @@ class Agent:
         await self._allocations.run(self.statuses)
 
     async def _reload_when_signalled(self) -> None:
-        while await self._reload_wanted.wait():
-            self._reload_wanted.clear()
-            with contextlib.suppress(GpunodeError):  # It is on the board, and so in the log.
+        while await self._reload_requested.wait():
+            self._reload_requested.clear()
+            # A failed reload is already reported as a problem, and so is in the log.
+            with contextlib.suppress(GpunodeError):
                 await self._reloader.reload()

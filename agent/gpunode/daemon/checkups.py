@@ -1,4 +1,4 @@
-"""Has the doctor look at the host now and then, for as long as someone reads the metrics."""
+"""Runs the doctor periodically, for as long as something scrapes the metrics."""
 
 import asyncio
 from dataclasses import replace
@@ -15,8 +15,8 @@ from gpunode.util.tasks import first_of
 from gpunode.util.watchable import Watchable
 from gpunode.util.worker_client import python_command
 
-RESULT = f"{RUNTIME_DIRECTORY}/checkup.json"
-# The agent's own unit may not look into other processes.
+RESULT_FILE = f"{RUNTIME_DIRECTORY}/checkup.json"
+# The doctor runs in its own unit, since the agent's unit may not inspect other processes.
 UNIT = "gpunode-checkup.service"
 DEADLINE = 180
 
@@ -24,10 +24,12 @@ DEADLINE = 180
 def result_file(root: Root) -> StateFile[Checkup]:
     """Returns the file in which `gpunode checkup` leaves its result for the agent."""
     # The file is private, since the problems name other users' processes.
-    return StateFile(root.path(RESULT), Checkup, format=None, mode=0o600, is_durable=False)
+    return StateFile(root.path(RESULT_FILE), Checkup, format=None, mode=0o600, is_durable=False)
 
 
 class Checkups:
+    """Runs `gpunode checkup` at the configured interval, and puts its result in the status."""
+
     def __init__(
         self,
         root: Root,
@@ -40,8 +42,8 @@ class Checkups:
         self._configs = configs
         self._statuses = statuses
         self._clock = clock
-        own = python_command("gpunode.cli.main", "--root", str(root.directory), "checkup")
-        self._command = ["systemctl", "start", UNIT] if is_confined else own
+        direct = python_command("gpunode.cli.main", "--root", str(root.directory), "checkup")
+        self._command = ["systemctl", "start", UNIT] if is_confined else direct
 
     async def run(self) -> None:
         while True:
@@ -56,14 +58,15 @@ class Checkups:
             self._statuses.remove_source("checkup")
             await asyncio.Event().wait()
         while True:
-            status = await self._statuses.until(_is_wanted)
+            status = await self._statuses.until(_is_due)
             section.set(replace(section.value, scrapes_at_start=status.exporter.scrapes))
-            checkup = await self._examine()
+            checkup = await self._run_checkup()
             section.set(replace(section.value, result=checkup), notify=False)
             self._statuses.set_source("checkup", checkup is not None, self._clock.now())
             await self._clock.sleep(interval)
 
-    async def _examine(self) -> Checkup | None:
+    async def _run_checkup(self) -> Checkup | None:
+        """Returns the result of one run, or None if it failed or timed out."""
         file = result_file(self._root)
         try:
             file.delete()
@@ -82,8 +85,11 @@ class Checkups:
                 await process.wait()
 
 
-def _is_wanted(status: Status) -> bool:
-    """Not during a pause, when the host is being changed on purpose."""
+def _is_due(status: Status) -> bool:
+    """Whether the metrics have been scraped since the last checkup, and a new one may run.
+
+    None runs during a pause, when the host is being changed on purpose.
+    """
     is_scraped = status.exporter.scrapes > status.checkup.scrapes_at_start
     return is_scraped and status.snapshot.complete and not status.snapshot.maintenance
 

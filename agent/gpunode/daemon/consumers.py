@@ -20,8 +20,8 @@ from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.exporter.server import Exporter
 from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.node.event_recorder import EventRecorder
-from gpunode.node.features_file import keep_features
-from gpunode.node.mps_volumes import warn_of_hidden_memory
+from gpunode.node.features_file import sync_features_file
+from gpunode.node.mps_volumes import warn_of_hidden_shm
 from gpunode.node.publisher import NodePublisher
 from gpunode.node.watcher import NodeWatcher, remember_pod_ranges
 from gpunode.util.clock import Clock
@@ -70,12 +70,12 @@ def node(context: ConsumerContext) -> Tasks:
     configs = context.reloader.configs
     watcher = NodeWatcher(root, configs, statuses, clock)
     return {
-        "node publisher": NodePublisher(root, configs, watcher.seen, statuses, clock).run,
+        "node publisher": NodePublisher(root, configs, watcher.observed, statuses, clock).run,
         "node watcher": watcher.run,
         "pod range file": partial(remember_pod_ranges, root, statuses),
-        "label file": partial(keep_features, root, statuses, clock),
+        "label file": partial(sync_features_file, root, statuses, clock),
         "event recorder": EventRecorder(root, configs, statuses, clock).run,
-        "MPS volume check": partial(warn_of_hidden_memory, root, configs, statuses, clock),
+        "MPS volume check": partial(warn_of_hidden_shm, root, configs, statuses, clock),
     }
 
 
@@ -93,9 +93,7 @@ def control(context: ConsumerContext) -> Tasks:
     """Answers the `gpunode` command on the control sockets."""
     machine, statuses, clock = context.machine, context.statuses, context.clock
     reloader = context.reloader
-    diff = DiffCommand(
-        machine, machine.vendor_metrics, reloader.configs, context.allocations, statuses, clock
-    )
+    diff = DiffCommand(machine, reloader.configs, context.allocations, statuses, clock)
 
     async def status() -> object:
         return views.describe_status(statuses.value)

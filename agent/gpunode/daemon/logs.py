@@ -1,4 +1,4 @@
-"""Logging: to the journal with fields where there is one, otherwise to standard error."""
+"""Logging: to the systemd journal with structured fields, or otherwise to standard error."""
 
 import contextlib
 import logging
@@ -23,7 +23,8 @@ def start_logging() -> None:
             from systemd.journal import JournalHandler
 
             handler = JournalHandler(SYSLOG_IDENTIFIER="gpunode")
-    # Libraries stay at warnings whatever our own level: at debug they log request headers.
+    # Libraries log only warnings, whatever our own level, because at the debug level they would log
+    # request headers.
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[handler])
 
 
@@ -32,13 +33,13 @@ def set_log_level(level: str) -> None:
 
 
 async def log_problems(statuses: StatusStore) -> None:
-    """Each problem once when it appears and once when it ends, however often it is retried."""
+    """Logs each problem when it appears and when it is resolved, but not at every retry."""
     known: tuple[Problem, ...] = ()
     while True:
         current = (await statuses.until(partial(_has_other_problems, known))).problems
-        # One that only gave way to another of its area, such as `kubelet.`, is not resolved.
-        troubled = tuple(f"{each.id.partition('.')[0]}." for each in current)
-        for problem_id in {each.id for each in known if not each.id.startswith(troubled)}:
+        # A problem is not resolved if another with the same prefix, such as `kubelet.`, remains.
+        prefixes = tuple(f"{problem.id.partition('.')[0]}." for problem in current)
+        for problem_id in {old.id for old in known if not old.id.startswith(prefixes)}:
             log.info("resolved: %s", problem_id, extra={"GPUNODE_PROBLEM": problem_id})
         for problem in current:
             if problem not in known:
@@ -49,20 +50,22 @@ async def log_problems(statuses: StatusStore) -> None:
 
 
 async def log_events(statuses: StatusStore) -> None:
-    """The history's new lines, but for faults and warnings, which are logged as problems."""
-    logged = max((each.number for each in statuses.value.snapshot.history), default=0)
+    """Logs each new history event, except faults and warnings, which are logged as problems."""
+    logged = max((event.number for event in statuses.value.snapshot.history), default=0)
     while True:
-        history = (await statuses.until(partial(_has_lines_after, logged))).snapshot.history
-        news = [each for each in history if each.number > logged and each.kind not in PROBLEM_KINDS]
-        for each in news[-MAX_EVENTS_AT_ONCE:]:
-            fields = {"GPUNODE_EVENT": each.code, "GPUNODE_GPU": each.gpu_id or ""}
-            place = each.pci_address or each.gpu_id or "host"
-            log.info("%s: %s: %s", place, each.code, each.text, extra=fields)
+        history = (await statuses.until(partial(_has_events_after, logged))).snapshot.history
+        new_events = [
+            event for event in history if event.number > logged and event.kind not in PROBLEM_KINDS
+        ]
+        for event in new_events[-MAX_EVENTS_AT_ONCE:]:
+            fields = {"GPUNODE_EVENT": event.code, "GPUNODE_GPU": event.gpu_id or ""}
+            place = event.pci_address or event.gpu_id or "host"
+            log.info("%s: %s: %s", place, event.code, event.text, extra=fields)
         logged = history[-1].number
 
 
-def _has_lines_after(number: int, status: Status) -> bool:
-    return any(each.number > number for each in status.snapshot.history[-1:])
+def _has_events_after(number: int, status: Status) -> bool:
+    return any(event.number > number for event in status.snapshot.history[-1:])
 
 
 def _has_other_problems(known: tuple[Problem, ...], status: Status) -> bool:

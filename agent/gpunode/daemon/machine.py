@@ -1,3 +1,5 @@
+"""The host as the agent sees it: its root, its vendors, its kernel log and its state files."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,28 +16,31 @@ from gpunode.vendors.interface import Vendor
 if TYPE_CHECKING:
     from gpunode.exporter.exposition import VendorMetrics
 
+OFFERS_FILE = "/var/lib/gpunode/offers.json"
+
 
 @dataclass(frozen=True)
 class Machine:
-    """The host that the agent runs on. The entry points put a real or a simulated one together."""
+    """The host that the agent runs on. The entry points build a real or a simulated one."""
 
     root: Root
     vendors: tuple[Vendor, ...]
     kernel_log: KernelLog
     store: LedgerStore
     simulated: bool = False
+    # The host path at which the advertised resources are saved. Each simulation has its own.
+    offers_path: str = OFFERS_FILE
 
     @property
     def offers_file(self) -> Path:
-        """Beside the ledger, so that a simulation has its own."""
-        return self.store.path.with_name(self.store.path.name.replace("health", "offers", 1))
+        return self.root.path(self.offers_path)
 
     @property
     def vendor_metrics(self) -> "VendorMetrics":
         return {vendor.name: vendor.metrics.samples for vendor in self.vendors}
 
     def maintenance(self, clock: Clock) -> Maintenance | None:
-        """The pause that is in force, for a process other than the agent."""
+        """Returns the pause that is in force, if any. It is for processes other than the agent."""
         ledger = self.store.peek()
         if ledger.maintenance and ledger.boot_id == boot_id(self.root):
             has_expired = clock.now() >= ledger.maintenance.deadline

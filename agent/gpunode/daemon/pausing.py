@@ -1,4 +1,4 @@
-"""Has the agent let go of the GPUs while a command changes them."""
+"""Pauses the agent, so that it closes the GPUs while a command changes them."""
 
 import contextlib
 import os
@@ -20,12 +20,14 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.interrupts import one_interrupt
 from gpunode.util.root import Root
 
-# The pause does not expire while its command runs. If that is killed, the GPUs return after this.
+# The pause does not expire while its command runs. If the command is killed, the pause ends and the
+# GPUs are advertised again after this long.
 PAUSE_SECONDS = 600
-# The reason tells a command's pause from that of an operator or a playbook.
+# This reason distinguishes a command's pause from that of an operator or a playbook. It is stored
+# in the ledger and matched by other versions, so it must not be reworded.
 REASON = "{command} (pid {pid}) is changing the GPUs"
 REASON_PATTERN = re.compile(r"gpunode [a-z ]+ \(pid \d+\) is changing the GPUs")
-# How long the agent has to answer, and to end its workers.
+# How long the agent has to answer and to stop its workers.
 LET_GO_SECONDS = 30
 # How long an agent has to come back, if it is being restarted when the change ends.
 RESUME_SECONDS = 15
@@ -34,25 +36,26 @@ RETRY_INTERVAL = 0.1
 
 @dataclass(frozen=True)
 class AgentPause:
-    """The pause of one command, which holds the host's lock."""
+    """Pauses the agent on behalf of one command, which must hold the host's lock."""
 
     root: Root
-    # Such as "gpunode mig apply".
+    # The command's name, such as "gpunode mig apply".
     command: str
-    # Is told at once of a wait, and of what is left for the operator to do.
+    # Shows the operator a message immediately, such as the reason for a wait.
     announce: Callable[[str], None]
 
     @contextlib.contextmanager
     def held(self, needs_closed_devices: bool = True) -> Iterator[None]:
-        """Runs the block with the agent paused, or else stopped and kept from starting.
+        """Runs the block with the agent paused or, if it is stopped, prevented from starting.
 
-        A pause that someone else has set is used and left in place. A worker that was killed and is
-        stuck in the kernel still has the devices open, which is an error if `needs_closed_devices`.
+        A pause that someone else has set is used and left in place. A worker that was killed but is
+        stuck in the kernel still has the devices open. That is an error if `needs_closed_devices`,
+        and otherwise a warning.
         """
         has_answered = False
         with (
             gpu_change_lock(self.root, self.command),
-            # Not an Exception, which asyncio or the block itself might catch.
+            # KeyboardInterrupt is not an Exception, so asyncio and the block do not catch it.
             one_interrupt(KeyboardInterrupt) as ignore_interrupts,
         ):
             try:
@@ -74,25 +77,34 @@ class AgentPause:
     def _wait_until_paused(self, deadline: float) -> None:
         reason = REASON.format(command=self.command, pid=os.getpid())
         while (status := self._ask_until(deadline, "status")) is not None:
-            found = _pause_reason(status)
-            if found is None or (found != reason and REASON_PATTERN.fullmatch(found)):
-                order = {"seconds": PAUSE_SECONDS, "reason": reason, "if_paused_for": found or ""}
-                self._ask_until(deadline, "pause", **order)
+            current_reason = _pause_reason(status)
+            if current_reason is None or (
+                current_reason != reason and REASON_PATTERN.fullmatch(current_reason)
+            ):
+                request = {
+                    "seconds": PAUSE_SECONDS,
+                    "reason": reason,
+                    "if_paused_for": current_reason or "",
+                }
+                self._ask_until(deadline, "pause", **request)
             elif all(driver["state"] == "paused" for driver in status["drivers"]):
                 return
             elif time.monotonic() >= deadline:
-                raise _refusal(f"the agent has not let go of the driver in {LET_GO_SECONDS} s")
+                raise _refusal(f"the agent has not released the driver within {LET_GO_SECONDS} s")
             else:
                 time.sleep(RETRY_INTERVAL)
 
     def _wait_for_workers(self, deadline: float, needs_closed_devices: bool) -> None:
-        """The agent kills its workers, but counts as paused even while one has not ended."""
+        """Waits until the agent's workers have exited.
+
+        The agent kills them, but reports that it is paused even while one is still there.
+        """
         while workers := _workers(self.root):
             if time.monotonic() >= deadline:
                 stuck = f"the agent's worker {workers} is stuck in the driver"
                 if needs_closed_devices:
                     raise _refusal(stuck, "Drain the node and reboot it.")
-                self.announce(f"warning: {stuck}, which a reboot ends.")
+                self.announce(f"warning: {stuck}. Only a reboot will end it.")
                 return
             time.sleep(RETRY_INTERVAL)
 
@@ -123,9 +135,14 @@ class AgentPause:
         )
 
     def _end_command_pause(self) -> None:
-        found = _pause_reason(ask_agent(self.root, "status"))
-        if found and REASON_PATTERN.fullmatch(found):
-            ask_agent(self.root, "resume", reason=f"{self.command} has ended", if_paused_for=found)
+        current_reason = _pause_reason(ask_agent(self.root, "status"))
+        if current_reason and REASON_PATTERN.fullmatch(current_reason):
+            ask_agent(
+                self.root,
+                "resume",
+                reason=f"{self.command} has ended",
+                if_paused_for=current_reason,
+            )
 
 
 def _pause_reason(status: dict[str, Any]) -> str | None:
@@ -133,21 +150,25 @@ def _pause_reason(status: dict[str, Any]) -> str | None:
 
 
 def _workers(root: Root) -> str | None:
-    """Names the agent's workers, which are its only children in a session of their own."""
+    """Returns the names and pids of the agent's workers, or None if there are none.
+
+    The workers are the agent's only children that lead a session of their own.
+    """
     try:
         parent = agent_pid(root)
     except AgentUnreachableError:
-        return None  # It has ended since it said that it is paused.
-    found = []
+        # The agent has exited since it reported that it is paused.
+        return None
+    workers = []
     for process in processes(Root()):
         if fields := process.stat:
             _state, parent_pid, _group, session = fields[:4]
             if (int(parent_pid), int(session)) == (parent, process.pid) and not process.has_ended:
-                found.append(process)
-    return named(found)
+                workers.append(process)
+    return named(workers)
 
 
 def _refusal(
-    seen: str, fix: str = "See `systemctl status gpunode`, or stop the agent first."
+    cause: str, fix: str = "See `systemctl status gpunode`, or stop the agent first."
 ) -> GpunodeError:
-    return GpunodeError(f"{seen}. Nothing was changed. {fix}")
+    return GpunodeError(f"{cause}. Nothing was changed. {fix}")

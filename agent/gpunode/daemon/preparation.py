@@ -1,10 +1,11 @@
-"""Gets modules loaded and device nodes made for a driver that arrives while the agent runs."""
+"""Loads modules and creates device nodes for a driver that appears while the agent runs."""
 
 import asyncio
 import subprocess
 
 from gpunode.host import modules
 from gpunode.model import Problem, Severity, problem_ids
+from gpunode.util.backoff import Backoff
 from gpunode.util.clock import Clock
 from gpunode.util.environment import inherited_environment
 from gpunode.util.errors import GpunodeError, describe
@@ -13,17 +14,19 @@ from gpunode.util.tasks import first_of, in_thread
 from gpunode.vendors.interface import Vendor
 
 PREPARE_UNIT = "gpunode-prepare.service"
-# The unit allows itself 300 s, but its job may wait in systemd's queue without end.
+# The unit's own timeout is 300 s, but its job may wait in systemd's queue indefinitely.
 UNIT_DEADLINE = 330
-PATIENCE = 3
+# How long a request waits for its attempt, which then continues in the background.
+REQUEST_TIMEOUT = 3
 FIRST_RETRY = 2
 MAX_RETRY = 60
 
 
 class Preparation:
-    """One attempt at a time, never holding up the watch for long.
+    """Prepares one vendor's devices when its source asks, with one attempt at a time.
 
-    While nothing changes the attempts grow rare. A module that arrives is acted on at once.
+    While nothing changes, the attempts back off. A change in the kernel's modules causes a new
+    attempt at once.
     """
 
     def __init__(self, vendor: Vendor, root: Root, clock: Clock, is_confined: bool) -> None:
@@ -33,22 +36,27 @@ class Preparation:
         self._is_confined = is_confined
         self._attempt: asyncio.Task[None] | None = None
         self._problem: Problem | None = None
-        self._modules: object = None
-        self._retry = FIRST_RETRY
+        self._fingerprint: object = None
+        self._backoff = Backoff(FIRST_RETRY, MAX_RETRY)
         self._next_attempt_at = clock.now()
 
     async def request(self) -> Problem | None:
+        """Starts an attempt if one is due, and returns the problem of the last one that ended.
+
+        It waits only briefly, so that a stuck attempt does not delay polling.
+        """
         if self._attempt and not self._attempt.done():
             return self._problem
         fingerprint = modules.fingerprint(self._root)
         overdue = self._clock.now() - self._next_attempt_at
-        is_new_trouble = fingerprint != self._modules or overdue > MAX_RETRY
-        if is_new_trouble or overdue >= 0:
-            self._modules = fingerprint
-            self._retry = FIRST_RETRY if is_new_trouble else min(2 * self._retry, MAX_RETRY)
-            self._next_attempt_at = self._clock.now() + self._retry
+        is_new_situation = fingerprint != self._fingerprint or overdue > MAX_RETRY
+        if is_new_situation or overdue >= 0:
+            self._fingerprint = fingerprint
+            if is_new_situation:
+                self._backoff.reset()
+            self._next_attempt_at = self._clock.now() + self._backoff.next_delay()
             self._attempt = asyncio.create_task(self._try())
-            await first_of(asyncio.wait([self._attempt]), self._clock.sleep(PATIENCE))
+            await first_of(asyncio.wait([self._attempt]), self._clock.sleep(REQUEST_TIMEOUT))
         return self._problem
 
     async def _try(self) -> None:
@@ -74,6 +82,8 @@ class Preparation:
                 check=True,
             )
         except subprocess.TimeoutExpired:
-            raise GpunodeError(f"{PREPARE_UNIT} has not ended: see `systemctl list-jobs`") from None
+            raise GpunodeError(
+                f"{PREPARE_UNIT} has not finished: see `systemctl list-jobs`"
+            ) from None
         except subprocess.CalledProcessError:
             raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`") from None

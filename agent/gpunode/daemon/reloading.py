@@ -1,4 +1,4 @@
-"""The configuration in force, which only ever gives way to another good one."""
+"""Reloads the configuration. An invalid file never replaces the configuration in force."""
 
 import asyncio
 import contextlib
@@ -19,46 +19,52 @@ log = logging.getLogger(__name__)
 
 
 class Reloader:
+    """Holds the configuration in force, in `configs`, and replaces it on request."""
+
     def __init__(self, config: Config, load: Callable[[], Config], statuses: StatusStore) -> None:
         self.configs = Watchable(config)
-        log_warnings(config)
+        _log_warnings(config)
         self._load = load
         self._statuses = statuses
-        self._simulating = config.simulate
-        self._one_at_a_time = asyncio.Lock()
+        self._simulate_at_start = config.simulate
+        self._lock = asyncio.Lock()
         if config.rejection:
             statuses.set_problems("config", _rejected_since_upgrade(config.rejection))
 
     async def preview(self) -> dict[str, Any]:
+        """Returns what a reload would change, without applying it."""
         return self._compare(await in_thread(self._load))
 
     async def reload(self) -> dict[str, Any]:
-        async with self._one_at_a_time:
+        """Applies the file and returns what changed. Raises GpunodeError if the file is invalid."""
+        async with self._lock:
             try:
                 config = await in_thread(self._load)
             except GpunodeError as error:
                 self._statuses.set_problems("config", _rejected(error))
                 raise GpunodeError(
-                    f"{error}\nThe last good configuration stays in force."
+                    f"{error}\nThe last valid configuration stays in force."
                 ) from None
-            outcome = self._compare(config)
+            changes = self._compare(config)
             self.configs.set(config)
         set_log_level(config.log_level)
-        log_warnings(config)
-        log.info("reloaded; changed: %s", ", ".join(outcome["changed"]) or "nothing")
+        _log_warnings(config)
+        log.info("reloaded; changed: %s", ", ".join(changes["changed"]) or "nothing")
         self._statuses.set_problems(
-            "config", _RESTART_NEEDED if outcome["restart_needed"] else None
+            "config", _RESTART_NEEDED if changes["restart_needed"] else None
         )
-        return outcome
+        return changes
 
     def _compare(self, config: Config) -> dict[str, Any]:
-        # The counters file's content is in no document.
+        # The document lacks the content of the counters file, so `metrics` is compared as an
+        # object.
         before, after = (
-            c.as_document() | {"metrics": c.metrics} for c in (self.configs.value, config)
+            version.as_document() | {"metrics": version.metrics}
+            for version in (self.configs.value, config)
         )
         return {
             "changed": [key for key, value in after.items() if value != before[key]],
-            "restart_needed": config.simulate != self._simulating,
+            "restart_needed": config.simulate != self._simulate_at_start,
         }
 
 
@@ -69,7 +75,7 @@ async def forget_previous_config(root: Root, configs: Watchable[Config]) -> None
         root.path(PREVIOUS_FILE).unlink()
 
 
-def log_warnings(config: Config) -> None:
+def _log_warnings(config: Config) -> None:
     for warning in config.warnings:
         log.warning("%s", warning)
 
@@ -83,12 +89,12 @@ _RESTART_NEEDED = Problem(
 
 
 def _rejected(error: GpunodeError) -> Problem:
-    seen = f"the last good configuration stays in force: {str(error).splitlines()[0]}"
-    fix = "Correct the file and reload: the agent will not start with it as it is."
+    seen = f"the last valid configuration stays in force: {str(error).splitlines()[0]}"
+    fix = "Fix the file and reload. Until the file is fixed, the agent cannot be restarted."
     return Problem(problem_ids.CONFIG_REJECTED, Severity.WARNING, seen, fix)
 
 
 def _rejected_since_upgrade(error: str) -> Problem:
     seen = f"the settings from before the upgrade stay in force: {error.splitlines()[0]}"
-    fix = "Correct what `gpunode config check` names, and run `systemctl reload gpunode`."
+    fix = "Fix the errors that `gpunode config check` reports, and run `systemctl reload gpunode`."
     return Problem(problem_ids.CONFIG_REJECTED, Severity.WARNING, seen, fix)

@@ -1,11 +1,11 @@
-"""The agent's hold on the host, from before it opens a GPU until it ends."""
+"""Takes the agent's lock before the agent opens a GPU, and keeps it until the agent exits."""
 
 import contextlib
 import logging
 import time
 from collections.abc import Iterator
 
-from gpunode.daemon.instance import AgentLock
+from gpunode.daemon.agent_lock import AgentLock
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.systemd import Notifier
 from gpunode.host.locks import command_changing_gpus
@@ -20,10 +20,11 @@ RESTORE_INTERVAL = 2
 
 @contextlib.contextmanager
 def sole_agent(machine: Machine, notifier: Notifier, clock: Clock) -> Iterator[AgentLock]:
-    """Takes the agent's lock, after any change of the GPUs that would not find the agent paused.
+    """Holds the agent's lock while the block runs.
 
-    The agent takes its lock and then looks for the command's, and the command does the reverse. So
-    when both start at once, at least one of them sees the other.
+    If a command is changing the GPUs and no pause is in force, this first waits for the command to
+    finish. The agent takes its own lock and then checks the command's, and the command does the
+    reverse. So when both start at once, at least one of them sees the other.
     """
     lock = AgentLock(machine.root)
     try:
@@ -33,7 +34,7 @@ def sole_agent(machine: Machine, notifier: Notifier, clock: Clock) -> Iterator[A
             status = f"waiting for {command}, which is changing the GPUs"
             log.info("%s", status)
             while command_changing_gpus(machine.root):
-                # Ready, since a driver's installation may outlast the time that a start may take.
+                # Report readiness, since installing a driver may outlast systemd's start timeout.
                 notifier.send("READY=1", "WATCHDOG=1", f"STATUS={status}")
                 time.sleep(WAIT_INTERVAL)
             lock.acquire()
@@ -43,7 +44,7 @@ def sole_agent(machine: Machine, notifier: Notifier, clock: Clock) -> Iterator[A
 
 
 async def keep_lock(lock: AgentLock, clock: Clock) -> None:
-    """Puts back the lock's files when they are deleted. Raises if another agent was quicker."""
+    """Restores the lock's files when they are deleted. Raises if another agent took them first."""
     while True:
         await clock.sleep(RESTORE_INTERVAL)
         if not lock.is_intact:

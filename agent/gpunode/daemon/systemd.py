@@ -1,4 +1,4 @@
-"""Readiness, the STATUS line and the watchdog. Without systemd, all of it does nothing."""
+"""Reports readiness, the STATUS line and watchdog pings to systemd, if it started the agent."""
 
 import contextlib
 import logging
@@ -18,16 +18,23 @@ from gpunode.util.threads import run_queue_seconds
 
 log = logging.getLogger(__name__)
 
-# Kubelet's start waits for ours, and a wedged driver must not keep the node out of the cluster.
+# Kubelet is ordered to start after the agent is ready. The wait has this limit, so that a hung
+# driver cannot keep the node out of the cluster.
 READY_DEADLINE = 60
+# The problems that are normal early in a boot, and end by themselves once the GPUs' fabric is up.
+# The first withdraws a GPU, and the second means that its partitions have not been created yet.
+GPU_AWAITS_FABRIC = problem_ids.FABRIC_NOT_READY
+PARTITIONS_AWAIT_FABRIC = problem_ids.MIG_DEFERRED
 
 
 def is_confined() -> bool:
-    """The shipped unit says so. It leaves privileged work to its companion units."""
+    """Whether the agent runs in the packaged unit, which leaves privileged work to other units."""
     return "GPUNODE_CONFINED" in os.environ
 
 
 class Notifier:
+    """Sends sd_notify(3) messages. Without systemd it does nothing."""
+
     def __init__(self) -> None:
         self._notify = None
         self.watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
@@ -35,45 +42,50 @@ class Notifier:
             try:
                 from systemd.daemon import notify
             except ImportError:
-                log.warning("cannot tell systemd that we are ready: install gpunode[systemd]")
+                log.warning("cannot report readiness to systemd: install gpunode[systemd]")
             else:
                 self._notify = notify
 
     def send(self, *assignments: str) -> None:
+        """Sends assignments such as `READY=1`, each reduced to a single line."""
         if self._notify:
             try:
-                self._notify("\n".join(" ".join(each.split()) for each in assignments))
+                self._notify("\n".join(" ".join(assignment.split()) for assignment in assignments))
             except OSError as error:
                 log.warning("cannot notify systemd: %s", error)
 
 
 async def signal_readiness(notifier: Notifier, statuses: StatusStore, clock: Clock) -> None:
+    """Reports READY=1 when kubelet may start, or after READY_DEADLINE at the latest."""
     await first_of(statuses.until(_is_ready), clock.sleep(READY_DEADLINE))
     notifier.send("READY=1")
 
 
 def _is_ready(status: Status) -> bool:
-    """Whether waiting longer would not improve the first list that kubelet gets.
+    """Whether the first device list that kubelet would get is as good as it will be.
 
-    Kubelet refuses a returning pod whose device is not Healthy in that list. If it has a list
-    already, it was running before the agent, and there is nothing to hold back.
+    Kubelet refuses a returning pod whose device is not Healthy in that list. If kubelet already has
+    a list, it was running before the agent, and waiting gains nothing.
     """
     snapshot = status.snapshot
     return snapshot.complete and (bool(status.connected_resources) or not _awaits_fabric(snapshot))
 
 
 def _awaits_fabric(snapshot: Snapshot) -> bool:
-    """Whether a GPU or its slices lack nothing but the fabric."""
-    reasons = ({v.problem.id for v in gpu.verdicts if v.withdraws} for gpu in snapshot.gpus)
+    """Whether a GPU or its partitions are waiting only for the fabric."""
+    reasons = (
+        {verdict.problem.id for verdict in gpu.verdicts if verdict.withdraws}
+        for gpu in snapshot.gpus
+    )
     problems = {problem.id for problem in snapshot.hardware_problems}
-    return {problem_ids.FABRIC_NOT_READY} in reasons or problem_ids.MIG_DEFERRED in problems
+    return {GPU_AWAITS_FABRIC} in reasons or PARTITIONS_AWAIT_FABRIC in problems
 
 
 async def feed_watchdog(notifier: Notifier, clock: Clock) -> None:
-    """Feeds systemd's watchdog from the event loop, so that a loop that is stuck stops feeding."""
+    """Pings systemd's watchdog from the event loop, so that the pings stop if the loop is stuck."""
     if not notifier.watchdog_seconds:
         return
-    backup = BackupFeeder(notifier)
+    backup = BackupWatchdogThread(notifier)
     backup.start()
     try:
         while True:
@@ -81,43 +93,46 @@ async def feed_watchdog(notifier: Notifier, clock: Clock) -> None:
             backup.fed_at = time.monotonic()
             await clock.sleep(notifier.watchdog_seconds / 4)
     finally:
-        backup.is_unwanted.set()
+        backup.stop_requested.set()
 
 
-class BackupFeeder(threading.Thread):
-    """Feeds the watchdog while the event loop is late only because a busy host does not run it.
+class BackupWatchdogThread(threading.Thread):
+    """Pings the watchdog while the event loop is late only because the host is short of CPU time.
 
-    A restart would take the GPUs from kubelet, and needs more CPU time than carrying on does.
+    A restart would not help: it would take the GPUs from kubelet, and would need more CPU time than
+    continuing does.
     """
 
     def __init__(self, notifier: Notifier) -> None:
         super().__init__(daemon=True)
         self.fed_at = time.monotonic()
-        self.is_unwanted = threading.Event()
+        self.stop_requested = threading.Event()
         self._notifier = notifier
         self._seconds = notifier.watchdog_seconds
 
     def run(self) -> None:
-        # The event loop runs in the main thread, whose ID is the process's. The file stays open,
-        # since after each system call this thread has to wait for the starved one to yield.
+        # The event loop runs in the main thread, whose ID is the process's. The file is kept open
+        # to save system calls: after each one, this thread must wait for the starved thread to
+        # release Python's global lock.
         path = Path(f"/proc/self/task/{os.getpid()}/schedstat")
         with contextlib.suppress(FileNotFoundError), path.open("rb") as schedstat:
-            then, waited_then = time.monotonic(), 0.0
-            while not self.is_unwanted.wait(self._seconds / 8):
+            checked_at, waited_before = time.monotonic(), 0.0
+            while not self.stop_requested.wait(self._seconds / 8):
                 waited = run_queue_seconds(os.pread(schedstat.fileno(), 128, 0).decode())
                 now = time.monotonic()
-                is_starved = waited - waited_then > (now - then) / 2
+                is_starved = waited - waited_before > (now - checked_at) / 2
                 if is_starved and self._seconds / 4 < now - self.fed_at < MAX_DELAY:
                     self._notifier.send("WATCHDOG=1")
-                then, waited_then = now, waited
+                checked_at, waited_before = now, waited
 
 
 async def show_status(notifier: Notifier, statuses: StatusStore) -> None:
+    """Keeps the line that `systemctl status gpunode` shows up to date."""
     while True:
         line = headline(statuses.value)
         notifier.send(f"STATUS={line}")
-        await statuses.until(partial(_reads_otherwise, line))
+        await statuses.until(partial(_has_other_headline, line))
 
 
-def _reads_otherwise(line: str, status: Status) -> bool:
+def _has_other_headline(line: str, status: Status) -> bool:
     return headline(status) != line

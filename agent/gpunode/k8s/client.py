@@ -1,4 +1,4 @@
-"""Blocking calls to the API server about this host's own Node, as its kubelet."""
+"""Blocking calls to the API server about this host's own Node, with kubelet's credentials."""
 
 import contextlib
 import json
@@ -13,28 +13,36 @@ import httpx
 from gpunode import __version__
 from gpunode.config.settings import NodeConfig
 from gpunode.k8s.credentials import Credentials, load_credentials
+from gpunode.model import ProblemId, problem_ids
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
 REQUEST_TIMEOUT = 10
-# A silent connection is found out, and a rotated certificate taken up, within this time.
+# A watch lasts a random time in this range. That bounds how long it takes to notice a dead
+# connection, or to start using a rotated certificate.
 WATCH_SECONDS = (120, 240)
 MAX_RETRY_AFTER = 300
-# Strategic, so that conditions are merged by their type.
+# A strategic merge patch merges conditions by their type, and so keeps the other conditions.
 PATCH_TYPE = "application/strategic-merge-patch+json"
-OBJECTIONS = (httpx.codes.BAD_REQUEST, httpx.codes.FORBIDDEN, httpx.codes.UNPROCESSABLE_ENTITY)
+# The statuses with which the API server rejects the content of a patch.
+REJECTIONS = (httpx.codes.BAD_REQUEST, httpx.codes.FORBIDDEN, httpx.codes.UNPROCESSABLE_ENTITY)
 
 
 class NodeError(GpunodeError):
-    def __init__(self, reason: str, cause: str, fix: str, node_name: str | None) -> None:
+    """A call to the API server failed. `id` and `fix` describe it as a problem."""
+
+    def __init__(self, problem_id: ProblemId, cause: str, fix: str, node_name: str | None) -> None:
         super().__init__(cause)
-        self.id = f"node.{reason}"
+        self.id = problem_id
         self.fix = fix
         self.node_name = node_name
+        # How many seconds the API server has asked us to wait.
         self.retry_after = 0.0
 
 
 class NodeApi:
+    """The calls about one Node. `open_node` creates it, and turns its errors into NodeError."""
+
     def __init__(self, client: httpx.Client, credentials: Credentials, name: str) -> None:
         self.name = name
         self._client = client
@@ -45,34 +53,39 @@ class NodeApi:
         self._extensions = {"sni_hostname": credentials.tls_server_name}
 
     def get(self) -> Any:
+        """Returns the Node object."""
         return self._client.get(self._url, extensions=self._extensions).raise_for_status().json()
 
     def get_pod(self, namespace: str, name: str) -> Any:
         """Returns a pod of this node, or None if it is gone or may not be read."""
         url = f"{self._namespaces_url}/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
-        reply = self._client.get(url, extensions=self._extensions)
-        is_out_of_reach = reply.status_code in (httpx.codes.FORBIDDEN, httpx.codes.NOT_FOUND)
-        return None if is_out_of_reach else reply.raise_for_status().json()
+        response = self._client.get(url, extensions=self._extensions)
+        is_unavailable = response.status_code in (httpx.codes.FORBIDDEN, httpx.codes.NOT_FOUND)
+        return None if is_unavailable else response.raise_for_status().json()
 
     def patch(self, patch: Mapping[str, Any], subresource: str = "") -> None:
         self._patch(self._url + subresource, patch).raise_for_status()
 
     def try_patch(self, patch: Mapping[str, Any]) -> str | None:
-        """Returns the server's objection to what the patch says."""
-        reply = self._patch(self._url, patch)
-        if reply.status_code in OBJECTIONS:
-            return _detail(reply)
-        reply.raise_for_status()
+        """Patches the Node. Returns the API server's message if it rejects the patch, or None."""
+        response = self._patch(self._url, patch)
+        if response.status_code in REJECTIONS:
+            return _detail(response)
+        response.raise_for_status()
         return None
 
-    def watch(self, tell: Callable[[Any], bool]) -> None:
-        """Tell the Node as it is and at each change, until the watch ends or `tell` says no."""
-        # Over an older etcd, the server cannot prove its cache fresh. Then take it as it is.
-        if self._watch(tell, {}) == httpx.codes.GATEWAY_TIMEOUT:
-            self._watch(tell, {"resourceVersion": "0"})
+    def watch(self, on_node: Callable[[Any], bool]) -> None:
+        """Calls `on_node` with the Node, now and at each change, until the watch ends.
 
-    def _watch(self, tell: Callable[[Any], bool], start: Mapping[str, str]) -> int | None:
-        """Returns the code of the error with which the server has ended it."""
+        The watch also ends when `on_node` returns false.
+        """
+        # With an older etcd, the API server times out because it cannot prove that its cache is
+        # current. In that case, accept the cached Node.
+        if self._watch(on_node, {}) == httpx.codes.GATEWAY_TIMEOUT:
+            self._watch(on_node, {"resourceVersion": "0"})
+
+    def _watch(self, on_node: Callable[[Any], bool], start: Mapping[str, str]) -> int | None:
+        """Runs one watch, and returns the code of the error that ended it, if any."""
         seconds = random.randint(*WATCH_SECONDS)
         query = {"fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": str(seconds)}
         with self._client.stream(
@@ -81,28 +94,28 @@ class NodeApi:
             params={"watch": "true", **query, **start},
             timeout=httpx.Timeout(REQUEST_TIMEOUT, read=seconds + REQUEST_TIMEOUT),
             extensions=self._extensions,
-        ) as reply:
-            if not reply.is_success:
-                reply.read()
-                reply.raise_for_status()
-            # Not iter_lines, which also splits at separators that JSON leaves in its strings.
+        ) as response:
+            if not response.is_success:
+                response.read()
+                response.raise_for_status()
+            # iter_lines is avoided, since it also splits at separators that JSON allows in strings.
             unfinished = b""
-            for chunk in reply.iter_bytes():
+            for chunk in response.iter_bytes():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for event in map(json.loads, lines):
                     if event["type"] == "ERROR":
                         return int(event["object"].get("code", 0))
-                    if event["type"] in ("ADDED", "MODIFIED") and not tell(event["object"]):
+                    if event["type"] in ("ADDED", "MODIFIED") and not on_node(event["object"]):
                         return None
         return None
 
     def record_event(self, event: Mapping[str, Any]) -> None:
-        """Update the Event of that name, or create it. A kubelet may not read Events."""
+        """Updates the Event of that name, or creates it. Kubelet may not read Events to check."""
         url = f"{self._namespaces_url}/{event['metadata'].get('namespace', 'default')}/events"
-        reply = self._patch(f"{url}/{event['metadata']['name']}", event)
-        if reply.status_code == httpx.codes.NOT_FOUND:
-            reply = self._client.post(url, json=event, extensions=self._extensions)
-        reply.raise_for_status()
+        response = self._patch(f"{url}/{event['metadata']['name']}", event)
+        if response.status_code == httpx.codes.NOT_FOUND:
+            response = self._client.post(url, json=event, extensions=self._extensions)
+        response.raise_for_status()
 
     def _patch(self, url: str, patch: Mapping[str, Any]) -> httpx.Response:
         headers = {"Content-Type": PATCH_TYPE}
@@ -113,12 +126,15 @@ class NodeApi:
 def open_node(
     root: Root, config: NodeConfig, timeout: float = REQUEST_TIMEOUT
 ) -> Iterator[NodeApi]:
-    """Whatever goes wrong inside, an answer of the wrong shape included, is a NodeError."""
+    """Yields the API for this host's Node.
+
+    Any failure in the block, including a response of the wrong shape, is raised as a NodeError.
+    """
     try:
         credentials = load_credentials(root, config.kubeconfig)
     except GpunodeError as error:
         fix = "Join the node to a cluster, or set node.kubeconfig."
-        raise NodeError("no_credentials", str(error), fix, config.name) from None
+        raise NodeError(problem_ids.NODE_NO_CREDENTIALS, str(error), fix, config.name) from None
 
     name = config.name or credentials.node_name
     headers = {"User-Agent": f"gpunode/{__version__}"}
@@ -134,18 +150,20 @@ def open_node(
         ) as client:
             yield NodeApi(client, credentials, name)
     except httpx.HTTPStatusError as error:
-        raise _refusal(name, error.response) from None
+        raise _error_for(name, error.response) from None
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
-        cause = f"no usable answer from {credentials.server}: {describe(error)}"
-        fix = "Check the route to the API server."
-        raise NodeError("api_unreachable", cause, fix, name) from None
+        cause = f"no valid response from {credentials.server}: {describe(error)}"
+        fix = "Check that this host can reach the API server."
+        raise NodeError(problem_ids.NODE_API_UNREACHABLE, cause, fix, name) from None
 
 
 def allocatable(node: Any, resource: str) -> int:
+    """Returns a Node's allocatable count of a resource."""
     return _count(node["status"].get("allocatable", {}).get(resource, "0"))
 
 
 def capacities(node: Any) -> dict[str, int]:
+    """Returns a Node's capacity of each resource that is a plain count."""
     quantities = node["status"].get("capacity", {}).items()
     return {name: _count(text) for name, text in quantities if re.fullmatch("[0-9]+k?", text)}
 
@@ -155,16 +173,18 @@ def _count(quantity: str) -> int:
     return int(quantity.replace("k", "000"))
 
 
-def _refusal(name: str, response: httpx.Response) -> NodeError:
+def _error_for(name: str, response: httpx.Response) -> NodeError:
     if response.status_code == httpx.codes.NOT_FOUND:
         fix = "Wait for kubelet to register it, or set node.name."
-        return NodeError("not_found", f"the API server has no Node {name}", fix, name)
+        return NodeError(
+            problem_ids.NODE_NOT_FOUND, f"the API server has no Node {name}", fix, name
+        )
     cause = f"the API server answered {response.status_code} for Node {name}: {_detail(response)}"
     if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
-        return NodeError(
-            "refused", cause, "Check kubelet's credentials, and node.name if set.", name
-        )
-    error = NodeError("throttled", cause, "gpunode waits as long as it is told to.", name)
+        fix = "Check kubelet's credentials, and node.name if it is set."
+        return NodeError(problem_ids.NODE_REFUSED, cause, fix, name)
+    fix = "gpunode tries again after the delay that the API server asked for."
+    error = NodeError(problem_ids.NODE_THROTTLED, cause, fix, name)
     seconds = response.headers.get("Retry-After", "")
     asked = min(int(seconds[:9]), MAX_RETRY_AFTER) if seconds.isdecimal() else 1
     error.retry_after = asked * random.uniform(1, 1.3)

@@ -9,6 +9,8 @@ Labels = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Requirement:
+    """One of a selector's `matchExpressions`, with an operator such as `In`, `Exists` or `Gt`."""
+
     key: str
     operator: str
     values: Sequence[str]
@@ -17,7 +19,7 @@ class Requirement:
         value = labels.get(self.key)
         if self.operator in ("Gt", "Lt"):
             if not all(
-                re.fullmatch(r"-?[0-9]{1,18}", each or "") for each in (value, *self.values)
+                re.fullmatch(r"-?[0-9]{1,18}", number or "") for number in (value, *self.values)
             ):
                 return False
             sign = 1 if self.operator == "Gt" else -1

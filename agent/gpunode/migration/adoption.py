@@ -1,4 +1,4 @@
-"""The settings under which we would advertise just what another plugin does."""
+"""Finds the settings under which gpunode would advertise exactly what another plugin does."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -12,63 +12,66 @@ from gpunode.resources.plan import plan
 from gpunode.vendors.interface import Vendor
 
 Settings = dict[str, Any]
-# The settings that decide the stock names, the defaults first.
-NAMINGS: tuple[list[Settings], ...] = (
+# For each vendor, the alternative settings that decide the default resource names. The default
+# settings come first, so that they are chosen if they fit.
+NAMING_SETTINGS: tuple[list[Settings], ...] = (
     [{}, {"mig_strategy": "single"}, {"mig_strategy": "mixed"}],
     [{}, {"amd": {"naming": "mixed"}}],
 )
 
 
 def adopt(
-    snapshot: Snapshot, vendors: Sequence[Vendor], theirs: IdsByResource, is_whole: bool
+    snapshot: Snapshot, vendors: Sequence[Vendor], theirs: IdsByResource, is_complete: bool
 ) -> Settings | None:
-    """With as few pools as can be. Unless `theirs` `is_whole`, what it lacks may be unhealthy."""
-    wanted = dict(_terms(theirs))
-    fitting = []
-    for choices in product(*NAMINGS):
+    """Returns the matching settings that need the fewest pools, or None if none match.
+
+    `is_complete` says that `theirs` lists all of the plugin's devices. Otherwise a device that it
+    lacks may only be unhealthy, and so is not excluded.
+    """
+    wanted = dict(_resource_configs(theirs))
+    candidates = []
+    for choices in product(*NAMING_SETTINGS):
         settings = {key: value for choice in choices for key, value in choice.items()}
         devices = [
             device for device in plan(snapshot, profile_of(settings), vendors)[0] if device.config
         ]
         if wanted.keys() <= {device.id for device in devices}:
-            pools = list(_pools(devices, wanted, is_whole))
-            fitting.append(settings | ({"pools": pools} if pools else {}))
-    return min(fitting, key=lambda settings: len(settings.get("pools", ())), default=None)
+            pools = list(_pools(devices, wanted, is_complete))
+            candidates.append(settings | ({"pools": pools} if pools else {}))
+    return min(candidates, key=lambda settings: len(settings.get("pools", ())), default=None)
 
 
-def _terms(theirs: IdsByResource) -> Iterator[tuple[str, ResourceConfig]]:
+def _resource_configs(theirs: IdsByResource) -> Iterator[tuple[str, ResourceConfig]]:
+    """Yields each hardware ID with the resource config that the plugin's device IDs imply."""
     for resource, ids in theirs.items():
         counts: dict[str, int] = {}
-        for each in ids:
-            replica = each.partition(REPLICA_MARK)[2]
+        for device_id in ids:
+            replica = device_id.partition(REPLICA_MARK)[2]
             count = int(replica[:9]) + 1 if replica.isdecimal() else 1
-            counts[hardware_id_of(each)] = max(count, counts.get(hardware_id_of(each), 1))
+            counts[hardware_id_of(device_id)] = max(count, counts.get(hardware_id_of(device_id), 1))
         for hardware_id, count in counts.items():
-            yield (
-                hardware_id,
-                ResourceConfig(
-                    resource, Sharing.TIME_SLICING if count > 1 else Sharing.NONE, count
-                ),
-            )
+            sharing = Sharing.TIME_SLICING if count > 1 else Sharing.NONE
+            yield hardware_id, ResourceConfig(resource, sharing, count)
 
 
 def _pools(
-    devices: Sequence[Device], wanted: Mapping[str, ResourceConfig], is_whole: bool
+    devices: Sequence[Device], wanted: Mapping[str, ResourceConfig], is_complete: bool
 ) -> Iterator[Settings]:
+    """Yields the pools that turn the default devices into the wanted ones."""
     domains = {config.resource.partition("/")[0] for config in wanted.values()}
     groups: dict[str, dict[ResourceConfig | None, list[str]]] = {}
     for device in devices:
         if device.id in wanted or (
-            is_whole and device.default_resource.partition("/")[0] in domains
+            is_complete and device.default_resource.partition("/")[0] in domains
         ):
-            own = groups.setdefault(device.default_resource, {})
-            own.setdefault(wanted.get(device.id), []).append(device.id)
-    for stock_name, own in groups.items():
-        for config, ids in own.items():
-            # By name where that will do, so that it holds for a replaced card too.
-            selector = {"instead_of": stock_name} if len(own) == 1 else {"gpus": ids}
+            ids_by_config = groups.setdefault(device.default_resource, {})
+            ids_by_config.setdefault(wanted.get(device.id), []).append(device.id)
+    for default_name, ids_by_config in groups.items():
+        for config, ids in ids_by_config.items():
+            # Select by resource name where possible, so that the pool also covers a replaced GPU.
+            selector = {"instead_of": default_name} if len(ids_by_config) == 1 else {"gpus": ids}
             if config is None:
                 yield {**selector, "exclude": True}
-            elif config != ResourceConfig(stock_name):
+            elif config != ResourceConfig(default_name):
                 replicas = {"replicas": config.replicas} if config.replicas > 1 else {}
                 yield {**selector, "resource": config.resource, **replicas}

@@ -1,4 +1,4 @@
-"""The agent's share of `gpunode diff`. It asks kubelet, and never the other plugin."""
+"""Builds the agent's report for `gpunode diff`. It queries kubelet, never the other plugin."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +8,7 @@ from gpunode.config.profile import Profile
 from gpunode.migration import devices
 from gpunode.migration.adoption import adopt
 from gpunode.migration.responses import checkpointed_responses
-from gpunode.model import Allocation, DriverState, Snapshot
+from gpunode.model import Allocation, DriverState, InjectionSpec, Snapshot
 from gpunode.resources.injection import cdi
 from gpunode.resources.mps import with_sharing_edits
 from gpunode.resources.plan import plan
@@ -17,70 +17,92 @@ from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
 
 NO_HOOKS = (
-    "new pods of {} would get the direct reply, which runs no hook, so some images would load "
-    "the wrong libcuda. `gpunode doctor` says which, and how to turn CDI on."
+    "new pods of {} would get their devices in the direct mode, which runs no hooks, so some "
+    "images would load the wrong driver libraries. Run `gpunode doctor` to see which images, and "
+    "how to turn CDI on."
 )
 
 
 @dataclass(frozen=True)
 class KubeletView:
+    """What kubelet has from the device plugins that run now."""
+
     advertised: devices.IdsByResource
     allocations: Sequence[Allocation]
-    # The Node's. Empty if it cannot be read.
+    # The Node's capacity, which is empty if the Node cannot be read.
     capacity: Mapping[str, int]
 
 
 def preview(
     root: Root, snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile, view: KubeletView
 ) -> dict[str, Any]:
+    """Returns how the device IDs and Allocate responses would change, and what would break."""
     if not snapshot.complete or not snapshot.is_authoritative:
-        raise GpunodeError("the agent cannot see the GPUs just now: see `gpunode status`")
-    booked: dict[str, set[str]] = {}
+        raise GpunodeError("the agent cannot read the GPUs at the moment: see `gpunode status`")
+    all_allocated: dict[str, set[str]] = {}
     for allocation in view.allocations:
-        booked.setdefault(allocation.resource, set()).update(allocation.device_ids)
-    advertised, held = (devices.of_gpus(snapshot, each) for each in (view.advertised, booked))
+        all_allocated.setdefault(allocation.resource, set()).update(allocation.device_ids)
+    advertised = devices.only_gpu_resources(snapshot, view.advertised)
+    allocated = devices.only_gpu_resources(snapshot, all_allocated)
     planned, _ = plan(snapshot, profile, vendors)
-    comparisons = list(devices.compare(snapshot, planned, advertised, held, view.capacity))
-    misfits = [obstacle for each in comparisons for obstacle in each.obstacles()]
+    comparisons = list(devices.compare(snapshot, planned, advertised, allocated, view.capacity))
+    mismatches = [obstacle for comparison in comparisons for obstacle in comparison.obstacles()]
 
-    replays = list(
-        checkpointed_responses([each for each in view.allocations if each.resource in held])
+    responses = checkpointed_responses(
+        allocation for allocation in view.allocations if allocation.resource in allocated
     )
-    cdi_names = set(_cdi_names(root, snapshot, vendors, profile))
-    controls = {vendor.name: vendor.mps for vendor in vendors}
+    cdi_names: set[str] = set()
+    vendors_with_hooks = set()
+    for spec, indexes in _injection_specs(snapshot, vendors, profile):
+        cdi_names.update(cdi.device_names(root, spec, indexes))
+        if spec.hooks:
+            vendors_with_hooks.add(spec.vendor)
+    mps_controls = {vendor.name: vendor.mps for vendor in vendors}
     examples = {}
-    for response in replays:
+    for response in responses:
         if resource := snapshot.resources.get(response.resource):
             vendor = resource.inventory.vendor
-            own = (d for d in planned if d.config and d.config.resource == resource.name)
-            wanted = tuple(with_sharing_edits(device, controls[vendor]) for device in own)
+            wanted = tuple(
+                with_sharing_edits(device, mps_controls[vendor])
+                for device in planned
+                if device.config and device.config.resource == resource.name
+            )
             injection = snapshot.injections[vendor]
-            examples[resource.name] = response.beside(replace(resource, devices=wanted), injection)
+            examples[resource.name] = response.compare(replace(resource, devices=wanted), injection)
     theirs = {
-        name: {*advertised.get(name, ()), *held.get(name, ())} for name in {*advertised, *held}
+        name: {*advertised.get(name, ()), *allocated.get(name, ())}
+        for name in {*advertised, *allocated}
     }
-    is_whole = not any(each.unnamed for each in comparisons if each.name in advertised)
+    is_complete = not any(
+        comparison.unnamed for comparison in comparisons if comparison.name in advertised
+    )
     return {
         "advertised": {name: len(ids) for name, ids in advertised.items()},
-        "resources": [asdict(each) for each in comparisons],
-        "replies": {name: each for name, each in examples.items() if each},
-        "obstacles": [*misfits, *devices.unexplained(snapshot, advertised, view.capacity)]
-        + [obstacle for r in replays for obstacle in r.obstacles(cdi_names)],
+        "resources": [asdict(comparison) for comparison in comparisons],
+        "replies": {name: example for name, example in examples.items() if example},
+        "obstacles": [
+            *mismatches,
+            *devices.capacity_obstacles(snapshot, advertised, view.capacity),
+            *(obstacle for response in responses for obstacle in response.obstacles(cdi_names)),
+        ],
         "warnings": [
             NO_HOOKS.format(name)
             for name, resource in snapshot.resources.items()
-            if resource.inventory.vendor == "nvidia"
-            and snapshot.injections["nvidia"].mode == "direct"
+            if resource.inventory.vendor in vendors_with_hooks
+            and snapshot.injections[resource.inventory.vendor].mode == "direct"
         ],
-        "fits": not misfits,
-        # With the old plugin gone, the pods' IDs are too few to go by.
-        "adoption": adopt(snapshot, vendors, theirs, is_whole) if misfits and advertised else None,
+        "fits": not mismatches,
+        # Without the old plugin, only the pods' IDs are known, and those are too few to adopt.
+        "adoption": adopt(snapshot, vendors, theirs, is_complete)
+        if mismatches and advertised
+        else None,
     }
 
 
-def _cdi_names(
-    root: Root, snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile
-) -> Iterator[str]:
+def _injection_specs(
+    snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile
+) -> Iterator[tuple[InjectionSpec, dict[str, str]]]:
+    """Yields the injection spec of each vendor whose driver is ready, with its devices' indexes."""
     by_name = {vendor.name: vendor for vendor in vendors}
     for inventory in snapshot.inventories:
         if inventory.driver.state is DriverState.READY:
@@ -92,4 +114,4 @@ def _cdi_names(
             spec = vendor.devices.injection_spec(
                 inventory, vendor.devices.injection_config(profile)
             )
-            yield from cdi.device_names(root, spec, indexes)
+            yield spec, indexes

@@ -1,6 +1,10 @@
-"""The replies that kubelet has stored for running pods, and will use again at each restart."""
+"""Checks the Allocate responses that kubelet has checkpointed for running pods.
 
-from collections.abc import Iterator, Sequence, Set
+Kubelet uses such a response again whenever the container restarts, so whatever it refers to must
+still exist after the migration.
+"""
+
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from grpclib import GRPCError
@@ -10,60 +14,68 @@ from gpunode.model import Allocation, ContainerEdits, Injection, Resource
 from gpunode.util.root import PODS_DIRECTORY
 from gpunode.util.text import listed
 
-# What is under these was put there by the old stack's pods, such as MPS's pipes or a driver.
-PASSING = ("/run/", "/var/run/")
+# Files under these directories, such as MPS's pipes or a driver, were put there by the old plugin's
+# pods, and disappear with them.
+TEMPORARY_DIRECTORIES = ("/run/", "/var/run/")
 
 
 @dataclass(frozen=True)
 class CheckpointedResponse:
+    """The response that one container got for one resource."""
+
     pod: str
     resource: str
     device_ids: list[str]
-    reply: ContainerEdits
+    edits: ContainerEdits
 
     def obstacles(self, our_cdi_names: Set[str]) -> Iterator[str]:
+        """Yields a message for each thing that the container would lack when it restarts."""
         ours = {name.partition("/")[0] for name in our_cdi_names}
-        # Specs of other vendors' names are left as they are.
-        replaced = (name for name in _cdi_names(self.reply) if name.partition("/")[0] in ours)
+        # gpunode replaces only the CDI specs of its own CDI vendors, and leaves the others alone.
+        replaced = (name for name in _cdi_names(self.edits) if name.partition("/")[0] in ours)
         if lost := [name for name in replaced if name not in our_cdi_names]:
-            yield f"{self.pod} needs the CDI device {listed(lost, 2)}, which we lack"
-        paths = [each.host_path for each in self.reply.mounts]
-        paths += self.reply.devices.values()
-        if lost := [p for p in paths if p.startswith(PASSING) and not p.startswith(PODS_DIRECTORY)]:
-            yield f"{self.pod} needs {listed(lost, 2)}, which goes with the old plugin's pods"
+            yield f"{self.pod} needs the CDI device {listed(lost, 2)}, which gpunode lacks"
+        paths = [mount.host_path for mount in self.edits.mounts]
+        paths += self.edits.devices.values()
+        if lost := [
+            path
+            for path in paths
+            if path.startswith(TEMPORARY_DIRECTORIES) and not path.startswith(PODS_DIRECTORY)
+        ]:
+            yield f"{self.pod} needs {listed(lost, 2)}, which is removed with the old plugin's pods"
 
-    def beside(self, resource: Resource, injection: Injection) -> dict[str, object] | None:
-        """What a new pod would be given in place of this. None if we would refuse these IDs."""
+    def compare(self, resource: Resource, injection: Injection) -> dict[str, object] | None:
+        """Returns how gpunode's response would differ, or None if it would refuse these IDs."""
         try:
-            theirs, ours = (
-                _parts(self.reply),
-                _parts(container_edits(resource, injection, self.device_ids)),
-            )
+            ours = _describe_edits(container_edits(resource, injection, self.device_ids))
         except GRPCError:
             return None
+        theirs = _describe_edits(self.edits)
         return {"pod": self.pod, "lost": sorted(theirs - ours), "added": sorted(ours - theirs)}
 
 
-def checkpointed_responses(allocations: Sequence[Allocation]) -> Iterator[CheckpointedResponse]:
-    """Yields one for each container and resource."""
-    replays: dict[tuple[str, str, str], CheckpointedResponse] = {}
-    for each in allocations:
-        if each.response:
-            empty = CheckpointedResponse(each.owner, each.resource, [], each.response)
-            key = each.owner, each.container, each.resource
-            replays.setdefault(key, empty).device_ids.extend(each.device_ids)
-    yield from replays.values()
+def checkpointed_responses(allocations: Iterable[Allocation]) -> list[CheckpointedResponse]:
+    """Returns one response for each container and resource."""
+    responses: dict[tuple[str, str, str], CheckpointedResponse] = {}
+    for allocation in allocations:
+        if allocation.response:
+            empty = CheckpointedResponse(
+                allocation.owner, allocation.resource, [], allocation.response
+            )
+            key = allocation.owner, allocation.container, allocation.resource
+            responses.setdefault(key, empty).device_ids.extend(allocation.device_ids)
+    return list(responses.values())
 
 
-def _cdi_names(reply: ContainerEdits) -> list[str]:
-    annotated = (name for value in reply.annotations.values() for name in value.split(","))
-    return [*reply.cdi_devices, *annotated]
+def _cdi_names(edits: ContainerEdits) -> list[str]:
+    annotated = (name for value in edits.annotations.values() for name in value.split(","))
+    return [*edits.cdi_devices, *annotated]
 
 
-def _parts(reply: ContainerEdits) -> set[str]:
+def _describe_edits(edits: ContainerEdits) -> set[str]:
     return {
-        *(f"env {name}={value}" for name, value in reply.env.items()),
-        *(f"mount {each.container_path}" for each in reply.mounts),
-        *(f"device {path}" for path in reply.devices.values()),
-        *(f"cdi {name}" for name in _cdi_names(reply)),
+        *(f"env {name}={value}" for name, value in edits.env.items()),
+        *(f"mount {mount.container_path}" for mount in edits.mounts),
+        *(f"device {path}" for path in edits.devices.values()),
+        *(f"cdi {name}" for name in _cdi_names(edits)),
     }

@@ -1,4 +1,4 @@
-"""The Node condition that says whether the GPUs are in order."""
+"""The Node condition that says whether the GPUs are healthy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,49 +7,61 @@ from typing import Any
 from gpunode.model import Problem, Severity, Snapshot
 from gpunode.util.text import counted, timestamp
 
-# A Node condition whose type begins so is ours.
+# Every Node condition whose type has this prefix belongs to gpunode.
 PREFIX = "Gpunode"
-# True is bad, as with kubelet's and node-problem-detector's conditions.
+# The status True means a problem, as in kubelet's and node-problem-detector's conditions.
 TYPE = f"{PREFIX}Unhealthy"
 MAX_MESSAGE_LENGTH = 1000
 
 
 @dataclass(frozen=True)
-class Condition:
+class NodeCondition:
+    """The fields of the condition that depend on the snapshot."""
+
     status: str
     reason: str
     message: str
 
 
-def condition_of(snapshot: Snapshot) -> Condition:
-    """It holds nothing that a repeat changes, so that a storm causes no writes."""
+def condition_of(snapshot: Snapshot) -> NodeCondition:
+    """Returns the condition for a snapshot.
+
+    It contains no count or time that a repeated event would change, so that a storm of events
+    causes no writes to the API server.
+    """
     gpus = snapshot.gpus
     summary = f"{sum(gpu.healthy for gpu in gpus)} of {counted(len(gpus), 'GPU')} take pods."
-    of_host = [problem for each in snapshot.inventories for problem in each.problems]
-    of_host += snapshot.problems
+    host_problems = [
+        problem for inventory in snapshot.inventories for problem in inventory.problems
+    ]
+    host_problems += snapshot.problems
     causes = [gpu.fault for gpu in gpus if gpu.fault]
-    causes += [each for each in of_host if each.severity is Severity.FAULT]
-    causes = sorted(dict.fromkeys(causes), key=lambda each: each.severity is not Severity.FAULT)
+    causes += [problem for problem in host_problems if problem.severity is Severity.FAULT]
+    causes = sorted(
+        dict.fromkeys(causes), key=lambda problem: problem.severity is not Severity.FAULT
+    )
     if not causes and not snapshot.maintenance:
-        if doubt := snapshot.ledger_problem:
-            return Condition(
-                "Unknown", reason_of(doubt.id), f"{summary} {_sentence(snapshot, doubt)}"
+        if ledger_problem := snapshot.ledger_problem:
+            return NodeCondition(
+                "Unknown",
+                reason_of(ledger_problem.id),
+                f"{summary} {_describe_cause(snapshot, ledger_problem)}",
             )
-        return Condition("False", "Healthy" if gpus else "NoGpus", summary)
+        return NodeCondition("False", "Healthy" if gpus else "NoGpus", summary)
 
-    message = " ".join([summary, *(_sentence(snapshot, cause) for cause in causes)])
+    message = " ".join([summary, *(_describe_cause(snapshot, cause) for cause in causes)])
     if len(message) > MAX_MESSAGE_LENGTH:
         message = f"{message[:MAX_MESSAGE_LENGTH]}... See `gpunode status` on the node."
-    if snapshot.maintenance and all(each.severity is not Severity.FAULT for each in causes):
-        return Condition("Unknown", "Maintenance", message)
-    return Condition("True", reason_of(causes[0].id), message)
+    if snapshot.maintenance and all(problem.severity is not Severity.FAULT for problem in causes):
+        return NodeCondition("Unknown", "Maintenance", message)
+    return NodeCondition("True", reason_of(causes[0].id), message)
 
 
 def condition_patch(
-    status: Mapping[str, Any], wanted: Condition, wall_time: float
+    status: Mapping[str, Any], wanted: NodeCondition, wall_time: float
 ) -> dict[str, Any] | None:
-    """None at rest: there is no heartbeat."""
-    ours = (each for each in status.get("conditions") or () if each["type"] == TYPE)
+    """Returns the patch for the Node's status, or None if it is correct. There is no heartbeat."""
+    ours = (existing for existing in status.get("conditions") or () if existing["type"] == TYPE)
     current: Mapping[str, Any] = next(ours, {})
     if all(current.get(key) == value for key, value in vars(wanted).items()):
         return None
@@ -60,14 +72,16 @@ def condition_patch(
 
 
 def reason_of(code: str) -> str:
-    """Kubernetes's spelling: `xid.79` is `Xid79`."""
+    """Returns a code in the CamelCase that Kubernetes uses for reasons: `xid.79` is `Xid79`."""
     return "".join(char for char in code.title() if char.isalnum())
 
 
-def _sentence(snapshot: Snapshot, cause: Problem) -> str:
-    struck = {gpu.id for gpu in snapshot.gpus if gpu.fault == cause}
-    lines = (each for each in snapshot.history if each.code == cause.id)
-    latest = {gpu_id: each.pods for each in lines for gpu_id in each.gpus or [each.gpu_id]}
-    pods = sorted({pod for gpu_id in struck for pod in latest.get(gpu_id) or ()})
+def _describe_cause(snapshot: Snapshot, cause: Problem) -> str:
+    gpu_ids = {gpu.id for gpu in snapshot.gpus if gpu.fault == cause}
+    events = (event for event in snapshot.history if event.code == cause.id)
+    latest_pods = {
+        gpu_id: event.pods for event in events for gpu_id in event.gpus or [event.gpu_id]
+    }
+    pods = sorted({pod for gpu_id in gpu_ids for pod in latest_pods.get(gpu_id) or ()})
     affected = f" Affected: {', '.join(pods)}." if pods else ""
     return f"[{cause.id}] {cause.seen.rstrip('.')}.{affected} {cause.fix}"

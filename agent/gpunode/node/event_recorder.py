@@ -1,11 +1,11 @@
-"""Sends the Events, within a budget that no storm can raise."""
+"""Sends the Node's Events to the API server, at a rate that a storm of events cannot raise."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.model import HistoryEvent, Problem, Severity, Status, problem_ids
-from gpunode.node.events import Event, events_of
+from gpunode.node.events import NodeEvent, events_of
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
@@ -13,16 +13,19 @@ from gpunode.util.status_store import StatusStore
 from gpunode.util.tasks import first_of, in_thread
 from gpunode.util.watchable import Watchable
 
+# The rate limit is a token bucket of this size, which gains a token every SECONDS_PER_EVENT.
 BURST = 32
 SECONDS_PER_EVENT = 5
-# What a storm of routine events leaves untouched, for the fault that may follow.
+# Routine events may not use the last of these tokens, which are kept for a fault that may follow.
 RESERVE = 16
-# A count that has only gone up is sent no more often than this.
+# An Event of which only the count has changed is sent at most this often.
 REPEAT_INTERVAL = 60
 RETRY_INTERVAL = 30
 
 
 class EventRecorder:
+    """Sends each new or changed Event, and retries those that fail."""
+
     def __init__(
         self, root: Root, configs: Watchable[Config], statuses: StatusStore, clock: Clock
     ) -> None:
@@ -30,63 +33,68 @@ class EventRecorder:
         self._configs = configs
         self._statuses = statuses
         self._clock = clock
-        self._sent: dict[str, tuple[Event, float]] = {}
-        self._budget: float = BURST
-        self._budget_at = clock.now()
+        self._sent: dict[str, tuple[NodeEvent, float]] = {}
+        self._tokens: float = BURST
+        self._refilled_at = clock.now()
 
     async def run(self) -> None:
         while True:
-            # The publisher finds out when the Node can be reached, and says why it cannot.
+            # The publisher detects when the Node is reachable, and reports the problem when it is
+            # not.
             if not self._statuses.value.node.labels_published:
                 self._statuses.set_problems("events")
             history = (
-                await self._statuses.until(lambda s: s.node.labels_published)
+                await self._statuses.until(lambda status: status.node.labels_published)
             ).snapshot.history
             unsent = self._unsent(history)
-            if due := self._afford([event for event in unsent if self._is_due(event)]):
+            if due := self._take_tokens([event for event in unsent if self._is_due(event)]):
                 await self._send(due)
                 continue
             waits = [self._statuses.until(partial(_has_other_history, history))]
             await first_of(*waits, *([self._clock.sleep(SECONDS_PER_EVENT)] if unsent else []))
 
-    def _unsent(self, history: Sequence[HistoryEvent]) -> list[Event]:
+    def _unsent(self, history: Sequence[HistoryEvent]) -> list[NodeEvent]:
+        """Returns the Events that are new, or have changed since they were last sent."""
         events = events_of(history, self._clock.wall_time())
         keys, now = {event.key for event in events}, self._clock.now()
         self._sent = {
-            key: (event, at)
-            for key, (event, at) in self._sent.items()
-            if key in keys or now - at < REPEAT_INTERVAL
+            key: (event, sent_at)
+            for key, (event, sent_at) in self._sent.items()
+            if key in keys or now - sent_at < REPEAT_INTERVAL
         }
         return [
-            each for each in events if each.key not in self._sent or self._sent[each.key][0] != each
+            event
+            for event in events
+            if event.key not in self._sent or self._sent[event.key][0] != event
         ]
 
-    def _is_due(self, event: Event) -> bool:
+    def _is_due(self, event: NodeEvent) -> bool:
         if event.key not in self._sent:
             return True
-        sent, at = self._sent[event.key]
+        sent, sent_at = self._sent[event.key]
         is_new_fault = (
             event.latest.number != sent.latest.number and not event.latest.kind.is_routine
         )
-        return is_new_fault or self._clock.now() - at >= REPEAT_INTERVAL
+        return is_new_fault or self._clock.now() - sent_at >= REPEAT_INTERVAL
 
-    def _afford(self, events: Sequence[Event]) -> list[Event]:
+    def _take_tokens(self, events: Sequence[NodeEvent]) -> list[NodeEvent]:
+        """Returns the Events that the rate limit allows now, and takes a token for each."""
         now = self._clock.now()
-        self._budget = min(BURST, self._budget + (now - self._budget_at) / SECONDS_PER_EVENT)
-        self._budget_at = now
-        afforded = []
+        self._tokens = min(BURST, self._tokens + (now - self._refilled_at) / SECONDS_PER_EVENT)
+        self._refilled_at = now
+        allowed = []
         for event in events:
-            if self._budget >= 1 + (RESERVE if event.latest.kind.is_routine else 0):
-                self._budget -= 1
-                afforded.append(event)
-        return afforded
+            if self._tokens >= 1 + (RESERVE if event.latest.kind.is_routine else 0):
+                self._tokens -= 1
+                allowed.append(event)
+        return allowed
 
-    async def _send(self, events: Sequence[Event]) -> None:
+    async def _send(self, events: Sequence[NodeEvent]) -> None:
         try:
             await in_thread(partial(_record, self._root, self._configs.value.node, events))
         except GpunodeError as error:
             seen = f"Events are not published: {error}"
-            fix = "`gpunode events` shows them, and gpunode keeps trying."
+            fix = "gpunode keeps trying. Until it succeeds, read them with `gpunode events`."
             self._statuses.set_problems(
                 "events", Problem(problem_ids.NODE_EVENTS_FAILED, Severity.WARNING, seen, fix)
             )
@@ -100,7 +108,7 @@ def _has_other_history(history: Sequence[HistoryEvent], status: Status) -> bool:
     return status.snapshot.history != history or not status.node.labels_published
 
 
-def _record(root: Root, config: NodeConfig, events: Sequence[Event]) -> None:
+def _record(root: Root, config: NodeConfig, events: Sequence[NodeEvent]) -> None:
     from gpunode.k8s.client import open_node  # httpx is slow to import.
 
     with open_node(root, config) as api:

@@ -1,4 +1,4 @@
-"""The history as Kubernetes Events on the Node: one for each GPU and reason, with a count."""
+"""Turns history events into Kubernetes Events: one for each GPU and reason, with a count."""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from gpunode.model import Action, Blame, EventKind, HistoryEvent
 from gpunode.node.condition import reason_of
 from gpunode.util.text import timestamp
 
-# The API server forgets an Event after an hour, and what is older is no news.
+# The API server deletes an Event after an hour, so anything older is not worth sending.
 MAX_AGE = 3600
 REASONS = {
     EventKind.CLEARED: "GpuWarningCleared",
@@ -22,7 +22,9 @@ REASONS = {
 
 
 @dataclass(frozen=True)
-class Event:
+class NodeEvent:
+    """A Kubernetes Event on the Node, which sums up the history events that have the same key."""
+
     key: str
     latest: HistoryEvent
     first_time: float
@@ -33,7 +35,7 @@ class Event:
         digest = hashlib.sha256(f"{node_name} {self.key}".encode()).hexdigest()[:16]
         return {
             "metadata": {"name": f"gpunode.{digest}"},
-            # The name as the UID, as kubelet has it and `kubectl describe node` looks for it.
+            # Kubelet uses the Node's name as its UID, and `kubectl describe node` expects that.
             "involvedObject": {"kind": "Node", "name": node_name, "uid": node_name},
             "source": {"component": "gpunode", "host": node_name},
             "reportingComponent": "gpunode",
@@ -46,14 +48,21 @@ class Event:
         }
 
 
-def events_of(history: Iterable[HistoryEvent], wall_time: float) -> list[Event]:
-    """What costs or returns capacity comes first. Kubelet itself tells of a reboot."""
-    events: dict[str, Event] = {}
-    for each in history:
-        if each.kind is not EventKind.REBOOTED:
-            key = f"{each.pci_address or each.gpu_id} {each.kind.value} {each.code}"
-            before = events.pop(key, None) or Event(key, each, each.time, 0)
-            events[key] = Event(key, each, before.first_time, before.count + each.count)
+def events_of(history: Iterable[HistoryEvent], wall_time: float) -> list[NodeEvent]:
+    """Returns the recent Events, with those that withdraw or restore a GPU first.
+
+    Reboots are left out, since kubelet reports them. An Event is also left out until the pods that
+    it affected are known.
+    """
+    events: dict[str, NodeEvent] = {}
+    for occurrence in history:
+        if occurrence.kind is not EventKind.REBOOTED:
+            gpu = occurrence.pci_address or occurrence.gpu_id
+            key = f"{gpu} {occurrence.kind.value} {occurrence.code}"
+            before = events.pop(key, None) or NodeEvent(key, occurrence, occurrence.time, 0)
+            events[key] = NodeEvent(
+                key, occurrence, before.first_time, before.count + occurrence.count
+            )
     ready = [
         event
         for event in events.values()

@@ -1,4 +1,4 @@
-"""The labels as a file in node-feature-discovery's features.d."""
+"""Writes the labels to a file in the features.d directory of node-feature-discovery (NFD)."""
 
 import posixpath
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ RESYNC_INTERVAL = 60
 
 
 def write_features(root: Root, path: str, labels: Mapping[str, str], remove_others: bool) -> None:
-    """Raises OSError. The file under way is a dot-file, which NFD passes over."""
+    """Writes the labels, and keeps the file's other labels unless `remove_others`. Raises OSError.
+
+    The temporary file's name starts with a dot, so NFD ignores it.
+    """
     current = root.read(path) or ""
     if not remove_others and current.startswith(HEADING):
         labels = {**dict(line.partition("=")[::2] for line in current.splitlines()[1:]), **labels}
@@ -29,22 +32,30 @@ def write_features(root: Root, path: str, labels: Mapping[str, str], remove_othe
 
 
 def our_files(root: Root, *paths: str | None) -> list[str]:
-    """Among these, and in NFD's directory."""
+    """Returns the files that gpunode wrote, among these paths and in NFD's directory."""
     directory = posixpath.dirname(LabelsConfig.file)
-    places = {*paths, *(f"{directory}/{name}" for name in root.names(directory) or ())}
-    return sorted(each for each in places if each and (root.read(each) or "").startswith(HEADING))
+    candidates = {*paths, *(f"{directory}/{name}" for name in root.names(directory) or ())}
+    return sorted(
+        path for path in candidates if path and (root.read(path) or "").startswith(HEADING)
+    )
 
 
-async def keep_features(root: Root, statuses: StatusStore, clock: Clock) -> None:
-    """Needs no API server. The file outlasts the agent, so that a restart drops no label."""
+async def sync_features_file(root: Root, statuses: StatusStore, clock: Clock) -> None:
+    """Keeps the label file up to date, which needs no API server.
+
+    The file stays when the agent stops, so that a restart removes no label.
+    """
     path: str | None = None
     while True:
         snapshot = (await statuses.until(lambda status: status.snapshot.complete)).snapshot
         try:
-            await in_thread(partial(_bring_into_line, root, path, snapshot))
+            await in_thread(partial(_update_files, root, path, snapshot))
         except OSError as error:
-            seen = f"the labels' file is not up to date: {describe(error)}"
-            fix = "Restart gpunode. A directory other than NFD's needs ReadWritePaths in its unit."
+            seen = f"the label file cannot be updated: {describe(error)}"
+            fix = (
+                "Restart gpunode. If the file is outside node-feature-discovery's directory, "
+                "first add its directory to ReadWritePaths in gpunode.service."
+            )
             statuses.set_problems(
                 "label file", Problem(problem_ids.NODE_FILE_FAILED, Severity.WARNING, seen, fix)
             )
@@ -54,7 +65,7 @@ async def keep_features(root: Root, statuses: StatusStore, clock: Clock) -> None
         await first_of(statuses.until(partial(_differs, snapshot)), clock.sleep(RESYNC_INTERVAL))
 
 
-def _bring_into_line(root: Root, last_path: str | None, snapshot: Snapshot) -> None:
+def _update_files(root: Root, last_path: str | None, snapshot: Snapshot) -> None:
     if snapshot.label_file:
         write_features(root, snapshot.label_file, snapshot.labels, snapshot.is_authoritative)
     for path in our_files(root, last_path):

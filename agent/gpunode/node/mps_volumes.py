@@ -1,4 +1,4 @@
-"""Warns a pod, with an Event, if a volume of its own hides the MPS daemon's /dev/shm."""
+"""Sends a warning Event to a pod if one of its volumes hides the MPS daemon's /dev/shm."""
 
 import hashlib
 import logging
@@ -23,27 +23,23 @@ INTERVAL = 5
 REASON = "MpsSharedMemoryHidden"
 
 
-async def warn_of_hidden_memory(
+async def warn_of_hidden_shm(
     root: Root, configs: Watchable[Config], statuses: StatusStore, clock: Clock
 ) -> None:
-    """Reads each pod that holds an MPS replica once. A failure is tried again."""
-    examined: set[Allocation] = set()
+    """Checks each pod that is allocated an MPS replica once. A check that fails is retried."""
+    checked: set[Allocation] = set()
     while True:
-        await statuses.until(lambda status: status.node.labels_published and _uses_mps(status))
+        await statuses.until(lambda status: status.node.labels_published and _mps_resources(status))
         clients = set(_mps_clients(statuses.value))
-        examined &= clients
-        for client in clients - examined:
+        checked &= clients
+        for client in clients - checked:
             try:
-                await in_thread(partial(_examine, root, configs.value.node, client, clock))
+                await in_thread(partial(_check_pod, root, configs.value.node, client, clock))
             except GpunodeError as error:
                 log.debug("cannot check the volumes of %s: %s", client.pod, error)
                 break
-            examined.add(client)
+            checked.add(client)
         await clock.sleep(INTERVAL)
-
-
-def _uses_mps(status: Status) -> bool:
-    return bool(_mps_resources(status))
 
 
 def _mps_resources(status: Status) -> set[str]:
@@ -60,13 +56,13 @@ def _mps_clients(status: Status) -> Iterator[Allocation]:
     """Yields the allocations of MPS replicas, without the fields that change as a pod runs."""
     resources = _mps_resources(status)
     return (
-        Allocation(each.resource, each.device_ids, each.pod, each.container)
-        for each in status.allocations or ()
-        if each.resource in resources
+        Allocation(allocation.resource, allocation.device_ids, allocation.pod, allocation.container)
+        for allocation in status.allocations or ()
+        if allocation.resource in resources
     )
 
 
-def _examine(root: Root, config: NodeConfig, client: Allocation, clock: Clock) -> None:
+def _check_pod(root: Root, config: NodeConfig, client: Allocation, clock: Clock) -> None:
     from gpunode.k8s.client import open_node  # httpx is slow to import.
 
     with open_node(root, config) as api:
@@ -76,6 +72,7 @@ def _examine(root: Root, config: NodeConfig, client: Allocation, clock: Clock) -
 
 
 def _volume_at_shm(pod: Any, container_name: str) -> str | None:
+    """Returns the name of the volume that the container mounts at /dev/shm, if any."""
     containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
     volumes = (
         mount["name"]

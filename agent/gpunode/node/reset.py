@@ -1,4 +1,4 @@
-"""Takes back what the agent has put on its Node."""
+"""Removes the labels, conditions and label files that the agent has published."""
 
 from gpunode.config.settings import Config, NodeConfig
 from gpunode.host.changes import Changes
@@ -12,8 +12,9 @@ from gpunode.util.text import listed
 
 
 def reset_node(root: Root, config: Config, dry_run: bool) -> Changes:
+    """Restores the Node's original labels, and removes gpunode's conditions and label files."""
     changes = _reset_through_api(root, config.node, dry_run)
-    paths = {each.labels.file for each in (config.base_profile, *config.profiles.values())}
+    paths = {profile.labels.file for profile in (config.base_profile, *config.profiles.values())}
     for path in our_files(root, *paths):
         changes.actions.append(f"delete {path}")
         if not dry_run:

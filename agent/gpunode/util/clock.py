@@ -1,4 +1,4 @@
-"""The agent's one source of time. Tests replace it with a clock that they move by hand."""
+"""The agent's only source of time. Tests replace it with a clock that they advance manually."""
 
 import asyncio
 import time
@@ -11,19 +11,21 @@ T = TypeVar("T")
 
 
 class Clock:
+    """The real clock."""
+
     def now(self) -> float:
-        """Seconds that only ever go forward, whatever happens to the wall clock."""
+        """Returns monotonic seconds, which changes to the wall clock do not affect."""
         return time.monotonic()
 
     def wall_time(self) -> float:
-        """Seconds since 1970. For telling people, never for timing."""
+        """Returns the seconds since 1970. Use it for timestamps, and never to measure time."""
         return time.time()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def within(self, seconds: float, awaitable: Awaitable[T]) -> T:
-        """The result of `awaitable`, or TimeoutError."""
+        """Returns the result of `awaitable`, or raises TimeoutError after `seconds`."""
 
         async def expire() -> NoReturn:
             await self.sleep(seconds)

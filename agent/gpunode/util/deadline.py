@@ -1,4 +1,4 @@
-"""A deadline that tells a process which is stuck from one which a busy host does not run."""
+"""A deadline that distinguishes a stuck process from one that a busy host does not schedule."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ Threads = Mapping[int, ThreadState]
 
 
 class Deadline:
-    """Counts the time that some threads spend running or asleep, and not their wait for the host.
+    """Counts the time that some threads spend running or asleep, but not waiting for resources.
 
     The caller calls `check` every `interval` seconds until `has_passed`. Time spent waiting for a
     CPU or for memory is delay, which extends the deadline by up to `max_delay` seconds.
@@ -33,7 +33,7 @@ class Deadline:
         self._max_delay = max_delay
         self._now = now
         self._read_threads = read_threads
-        # Not read until the first check, so that a prompt answer costs nothing.
+        # The threads are not read until the first check, so that a prompt answer costs nothing.
         self._threads: Threads | None = None
         self.restart(seconds)
 
@@ -51,14 +51,15 @@ class Deadline:
 
     @property
     def interval(self) -> float:
+        """How long to wait before the next check."""
         remaining = self.seconds - self._elapsed
         return remaining if 0 < remaining < CHECK_INTERVAL else CHECK_INTERVAL
 
     @property
     def has_passed(self) -> bool:
         is_late = self._elapsed >= self.seconds
-        has_had_enough = self._used >= self.seconds or self._is_spinning
-        return is_late and (has_had_enough or self.delay >= self._max_delay)
+        has_used_its_time = self._used >= self.seconds or self._is_spinning
+        return is_late and (has_used_its_time or self.delay >= self._max_delay)
 
     @property
     def is_starved(self) -> bool:
@@ -81,7 +82,8 @@ class Deadline:
                 old = before.get(tid, ThreadState())
                 used = new.cpu_seconds - old.cpu_seconds
                 self._cpu_seconds[tid] = self._cpu_seconds.get(tid, 0) + used
-                # One thread's delay is everyone's, since it may hold a lock such as Python's.
+                # The longest delay of any thread counts for all of them, since that thread may hold
+                # a lock such as Python's global one.
                 delay = max(delay, min(elapsed, _delay(old, new, elapsed)))
         self.delay += delay
         self._elapsed += elapsed

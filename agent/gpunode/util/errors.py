@@ -1,9 +1,12 @@
+"""The error type for failures that an operator should read."""
+
+
 class GpunodeError(Exception):
-    """A failure whose message is written for the operator: no traceback goes with it."""
+    """A failure whose message is written for the operator, and is shown without a traceback."""
 
 
 def describe(error: BaseException) -> str:
-    """The cause in a few words, without Python's `[Errno 13]` dressing."""
+    """Returns an error's cause in a few words, without a prefix such as `[Errno 13]`."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__

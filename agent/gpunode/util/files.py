@@ -1,3 +1,5 @@
+"""Reads and writes files safely."""
+
 import glob
 import os
 import stat
@@ -6,20 +8,21 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, text: str, mode: int | None = None, durable: bool = True) -> None:
-    """Readers see the old file or the whole new one: if `durable`, even after a power cut.
+    """Replaces a file so that readers see either the old content or all of the new.
 
-    A link is written through, and a file that is there keeps its owner and mode.
+    If `durable`, that holds even after a power cut. A symlink is followed, and an existing file
+    keeps its owner and, unless `mode` is given, its mode.
     """
     path = Path(os.path.realpath(path))
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            usual_mode = 0o644
+            default_mode = 0o644
             if path.exists():
                 old = path.stat()
                 os.fchown(descriptor, old.st_uid, old.st_gid)
-                usual_mode = stat.S_IMODE(old.st_mode)
-            os.fchmod(descriptor, usual_mode if mode is None else mode)
+                default_mode = stat.S_IMODE(old.st_mode)
+            os.fchmod(descriptor, default_mode if mode is None else mode)
             file.write(text.encode(errors="surrogateescape"))
             file.flush()
             if durable:
@@ -32,13 +35,13 @@ def write_atomically(path: Path, text: str, mode: int | None = None, durable: bo
 
 
 def remove_unfinished(path: Path) -> None:
-    """Delete what `write_atomically` left beside the file when it was killed."""
+    """Deletes the temporary files that a killed `write_atomically` left beside this file."""
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*"):
         leftover.unlink(missing_ok=True)
 
 
 def read_exactly(path: Path) -> str | None:
-    """Text that `write_atomically` turns back into the same bytes. None if there is no file."""
+    """Returns a file's text, or None if it is missing. `write_atomically` restores its bytes."""
     try:
         return path.read_bytes().decode(errors="surrogateescape")
     except FileNotFoundError:
@@ -46,7 +49,7 @@ def read_exactly(path: Path) -> str | None:
 
 
 def make_public_directory(path: Path) -> None:
-    """Create a directory that every user may read, whatever the umask."""
+    """Creates a directory and its parents, readable by every user whatever the umask."""
     if not path.is_dir():
         make_public_directory(path.parent)
         path.mkdir(exist_ok=True)

@@ -11,14 +11,14 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class InterruptError(GpunodeError):
-    pass
+    """A signal interrupted the command."""
 
 
 @contextlib.contextmanager
 def one_interrupt(error: type[BaseException] = InterruptError) -> Iterator[Callable[[], None]]:
-    """The first signal raises `error` and the rest are ignored, so that undoing can finish.
+    """Raises `error` at the first signal and ignores later ones, so that a rollback can finish.
 
-    Yields a function that has the first ignored too.
+    Yields a function which, once called, makes the block ignore the first signal too.
     """
 
     def ignore() -> None:
@@ -35,7 +35,7 @@ def one_interrupt(error: type[BaseException] = InterruptError) -> Iterator[Calla
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[None]:
-    """Lets the block finish before a signal takes effect. Child processes get theirs as usual."""
+    """Delays a signal until the block has finished. Child processes still receive theirs."""
     received: list[int] = []
     with _handled_by(lambda number, _frame: received.append(number)):
         yield
@@ -45,12 +45,13 @@ def deferred_interrupts() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    earlier = {number: signal.getsignal(number) for number in SIGNALS}
+    previous = {number: signal.getsignal(number) for number in SIGNALS}
     try:
-        for number, earlier_handler in earlier.items():
-            if earlier_handler is not signal.SIG_IGN:  # As under nohup.
+        for number, previous_handler in previous.items():
+            # A signal that is already ignored, as under nohup, stays ignored.
+            if previous_handler is not signal.SIG_IGN:
                 signal.signal(number, handler)
         yield
     finally:
-        for number, earlier_handler in earlier.items():
-            signal.signal(number, earlier_handler)
+        for number, previous_handler in previous.items():
+            signal.signal(number, previous_handler)

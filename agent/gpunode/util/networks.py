@@ -8,8 +8,8 @@ from pathlib import Path
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
-# Python's `is_private` is no substitute. It lacks the shared range, and it takes in Teredo, 6to4
-# and others through which strangers can arrive.
+# Python's `is_private` cannot replace this list. It lacks the shared range, and it includes Teredo,
+# 6to4 and other ranges through which clients on the internet can connect.
 INTERNAL = tuple(
     ipaddress.ip_network(text)
     for kind in (
@@ -24,7 +24,7 @@ IPV4_MAPPED = IPv6Network("::ffff:0:0/96")
 
 
 class NetworkSet:
-    """Networks in which an address is found quickly, even among those of thousands of nodes."""
+    """A set of networks that finds an address quickly, even among thousands of networks."""
 
     def __init__(self, networks: Iterable[Network]) -> None:
         self._starts: dict[tuple[int, int], set[int]] = {}
@@ -40,7 +40,7 @@ class NetworkSet:
 
 
 def parse_address(text: str) -> Address:
-    """Returns the address without its zone. An IPv6 socket's form of an IPv4 client is undone."""
+    """Returns the address without its zone. An IPv4-mapped IPv6 address is returned as IPv4."""
     address = ipaddress.ip_address(text.partition("%")[0])
     return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
 
@@ -55,7 +55,9 @@ def parse_network(text: str) -> Network:
     if address != network.network_address:
         raise ValueError(f"{text!r} is ambiguous; write {address} alone, or the range {network}")
     if address.is_unspecified and "/" not in text:
-        raise ValueError(f"{text!r} is no client's address; for all clients write {address}/0")
+        raise ValueError(
+            f"{text!r} is not a client's address; to allow all clients, write {address}/0"
+        )
     if isinstance(network, IPv6Network) and network.subnet_of(IPV4_MAPPED):
         return IPv4Network((int(address) & 0xFFFFFFFF, network.prefixlen - IPV4_MAPPED.prefixlen))
     return network
@@ -73,7 +75,7 @@ def public_networks(texts: Iterable[str]) -> tuple[Network, ...]:
             network = ipaddress.ip_network(text, strict=False)
         except ValueError:
             continue
-        if any(network.network_address in each and network[-1] in each for each in INTERNAL):
+        if any(network.network_address in net and network[-1] in net for net in INTERNAL):
             continue
         if isinstance(network, IPv4Network):
             ipv4.append(network)

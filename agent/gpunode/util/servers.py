@@ -1,4 +1,4 @@
-"""Serving short exchanges to clients that may be slow, idle or many."""
+"""Serves short request-response exchanges to clients that may be slow, idle or numerous."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ PAUSE_AFTER_ERROR = 0.5
 
 
 async def next_client(listener: socket.socket, clock: Clock) -> socket.socket:
-    """While there is no descriptor to spare, clients wait in the kernel's queue."""
+    """Accepts the next client. While descriptors run out, clients wait in the kernel's queue."""
     listener.setblocking(False)
     while True:
         try:
@@ -25,10 +25,11 @@ async def next_client(listener: socket.socket, clock: Clock) -> socket.socket:
 
 
 class Connections:
-    """Gives each exchange a deadline, and drops the oldest when there are too many.
+    """Serves connections, each with a deadline, and closes the oldest when there are too many.
 
-    Dropping the oldest, not the newest, means that idle clients cannot lock a real one out.
-    asyncio's own servers would leave a client uncounted until its TLS handshake had ended.
+    Closing the oldest rather than the newest means that idle clients cannot lock a real one out.
+    asyncio's own servers are not used, since they would not count a client until its TLS handshake
+    had finished.
     """
 
     def __init__(self, exchange: Exchange, clock: Clock, limit: int, deadline: float) -> None:
@@ -39,6 +40,7 @@ class Connections:
         self._open: dict[asyncio.Task[None], socket.socket] = {}
 
     def admit(self, client: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+        """Starts serving a client in a task of its own."""
         for task in list(self._open)[: -self._limit + 1]:
             task.cancel()
         task = asyncio.create_task(self._serve(client, tls))
@@ -50,9 +52,9 @@ class Connections:
 
     async def _serve(self, client: socket.socket, tls: ssl.SSLContext | None) -> None:
         with contextlib.suppress(OSError):
-            await self._clock.within(self._deadline, self._converse(client, tls))
+            await self._clock.within(self._deadline, self._run_exchange(client, tls))
 
-    async def _converse(self, client: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def _run_exchange(self, client: socket.socket, tls: ssl.SSLContext | None) -> None:
         loop = asyncio.get_running_loop()
         reader = asyncio.StreamReader(MAX_REQUEST_BYTES)
         protocol = asyncio.StreamReaderProtocol(reader)

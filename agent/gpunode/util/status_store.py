@@ -34,7 +34,7 @@ class Section(Generic[T]):
         return value
 
     def set(self, value: T, notify: bool = True) -> None:
-        """Replaces the section. Without `notify`, the tasks that wait on the status sleep on."""
+        """Replaces the section. If `notify` is false, tasks that wait on the status do not wake."""
         change: dict[str, Any] = {self._name: value}
         self._store.set(replace(self._store.value, **change), notify)
 

@@ -1,4 +1,4 @@
-"""The two ways in which the agent combines waits."""
+"""asyncio helpers: waiting for the first of several things, cancelling, and using a thread."""
 
 import asyncio
 import concurrent.futures
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def first_of(*awaitables: Awaitable[Any]) -> Any:
-    """The outcome of whichever ends first. The rest are cancelled, and have ended on return."""
+    """Returns the result of the first awaitable to finish, after the others have been cancelled."""
     tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -20,14 +20,14 @@ async def first_of(*awaitables: Awaitable[Any]) -> Any:
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:
-    """Cancel the tasks and wait while they clean up."""
+    """Cancels the tasks, and waits until they have finished."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, except that a call that is stuck cannot hold up our exit."""
+    """Runs a function in a daemon thread, so that a stuck call cannot block the agent's exit."""
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def call() -> None:

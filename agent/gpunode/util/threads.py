@@ -1,4 +1,4 @@
-"""What the kernel's scheduler says of the threads of running processes.
+"""Reads the kernel scheduler's statistics for the threads of running processes.
 
 These are processes that we started or wait for, so this reads the real /proc and not the one under
 the replaceable root.
@@ -40,9 +40,17 @@ def read_threads(pids: Iterable[int]) -> dict[int, ThreadState]:
         for task in _tasks(unread.pop()):
             with contextlib.suppress(OSError):  # The thread has ended meanwhile.
                 threads[int(task.name)] = _read_thread(task)
-                unread += map(int, _optional(task / "children").split())
+                unread += map(int, _read_optional(task / "children").split())
     threads.pop(threading.get_native_id(), None)
     return threads
+
+
+def stat_fields(text: str) -> list[str]:
+    """Returns the fields of a /proc/PID/stat file from the state on, which is the third.
+
+    The process's name comes before them, and may itself contain spaces and brackets.
+    """
+    return text.rpartition(")")[2].split()
 
 
 def run_queue_seconds(schedstat: str) -> float:
@@ -58,19 +66,19 @@ def _tasks(pid: int) -> list[Path]:
 
 
 def _read_thread(task: Path) -> ThreadState:
-    # The name comes before these fields, and may hold any bytes.
-    fields = (task / "stat").read_bytes().rpartition(b")")[2].decode().split()
+    fields = stat_fields((task / "stat").read_bytes().decode(errors="replace"))
     return ThreadState(
         state=fields[0],
         cpu_seconds=(int(fields[11]) + int(fields[12])) / CLOCK_TICKS,
-        run_queue_seconds=run_queue_seconds(_optional(task / "schedstat")),
+        run_queue_seconds=run_queue_seconds(_read_optional(task / "schedstat")),
         major_faults=int(fields[9]),
-        awaits_memory=fields[0] == "D" and bool(MEMORY_WAITS.search(_optional(task / "wchan"))),
+        awaits_memory=fields[0] == "D"
+        and bool(MEMORY_WAITS.search(_read_optional(task / "wchan"))),
     )
 
 
-def _optional(path: Path) -> str:
-    """Returns the text of a file that some kernels are built without, or else nothing."""
+def _read_optional(path: Path) -> str:
+    """Returns the text of a file that some kernels lack, or an empty string."""
     try:
         return path.read_text()
     except OSError:

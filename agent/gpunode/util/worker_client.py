@@ -1,7 +1,8 @@
-"""A child process that answers questions within deadlines, and can be given up on.
+"""Runs a worker: a child process that answers requests within deadlines, and can be abandoned.
 
-A call into a wedged driver cannot be cancelled, and may not even die when killed. So it is
-made in a process of its own: one line in, one JSON line out, and news whenever it has some.
+A call into a hung driver cannot be cancelled, and its process may not even die when killed. So such
+calls are made in a worker. Each request is one line of text, and each response is one line of JSON.
+The worker may also send notifications at any time.
 """
 
 import asyncio
@@ -22,11 +23,11 @@ from gpunode.util.tasks import cancel, first_of
 from gpunode.util.threads import read_threads
 
 MAX_STUCK_CHILDREN = 3
-MAX_REPLY_BYTES = 4 * 1024 * 1024
+MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 EXIT_GRACE = 1
 # More than enough turns of the event loop to bring a line from the pipe to its reader.
 LOOP_TURNS = 20
-# The signals that a process brings on itself. Any other was sent to it.
+# A process raises these signals itself when it crashes. Any other signal was sent to it.
 CRASH_SIGNALS = {
     signal.SIGABRT,
     signal.SIGBUS,
@@ -39,39 +40,40 @@ CRASH_SIGNALS = {
 
 
 class WorkerError(Exception):
-    """The child gave no answer."""
+    """The worker gave no response."""
 
 
 class WorkerHungError(WorkerError):
-    """The child is stuck in a call, asleep or spinning."""
+    """The worker is stuck in a call, either asleep or spinning."""
 
 
 class WorkerStarvedError(WorkerError):
-    """The host gave the child too little CPU time or memory to answer."""
+    """The host gave the worker too little CPU time or memory to respond."""
 
 
 class WorkerStoppedError(WorkerError):
-    """A signal or a debugger stopped the child."""
+    """A signal or a debugger stopped the worker."""
 
 
 class WorkerCrashedError(WorkerError):
-    """The child ended by its own doing."""
+    """The worker exited or crashed by itself."""
 
 
 class WorkerKilledError(WorkerError):
-    """Another process or the kernel killed the child."""
+    """Another process or the kernel killed the worker."""
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
-    """Run `module.main(*arguments)` with our own import path, however we were installed."""
+    """Returns a command that runs `module.main(*arguments)` with this process's import path."""
     code = f"import sys; sys.path[:] = {sys.path!r}; import {module} as m; m.main(*sys.argv[1:])"
     return [sys.executable, "-I", "-S", "-c", code, *arguments]
 
 
 class StuckWorkers:
-    """The children that were killed and have not ended, each with what it was working on.
+    """The workers that were killed but have not exited, each with its subject, such as a GPU.
 
-    Whoever shares this shares the cap, which holds for each subject.
+    All the WorkerProcess objects that share one of these also share its limit, which applies to
+    each subject separately.
     """
 
     def __init__(self) -> None:
@@ -82,11 +84,23 @@ class StuckWorkers:
         return list(self.processes.values())
 
     def pids(self, subject: object) -> list[int]:
-        self.processes = {p: s for p, s in self.processes.items() if p.returncode is None}
-        return [process.pid for process, own in self.processes.items() if own == subject]
+        """Returns the pids of the workers that are still stuck on this subject."""
+        self.processes = {
+            process: its_subject
+            for process, its_subject in self.processes.items()
+            if process.returncode is None
+        }
+        return [
+            process.pid for process, its_subject in self.processes.items() if its_subject == subject
+        ]
 
 
 class WorkerProcess:
+    """One worker, which is started by the first request and replaced after a failure.
+
+    Use it in `async with` to stop the worker at the end of the block.
+    """
+
     def __init__(
         self,
         command: Sequence[str],
@@ -95,7 +109,7 @@ class WorkerProcess:
         on_news: Callable[[Any], None] = lambda _news: None,
         stuck: StuckWorkers | None = None,
     ) -> None:
-        # What the process is working on, which it is counted under if it cannot be killed.
+        # What the worker is working on. If it cannot be killed, it is counted under this subject.
         self.subject: object = None
         self._deadline: Deadline | None = None
         self._on_news = on_news
@@ -106,17 +120,24 @@ class WorkerProcess:
         self._stuck = stuck or StuckWorkers()
         self._reading: asyncio.Task[Any] | None = None
 
+    async def __aenter__(self) -> "WorkerProcess":
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self.stop()
+
     async def ask(
         self,
-        question: str,
+        request: str,
         seconds: float,
         max_delay: float = 0,
         on_delay: Callable[[float], None] | None = None,
     ) -> Any:
-        """Returns the answer, starting the child if none runs. One that fails is not asked again.
+        """Sends a request and returns the response, first starting the worker if necessary.
 
-        The time for which a busy host holds the child up extends the deadline by up to `max_delay`
-        seconds. `on_delay` is told the total as it grows.
+        A worker that fails is stopped, and WorkerError is raised. The time for which a busy host
+        delays the worker extends the deadline by up to `max_delay` seconds. `on_delay` is called
+        with the total delay as it grows.
         """
         process = self._process or await self._start()
         deadline = self._deadline = Deadline(
@@ -124,27 +145,28 @@ class WorkerProcess:
         )
         try:
             return await first_of(
-                self._exchange(process, question), self._enforce(deadline, on_delay)
+                self._exchange(process, request), self._enforce_deadline(deadline, on_delay)
             )
         except BaseException as error:
             await self.stop()
             if isinstance(error, ValueError | TypeError):
-                raise WorkerError("its process gave a garbled answer") from None
+                raise WorkerError("its process sent an invalid response") from None
             raise
 
     def restart_deadline(self, seconds: float, cpu_seconds: float = math.inf) -> None:
-        """Gives the question under way this long from now, when the child has made progress."""
+        """Gives the current request `seconds` from now. Call it when the worker makes progress."""
         if self._deadline:
             self._deadline.restart(seconds, cpu_seconds)
 
     async def stop(self) -> None:
+        """Kills the worker and waits briefly. One that does not exit is recorded as stuck."""
         process, self._process = self._process, None
         if process is None:
             return
         self._stuck.processes[process] = self.subject
         reading, self._reading = self._reading, None
         if process.returncode is None:
-            # Not Process.kill(), which may reap the child behind asyncio's back.
+            # Process.kill() is avoided, since it may reap the child without asyncio's knowledge.
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
         if reading:
@@ -167,22 +189,22 @@ class WorkerProcess:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=self._stderr,
                 env=inherited_environment(),
-                limit=MAX_REPLY_BYTES,
+                limit=MAX_RESPONSE_BYTES,
                 start_new_session=True,
             )
         except OSError as error:
             raise WorkerError(f"its process cannot be started: {describe(error)}") from None
         return self._process
 
-    async def _exchange(self, process: asyncio.subprocess.Process, question: str) -> Any:
+    async def _exchange(self, process: asyncio.subprocess.Process, request: str) -> Any:
         assert process.stdin is not None
-        process.stdin.write(f"{question}\n".encode())
-        reply = await (self._reading or self._read_reply(process))
-        # Reading goes on between questions, for the news.
-        self._reading = asyncio.create_task(self._read_reply(process))
-        return reply
+        process.stdin.write(f"{request}\n".encode())
+        response = await (self._reading or self._read_response(process))
+        # Reading continues between requests, so that notifications still arrive.
+        self._reading = asyncio.create_task(self._read_response(process))
+        return response
 
-    async def _read_reply(self, process: asyncio.subprocess.Process) -> Any:
+    async def _read_response(self, process: asyncio.subprocess.Process) -> Any:
         assert process.stdout is not None
         while line := await process.stdout.readline():
             kind, content = json.loads(line)
@@ -190,11 +212,13 @@ class WorkerProcess:
                 return content
             self._on_news(content)
         status = await process.wait()
-        fate = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+        cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
         is_crash = status >= 0 or -status in CRASH_SIGNALS
-        raise (WorkerCrashedError if is_crash else WorkerKilledError)(f"its process ended ({fate})")
+        raise (WorkerCrashedError if is_crash else WorkerKilledError)(
+            f"its process ended ({cause})"
+        )
 
-    async def _enforce(
+    async def _enforce_deadline(
         self, deadline: Deadline, on_delay: Callable[[float], None] | None
     ) -> NoReturn:
         while not deadline.has_passed:
@@ -202,7 +226,7 @@ class WorkerProcess:
             deadline.check()
             if on_delay:
                 on_delay(deadline.delay)
-            # An answer or news of progress may be in the pipe, if our own loop was held up.
+            # If our own loop was delayed, a response or a notification may already be in the pipe.
             for _ in range(LOOP_TURNS if deadline.has_passed else 0):
                 await asyncio.sleep(0)
         if deadline.was_stopped:

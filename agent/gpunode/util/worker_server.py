@@ -1,4 +1,4 @@
-"""A worker's end of the pipe to `child.Child`. Apart from that, so that no worker loads asyncio."""
+"""The worker's end of the pipe. It is separate from `worker_client` so as not to load asyncio."""
 
 import ctypes
 import json
@@ -12,31 +12,35 @@ PR_SET_PDEATHSIG = 1
 
 
 def die_with_parent() -> None:
-    """Has the kernel kill this process when its parent ends."""
+    """Makes the kernel kill this process when its parent exits."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 class WorkerServer:
+    """Reads requests from standard input, and writes responses and notifications to the parent."""
+
     def __init__(self) -> None:
         die_with_parent()
-        # A driver library may print, so we talk through a descriptor that it does not know.
+        # A driver library may print to standard output, so the pipe is moved to another descriptor.
         self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
 
-    def serve(self, answer: Callable[[str], object]) -> None:
-        """Until the parent closes the pipe or dies."""
-        for question in sys.stdin:
-            self._send("reply", answer(question.strip()))
+    def serve(self, respond: Callable[[str], object]) -> None:
+        """Responds to each request, until the parent closes the pipe or dies."""
+        for request in sys.stdin:
+            self._send("reply", respond(request.strip()))
 
-    def tell(self, news: object) -> None:
-        self._send("news", news)
+    def tell(self, notification: object) -> None:
+        """Sends the parent a notification. Any thread may call this."""
+        self._send("news", notification)
 
     def _send(self, kind: str, content: object) -> None:
         # `vars` gives a dataclass's fields without the deep copy that `asdict` makes.
         line = json.dumps([kind, content], default=vars)
         try:
-            with self._one_at_a_time:
+            with self._lock:
                 print(line, file=self._pipe, flush=True)
         except BrokenPipeError:
-            os._exit(0)  # A killed parent's pipes close before its death signal comes.
+            # The pipes of a killed parent close before this process gets its death signal.
+            os._exit(0)

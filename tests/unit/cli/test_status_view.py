@@ -1,4 +1,4 @@
-"""Text from the host stays text, in metrics and on the terminal."""
+"""Text from the host is never interpreted, in the metrics or on the terminal."""
 
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -8,7 +8,7 @@ from gpunode.daemon.control.views import describe_status
 from gpunode.model import Allocation, Gpu, Inventory, Snapshot, Status
 from helpers.metrics import scrape
 
-ODD = '[bold]A"\\\n\x1b[2J:smile:'
+SPECIAL_CHARACTERS = '[bold]A"\\\n\x1b[2J:smile:'
 
 
 def status_with(text):
@@ -19,19 +19,19 @@ def status_with(text):
 
 
 @given(st.text(st.sampled_from('a"\\\n{}=, #n0.é'), min_size=1))
-@example(ODD)
-def test_any_name_comes_back_whole_from_its_label(text):
+@example(SPECIAL_CHARACTERS)
+def test_any_name_survives_as_a_metric_label(text):
     labels = scrape(status_with(text)).one("DCGM_FI_DEV_GPU_TEMP").labels
 
     assert (labels["modelName"], labels["pod"], labels["container"]) == (text, text, text)
 
 
-def test_bytes_that_are_no_text_cost_only_themselves():
+def test_only_the_undecodable_bytes_of_a_name_are_replaced():
     assert scrape(status_with("A\udcffB")).one("gpunode_gpu_info").labels["product"] == "A?B"
 
 
 def test_the_table_shows_no_markup_emoji_or_escape_sequence(capsys):
-    print_status(describe_status(status_with(ODD)))
+    print_status(describe_status(status_with(SPECIAL_CHARACTERS)))
 
     shown = capsys.readouterr().out
     assert '[bold]A"\\??[2J:smile:  0000:ab:00.0' in shown

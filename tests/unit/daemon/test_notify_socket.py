@@ -1,4 +1,7 @@
-"""From version 254 systemctl reports to any NOTIFY_SOCKET, and systemd logs a warning each time."""
+"""The agent's children must not inherit NOTIFY_SOCKET.
+
+From version 254, systemctl reports to that socket, and systemd logs a warning each time.
+"""
 
 import asyncio
 
@@ -26,10 +29,10 @@ async def prepare(root, clock):
     await Preparation(None, root, clock, is_confined=True).request()
 
 
-async def check_up(root, clock):
-    board = StatusStore(Status(Snapshot(), exporter=ExporterStatus(scrapes=1)))
-    task = asyncio.create_task(Checkups(root, True, Watchable(Config()), board, clock).run())
-    await asyncio.to_thread(wait_for, "the checkup", lambda: "checkup" in board.value.sources)
+async def run_a_checkup(root, clock):
+    statuses = StatusStore(Status(Snapshot(), exporter=ExporterStatus(scrapes=1)))
+    task = asyncio.create_task(Checkups(root, True, Watchable(Config()), statuses, clock).run())
+    await asyncio.to_thread(wait_for, "the checkup", lambda: "checkup" in statuses.value.sources)
     await cancel(task)
 
 
@@ -38,8 +41,8 @@ async def ask_a_worker(_root, clock):
         await WorkerProcess(["systemctl"], clock).ask("anything", 30)
 
 
-@pytest.mark.parametrize("start", [run_a_program, prepare, check_up, ask_a_worker])
-async def test_no_child_of_the_agent_inherits_it(start, root, clock, monkeypatch):
+@pytest.mark.parametrize("start", [run_a_program, prepare, run_a_checkup, ask_a_worker])
+async def test_no_child_of_the_agent_inherits_the_notify_socket(start, root, clock, monkeypatch):
     (script := root / "usr/bin/systemctl").parent.mkdir(parents=True)
     script.write_text(f'#!/bin/sh\necho "$NOTIFY_SOCKET,$OTHER" >{root}/seen\n')
     script.chmod(0o755)

@@ -19,13 +19,13 @@ async def watch_readiness(rig):
     """Starts the readiness signal. The list it returns gets the GPUs' health at READY=1."""
     tasks = []
 
-    async def start(board):
+    async def start(statuses):
         seen = []
 
         def send(_assignment):
-            seen.append([gpu.healthy for gpu in board.value.snapshot.gpus])
+            seen.append([gpu.healthy for gpu in statuses.value.snapshot.gpus])
 
-        signal = signal_readiness(SimpleNamespace(send=send), board, rig.clock)
+        signal = signal_readiness(SimpleNamespace(send=send), statuses, rig.clock)
         tasks.append(asyncio.create_task(signal))
         await rig.clock.settle()
         return seen
@@ -40,7 +40,7 @@ def set_fabric_state(cards, state):
 
 
 @pytest.mark.parametrize("withdraw_all", [False, True])
-async def test_ready_comes_with_the_poll_that_finds_the_last_gpu_joined(
+async def test_ready_is_sent_once_the_last_gpu_has_joined_the_fabric(
     rig, watch_readiness, withdraw_all
 ):
     await rig.configure(withdraw_all=withdraw_all)
@@ -57,7 +57,7 @@ async def test_ready_comes_with_the_poll_that_finds_the_last_gpu_joined(
     assert at_ready == [[True] * 4]
 
 
-async def test_a_fabric_that_never_comes_holds_kubelet_only_until_the_deadline(
+async def test_a_fabric_that_never_starts_delays_kubelet_only_until_the_deadline(
     rig, watch_readiness
 ):
     set_fabric_state(rig.cards, 2)
@@ -85,7 +85,7 @@ async def test_gpus_that_the_fabric_would_not_bring_back_are_not_waited_for(rig,
     assert at_ready == [[False, False, True, True]]
 
 
-async def test_a_kubelet_that_already_runs_is_not_waited_for(rig, watch_readiness):
+async def test_ready_is_sent_at_once_if_kubelet_is_already_connected(rig, watch_readiness):
     set_fabric_state(rig.cards, 2)
     await rig.reboot()
     at_ready = await watch_readiness(rig.statuses)
@@ -96,14 +96,14 @@ async def test_a_kubelet_that_already_runs_is_not_waited_for(rig, watch_readines
     assert at_ready == [[False] * 4]
 
 
-async def test_slices_that_had_to_wait_for_the_fabric_are_waited_for_too(rig, watch_readiness):
+async def test_ready_also_waits_for_mig_devices_that_wait_for_the_fabric(rig, watch_readiness):
     [inventory] = rig.snapshot.inventories
     problems = tuple(deferral.problems({rig.cards[0].address}, inventory))
     waiting = replace(rig.snapshot, inventories=(replace(inventory, problems=problems),))
-    at_ready = await watch_readiness(board := StatusStore(Status(waiting)))
+    at_ready = await watch_readiness(statuses := StatusStore(Status(waiting)))
     assert at_ready == []
 
-    board.snapshot.set(rig.snapshot)
+    statuses.snapshot.set(rig.snapshot)
     await rig.clock.settle()
 
     assert at_ready == [[True] * 4]

@@ -1,4 +1,4 @@
-"""The daemon's timing, on a clock moved by hand."""
+"""The timing of readiness, the watchdog, restarts and device preparation, on a manual clock."""
 
 import asyncio
 import errno
@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpunode.daemon import systemd
-from gpunode.daemon.preparation import PATIENCE, Preparation
+from gpunode.daemon.preparation import REQUEST_TIMEOUT, Preparation
+from gpunode.daemon.supervisor import supervise
 from gpunode.host.inotify import explain
 from gpunode.model import Driver, DriverState, Inventory, Snapshot, Status
 from gpunode.util.errors import GpunodeError
@@ -29,24 +30,24 @@ class Notifications(list):
 
 
 @pytest.fixture
-def board():
+def statuses():
     return StatusStore(Status(Snapshot((UNOBSERVED,))))
 
 
-async def test_ready_comes_with_the_first_snapshot_even_one_with_no_driver(board, clock):
+async def test_ready_is_sent_at_the_first_snapshot_even_without_a_driver(statuses, clock):
     sent = Notifications()
-    task = asyncio.create_task(systemd.signal_readiness(sent, board, clock))
+    task = asyncio.create_task(systemd.signal_readiness(sent, statuses, clock))
     await settle()
     assert sent == []
 
-    board.snapshot.set(Snapshot((replace(UNOBSERVED, driver=Driver(DriverState.WAITING)),)))
+    statuses.snapshot.set(Snapshot((replace(UNOBSERVED, driver=Driver(DriverState.WAITING)),)))
     await soon(task)
     assert sent == ["READY=1"]
 
 
-async def test_ready_comes_after_a_minute_at_the_latest(board, clock):
+async def test_ready_is_sent_after_a_minute_at_the_latest(statuses, clock):
     sent = Notifications()
-    task = asyncio.create_task(systemd.signal_readiness(sent, board, clock))
+    task = asyncio.create_task(systemd.signal_readiness(sent, statuses, clock))
     await settle()
     await clock.advance(59)
     assert sent == []
@@ -65,7 +66,26 @@ async def test_the_watchdog_is_fed_well_within_its_time(clock):
     assert sent == ["WATCHDOG=1"] * 2
 
 
-async def test_a_failing_preparation_is_reported_and_tried_ever_more_rarely(root, clock):
+async def test_a_failing_task_is_restarted_with_backoff_until_it_runs_for_a_while(statuses, clock):
+    starts = []
+
+    async def task():
+        starts.append(clock.now())
+        if len(starts) == 8:
+            await clock.sleep(31)
+        if len(starts) < 9:
+            raise ValueError("a bug")
+
+    supervisor = asyncio.create_task(supervise("task", task, statuses, clock))
+    for delay in (1, 2, 4, 8, 16, 30, 30, 31, 1):
+        await clock.advance(await clock.someone_sleeps(delay))
+    await soon(supervisor)
+
+    assert starts == [0, 1, 3, 7, 15, 31, 61, 91, 123]
+    assert statuses.value.problems == ()
+
+
+async def test_a_failing_preparation_is_reported_and_retried_with_backoff(root, clock):
     attempts = []
 
     def prepare(dry_run):
@@ -101,7 +121,7 @@ async def test_a_preparing_unit_that_fails_or_never_ends_is_reported(
     assert hint in problem.seen
 
 
-async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(root, clock):
+async def test_a_stuck_preparation_does_not_block_polling_and_is_not_started_twice(root, clock):
     release, attempts = threading.Event(), threading.Semaphore(0)
 
     def prepare(dry_run):
@@ -115,7 +135,7 @@ async def test_a_stuck_preparation_neither_holds_up_the_watch_nor_multiplies(roo
         is_confined=False,
     )
     request = asyncio.create_task(preparation.request())
-    await clock.advance(await clock.someone_sleeps(PATIENCE))
+    await clock.advance(await clock.someone_sleeps(REQUEST_TIMEOUT))
     await soon(request)
     await clock.advance(1000)
     await soon(preparation.request())

@@ -1,3 +1,5 @@
+"""Finding kubelet's kubeconfig, and reading the credentials and the node name from it."""
+
 import base64
 import json
 import socket

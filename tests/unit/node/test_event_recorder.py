@@ -17,7 +17,8 @@ class Server(list):
     def record(self, _root, _config, events):
         if self.is_down:
             raise GpunodeError("refused")
-        self.extend((each["reason"], each["count"]) for each in (e.manifest("n") for e in events))
+        manifests = (event.manifest("node") for event in events)
+        self.extend((manifest["reason"], manifest["count"]) for manifest in manifests)
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ async def test_repeats_raise_one_events_count_once_a_minute(rig, sent):
     assert sent[-1] == ("Xid13", REPEAT_INTERVAL + 30)
 
 
-async def test_a_storm_of_codes_keeps_to_the_budget_and_leaves_room_for_a_fault(rig, sent):
+async def test_a_storm_of_codes_is_rate_limited_and_a_fault_is_still_sent(rig, sent):
     for second in range(60):
         for card in rig.cards:
             await rig.xid(card, 1000 + second)

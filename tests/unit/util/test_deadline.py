@@ -60,19 +60,19 @@ def test_a_starved_process_is_waited_for_up_to_the_bound(threads_at):
 
 
 async def test_time_in_which_the_agent_was_frozen_does_not_count(clock):
-    child = WorkerProcess(
+    worker = WorkerProcess(
         ["sh", "-c", """read line; sleep 0.3; echo '["reply", 1]'; read line"""], clock
     )
-    asking = asyncio.create_task(child.ask("report", SECONDS, MAX_DELAY))
+    asking = asyncio.create_task(worker.ask("report", SECONDS, MAX_DELAY))
     await clock.someone_sleeps(CHECK_INTERVAL)
 
     await clock.advance(3600)
 
     assert await soon(asking) == 1
-    await child.stop()
+    await worker.stop()
 
 
-async def test_an_answer_that_came_while_the_agents_loop_was_blocked_is_taken(root):
+async def test_a_response_that_arrived_while_the_agents_loop_was_blocked_is_accepted(root):
     done = root / "answered"
     code = f"""input(); print('["reply", 1]', flush=True); open({str(done)!r}, "w"); input()"""
 
@@ -83,8 +83,5 @@ async def test_an_answer_that_came_while_the_agents_loop_was_blocked_is_taken(ro
             while not done.exists() and time.monotonic() < end:
                 time.sleep(0.01)  # noqa: ASYNC251
 
-    child = WorkerProcess([sys.executable, "-c", code], BlockedClock())
-    try:
-        assert await child.ask("report", 0.1) == 1
-    finally:
-        await child.stop()
+    async with WorkerProcess([sys.executable, "-c", code], BlockedClock()) as worker:
+        assert await worker.ask("report", 0.1) == 1

@@ -1,3 +1,5 @@
+"""Each section of the status has exactly one writer."""
+
 import re
 from dataclasses import fields
 

@@ -1,6 +1,7 @@
-"""A child that cannot be killed, as one that is stuck in the driver, and one left alone."""
+"""Stopping workers, including those that cannot be killed and those whose parent has exited."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -22,15 +23,15 @@ from helpers.clock import soon
 DEADLINE = 15
 
 
-async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, monkeypatch):
+async def test_stuck_workers_are_limited_and_one_that_exits_frees_a_place(clock, monkeypatch):
     shared, stuck, kill = StuckWorkers(), [], os.kill
     monkeypatch.setattr(os, "kill", lambda pid, _signal: stuck.append(pid))
 
-    def child():
+    def worker():
         return WorkerProcess(["sleep", "600"], clock, stuck=shared)
 
-    async def ask_in_vain():
-        asking = asyncio.create_task(child().ask("report", DEADLINE, MAX_DELAY))
+    async def ask_until_timeout():
+        asking = asyncio.create_task(worker().ask("report", DEADLINE, MAX_DELAY))
         while (seconds := await clock.someone_sleeps(CHECK_INTERVAL, EXIT_GRACE)) != EXIT_GRACE:
             await asyncio.sleep(0.005)
             await clock.advance(seconds)
@@ -38,30 +39,41 @@ async def test_stuck_children_are_capped_and_one_that_dies_makes_room(clock, mon
         with pytest.raises(WorkerHungError, match="no answer in 15 s"):
             await soon(asking)
 
-    async def let_die(process):
+    async def really_kill(process):
         kill(process.pid, signal.SIGKILL)
         await soon(process.wait())
 
     try:
         for _ in range(MAX_STUCK_CHILDREN):
-            await ask_in_vain()
+            await ask_until_timeout()
         with pytest.raises(WorkerHungError, match=f"processes {stuck[0]}, .* stuck in the kernel"):
-            await soon(child().ask("report", DEADLINE))
+            await soon(worker().ask("report", DEADLINE))
 
-        await let_die(next(iter(shared.processes)))
-        await ask_in_vain()
+        await really_kill(next(iter(shared.processes)))
+        await ask_until_timeout()
         assert len(set(stuck)) == MAX_STUCK_CHILDREN + 1
     finally:
         for process in shared.processes:
             if process.returncode is None:
-                await let_die(process)
+                await really_kill(process)
 
 
-def test_a_child_whose_parent_has_gone_ends_without_a_word():
+async def test_a_worker_is_stopped_when_its_block_raises(clock):
+    command = ["sh", "-c", 'read line; echo "[\\"reply\\", $$]"; read line']
+    with contextlib.suppress(KeyError):
+        async with WorkerProcess(command, clock) as worker:
+            pid = await soon(worker.ask("pid", DEADLINE))
+            raise KeyError
+
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+def test_a_worker_whose_parent_has_exited_exits_silently():
     code = "from gpunode.util.worker_server import WorkerServer; WorkerServer().serve(str)"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", code], env=ENVIRONMENT, **pipes) as child:
-        child.stdout.close()
-        _, said = child.communicate(b"a question\n", DEADLINE)
+    with subprocess.Popen([sys.executable, "-c", code], env=ENVIRONMENT, **pipes) as worker:
+        worker.stdout.close()
+        _, stderr = worker.communicate(b"a request\n", DEADLINE)
 
-    assert (child.returncode, said) == (0, b"")
+    assert (worker.returncode, stderr) == (0, b"")

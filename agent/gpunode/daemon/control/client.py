@@ -1,15 +1,15 @@
-"""Asks the running agent, through its control sockets."""
+"""Sends requests to the running agent through its control sockets."""
 
 import contextlib
 import json
 import socket
-import struct
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpunode.daemon.instance import AgentLock
+from gpunode.daemon.agent_lock import AgentLock
 from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.processes import peer_of
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 
 CONTROL_SOCKET = f"{RUNTIME_DIRECTORY}/control.sock"
@@ -26,24 +26,22 @@ class AgentUnreachableError(GpunodeError):
     """The agent gave no answer. That does not mean that it is stopped: see `is_agent_running`."""
 
 
-class Peer(NamedTuple):
-    pid: int
-    uid: int
-    gid: int
-
-
 def ask_agent(root: Root, command: str, timeout: float = TIMEOUT, **arguments: object) -> Any:
-    """Returns the agent's answer. An agent that is busy or starting has `timeout` seconds."""
+    """Sends a command and returns its result. A busy or starting agent has `timeout` seconds.
+
+    Raises AgentUnreachableError if there is no response, and GpunodeError if the agent refuses.
+    """
     with _connection(root, timeout) as connection:
         connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
-        with connection.makefile("rb") as replies:
-            reply = json.loads(replies.readline())
-    if "error" in reply:
-        raise GpunodeError(reply["error"])
-    return reply["result"]
+        with connection.makefile("rb") as stream:
+            response = json.loads(stream.readline())
+    if "error" in response:
+        raise GpunodeError(response["error"])
+    return response["result"]
 
 
 def agent_pid(root: Root) -> int:
+    """Returns the pid of the process that serves the socket. Raises AgentUnreachableError."""
     with _connection(root, TIMEOUT) as connection:
         return peer_of(connection).pid
 
@@ -52,7 +50,7 @@ def is_agent_running(root: Root) -> bool:
     """Whether an agent's process exists, even one that is starting, frozen or overloaded."""
     if AgentLock(root).holder():
         return True
-    # For users who may not look at the lock.
+    # Users other than root cannot read the lock, so try the socket too.
     try:
         _connect(root).close()
     except OSError as error:
@@ -60,24 +58,16 @@ def is_agent_running(root: Root) -> bool:
     return True
 
 
-def peer_of(connection: socket.socket) -> Peer:
-    """The process at the other end of a Unix socket."""
-    layout = struct.Struct("iII")
-    return Peer(
-        *layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
-    )
-
-
 @contextlib.contextmanager
 def _connection(root: Root, timeout: float) -> Iterator[socket.socket]:
-    """A connection to the agent. A failure on it becomes an AgentUnreachableError."""
+    """Yields a connection to the agent. A failure on it becomes an AgentUnreachableError."""
     deadline = time.monotonic() + timeout
     try:
         with _connect_by(root, deadline) as connection:
             connection.settimeout(max(deadline - time.monotonic(), RETRY_INTERVAL))
             yield connection
     except (OSError, ValueError) as error:
-        cause = describe(error) if isinstance(error, OSError) else "it hung up"
+        cause = describe(error) if isinstance(error, OSError) else "it closed the connection"
         if isinstance(error, BlockingIOError):
             cause = "its queue of connections is full"
         state = "is running, but does not answer" if is_agent_running(root) else "does not answer"
@@ -88,19 +78,19 @@ def _connection(root: Root, timeout: float) -> Iterator[socket.socket]:
 
 
 def _connect_by(root: Root, deadline: float) -> socket.socket:
-    """Tries again while the queue is full, or while an agent runs that has no socket yet."""
+    """Connects, retrying while the queue is full or a running agent has no socket yet."""
     while True:
         try:
             return _connect(root)
         except OSError as error:
-            may_come = isinstance(error, BlockingIOError) or AgentLock(root).holder()
-            if not may_come or time.monotonic() >= deadline:
+            is_worth_retrying = isinstance(error, BlockingIOError) or AgentLock(root).holder()
+            if not is_worth_retrying or time.monotonic() >= deadline:
                 raise
         time.sleep(RETRY_INTERVAL)
 
 
 def _connect(root: Root) -> socket.socket:
-    """Connects to root's socket if this user can, and otherwise to everyone's. Never waits."""
+    """Connects without waiting: to root's socket if permitted, and otherwise to the public one."""
     public = root.path(CONTROL_SOCKET)
     connection = socket.socket(socket.AF_UNIX)
     connection.setblocking(False)

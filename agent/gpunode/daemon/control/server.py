@@ -1,4 +1,4 @@
-"""The control sockets. Anyone on the host may read through one; only root may change anything."""
+"""Serves the control sockets. Any user on the host may read; only root may change anything."""
 
 import asyncio
 import contextlib
@@ -12,43 +12,51 @@ from typing import Any
 
 import dacite
 
-from gpunode.daemon.control.client import ROOT_SOCKET_NAME, peer_of
+from gpunode.daemon.control.client import ROOT_SOCKET_NAME
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.files import make_public_directory
+from gpunode.util.processes import peer_of
 from gpunode.util.servers import Connections, next_client
 from gpunode.util.tasks import first_of
 
 MAX_CONNECTIONS = 32
 REQUEST_DEADLINE = 10
 CHECK_INTERVAL = 2
-# Between two connections of other users, so that a flood leaves the agent time for its work.
+# The delay after accepting another user's connection, so that a flood of them leaves the agent time
+# for its work.
 UNTRUSTED_INTERVAL = 0.01
 
 
 @dataclass(frozen=True)
 class Command:
+    """A command that the control sockets accept."""
+
     run: Callable[..., Awaitable[object]]
+    # Whether users other than root may run it.
     is_read_only: bool = False
-    # The dataclass that `run` takes, which the request's other keys fill.
+    # The dataclass that `run` takes as its argument. It is filled from the request's other keys.
     takes: type | None = None
-    # What is left of its answer for a user other than root.
-    for_others: Callable[[Any], object] = lambda answer: answer
+    # Removes from the result what a user other than root may not see.
+    for_others: Callable[[Any], object] = lambda result: result
 
 
 class ControlServer:
+    """Answers one JSON request on each connection, with one line of JSON."""
+
     def __init__(self, path: Path, commands: Mapping[str, Command], clock: Clock) -> None:
         self._path = path
         self._commands = commands
         self._clock = clock
-        # Counted apart, so that other users cannot crowd root out.
+        # The two kinds of connection have separate limits, so that other users cannot lock root
+        # out.
         self._connections = {
-            is_trusted: Connections(self._answer, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
+            is_trusted: Connections(self._respond, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
             for is_trusted in (True, False)
         }
 
     async def run(self) -> None:
-        # The kernel's queue of connections cannot tell users apart, so root has one of its own.
+        # The kernel's queue of connections is shared by all users, so root has its own socket.
         await first_of(
             self._listen(self._path.with_name(ROOT_SOCKET_NAME), 0o600),
             self._listen(self._path, 0o666),
@@ -65,7 +73,7 @@ class ControlServer:
                 try:
                     path.chmod(mode)
                     listener.listen()
-                    await first_of(self._accept(listener), self._until_gone(path, bound))
+                    await first_of(self._accept(listener), self._until_replaced(path, bound))
                 finally:
                     if _is_at(path, bound):
                         path.unlink(missing_ok=True)
@@ -75,24 +83,24 @@ class ControlServer:
             client = await next_client(listener, self._clock)
             is_trusted = _is_trusted(client)
             self._connections[is_trusted].admit(client)
-            # Even for root, since an accept that need not wait lets no other task run.
+            # Yield even for root, since an accept that returns at once lets no other task run.
             await (asyncio.sleep(0) if is_trusted else self._clock.sleep(UNTRUSTED_INTERVAL))
 
-    async def _until_gone(self, path: Path, bound: os.stat_result) -> None:
+    async def _until_replaced(self, path: Path, bound: os.stat_result) -> None:
         while _is_at(path, bound):
             await self._clock.sleep(CHECK_INTERVAL)
 
-    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _respond(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             command, arguments = await self._read_request(reader)
             is_trusted = _is_trusted(writer.get_extra_info("socket"))
             if not command.is_read_only and not is_trusted:
                 raise GpunodeError("only root may change the agent: use sudo")
-            answer = await command.run(*arguments)
-            reply = {"result": answer if is_trusted else command.for_others(answer)}
+            result = await command.run(*arguments)
+            response = {"result": result if is_trusted else command.for_others(result)}
         except GpunodeError as error:
-            reply = {"error": str(error)}
-        writer.write(json.dumps(reply).encode() + b"\n")
+            response = {"error": str(error)}
+        writer.write(json.dumps(response).encode() + b"\n")
 
     async def _read_request(self, reader: asyncio.StreamReader) -> tuple[Command, list[object]]:
         try:
@@ -101,15 +109,18 @@ class ControlServer:
             return command, [dacite.from_dict(command.takes, request)] if command.takes else []
         except (ValueError, KeyError, TypeError, RecursionError, dacite.DaciteError):
             known = ", ".join(self._commands)
-            raise GpunodeError(f"not a request that this agent knows; it has {known}") from None
+            raise GpunodeError(
+                f"this agent does not know that request; its commands are {known}"
+            ) from None
 
 
 def _is_trusted(connection: socket.socket) -> bool:
-    """Root, or whoever runs the agent: in the demo that is an ordinary user."""
+    """Whether the peer is root or the agent's own user, who in the demo is an ordinary user."""
     return peer_of(connection).uid in (0, os.getuid())
 
 
 def _is_at(path: Path, bound: os.stat_result) -> bool:
+    """Whether the path still leads to the socket that was bound there."""
     with contextlib.suppress(OSError):
         return os.path.samestat(path.stat(), bound)
     return False

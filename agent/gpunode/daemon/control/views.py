@@ -1,4 +1,4 @@
-"""The status in one line, and as the JSON that `gpunode status --json` prints."""
+"""Describes the status: as one line for systemd, and as the JSON of `gpunode status --json`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -11,18 +11,20 @@ from gpunode.util.text import timestamp
 
 
 def headline(status: Status) -> str:
+    """Returns the status in one line: the healthy devices, and the most severe problem."""
     parts = [
-        f"{resource}: {offer.healthy_count} of {offer.total} healthy"
-        for resource, offer in status.snapshot.resources.items()
+        f"{name}: {resource.healthy_count} of {resource.total} healthy"
+        for name, resource in status.snapshot.resources.items()
     ]
-    if problems := _troubles(status):
-        # `systemctl status` is where an operator looks for a refused file after an upgrade.
+    if problems := _warnings_and_faults(status):
+        # A rejected config file is always shown, since `systemctl status` is where an operator
+        # looks after an upgrade.
         shown = [
             problems[0],
-            *(each for each in problems[1:] if each.id == problem_ids.CONFIG_REJECTED),
+            *(problem for problem in problems[1:] if problem.id == problem_ids.CONFIG_REJECTED),
         ]
         more = f" (and {len(problems) - len(shown)} more)" if len(problems) > len(shown) else ""
-        parts.append("; ".join(each.seen for each in shown) + more)
+        parts.append("; ".join(problem.seen for problem in shown) + more)
     elif parts:
         parts.append("kubelet is watching" if status.is_watched else "registering with kubelet")
     line = "; ".join(parts) or "starting"
@@ -30,13 +32,18 @@ def headline(status: Status) -> str:
 
 
 def describe_status(status: Status) -> dict[str, Any]:
+    """Returns the JSON of `gpunode status --json`."""
     snapshot, problems = status.snapshot, status.problems
     maintenance = snapshot.maintenance
-    offers = {
-        device.id: name for name, each in snapshot.resources.items() for device in each.devices
+    resource_names = {
+        device.id: name
+        for name, resource in snapshot.resources.items()
+        for device in resource.devices
     }
-    held = status.allocations_by_hardware_id()
-    pods = {key: sorted({each.pod for each in allocations}) for key, allocations in held.items()}
+    pods = {
+        hardware_id: sorted({allocation.pod for allocation in allocations})
+        for hardware_id, allocations in status.allocations_by_hardware_id().items()
+    }
     return {
         "version": __version__,
         "state": _state(status),
@@ -46,25 +53,25 @@ def describe_status(status: Status) -> dict[str, Any]:
         "rivals": status.conflicts,
         "drivers": [_describe_driver(inventory) for inventory in snapshot.inventories],
         "gpus": [
-            _describe_gpu(each, gpu, offers, pods)
-            for each in snapshot.inventories
-            for gpu in each.gpus
+            _describe_gpu(inventory, gpu, resource_names, pods)
+            for inventory in snapshot.inventories
+            for gpu in inventory.gpus
         ],
         "resources": [
             {
-                "name": resource,
-                "vendor": offer.inventory.vendor,
-                "total": offer.total,
-                "healthy": offer.healthy_count,
-                "leaving": sum(len(device.draining_ids) for device in offer.devices),
+                "name": name,
+                "vendor": resource.inventory.vendor,
+                "total": resource.total,
+                "healthy": resource.healthy_count,
+                "leaving": sum(len(device.draining_ids) for device in resource.devices),
                 "sharing": sorted(
-                    {device.config.sharing for device in offer.devices if device.config}
+                    {device.config.sharing for device in resource.devices if device.config}
                 ),
-                "reply": snapshot.injections[offer.inventory.vendor].mode,
-                "kubelet_connected": resource in status.connected_resources,
-                "node_allocatable": (status.node.allocatable or {}).get(resource),
+                "reply": snapshot.injections[resource.inventory.vendor].mode,
+                "kubelet_connected": name in status.connected_resources,
+                "node_allocatable": (status.node.allocatable or {}).get(name),
             }
-            for resource, offer in snapshot.resources.items()
+            for name, resource in snapshot.resources.items()
         ],
         "profile": snapshot.profile,
         "cdi": {"usable": status.cdi_obstacle is None, "obstacle": status.cdi_obstacle},
@@ -79,11 +86,11 @@ def describe_status(status: Status) -> dict[str, Any]:
             "tls": status.exporter.uses_tls,
             "refused": [
                 {
-                    "address": each.address,
-                    "requests": each.requests,
-                    "last": timestamp(each.last_at),
+                    "address": client.address,
+                    "requests": client.requests,
+                    "last": timestamp(client.last_at),
                 }
-                for each in status.refused_clients
+                for client in status.refused_clients
             ],
         },
         "maintenance": maintenance
@@ -92,12 +99,12 @@ def describe_status(status: Status) -> dict[str, Any]:
     }
 
 
-def _troubles(status: Status) -> list[Problem]:
+def _warnings_and_faults(status: Status) -> list[Problem]:
     return [problem for problem in status.problems if problem.severity is not Severity.NOTE]
 
 
 def _state(status: Status) -> str:
-    if problems := _troubles(status):
+    if problems := _warnings_and_faults(status):
         return problems[0].severity.value
     return "ok" if status.is_watched else "starting"
 
@@ -111,25 +118,25 @@ def _describe_driver(inventory: Inventory) -> dict[str, Any]:
 
 
 def _describe_gpu(
-    inventory: Inventory, gpu: Gpu, offers: Mapping[str, str], pods: Mapping[str, list[str]]
+    inventory: Inventory, gpu: Gpu, resource_names: Mapping[str, str], pods: Mapping[str, list[str]]
 ) -> dict[str, Any]:
     return {
         "id": gpu.id,
         "index": gpu.index,
         "vendor": inventory.vendor,
-        "resource": offers.get(gpu.id),
+        "resource": resource_names.get(gpu.id),
         "pods": pods.get(gpu.id, []),
         "slices": [
             {
-                "id": each.id,
-                "index": each.index,
-                "instance": each.instance,
-                "profile": each.profile,
-                "resource": offers.get(each.id),
-                "pods": pods.get(each.id, []),
-                "fault": fault.id if (fault := gpu.fault_of(each.instance)) else None,
+                "id": partition.id,
+                "index": partition.index,
+                "instance": partition.instance,
+                "profile": partition.profile,
+                "resource": resource_names.get(partition.id),
+                "pods": pods.get(partition.id, []),
+                "fault": fault.id if (fault := gpu.fault_of(partition.instance)) else None,
             }
-            for each in gpu.topology.slices
+            for partition in gpu.topology.slices
         ],
         "product": gpu.product,
         "serial": gpu.serial,

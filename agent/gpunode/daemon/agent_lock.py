@@ -1,4 +1,4 @@
-"""At most one agent for each host: two would take each other's sockets."""
+"""The lock that allows only one agent on a host. Two would replace each other's sockets."""
 
 import contextlib
 
@@ -7,13 +7,14 @@ from gpunode.host.originals import STATE_DIRECTORY
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 
-NAME = "gpunode run"
+OWNER_NAME = "gpunode run"
 
 
 class AgentLock:
-    """Held for as long as the agent runs, whether or not it answers.
+    """A lock that the agent holds for as long as it runs, even while it does not answer.
 
-    It is two files on different file systems, so that it outlasts the deletion of either directory.
+    It consists of two files on different file systems, so that it survives the deletion of either
+    directory.
     """
 
     def __init__(self, root: Root) -> None:
@@ -27,34 +28,36 @@ class AgentLock:
         return all(lock.is_ours for lock in self._locks)
 
     def holder(self) -> str | None:
-        """The running agent's name and pid. Only root can see them."""
+        """Returns the running agent's name and pid, or None. Only root can see them."""
         return self._in_memory.holder() or self._on_disk.holder()
 
     def acquire(self) -> None:
+        """Takes the lock. Raises GpunodeError if another agent has it."""
         try:
             self._take(self._in_memory)
         except OSError as error:
             hint = "Run it as root, or try `gpunode demo`."
             raise GpunodeError(f"the agent cannot start: {describe(error)}\n{hint}") from None
-        with contextlib.suppress(OSError):  # The agent serves with a disk that cannot be written.
+        # The agent must run even if the disk cannot be written.
+        with contextlib.suppress(OSError):
             self._take(self._on_disk)
 
     def restore(self) -> None:
-        """Locks again each file that was deleted. Raises if another agent has taken our place."""
-        rivals = []
+        """Locks each deleted file again. Raises GpunodeError if another agent has taken both."""
+        owners = []
         for lock in self._locks:
             with contextlib.suppress(OSError):
-                if not lock.acquire(NAME, 0):
-                    rivals.append(lock.holder())
-        if any(rivals) and not any(lock.is_ours for lock in self._locks):
-            rival = next(filter(None, rivals))
-            raise GpunodeError(f"this agent's lock files were deleted, and {rival} has taken over")
+                if not lock.acquire(OWNER_NAME, 0):
+                    owners.append(lock.holder())
+        if any(owners) and not any(lock.is_ours for lock in self._locks):
+            owner = next(filter(None, owners))
+            raise GpunodeError(f"this agent's lock files were deleted, and {owner} has taken over")
 
     def release(self) -> None:
         for lock in self._locks:
             lock.release()
 
     def _take(self, lock: FileLock) -> None:
-        if not lock.acquire(NAME, MIN_WAIT_SECONDS):
-            holder = lock.holder() or "it has just ended"
+        if not lock.acquire(OWNER_NAME, MIN_WAIT_SECONDS):
+            holder = lock.holder() or "it has just exited"
             raise GpunodeError(f"another agent holds {lock.path}: {holder}. See `gpunode status`.")

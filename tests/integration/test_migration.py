@@ -1,4 +1,4 @@
-"""The real agent beside another plugin: waiting, shadow mode, `diff` and `adopt`."""
+"""The real agent beside another device plugin: waiting, shadow mode, `diff` and `adopt`."""
 
 import json
 import socket
@@ -18,12 +18,13 @@ SPEC = "run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
 
 
 @pytest.fixture
-def rival(kubelet):
+def start_plugin(kubelet):
+    """Returns a function that starts another device plugin, and waits until kubelet watches it."""
     started = []
 
     def start(ids=GPUS, resource="nvidia.com/gpu"):
         command = [sys.executable, PROJECT / "tests/lab/rival.py", kubelet.directory, resource]
-        command += [f"{each}=/dev/nvidia0" for each in ids]
+        command += [f"{device_id}=/dev/nvidia0" for device_id in ids]
         before = kubelet.sessions[-1] if kubelet.sessions else None
         started.append(
             subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True)
@@ -49,8 +50,10 @@ def diff(agent, *options):
     return json.loads(done.stdout)
 
 
-def test_it_waits_beside_a_rival_and_serves_once_that_is_dead(agent, kubelet, rival, root):
-    other = rival()
+def test_the_agent_waits_for_a_conflicting_plugin_and_registers_once_that_exits(
+    agent, kubelet, start_plugin, root
+):
+    other_plugin = start_plugin()
     (root / SPEC).parent.mkdir(parents=True)
     (root / SPEC).write_text("theirs")
 
@@ -60,50 +63,60 @@ def test_it_waits_beside_a_rival_and_serves_once_that_is_dead(agent, kubelet, ri
     assert diff(agent)["resources"][0]["kept"] == 8
     assert (endpoints(kubelet), (root / SPEC).read_text()) == (["nvidia"], "theirs")
 
-    other.kill()  # Its socket stays.
+    other_plugin.kill()  # Its socket stays.
 
     agent.wait_until_ok()
     assert endpoints(kubelet) == ["nvidia", "gpunode"]
-    assert other.communicate(timeout=30)[0] == "a stream is open\n", "kubelet's alone"
+    assert other_plugin.communicate(timeout=30)[0] == "a stream is open\n", "kubelet's alone"
     assert GPUS[0] in (root / SPEC).read_text()
 
 
-def test_diff_warns_that_new_pods_would_get_no_hooks(agent, rival):
-    rival()
+def test_diff_warns_that_new_pods_would_get_no_hooks(agent, start_plugin):
+    start_plugin()
     agent.start(shadow=True)
 
     [warning] = diff(agent)["warnings"]
 
-    assert "nvidia.com/gpu would get the direct reply" in warning
+    assert "nvidia.com/gpu would get their devices in the direct mode" in warning
     assert f"Warning: {warning[:40]}" in agent.cli("diff").stdout
 
 
-def test_a_late_rival_does_not_end_our_stream_and_its_end_renews_ours(agent, kubelet, rival):
+def test_diff_does_not_warn_for_a_vendor_that_needs_no_hooks(agent, start_plugin):
+    start_plugin(["unknown"], "amd.com/gpu")
+    agent.start(simulate="radeon", shadow=True)
+
+    assert [resource["reply"] for resource in agent.status()["resources"]] == ["direct"]
+    assert diff(agent)["warnings"] == []
+
+
+def test_a_plugin_that_starts_later_leaves_our_stream_open_and_we_register_after_it_exits(
+    agent, kubelet, start_plugin
+):
     agent.start().wait_until_ok()
     ours = kubelet.watching()
 
-    other = rival()
+    other_plugin = start_plugin()
     agent.wait_for_problem("kubelet.rival_plugin")
     assert diff(agent)["fits"]
     assert not ours.ended
 
-    other.terminate()
+    other_plugin.terminate()
 
     wait_for("a new registration", lambda: endpoints(kubelet) == ["gpunode", "nvidia", "gpunode"])
     agent.wait_until_ok()
 
 
 @pytest.mark.parametrize("name", ["nvidia.com_hostdev.sock", "rdma-shared.sock", "amd.com_gpu"])
-def test_a_plugin_for_other_devices_is_no_rival(agent, kubelet, name):
+def test_a_plugin_for_other_devices_is_not_a_conflict(agent, kubelet, name):
     kubelet.start()
-    with socket.socket(socket.AF_UNIX) as other:
-        other.bind(str(kubelet.directory / name))
-        other.listen()
+    with socket.socket(socket.AF_UNIX) as other_plugin:
+        other_plugin.bind(str(kubelet.directory / name))
+        other_plugin.listen()
 
         assert agent.start().wait_until_ok()["resources"][0]["kubelet_connected"]
 
 
-def test_a_shadow_tells_nobody_until_the_key_is_gone(agent, kubelet, node):
+def test_shadow_mode_publishes_nothing_until_it_is_turned_off(agent, kubelet, node):
     kubelet.start()
     kubelet.run_pod("default/without-gpus")
     labels = {
@@ -161,21 +174,21 @@ def test_a_shadow_tells_nobody_until_the_key_is_gone(agent, kubelet, node):
             "a100-halves",
             "mig-3g.20gb",
             [
-                each.uuid
+                mig_device.uuid
                 for gpu in profile("a100-halves").gpus
-                for each in gpu.structure.mig_devices
+                for mig_device in gpu.structure.mig_devices
             ],
             {"mig_strategy": "mixed"},
         ),
     ],
-    ids=["time-slicing", "one kept out", "MIG"],
+    ids=["time-slicing", "one excluded", "MIG"],
 )
 def test_what_was_really_advertised_is_adopted(
-    agent, kubelet, rival, host, resource, ids, expected
+    agent, kubelet, start_plugin, host, resource, ids, expected
 ):
-    other = rival(ids, f"nvidia.com/{resource}")
+    other_plugin = start_plugin(ids, f"nvidia.com/{resource}")
     refused = agent.start(simulate=host, shadow=True).cli("diff")
-    assert (refused.returncode, "In the way: nvidia.com/gpu would gain" in refused.stdout) == (
+    assert (refused.returncode, "Obstacle: nvidia.com/gpu would gain" in refused.stdout) == (
         2,
         True,
     )
@@ -185,7 +198,7 @@ def test_what_was_really_advertised_is_adopted(
     assert yaml.safe_load((agent.root / "etc/gpunode/adopted.yaml").read_text()) == expected
     assert diff(agent)["obstacles"] == []
     theirs = kubelet.watching()
-    other.terminate()
+    other_plugin.terminate()
     agent.stop()
     agent.start(simulate=host)
     ours = kubelet.watching(after=theirs)
@@ -195,8 +208,8 @@ def test_what_was_really_advertised_is_adopted(
     )
 
 
-def test_a_gpu_that_the_rival_holds_unhealthy_is_not_excluded(agent, rival, node):
-    rival(GPUS[:7])
+def test_a_gpu_that_the_old_plugin_reports_unhealthy_is_not_excluded(agent, start_plugin, node):
+    start_plugin(GPUS[:7])
     node.join().register().set_status(capacity={"nvidia.com/gpu": "8"})
 
     report = diff(agent.start(shadow=True, node={"enabled": True}))
@@ -215,18 +228,18 @@ def test_a_plugin_that_is_down_is_known_by_the_nodes_capacity(agent, kubelet, no
     assert "32 of nvidia.com/gpu.shared" in obstacle
 
 
-def test_pools_of_the_operators_own_are_never_overruled(agent, rival):
-    rival()
+def test_adopt_never_overrides_the_operators_own_pools(agent, start_plugin):
+    start_plugin()
     agent.start(shadow=True, pools=[{"resource": "nvidia.com/h100"}])
 
     done = agent.cli("adopt")
 
-    assert (done.returncode, "own pools or naming are the cause" in done.stderr) == (2, True)
+    assert (done.returncode, "configuration prevent a match" in done.stderr) == (2, True)
     assert not (agent.root / "etc/gpunode/adopted.yaml").exists()
 
 
 @pytest.mark.parametrize(
-    ("reply", "obstacle"),
+    ("response", "obstacle"),
     [
         ({"cdi_devices": [{"name": f"k8s.device-plugin.nvidia.com/gpu={GPUS[0]}"}]}, None),
         ({"annotations": {"cdi.k8s.io/x": "k8s.device-plugin.nvidia.com/gpu=0"}}, None),
@@ -237,23 +250,23 @@ def test_pools_of_the_operators_own_are_never_overruled(agent, rival):
         ({"devices": [{"host_path": "/run/nvidia/driver/dev/nvidia0"}]}, "/run/nvidia/driver"),
     ],
 )
-def test_a_replay_that_would_not_outlive_the_old_plugin_is_in_the_way(
-    agent, kubelet, rival, reply, obstacle
+def test_a_checkpointed_response_that_needs_the_old_plugin_is_an_obstacle(
+    agent, kubelet, start_plugin, response, obstacle
 ):
-    rival()
+    start_plugin()
     kubelet.run_pod("team/trainer", "nvidia.com/gpu", GPUS[:1])
-    kubelet.book(api.ContainerAllocateResponse(**reply), gpu=GPUS[:1])
+    kubelet.book(api.ContainerAllocateResponse(**response), gpu=GPUS[:1])
 
     report = diff(agent.start(shadow=True))
 
-    assert [(obstacle in each, "team/trainer" in each) for each in report["obstacles"]] == (
-        [(True, True)] if obstacle else []
-    )
+    assert [
+        (obstacle in message, "team/trainer" in message) for message in report["obstacles"]
+    ] == ([(True, True)] if obstacle else [])
     assert "env NVIDIA_VISIBLE_DEVICES=void" in report["replies"]["nvidia.com/gpu"]["added"]
 
 
-def test_metric_names_are_compared_with_the_old_exporters(agent, rival, root):
-    rival()
+def test_metric_names_are_compared_with_the_old_exporters(agent, start_plugin, root):
+    start_plugin()
     (root / "old").mkdir()
     old = Agent(root / "old").start(simulate="two-vendors")
     try:

@@ -1,4 +1,4 @@
-"""Things that go wrong around a running agent. Each lasts for as long as its `with` block."""
+"""Disruptions of a running agent, for the soak test."""
 
 import contextlib
 import os
@@ -10,20 +10,23 @@ from gpunode.sim.faults import CallFault
 from helpers.agent import ENVIRONMENT
 from lab.support import wait_for
 
-# The agent's wall clock is moved by the seconds in a file, since the machine's is not ours to set.
+# This shifts the agent's wall clock by a file's modification time, since a test may not set the
+# machine's clock.
 SHIFTED_CLOCK = """
 import pathlib, time
 real, file = time.time, pathlib.Path(__file__).with_name("shift")
 time.time = lambda: real() + file.stat().st_mtime - 2**31
 """
-PATIENCE = 120
+TIMEOUT = 120
 
 
-class Upsets:
-    def __init__(self, agent, kubelet, cluster, chance, fit):
-        """`fit` are the IDs of the GPUs that nothing is wrong with, by their positions."""
+class Disruptions:
+    """Each context manager here is one disruption, which lasts as long as its `with` block."""
+
+    def __init__(self, agent, kubelet, cluster, rng, healthy_gpus):
+        """`healthy_gpus` has the ID of each GPU that has no fault, by its position."""
         self.agent, self.kubelet, self.cluster = agent, kubelet, cluster
-        self.chance, self.fit = chance, fit
+        self.rng, self.healthy_gpus = rng, healthy_gpus
         self.site = agent.root / "site"
         self.site.mkdir()
         (self.site / "sitecustomize.py").write_text(SHIFTED_CLOCK)
@@ -36,12 +39,12 @@ class Upsets:
             node={"enabled": True},
         )
 
-    def expect(self, ids):
+    def wait_for_healthy(self, ids):
         def listed():
             session = self.kubelet.session_of("gpu")
             return session and set(session.healthy) == set(ids)
 
-        wait_for(f"kubelet to have {len(ids)} GPUs", listed, PATIENCE)
+        wait_for(f"kubelet to have {len(ids)} GPUs", listed, TIMEOUT)
 
     @contextlib.contextmanager
     def kubelet_restart(self):
@@ -65,17 +68,19 @@ class Upsets:
 
     @contextlib.contextmanager
     def gpu_failing(self):
-        position = self.chance.choice([*self.fit])
-        effect = self.chance.choice(["GPU_IS_LOST", "UNKNOWN", "hang"])
+        position = self.rng.choice([*self.healthy_gpus])
+        effect = self.rng.choice(["GPU_IS_LOST", "UNKNOWN", "hang"])
         self.agent.inject(CallFault(effect, "nvmlDevice*", position))
-        self.expect([each for at, each in self.fit.items() if at != position])
+        self.wait_for_healthy(
+            [gpu_id for index, gpu_id in self.healthy_gpus.items() if index != position]
+        )
         yield
         self.agent.inject()
 
     @contextlib.contextmanager
     def nvml_failing(self):
-        self.agent.inject(CallFault(self.chance.choice(["UNKNOWN", "crash", "hang"])))
-        self.expect([])
+        self.agent.inject(CallFault(self.rng.choice(["UNKNOWN", "crash", "hang"])))
+        self.wait_for_healthy([])
         yield
         self.agent.inject()
 
@@ -96,7 +101,7 @@ class Upsets:
 
     @contextlib.contextmanager
     def full_disk(self):
-        """No write of the agent's succeeds, and it has something to write."""
+        """Makes every write of the agent fail, and raises an Xid that it must record."""
         with self._limited(resource.RLIMIT_FSIZE, 0):
             self.agent.host.raise_xid(0, 13)
             yield
@@ -108,7 +113,7 @@ class Upsets:
 
     @contextlib.contextmanager
     def clock_jump(self):
-        self._shift(self.chance.uniform(-1, 1) * 10**8)
+        self._shift(self.rng.uniform(-1, 1) * 10**8)
         yield
 
     @contextlib.contextmanager

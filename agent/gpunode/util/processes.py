@@ -1,0 +1,20 @@
+"""The peer of a Unix socket, and the environment of a child process."""
+
+import socket
+import struct
+from typing import NamedTuple
+
+
+class Peer(NamedTuple):
+    """The process at the other end of a Unix socket."""
+
+    pid: int
+    uid: int
+    gid: int
+
+
+def peer_of(connection: socket.socket) -> Peer:
+    """Returns the peer of a connected Unix socket, as the kernel recorded it. Raises OSError."""
+    ucred = struct.Struct("iII")
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, ucred.size)
+    return Peer(*ucred.unpack(packed))
