@@ -77,14 +77,12 @@ class AgentPause:
     def _wait_until_paused(self, deadline: float) -> None:
         reason = REASON.format(command=self.command, pid=os.getpid())
         while (status := self._ask_until(deadline, "status")) is not None:
-            current_reason = _pause_reason(status)
-            if current_reason is None or (
-                current_reason != reason and REASON_PATTERN.fullmatch(current_reason)
-            ):
+            current = _pause_reason(status)
+            if current is None or (current != reason and REASON_PATTERN.fullmatch(current)):
                 request = {
                     "seconds": PAUSE_SECONDS,
                     "reason": reason,
-                    "if_paused_for": current_reason or "",
+                    "if_paused_for": current or "",
                 }
                 self._ask_until(deadline, "pause", **request)
             elif all(driver["state"] == "paused" for driver in status["drivers"]):
@@ -135,13 +133,10 @@ class AgentPause:
         )
 
     def _end_command_pause(self) -> None:
-        current_reason = _pause_reason(ask_agent(self.root, "status"))
-        if current_reason and REASON_PATTERN.fullmatch(current_reason):
+        current = _pause_reason(ask_agent(self.root, "status"))
+        if current and REASON_PATTERN.fullmatch(current):
             ask_agent(
-                self.root,
-                "resume",
-                reason=f"{self.command} has ended",
-                if_paused_for=current_reason,
+                self.root, "resume", reason=f"{self.command} has ended", if_paused_for=current
             )
 
 

@@ -41,12 +41,9 @@ def condition_of(snapshot: Snapshot) -> NodeCondition:
         dict.fromkeys(causes), key=lambda problem: problem.severity is not Severity.FAULT
     )
     if not causes and not snapshot.maintenance:
-        if ledger_problem := snapshot.ledger_problem:
-            return NodeCondition(
-                "Unknown",
-                reason_of(ledger_problem.id),
-                f"{summary} {_describe_cause(snapshot, ledger_problem)}",
-            )
+        if problem := snapshot.ledger_problem:
+            message = f"{summary} {_describe_cause(snapshot, problem)}"
+            return NodeCondition("Unknown", reason_of(problem.id), message)
         return NodeCondition("False", "Healthy" if gpus else "NoGpus", summary)
 
     message = " ".join([summary, *(_describe_cause(snapshot, cause) for cause in causes)])

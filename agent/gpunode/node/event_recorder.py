@@ -39,8 +39,7 @@ class EventRecorder:
 
     async def run(self) -> None:
         while True:
-            # The publisher detects when the Node is reachable, and reports the problem when it is
-            # not.
+            # The publisher finds out whether the Node is reachable, and reports it if it is not.
             if not self._statuses.value.node.labels_published:
                 self._statuses.set_problems("events")
             history = (

@@ -66,11 +66,10 @@ class NodePublisher:
                     jittered(RESYNC_INTERVAL if is_settled else retries.next_delay())
                 ),
             )
-            if isinstance(cause, Config | Status):
+            has_new_input = isinstance(cause, Config | Status)
+            if has_new_input:
                 retries.reset()
-            if isinstance(cause, Config | Status) or (
-                cause is None and is_settled and not repair_delay
-            ):
+            if has_new_input or (cause is None and is_settled and not repair_delay):
                 repairs.reset()
 
     async def _until_changed_by_others(self, observed: object, repair_delay: float) -> bool:

@@ -67,12 +67,8 @@ def _patch_labels(
     if not refused:
         return None
     seen = f"the API server refuses the labels {listed(refused, 3)}: {refusal}"
-    return Problem(
-        problem_ids.NODE_LABELS_REFUSED,
-        Severity.WARNING,
-        seen,
-        "Check the cluster's admission policies.",
-    )
+    fix = "Check the cluster's admission policies."
+    return Problem(problem_ids.NODE_LABELS_REFUSED, Severity.WARNING, seen, fix)
 
 
 def _is_refused(api: NodeApi, key: str, wanted: Mapping[str, str]) -> bool:
