@@ -83,7 +83,7 @@ def test_diff_warns_that_new_pods_would_get_no_hooks(agent, start_plugin):
 
 def test_diff_does_not_warn_for_a_vendor_that_needs_no_hooks(agent, start_plugin):
     start_plugin(["unknown"], "amd.com/gpu")
-    agent.start(simulate="radeon", shadow=True)
+    agent.start(simulate="radeon", shadow=True, amd={"injection": "auto"})
 
     assert [resource["reply"] for resource in agent.status()["resources"]] == ["direct"]
     assert diff(agent)["warnings"] == []
