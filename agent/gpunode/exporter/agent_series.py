@@ -1,4 +1,4 @@
-"""Our series about the agent and its host. They are worked out at each scrape."""
+"""The series about the agent and its host, which are computed at each scrape."""
 
 import os
 import resource
@@ -14,8 +14,12 @@ OUTCOMES = ("granted", "refused", "failed")
 
 
 def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]:
+    """Yields the series. `now` is on the monotonic clock."""
     snapshot, maintenance = status.snapshot, status.snapshot.maintenance
-    known = sum(max(len(each.gpus), len(each.host_pci_devices)) for each in snapshot.inventories)
+    known = sum(
+        max(len(inventory.gpus), len(inventory.host_pci_devices))
+        for inventory in snapshot.inventories
+    )
     yield sample(metrics.EXPECTED, max(snapshot.expected_gpus, known))
     yield sample(metrics.BUILD_INFO, 1, __version__)
     yield sample(metrics.HOST_INFO, 1, hostname, os.uname().release)
@@ -32,24 +36,29 @@ def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]
         yield sample(metrics.SOURCE_UP, source.is_up, name)
         if source.read_at is not None:
             yield sample(metrics.SOURCE_AGE, round(now - source.read_at, 3), name)
-    for problem in sorted({(each.id, each.severity.value) for each in status.problems}):
-        yield sample(metrics.PROBLEM, 1, *problem)
-    yield from _checkup(status)
+    for labels in sorted({(problem.id, problem.severity.value) for problem in status.problems}):
+        yield sample(metrics.PROBLEM, 1, *labels)
+    yield from _checkup_series(status)
 
 
-def _checkup(status: Status) -> Iterator[Samples]:
+def _checkup_series(status: Status) -> Iterator[Samples]:
     headroom = [*_own_descriptors()]
     if checkup := status.checkup.result:
         headroom += checkup.headroom
         yield sample(metrics.REBOOT_SAFE, checkup.is_reboot_safe)
-        for finding in sorted({(f.id, f.stage.value, f.severity.value) for f in checkup.problems}):
-            yield sample(metrics.FINDING, 1, *finding)
-    for each in headroom:
-        yield sample(metrics.LIMIT_USED, each.used, each.limit)
-        yield sample(metrics.LIMIT_SIZE, each.size, each.limit)
+        found = {
+            (problem.id, problem.stage.value, problem.severity.value)
+            for problem in checkup.problems
+        }
+        for labels in sorted(found):
+            yield sample(metrics.FINDING, 1, *labels)
+    for usage in headroom:
+        yield sample(metrics.LIMIT_USED, usage.used, usage.limit)
+        yield sample(metrics.LIMIT_SIZE, usage.size, usage.limit)
 
 
 def _own_descriptors() -> Iterator[Headroom]:
+    """Yields how much of its file descriptor limit the agent uses."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if descriptors := Root().names("/proc/self/fd"):
         yield Headroom("agent_files", len(descriptors), limit)

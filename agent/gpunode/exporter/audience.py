@@ -19,17 +19,20 @@ MAX_CLIENTS = 16
 KEEP_SECONDS = 3600
 LOG_INTERVAL = 60
 REVIEW_INTERVAL = 1
-PART = "metrics audience"
-# A note leaves the node's state as it is, and a text that never changes is logged only once.
+PROBLEM_KEY = "metrics audience"
+# This is a note so that it does not change the node's state. Its text names no client, so that it
+# is logged only once.
 REFUSED = Problem(
     problem_ids.METRICS_REFUSED,
     Severity.NOTE,
-    "the metrics were refused to a client whose address is public and not in metrics.allow",
+    "a client was refused the metrics, since its address is public and not in metrics.allow",
     "`gpunode status` lists the clients. If one is your scraper, add it to metrics.allow.",
 )
 
 
 class Audience:
+    """The clients that may scrape: internal addresses, the Node's pods and `metrics.allow`."""
+
     def __init__(self, configs: Watchable[Config], statuses: StatusStore, clock: Clock) -> None:
         self._configs = configs
         self._statuses = statuses
@@ -41,7 +44,8 @@ class Audience:
         return address in _networks(allowed, pod_ranges or ())
 
     def record_refusal(self, address: Address) -> None:
-        clients = {each.address: each for each in self._statuses.value.refused_clients}
+        """Adds the client to those that `gpunode status` lists as refused."""
+        clients = {client.address: client for client in self._statuses.value.refused_clients}
         client = clients.pop(str(address), RefusedClient(str(address)))
         if not client.requests and self._clock.now() - self._logged_at >= LOG_INTERVAL:
             self._logged_at = self._clock.now()
@@ -50,21 +54,21 @@ class Audience:
         self._publish((client, *clients.values())[:MAX_CLIENTS])
 
     async def review_refusals(self) -> None:
-        """Drops each client from the record once it is allowed, or has stayed away for long."""
+        """Forgets each refused client once it is allowed, or has been silent for KEEP_SECONDS."""
         while await self._statuses.until(lambda status: status.refused_clients):
             await self._clock.sleep(REVIEW_INTERVAL)
             oldest = self._clock.wall_time() - KEEP_SECONDS
             self._publish(
                 tuple(
-                    each
-                    for each in self._statuses.value.refused_clients
-                    if each.last_at > oldest and not self.includes(parse_address(each.address))
+                    client
+                    for client in self._statuses.value.refused_clients
+                    if client.last_at > oldest and not self.includes(parse_address(client.address))
                 )
             )
 
     def _publish(self, clients: tuple[RefusedClient, ...]) -> None:
         self._statuses.refused_clients.set(clients, notify=False)
-        self._statuses.set_problems(PART, REFUSED if clients else None)
+        self._statuses.set_problems(PROBLEM_KEY, REFUSED if clients else None)
 
 
 @lru_cache(maxsize=1)

@@ -1,4 +1,7 @@
-"""Answers one HTTP request. prometheus_client's own server starts a thread for every client."""
+"""Reads and answers one HTTP request.
+
+prometheus_client's server is not used, because it starts a thread for every client.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +18,7 @@ PLAIN_TEXT = "text/plain; charset=utf-8"
 
 
 async def read_request(reader: asyncio.StreamReader) -> h11.Request | None:
-    """None if the client sent something else."""
+    """Returns the client's request, or None if it did not send valid HTTP."""
     connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
     try:
         while (event := connection.next_event()) is h11.NEED_DATA:
@@ -26,6 +29,7 @@ async def read_request(reader: asyncio.StreamReader) -> h11.Request | None:
 
 
 def respond(request: h11.Request | None, status: Status, metrics: Callable[[], bytes]) -> bytes:
+    """Returns the response for an allowed client. `metrics` is called only for a scrape."""
     content_type = PLAIN_TEXT
     path = request and request.target.partition(b"?")[0]
     if request is None:
@@ -35,9 +39,9 @@ def respond(request: h11.Request | None, status: Status, metrics: Callable[[], b
     elif request.method not in (b"GET", b"HEAD"):
         code, body = HTTPStatus.METHOD_NOT_ALLOWED, b"Use GET.\n"
     elif path in PROBES:
-        complaint = PROBES[path](status)
-        code = HTTPStatus.SERVICE_UNAVAILABLE if complaint else HTTPStatus.OK
-        body = f"{complaint or 'ok'}\n".encode()
+        failure = PROBES[path](status)
+        code = HTTPStatus.SERVICE_UNAVAILABLE if failure else HTTPStatus.OK
+        body = f"{failure or 'ok'}\n".encode()
     else:
         code, body, content_type = HTTPStatus.OK, metrics(), CONTENT_TYPE
     return _response(request, code, body, content_type)
@@ -63,17 +67,22 @@ def _response(
     return head if request and request.method == b"HEAD" else head + body
 
 
-def _why_unwell(status: Status) -> str | None:
-    """Only the agent's own failures count, since no restart of it mends a GPU."""
-    has_failed = any(each.id == problem_ids.AGENT_PART_FAILED for each in status.problems)
-    return "a part of the agent has failed" if has_failed else None
+def _liveness_failure(status: Status) -> str | None:
+    """Returns why the agent is unhealthy. GPU faults do not count, since a restart fixes none."""
+    has_failed = any(problem.id == problem_ids.AGENT_PART_FAILED for problem in status.problems)
+    return "a task of the agent has failed" if has_failed else None
 
 
-def _why_unready(status: Status) -> str | None:
-    if not any(each.healthy_count for each in status.snapshot.resources.values()):
+def _readiness_failure(status: Status) -> str | None:
+    """Returns why no pod could get a GPU, or None if one could."""
+    if not any(resource.healthy_count for resource in status.snapshot.resources.values()):
         return "no device is healthy"
     return None if status.is_watched else "kubelet does not watch every resource"
 
 
-# /health is dcgm-exporter's name.
-PROBES = {b"/healthz": _why_unwell, b"/health": _why_unwell, b"/readyz": _why_unready}
+# dcgm-exporter's probe is at /health, so that path works too.
+PROBES = {
+    b"/healthz": _liveness_failure,
+    b"/health": _liveness_failure,
+    b"/readyz": _readiness_failure,
+}

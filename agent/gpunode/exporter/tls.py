@@ -1,4 +1,4 @@
-"""The exporter's certificate, as its files are now."""
+"""Loads the exporter's TLS certificate, and reloads it when its files change."""
 
 import ssl
 
@@ -8,7 +8,11 @@ from gpunode.util.root import Root
 
 
 class Certificates:
-    """While renewed files do not load, the last good ones serve. Plain HTTP never does."""
+    """The TLS context for the files that `metrics.tls` names.
+
+    If changed files cannot be loaded, the last good context stays in use. `context` is None until
+    they have loaded once, and the exporter then waits instead of serving plain HTTP.
+    """
 
     def __init__(self, root: Root, config: TlsConfig) -> None:
         self._root = root
@@ -17,19 +21,22 @@ class Certificates:
         self.context: ssl.SSLContext | None = None
 
     def refresh(self) -> Problem | None:
+        """Reloads the files if they have changed, and returns a problem if that fails."""
         config = self._config
         files = list(filter(None, (config.certificate, config.key, config.client_ca)))
         try:
-            stats = (self._root.path(each).stat() for each in files)
-            current = [(each.st_ino, each.st_ctime_ns, each.st_size) for each in stats]
+            stats = (self._root.path(file).stat() for file in files)
+            current = [(stat.st_ino, stat.st_ctime_ns, stat.st_size) for stat in stats]
             if current != self._loaded:
                 self.context, self._loaded = self._load(), current
         except (OSError, ValueError) as error:
             outcome = (
-                "the last good certificate serves" if self.context else "no metrics are served"
+                "the last good certificate is still used"
+                if self.context
+                else "no metrics are served"
             )
             seen = f"{outcome}, since {_cause(error)}"
-            fix = "Correct the files that metrics.tls names. They are tried again by themselves."
+            fix = "Correct the files that metrics.tls names. The agent reloads them by itself."
             return Problem(problem_ids.METRICS_TLS, Severity.WARNING, seen, fix)
         return None
 
@@ -43,9 +50,9 @@ class Certificates:
         try:
             context.load_cert_chain(path(config.certificate), path(config.key), refuse_passphrase)
         except ssl.SSLError as error:
-            is_mismatch = "MISMATCH" in str(error.reason)
-            what = "is not the key of" if is_mismatch else "cannot be read as PEM, or else"
-            raise ValueError(f"{config.key} {what} {config.certificate}") from None
+            if "MISMATCH" in str(error.reason):
+                raise ValueError(f"{config.key} is not the key of {config.certificate}") from None
+            raise ValueError(f"{config.key} or {config.certificate} is not valid PEM") from None
         if config.client_ca:
             context.verify_mode = ssl.CERT_REQUIRED
             try:
