@@ -1,4 +1,4 @@
-"""How soon kubelet hears of a fault, and what an event storm costs. See docs/performance.md."""
+"""How soon kubelet learns of a fault, and the cost of an event storm. See docs/performance.md."""
 
 import threading
 import time
@@ -15,16 +15,16 @@ ROUNDS = 20
 STORM_SECONDS, XIDS_PER_SECOND = 30, 10_000
 
 
-def withdrawal_times(agent, session, strike):
+def withdrawal_times(agent, session, trigger):
     for _ in range(ROUNDS):
         started = time.perf_counter()
-        strike()
+        trigger()
         wait_for("the withdrawal", lambda: len(session.healthy) == 7, interval=0.0005)
         yield time.perf_counter() - started
         agent.inject()
         agent.ask("release", gpus=["0"], reason="next round")
         wait_for("the return", lambda: len(session.healthy) == 8)
-        time.sleep(1.1)  # An event may call for a poll once a second.
+        time.sleep(1.1)  # Events trigger at most one poll a second.
 
 
 def storm(root, stop):
@@ -42,13 +42,13 @@ def resident_mib(pid):
 def measure(agent, session):
     root, lost = agent.host.root, Faults(calls=(CallFault("GPU_IS_LOST", gpu=0),))
     faults_file = root.path(f"{STATE_DIRECTORY}/faults.json")
-    strikes = {
+    triggers = {
         "Xid in the kernel's log": lambda: write_log(root, ["NVRM: Xid (PCI:0000:18:00): 48, a"]),
         "Xid from NVML": lambda: enqueue(root, [QueuedXid(0, 119)]),
-        "GPU lost, told by NVML alone": lambda: store_faults(faults_file, lost),
+        "GPU lost, reported by NVML alone": lambda: store_faults(faults_file, lost),
     }
-    for what, strike in strikes.items():
-        show(what, withdrawal_times(agent, session, strike))
+    for label, trigger in triggers.items():
+        show(label, withdrawal_times(agent, session, trigger))
     show("Admission", admission_times(session, 5))
 
     stop, before = threading.Event(), resident_mib(agent.process.pid)
@@ -56,7 +56,7 @@ def measure(agent, session):
     show("Admission in a storm", admission_times(session, STORM_SECONDS))
     show(
         "Xid in the kernel's log, in a storm",
-        withdrawal_times(agent, session, next(iter(strikes.values()))),
+        withdrawal_times(agent, session, next(iter(triggers.values()))),
     )
     stop.set()
     count = agent.ask("explain", gpu="1")["event_counts"]["xid.13"]

@@ -1,4 +1,4 @@
-"""What a scrape costs at 8 GPUs of 7 slices, each with a pod. See docs/performance.md."""
+"""The cost of a scrape with 8 GPUs of 7 MIG devices, each with a pod. See docs/performance.md."""
 
 import multiprocessing
 import random
@@ -33,7 +33,7 @@ def steady_scrapes(address):
 
 
 def first_scrapes(agent, address):
-    """Each after a poll with new readings, as Prometheus's are."""
+    """Yields the times of scrapes that each follow a poll with new readings, as real ones do."""
     for degrees in range(100, 100 + FIRST_SCRAPES):
         power = (Reading("power_milliwatts", random.randrange(700_000), gpu) for gpu in range(8))
         agent.inject(readings=(Reading("temperature_celsius", degrees), *power))
@@ -42,7 +42,7 @@ def first_scrapes(agent, address):
 
 
 def main():
-    # Forked before gRPC has threads. A scraper in our own process would share our GIL.
+    # The scraper is a process so that it has its own GIL, and is forked before gRPC has threads.
     with multiprocessing.Pool(1) as scraper, agent_and_kubelet() as (agent, kubelet):
         (profile := agent.root / "sliced.yaml").write_text(dump_profile(sliced_h100s()))
         settings = {"simulate": str(profile), "mig_strategy": "single"}

@@ -1,3 +1,5 @@
+"""A clock that tests advance by hand, and helpers that wait for asyncio tasks."""
+
 import asyncio
 
 from gpunode.util.clock import Clock
@@ -5,7 +7,7 @@ from gpunode.util.watchable import Watchable
 
 
 class ManualClock(Clock):
-    """Time that passes only when the test says so."""
+    """A clock that moves only when the test calls `advance`."""
 
     def __init__(self):
         self._now = Watchable(0)
@@ -24,10 +26,12 @@ class ManualClock(Clock):
         try:
             await self._now.until(lambda now: now >= wake_at)
         finally:
-            self._sleeps.set(tuple(each for each in self._sleeps.value if each is not sleep))
+            self._sleeps.set(
+                tuple(pending for pending in self._sleeps.value if pending is not sleep)
+            )
 
     async def someone_sleeps(self, *durations):
-        """Wait until a sleep of one of these lengths has begun, and return its length."""
+        """Waits until a sleep of one of these lengths has begun, and returns its length."""
 
         def matching(sleeps):
             return [seconds for seconds, _ in sleeps if seconds in durations]
@@ -40,10 +44,11 @@ class ManualClock(Clock):
 
 
 async def settle():
-    """Let every task that can run do so."""
+    """Runs every task that is ready, and the tasks that those wake."""
     for _ in range(50):
         await asyncio.sleep(0)
 
 
 async def soon(awaitable):
+    """Returns the awaitable's result, or raises if that takes over 30 s."""
     return await asyncio.wait_for(awaitable, 30)

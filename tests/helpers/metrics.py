@@ -1,4 +1,4 @@
-"""Reading an exposition."""
+"""Renders and parses the exporter's metrics."""
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -10,20 +10,26 @@ from helpers.clock import ManualClock
 
 
 class Series:
+    """The samples of one scrape, as prometheus_client parses them."""
+
     def __init__(self, text):
         self.text = text
-        # Without their types, or the parser would rename DCGM's counters.
+        # The types are dropped, because otherwise the parser would rename DCGM's counters.
         lines = "".join(line for line in text.splitlines(True) if not line.startswith("# "))
         families = text_string_to_metric_families(lines)
         self.samples = [sample for family in families for sample in family.samples]
-        keys = [(each.name, *sorted(each.labels.items())) for each in self.samples]
-        assert len(set(keys)) == len(keys), "Prometheus refuses a series that is there twice"
+        keys = [(sample.name, *sorted(sample.labels.items())) for sample in self.samples]
+        assert len(set(keys)) == len(keys), "Prometheus refuses a series that is listed twice"
 
     def names(self, prefix):
-        return {each.name for each in self.samples if each.name.startswith(prefix)}
+        return {sample.name for sample in self.samples if sample.name.startswith(prefix)}
 
     def all(self, name, **labels):
-        return [s for s in self.samples if s.name == name and labels.items() <= s.labels.items()]
+        return [
+            sample
+            for sample in self.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
 
     def one(self, name, **labels):
         [sample] = self.all(name, **labels)
@@ -34,6 +40,7 @@ class Series:
 
 
 def scrape(status, clock=None, **config):
-    dialects = {vendor.name: vendor.metrics.samples for vendor in real_vendors(Root())}
-    exposition = Exposition(dialects, clock or ManualClock())
+    """Returns the series that the exporter would serve for this status."""
+    vendor_metrics = {vendor.name: vendor.metrics.samples for vendor in real_vendors(Root())}
+    exposition = Exposition(vendor_metrics, clock or ManualClock())
     return Series(exposition.render(status, MetricsConfig(**config)).decode())

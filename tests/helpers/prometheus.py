@@ -1,4 +1,4 @@
-"""A real Prometheus, on loopback."""
+"""Runs Debian's Prometheus and promtool, on the loopback address."""
 
 import httpx
 import yaml
@@ -18,17 +18,20 @@ def promtool(*arguments, **options):
 
 
 def shipped(name):
+    """Returns the content of a YAML file in monitoring/."""
     return yaml.safe_load((MONITORING / name).read_text())
 
 
 class Prometheus:
+    """A Prometheus server with one scrape job."""
+
     def __init__(self, directory):
         self._daemons = Daemons(directory)
         self._directory = directory
         self._address = f"127.0.0.1:{free_ports(1)[0]}"
 
     def start(self, job, binaries=None):
-        """With our rules, which here fire without their delays. promtool tests those."""
+        """Starts with the shipped alerts, but without their delays, which promtool tests."""
         rules = shipped("alerts.yml")
         for rule in rules["groups"][0]["rules"]:
             rule.pop("for", None)
@@ -48,7 +51,7 @@ class Prometheus:
         self._daemons.stop_all()
 
     def get(self, path, **parameters):
-        """None while it starts."""
+        """Returns the data of an API call, or None while Prometheus is starting."""
         self._daemons.check()
         try:
             url = f"http://{self._address}/api/v1/{path}"

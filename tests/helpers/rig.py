@@ -1,6 +1,6 @@
-"""The agent's real health parts, on a clock moved by hand, over GPUs that are plain values.
+"""The agent's real pipeline in the test's process, with a manual clock and fake GPUs.
 
-Everything from NVML's report and the kernel's lines onwards is the product's own code.
+Everything after NVML's report and the kernel's messages is the product's own code.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ from helpers.clock import ManualClock, settle, soon
 
 POLL = 5
 LOST, RESET_REQUIRED, UNKNOWN = Failure(15, "GPU is lost"), Failure(16, "reset"), Failure(999, "?")
-SOUND = Telemetry(
+HEALTHY_TELEMETRY = Telemetry(
     memory_total_bytes=1 << 30,
     gpu_utilization_percent=90,
     uncorrected_ecc_errors=0,
@@ -57,9 +57,11 @@ SOUND = Telemetry(
 
 @dataclass
 class Card:
+    """A fake NVIDIA GPU, which a test changes in place."""
+
     slot: int
     uuid: str = field(default_factory=lambda: f"GPU-{uuid.uuid4()}")
-    telemetry: Telemetry = SOUND
+    telemetry: Telemetry = HEALTHY_TELEMETRY
     failure: Failure | None = None
     listed: bool = True
     driver: str = "nvidia"
@@ -68,7 +70,7 @@ class Card:
     name: str | None = "X"
     device_id: int = 1
     class_code: int = 0x030200
-    tells_address: bool = True
+    reports_address: bool = True
 
     @property
     def address(self):
@@ -83,6 +85,7 @@ class Card:
         return self.uuid[-12:]
 
     def reads(self, **values):
+        """Changes the telemetry that the next poll reads."""
         self.telemetry = replace(self.telemetry, **values)
 
     def divide(self, sizes):
@@ -95,12 +98,12 @@ class Card:
 
     @property
     def identity(self):
-        address = self.address if self.tells_address else None
+        address = self.address if self.reports_address else None
         return Identity(self.uuid, address, self.name, self.serial, self.slot)
 
 
-class PatientClock(ManualClock):
-    """Stands still while a thread works, so that no deadline depends on this machine's speed."""
+class ThreadAwareClock(ManualClock):
+    """A manual clock that waits for threads, so that no deadline depends on the host's speed."""
 
     def __init__(self):
         super().__init__()
@@ -119,7 +122,7 @@ class PatientClock(ManualClock):
             while time.monotonic() < deadline:
                 await settle()
                 working = set(threading.enumerate()) - self._seen
-                # A quick thread is never seen here. Only the loop's queue shows what follows it.
+                # A quick thread is never seen here. Only the loop's queue shows its callback.
                 if not working and not asyncio.get_running_loop()._ready:
                     return
                 for thread in working:
@@ -128,15 +131,19 @@ class PatientClock(ManualClock):
 
 
 class BareDevices(NvidiaDevices):
+    """NVIDIA's devices, without the need for driver files."""
+
     def injection_spec(self, inventory, config):
         return InjectionSpec("nvidia", "example.com")
 
 
-class Driver(NvidiaSource):
+class FakeSource(NvidiaSource):
+    """NVIDIA's source, with reports made from the rig's cards. `context` is set while it runs."""
+
     def __init__(self, rig):
         super().__init__(rig.root, ())
         self.rig = rig
-        self.services = None
+        self.context = None
 
     def pci_gpus(self):
         return tuple(
@@ -151,16 +158,16 @@ class Driver(NvidiaSource):
             for card in self.rig.cards
         )
 
-    async def observe(self, services):
-        self.services = services
+    async def observe(self, context):
+        self.context = context
         try:
             while True:
-                nudges = services.poll_requests.value
+                requests = context.poll_requests.value
                 yield self.inventory()
-                pause = services.clock.sleep(services.poll_interval())
-                await first_of(pause, services.poll_requests.changed_from(nudges))
+                pause = context.clock.sleep(context.poll_interval())
+                await first_of(pause, context.poll_requests.changed_from(requests))
         finally:
-            self.services = None
+            self.context = None
 
     def inventory(self):
         rig = self.rig
@@ -183,7 +190,9 @@ class Driver(NvidiaSource):
         return build_inventory(replace(view, **rig.view), report)
 
 
-class Log:
+class FakeKernelLog:
+    """A kernel log that the test appends to."""
+
     def __init__(self):
         self.messages = Watchable(())
 
@@ -196,7 +205,9 @@ class Log:
             await self.messages.changed_from(messages)
 
 
-class Disk(LedgerStore):
+class FillableStore(LedgerStore):
+    """A ledger store whose disk is full while `rig.disk_is_full` is set."""
+
     def __init__(self, rig):
         super().__init__(rig.root)
         self.rig = rig
@@ -208,11 +219,14 @@ class Disk(LedgerStore):
 
 
 class Rig:
+    """A host with fake GPUs and the agent's pipeline, which a test can restart and reboot."""
+
     def __init__(self, directory, count=4):
         self.root = Root(directory)
-        self.clock = PatientClock()
+        self.clock = ThreadAwareClock()
         self.cards = [Card(slot) for slot in range(count)]
         self.nvml_fails = self.disk_is_full = self.bug = False
+        # Fields of the KernelView to override.
         self.view = {}
         self.pod_resources = PodResourcesClient(self.root, self.clock)
         self.configs = Watchable(Config())
@@ -223,17 +237,17 @@ class Rig:
 
     async def start(self):
         self.statuses = self.new_statuses()
-        self.driver, self.store = Driver(self), Disk(self)
+        self.driver, self.store = FakeSource(self), FillableStore(self)
         machine = Machine(self.root, (self.new_vendor(),), self.log, self.store)
         self.allocations = AllocationTracker(self.root, self.clock, self.pod_resources)
         self.pipeline = Pipeline(machine, self.configs, self.allocations, self.statuses, self.clock)
         self.lists = []
         snapshots = self.pipeline.snapshots
         publish = snapshots.set
-        snapshots.set = lambda snapshot: (self._note_list(snapshot), publish(snapshot))
+        snapshots.set = lambda snapshot: (self._record_list(snapshot), publish(snapshot))
         self._tasks = [
-            asyncio.create_task(supervise(name, part, self.statuses, self.clock))
-            for name, part in self.pipeline.tasks().items()
+            asyncio.create_task(supervise(name, task, self.statuses, self.clock))
+            for name, task in self.pipeline.tasks().items()
         ]
         self._tasks.append(asyncio.create_task(self.allocations.run(self.statuses)))
         await self.clock.settle()
@@ -248,7 +262,7 @@ class Rig:
         return vendor
 
     async def kill(self):
-        """As kill -9: nothing more is saved."""
+        """Stops the agent as kill -9 would, so that nothing more is saved."""
         await cancel(*self._tasks)
         await self.clock.settle()
 
@@ -271,10 +285,12 @@ class Rig:
         await self.clock.settle()
 
     async def poll(self, times=1):
+        """Advances the clock by this many poll intervals."""
         for _ in range(times):
             await self.clock.advance(POLL)
 
     async def seconds_until_healthy(self, card, limit=600):
+        """Advances the clock until the GPU is healthy. Returns the seconds that took, or None."""
         for seconds in range(limit):
             if self.gpu(card).healthy:
                 return seconds
@@ -282,13 +298,14 @@ class Rig:
         return None
 
     async def kernel_says(self, text):
+        """Adds a message to the kernel's log."""
         messages = self.log.messages
         messages.set((*messages.value, Message(len(messages.value), self.clock.now(), text)))
         await self.clock.settle()
 
     async def xid(self, card, number, rest="pid=7, name=trainer, detail", channels=("log", "nvml")):
-        if "nvml" in channels and self.driver.services:
-            self.driver.services.report_events(
+        if "nvml" in channels and self.driver.context:
+            self.driver.context.report_events(
                 [HardwareEvent(f"xid.{number}", card.address, "nvml")]
             )
         if "log" in channels:
@@ -296,6 +313,7 @@ class Rig:
         await self.clock.settle()
 
     async def ask(self, name, *cards, **arguments):
+        """Runs a health command of the control socket, and returns its result."""
         command = self.pipeline.health_commands.commands[name]
         if name in ("quarantine", "release"):
             arguments = {"gpus": [card.uuid for card in cards], "reason": "test", **arguments}
@@ -317,23 +335,24 @@ class Rig:
 
     @property
     def withdrawn(self):
-        """The slots of the GPUs that are listed and take no pods, with the gravest reason."""
+        """The id of each withdrawn GPU's most severe fault, by its slot."""
         unhealthy = (gpu for gpu in self.snapshot.gpus if gpu.fault)
         return {int(gpu.pci_address[5:7], 16) - 1: gpu.fault.id for gpu in unhealthy}
 
     @property
-    def story(self):
-        return [(each.kind.value, each.code) for each in self.snapshot.history]
+    def history(self):
+        """The kind and code of each history event."""
+        return [(event.kind.value, event.code) for event in self.snapshot.history]
 
     def gpu(self, card):
         return next(gpu for gpu in self.snapshot.gpus if gpu.id == card.uuid)
 
-    def _note_list(self, snapshot):
+    def _record_list(self, snapshot):
         if snapshot.gpus:
             self.lists.append({gpu.id: gpu.healthy for gpu in snapshot.gpus})
 
     def _boot(self):
         shutil.rmtree(self.root.path("/run"), ignore_errors=True)
-        self.log = Log()
+        self.log = FakeKernelLog()
         self.root.path(BOOT_ID).parent.mkdir(parents=True, exist_ok=True)
         self.root.path(BOOT_ID).write_text(str(uuid.uuid4()))

@@ -1,3 +1,5 @@
+"""The exporter in the running agent: its series, ports, probes and TLS."""
+
 import contextlib
 import socket
 import ssl
@@ -35,10 +37,10 @@ def test_a_lost_gpu_loses_its_readings_and_shows_as_unhealthy(agent):
     assert 'gpunode_problem{id="gpu.unreadable",severity="fault"} 1.0' in metrics
 
 
-def test_a_taken_port_costs_only_the_metrics_and_only_while_it_is_taken(agent, kubelet):
+def test_a_port_in_use_stops_only_the_metrics_and_only_until_it_is_free(agent, kubelet):
     kubelet.start()
-    with socket.create_server(("127.0.0.1", 0)) as rival:
-        address = f"127.0.0.1:{rival.getsockname()[1]}"
+    with socket.create_server(("127.0.0.1", 0)) as other_exporter:
+        address = f"127.0.0.1:{other_exporter.getsockname()[1]}"
         agent.start(metrics={"listen": address})
 
         assert len(kubelet.watching().healthy) == 8
@@ -68,12 +70,12 @@ def test_idle_and_garbled_clients_do_not_keep_a_scrape_out(agent):
 
 def test_every_field_travels_from_nvml_to_its_series(agent):
     gpu = profile("h100x8").gpus[0]
-    texts = {each.meter: "NVIDIA" for each in FIELDS if each.metric.kind == "label"}
-    numbers = {each.meter: 50 for each in FIELDS if not hasattr(gpu.telemetry, each.meter)}
+    texts = {field.meter: "NVIDIA" for field in FIELDS if field.metric.kind == "label"}
+    numbers = {field.meter: 50 for field in FIELDS if not hasattr(gpu.telemetry, field.meter)}
     numbers |= {"vgpu_licensed": 1, "nvlink_kib_per_second": 8e9}
     full = {"meters": {"numbers": numbers, "texts": texts}}
     host = with_gpu(profile("h100x8"), 0, **full, telemetry={"retirement_pending": False})
-    lines = (f"{each.metric.name}, {each.metric.kind}\n" for each in FIELDS)
+    lines = (f"{field.metric.name}, {field.metric.kind}\n" for field in FIELDS)
     (agent.root / "all.csv").write_text("".join(lines))
     dcgm = {"counters_file": "/all.csv"}
     agent.start(simulate=simulate(agent, host), metrics=METRICS | {"dcgm": dcgm})
@@ -81,9 +83,13 @@ def test_every_field_travels_from_nvml_to_its_series(agent):
     series = agent.wait_for_series("rates", lambda s: s.all("DCGM_FI_PROF_SM_ACTIVE", gpu="0"))
 
     first = {
-        each.name: each for each in series.samples if each.labels.get("UUID") == gpu.identity.uuid
+        sample.name: sample
+        for sample in series.samples
+        if sample.labels.get("UUID") == gpu.identity.uuid
     }
-    assert {*first, *first["DCGM_FI_DEV_GPU_TEMP"].labels} >= {f.metric.name for f in FIELDS}
+    assert {*first, *first["DCGM_FI_DEV_GPU_TEMP"].labels} >= {
+        field.metric.name for field in FIELDS
+    }
     assert first["DCGM_FI_PROF_NVLINK_RX_BYTES"].value == 50 << 20
     assert first["DCGM_FI_PROF_SM_ACTIVE"].value == 0.5
     assert first["DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL"].value == pytest.approx(8e6, rel=0.5)
@@ -94,7 +100,7 @@ def test_every_field_travels_from_nvml_to_its_series(agent):
     agent.wait_for_series("one field", lambda s: s.names("DCGM") == {"DCGM_FI_DEV_GPU_TEMP"})
 
 
-def test_a_slice_shows_its_memory_its_load_and_its_pod(agent, kubelet):
+def test_a_mig_device_shows_its_memory_its_load_and_its_pod(agent, kubelet):
     kubelet.start()
     agent.start(simulate=simulate(agent, sliced_h100s()), mig_strategy="mixed")
     session = kubelet.watching()
@@ -111,7 +117,7 @@ def test_a_slice_shows_its_memory_its_load_and_its_pod(agent, kubelet):
     assert "team/infer" in agent.cli("status").stdout
 
 
-def test_a_failing_call_for_metrics_costs_only_its_series(agent):
+def test_a_failing_call_for_metrics_loses_only_its_series(agent):
     agent.start().wait_for_series("profiling", lambda s: s.names("DCGM_FI_PROF"))
 
     agent.inject(CallFault("UNKNOWN", "nvmlGpm*"), CallFault("UNKNOWN", "*PcieReplay*"))
@@ -133,7 +139,7 @@ def test_it_is_ready_only_while_kubelet_has_a_healthy_device(agent, kubelet):
     assert agent.http(path="/healthz").status_code == 200
 
 
-def test_the_first_scrape_has_the_doctor_look_at_the_host(agent, scratch_host):
+def test_the_first_scrape_starts_a_checkup(agent, scratch_host):
     scratch_host.write("/proc/sys/fs/inotify/max_user_instances", "2")
     scratch_host.add_process(7, "hog", "anon_inode:inotify", "anon_inode:inotify")
     agent.start(metrics=METRICS | {"checkup_interval_seconds": 600})
@@ -158,14 +164,14 @@ def https(agent, authority, client_file=None):
         return None
 
 
-def certify(agent):
+def issue_certificate(agent):
     authority = Authority()
     (agent.root / "tls.pem").write_text(authority.issue("agent", addresses=["127.0.0.1"]))
     return authority
 
 
 def test_only_clients_of_the_named_authority_are_served(agent):
-    authority = certify(agent)
+    authority = issue_certificate(agent)
     (agent.root / "ca.pem").write_text(authority.certificate)
     for name, issuer in {"ours": authority, "foreign": Authority()}.items():
         (agent.root / name).write_text(issuer.issue("prometheus"))
@@ -178,7 +184,7 @@ def test_only_clients_of_the_named_authority_are_served(agent):
     )
 
     with contextlib.ExitStack() as stack:
-        for _ in range(90):  # Handshakes that never begin.
+        for _ in range(90):  # These clients never begin a handshake.
             stack.enter_context(socket.create_connection((url.host, url.port), timeout=30))
         assert "gpunode_build_info" in https(agent, authority, agent.root / "ours").text
     assert https(agent, authority, agent.root / "foreign") is None
@@ -187,21 +193,22 @@ def test_only_clients_of_the_named_authority_are_served(agent):
         agent.http()
 
 
-def test_a_certificate_may_come_late_be_renewed_or_be_spoilt(agent):
+def test_a_certificate_may_come_late_be_renewed_or_be_damaged(agent):
     agent.start(metrics=METRICS | {"tls": TLS})
     assert "tls.pem: No such file" in agent.wait_for_problem("metrics.tls")["seen"]
     assert agent.status()["metrics"]["address"] is None
 
-    assert https(agent, certify(agent))
-    renewed = certify(agent)
+    assert https(agent, issue_certificate(agent))
+    renewed = issue_certificate(agent)
     wait_for("the new certificate", lambda: https(agent, renewed))
     (agent.root / "tls.pem").write_text("cut short")
 
-    assert "the last good certificate serves" in agent.wait_for_problem("metrics.tls")["seen"]
+    seen = agent.wait_for_problem("metrics.tls")["seen"]
+    assert "the last good certificate is still used" in seen
     assert https(agent, renewed)
 
 
-def test_idle_clients_cost_a_bounded_number_of_descriptors(agent):
+def test_idle_clients_use_a_bounded_number_of_descriptors(agent):
     def descriptors():
         series = agent.wait_for_series("a scrape", bool)
         return series.value("gpunode_limit_used", limit="agent_files")

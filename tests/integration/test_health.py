@@ -25,7 +25,7 @@ def unhealthy(devices):
 
 def wait_for_unhealthy(session, *indexes, timeout=30):
     wait_for(
-        f"GPUs {indexes} alone to be out",
+        f"GPUs {indexes} and no others to be Unhealthy",
         lambda: unhealthy(session.lists[-1]) == [*indexes],
         timeout,
     )
@@ -42,14 +42,14 @@ def test_each_kind_of_event_reaches_kubelet_without_waiting_for_a_poll(agent, ku
     kubelet.start()
     agent.start(poll_interval_seconds=10)
     session = kubelet.watching()
-    strikes = [
+    triggers = [
         lambda: agent.inject(CallFault("GPU_IS_LOST", gpu=0)),
         lambda: agent.host.raise_xid(1, 48, channels=["nvml"]),
         lambda: agent.host.raise_xid(2, 79, channels=["log"]),
         lambda: agent.host.raise_pcie_error(3),
     ]
-    for index, strike in enumerate(strikes):
-        strike()
+    for index, trigger in enumerate(triggers):
+        trigger()
         wait_for_unhealthy(session, *range(index + 1), timeout=5)
 
     assert session.allocate(session.prefer(session.healthy, 4))
@@ -103,12 +103,12 @@ def test_a_ledger_that_is_damaged_in_both_places_is_rebuilt(agent, kubelet, sess
     assert f"{LEDGER}.damaged" in agent.wait_for_problem("ledger.damaged")["seen"]
 
 
-def test_explain_events_status_and_metrics_tell_one_story(agent, session):
+def test_explain_events_status_and_metrics_agree(agent, session):
     agent.host.raise_xid(4, 31)
     agent.host.raise_xid(4, 119)
     wait_for(
         "the process",
-        lambda: [each["process"] for each in agent.ask("events")] == ["trainer (pid 4242)"] * 2,
+        lambda: [event["process"] for event in agent.ask("events")] == ["trainer (pid 4242)"] * 2,
     )
 
     explained = agent.cli("explain", "0000:9a:00.0", "--json")
@@ -142,7 +142,7 @@ def test_explain_events_status_and_metrics_tell_one_story(agent, session):
     wait_for_unhealthy(session)
 
 
-def test_text_from_the_log_or_an_operator_is_no_escape_sequence(agent, session):
+def test_escape_sequences_from_the_log_or_an_operator_are_not_printed(agent, session):
     agent.host.log("NVRM: Xid (PCI:0000:18:00): 48, pid=1, name=\x1b[2J, \x1b]0;title\x07")
     agent.cli("quarantine", "0", "--reason", "\x1b[31m")
     wait_for("both", lambda: len(agent.ask("events")) == 2)
@@ -184,7 +184,7 @@ def test_a_pause_works_with_a_hung_driver_and_names_who_else_holds_it(agent, ses
     assert "still held by nvidia-persiste (pid 77)" in paused.stdout
 
 
-def test_a_request_that_is_rightly_refused_is_counted_and_costs_nothing(agent, session):
+def test_an_invalid_allocate_request_is_counted_and_withdraws_nothing(agent, session):
     for _ in range(20):
         with pytest.raises(grpc.RpcError):
             session.allocate(["GPU-of-another-node"])

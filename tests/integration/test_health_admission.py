@@ -26,13 +26,13 @@ def bug(*_arguments):
 @pytest.fixture
 async def stand_in(rig):
     pipeline = rig.pipeline
-    outcomes = AllocateRecorder(rig.statuses, rig.clock, rig.allocations, pipeline.allocate_failed)
+    recorder = AllocateRecorder(rig.statuses, rig.clock, rig.allocations, pipeline.allocate_failed)
     async with StandInKubelet(rig.root) as kubelet:
         plugins = asyncio.create_task(
             serve_plugins(
                 rig.root,
                 pipeline.snapshots,
-                outcomes,
+                recorder,
                 pipeline.builder.cdi,
                 ConflictWatch(rig.root, {}, rig.statuses, Clock()),
                 rig.statuses,
@@ -53,7 +53,7 @@ async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
             await soon(stand_in.admit(RESOURCE, 1))
 
     assert len(rig.withdrawn) == 4
-    assert ("fault", "plugin.allocate_failed") in rig.story
+    assert ("fault", "plugin.allocate_failed") in rig.history
     await soon(stand_in.devices.until(lambda _: not stand_in.allocatable(RESOURCE)))
 
     await rig.poll(5)
@@ -61,14 +61,14 @@ async def test_the_resource_is_withdrawn_before_the_next_pod_and_returns(
     assert await soon(stand_in.admit(RESOURCE, 1))
 
 
-async def test_a_bug_in_placement_costs_only_the_preference(rig, stand_in, monkeypatch):
+async def test_a_bug_in_placement_loses_only_the_preferred_allocation(rig, stand_in, monkeypatch):
     monkeypatch.setattr(service, "prefer", bug)
 
     assert len((await soon(stand_in.admit(RESOURCE, 2))).devices) == 3
     assert rig.withdrawn == {}
 
 
-async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
+async def test_a_fault_names_the_pod_that_its_gpu_is_allocated_to(rig, stand_in):
     await soon(stand_in.admit(RESOURCE, 1))
 
     for card in rig.cards[:2]:
@@ -76,11 +76,13 @@ async def test_the_pod_that_holds_a_gpu_is_named_with_its_fault(rig, stand_in):
         await rig.clock.advance(1)
         await soon(rig.statuses.until(lambda status: status.snapshot.history[-1].pods is not None))
 
-    assert [each.pods for each in rig.snapshot.history] == [("default/pod-1",), ()]
+    assert [event.pods for event in rig.snapshot.history] == [("default/pod-1",), ()]
     assert "Affected: default/pod-1." in condition_of(rig.snapshot).message
 
 
-async def test_a_bug_in_the_offers_withdraws_them_until_it_passes(rig, stand_in, monkeypatch):
+async def test_a_bug_in_building_resources_withdraws_them_while_it_lasts(
+    rig, stand_in, monkeypatch
+):
     with monkeypatch.context() as patch:
         patch.setattr(builder, "plan", bug)
         await rig.poll()

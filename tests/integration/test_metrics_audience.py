@@ -1,4 +1,4 @@
-"""Who may scrape, over real sockets, from public addresses in a network namespace of the test's."""
+"""Which clients may scrape, tested over real sockets in a private network namespace."""
 
 import ctypes
 import socket
@@ -73,14 +73,14 @@ def test_a_public_client_is_refused_everywhere_until_it_is_allowed(agent, kubele
         (PUBLIC, {"method": "POST"}),
         *((PUBLIC, {"path": path}) for path in ("/metrics", "/healthz", "/health", "/readyz", "/")),
     ]:
-        reply = get(source, **options)
-        assert reply.status_code == 403
-        assert reply.text.startswith(f"{source} may not read this. Add it to metrics.allow")
+        response = get(source, **options)
+        assert response.status_code == 403
+        assert response.text.startswith(f"{source} may not read this. Add it to metrics.allow")
 
     shown, report = agent.cli("status"), agent.status()
     assert (shown.returncode, report["state"]) == (0, "ok")
     assert f"Refused  {PUBLIC}: 7 requests" in shown.stdout
-    assert [(each["address"], each["requests"]) for each in report["metrics"]["refused"]] == [
+    assert [(client["address"], client["requests"]) for client in report["metrics"]["refused"]] == [
         (PUBLIC, 7),
         (PUBLIC_V6, 1),
     ]

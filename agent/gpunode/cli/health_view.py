@@ -1,4 +1,4 @@
-"""`gpunode explain` and `gpunode events` for people."""
+"""Prints the results of `gpunode explain` and `gpunode events` as text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +9,13 @@ from gpunode.util.text import listed, printable
 
 COLOURS = {"fault": "red", "warning": "yellow", "recovered": "green", "healthy": "green"}
 WITHDRAWALS = {
-    "never": "costs no capacity",
+    "never": "not withdrawn",
     "while-seen": "withdrawn while it lasts",
     "until-proof": "withdrawn until a reset, reboot or release",
     "until-release": "withdrawn until it is released or replaced",
 }
-LINES_EXPLAINED = 10
+# `explain` shows this many of the latest history events.
+MAX_EXPLAINED_EVENTS = 10
 
 
 def print_explanation(gpu: dict[str, Any], with_history: bool = True) -> None:
@@ -26,7 +27,9 @@ def print_explanation(gpu: dict[str, Any], with_history: bool = True) -> None:
         "ID": gpu["id"],
         "Serial": gpu["serial"],
         "PCI": gpu["pci_address"],
-        "Pods": "kubelet does not say" if gpu["pods"] is None else listed(gpu["pods"]) or "none",
+        "Pods": "unknown, since kubelet did not answer"
+        if gpu["pods"] is None
+        else listed(gpu["pods"]) or "none",
         "Events": listed(counts, 16),
         "Accepted": listed(gpu["waived"]),
     }
@@ -37,30 +40,30 @@ def print_explanation(gpu: dict[str, Any], with_history: bool = True) -> None:
         severity = verdict["severity"]
         since = f", since {verdict['since']}" if verdict["since"] else ""
         click.echo(f"\n{_coloured(severity, COLOURS[severity])} {printable(verdict['id'])}{since}")
-        judgement = f"Blame: {verdict['blame']}. Action: {verdict['action']}."
+        summary = f"Blame: {verdict['blame']}. Action: {verdict['action']}."
         effect = WITHDRAWALS[verdict["withdrawal"]].capitalize()
-        for line in (verdict["seen"], f"{judgement} {effect}.", verdict["fix"]):
+        for line in (verdict["seen"], f"{summary} {effect}.", verdict["fix"]):
             click.echo(f"  {printable(line)}")
     if with_history and gpu["history"]:
         click.echo()
-        print_events(gpu["history"][-LINES_EXPLAINED:])
+        print_events(gpu["history"][-MAX_EXPLAINED_EVENTS:])
 
 
 def print_events(history: Sequence[dict[str, Any]]) -> None:
     if not history:
         click.echo("nothing has happened")
-    for each in history:
-        place = each["pci_address"] or each["gpu_id"] or "host"
+    for event in history:
+        gpu = event["pci_address"] or event["gpu_id"] or "host"
         details = [
-            each["instance"] is not None and f"instance {each['instance']}",
-            each["count"] > 1 and f"{each['count']} times until {each['last_time']}",
-            each["process"],
-            each["pods"] and f"pod {listed(each['pods'])}",
+            event["instance"] is not None and f"instance {event['instance']}",
+            event["count"] > 1 and f"{event['count']} times until {event['last_time']}",
+            event["process"],
+            event["pods"] and f"pod {listed(event['pods'])}",
         ]
         more = "; ".join(detail for detail in details if detail)
-        kind = _coloured(f"{each['kind']:<9}", COLOURS.get(each["kind"]))
-        text = f"{place:<12}  {each['code']}  {each['text']}" + (f" [{more}]" if more else "")
-        click.echo(f"{each['time']}  {kind}  {printable(text)}")
+        kind = _coloured(f"{event['kind']:<9}", COLOURS.get(event["kind"]))
+        text = f"{gpu:<12}  {event['code']}  {event['text']}" + (f" [{more}]" if more else "")
+        click.echo(f"{event['time']}  {kind}  {printable(text)}")
 
 
 def _coloured(text: str, colour: str | None) -> str:

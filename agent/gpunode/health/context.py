@@ -1,4 +1,4 @@
-"""What a judgement depends on, besides the ledger and the observation."""
+"""The inputs of a transition, other than the ledger and the observation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,16 +11,22 @@ from gpunode.model import Rule
 
 @dataclass(frozen=True)
 class HealthContext:
+    """The rules, the settings and the time with which a transition is evaluated."""
+
     rules: Rules
     config: HealthConfig
-    # By vendor: the command that resets the GPU whose address is appended.
+    # For each vendor, the command that resets the GPU whose PCI address is appended.
     reset_commands: Mapping[str, str]
+    # The time on the monotonic clock, and in seconds since 1970.
     now: float
     wall_time: float
 
-    def rule_for(self, entry: ActiveFault) -> Rule:
-        """Today's rule. A fault that only another release knows stays what it was."""
-        rule = self.rules[entry.code]
-        if entry.by_override or entry.code in self.rules.table:
+    def rule_for(self, fault: ActiveFault) -> Rule:
+        """Returns the rule that applies to an active fault at present.
+
+        A fault whose code only another version knows keeps its stored action and withdrawal.
+        """
+        rule = self.rules[fault.code]
+        if fault.by_override or fault.code in self.rules.table:
             return rule
-        return replace(rule, action=entry.action, withdrawal=entry.withdrawal)
+        return replace(rule, action=fault.action, withdrawal=fault.withdrawal)

@@ -1,12 +1,12 @@
-"""Events that await the ledger. Each counts once, however many channels tell of it."""
+"""Queues hardware events, and counts each once however many channels report it."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from gpunode.model import HardwareEvent
 
-# Two tellings of one event are no further apart than this.
-ECHO_SECONDS = 5
+# Two channels report the same event at most this far apart.
+DUPLICATE_WINDOW_SECONDS = 5
 
 # The GPU or switch, the code and the instance.
 _Key = tuple[str | None, str, int | None]
@@ -14,39 +14,51 @@ _Key = tuple[str | None, str, int | None]
 
 @dataclass
 class _Burst:
+    """The reports of one code on one GPU that came close together, counted by channel."""
+
     last_at: float
     by_channel: Counter[str] = field(default_factory=Counter)
 
 
 class EventDeduplicator:
+    """A queue of hardware events that merges repeats. It is true while it holds an event.
+
+    The number of events in a burst is the highest number that any one channel has reported.
+    """
+
     def __init__(self) -> None:
         self._bursts: dict[tuple[str | None, str], _Burst] = {}
-        self._waiting: dict[_Key, HardwareEvent] = {}
+        self._queue: dict[_Key, HardwareEvent] = {}
         self._counts: Counter[_Key] = Counter()
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._queue)
 
-    def add(self, signal: HardwareEvent, now: float) -> None:
-        """An echo adds nothing to the count, and is kept for what else it may say."""
-        at = now - signal.seconds_ago
-        burst = self._bursts.get((signal.gpu, signal.code))
-        if burst is None or abs(at - burst.last_at) > ECHO_SECONDS:
-            burst = self._bursts[signal.gpu, signal.code] = _Burst(at)
+    def add(self, event: HardwareEvent, now: float) -> None:
+        """Queues an event. A duplicate is not counted, but is queued for any detail that it has."""
+        at = now - event.seconds_ago
+        burst = self._bursts.get((event.gpu, event.code))
+        if burst is None or abs(at - burst.last_at) > DUPLICATE_WINDOW_SECONDS:
+            burst = self._bursts[event.gpu, event.code] = _Burst(at)
         counted = max(burst.by_channel.values(), default=0)
-        burst.by_channel[signal.channel] += signal.count
+        burst.by_channel[event.channel] += event.count
         burst.last_at = at
 
-        key = signal.gpu or signal.switch, signal.code, signal.instance
-        self._counts[key] += max(burst.by_channel[signal.channel] - counted, 0)
-        # In the order of their latest telling, since a fault that follows a reset outlasts it.
-        first = self._waiting.pop(key, signal)
-        reaches_peers = first.reaches_peers or signal.reaches_peers
-        self._waiting[key] = replace(first if first.detail else signal, reaches_peers=reaches_peers)
+        key = event.gpu or event.switch, event.code, event.instance
+        self._counts[key] += max(burst.by_channel[event.channel] - counted, 0)
+        # A repeat moves to the end of the queue, because a reset does not end a fault that was
+        # reported again after it.
+        first = self._queue.pop(key, event)
+        reaches_peers = first.reaches_peers or event.reaches_peers
+        self._queue[key] = replace(first if first.detail else event, reaches_peers=reaches_peers)
 
     def take(self, now: float) -> list[HardwareEvent]:
-        signals = [replace(each, count=self._counts[key]) for key, each in self._waiting.items()]
-        self._waiting, self._counts = {}, Counter()
-        recent = self._bursts.items()
-        self._bursts = {key: each for key, each in recent if now - each.last_at <= ECHO_SECONDS}
-        return signals
+        """Empties the queue and returns its events. A mere duplicate has a count of zero."""
+        events = [replace(event, count=self._counts[key]) for key, event in self._queue.items()]
+        self._queue, self._counts = {}, Counter()
+        self._bursts = {
+            key: burst
+            for key, burst in self._bursts.items()
+            if now - burst.last_at <= DUPLICATE_WINDOW_SECONDS
+        }
+        return events

@@ -1,57 +1,59 @@
-"""Tells apart GPUs that report the same ID, so that each is listed and none is offered."""
+"""Separates GPUs that report the same ID, so that each is listed and none takes pods."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpunode.health.ledger import GpuRecord
-from gpunode.health.rules import DUPLICATE_ID
-from gpunode.model import Gpu, GpuTopology, Inventory, Problem, Severity
+from gpunode.model import Gpu, GpuTopology, Inventory, Problem, Severity, problem_ids
 from gpunode.util.text import listed
 
 
-def told_apart(observed: Inventory, records: Sequence[GpuRecord]) -> Inventory:
+def with_distinct_ids(inventory: Inventory, records: Sequence[GpuRecord]) -> Inventory:
     """Returns the inventory with a distinct ID for each GPU, and a fault on those that shared one.
 
-    The vendor's libraries pick a GPU by its ID, so a job could end up on either of them.
+    The vendor's libraries select a GPU by its ID, so a job could end up on any of those.
     """
-    by_id: dict[str, dict[object, Gpu]] = {}
-    # One card that is listed twice is still one card, and the entry that answers speaks for it.
-    for gpu in sorted(observed.gpus, key=lambda gpu: gpu.fault is not None):
-        by_id.setdefault(gpu.id, {}).setdefault(gpu.pci_address or gpu.index, gpu)
-    if len(by_id) == len(observed.gpus):
-        return observed
+    cards_by_id: dict[str, dict[object, Gpu]] = {}
+    # A card that is listed twice is still one GPU. The listing that has no fault is preferred.
+    for gpu in sorted(inventory.gpus, key=lambda gpu: gpu.fault is not None):
+        cards_by_id.setdefault(gpu.id, {}).setdefault(gpu.pci_address or gpu.index, gpu)
+    if len(cards_by_id) == len(inventory.gpus):
+        return inventory
 
-    homes = {each.id: each.pci_address for each in records}
-    # By address: the GPU that was there, and whose ID nobody reports now.
+    known_addresses = {record.id: record.pci_address for record in records}
+    # The records of the expected GPUs whose ID no card reports, by PCI address.
     absent = {
-        each.pci_address: each
-        for each in records
-        if each.vendor == observed.vendor and each.expected and each.pci_address
-        if each.id and each.id not in by_id
+        record.pci_address: record
+        for record in records
+        if record.vendor == inventory.vendor and record.expected and record.pci_address
+        if record.id and record.id not in cards_by_id
     }
     gpus: list[Gpu] = []
-    for shared_id, cards in by_id.items():
+    for shared_id, cards in cards_by_id.items():
         owner, *others = sorted(
-            cards.values(), key=lambda gpu: (gpu.pci_address != homes.get(shared_id), gpu.index)
+            cards.values(),
+            key=lambda gpu: (gpu.pci_address != known_addresses.get(shared_id), gpu.index),
         )
-        own = [owner, *(_renamed(gpu, absent.get(gpu.pci_address or "")) for gpu in others)]
-        gpus += (replace(gpu, fault=_problem(shared_id, own)) if others else gpu for gpu in own)
-    return replace(observed, gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)))
+        group = [owner, *(_renamed(gpu, absent.get(gpu.pci_address or "")) for gpu in others)]
+        gpus += (replace(gpu, fault=_problem(shared_id, group)) if others else gpu for gpu in group)
+    return replace(inventory, gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)))
 
 
 def _renamed(gpu: Gpu, known: GpuRecord | None) -> Gpu:
-    """Returns the GPU under the ID that its slot had before, which pods may hold, or a new one."""
+    """Returns the GPU under its slot's earlier ID, which pods may have been given, or a new ID."""
     if known:
         return replace(gpu, id=known.key, serial=known.serial, topology=GpuTopology())
     suffix = f"-{(gpu.pci_address or str(gpu.index)).replace(':', '-')}"
-    slices = tuple(replace(each, id=each.id + suffix) for each in gpu.topology.slices)
-    return replace(gpu, id=gpu.id + suffix, topology=replace(gpu.topology, slices=slices))
+    partitions = (replace(partition, id=partition.id + suffix) for partition in gpu.topology.slices)
+    return replace(
+        gpu, id=gpu.id + suffix, topology=replace(gpu.topology, slices=tuple(partitions))
+    )
 
 
 def _problem(shared_id: str, gpus: Sequence[Gpu]) -> Problem:
-    places = listed(
+    names = listed(
         f"GPU {gpu.index}" + (f" at {gpu.pci_address}" if gpu.pci_address else "") for gpu in gpus
     )
-    seen = f"{places} report the same ID, {shared_id}, so a job could get the wrong one"
-    fix = "Drain the node and reboot. If it stays, take one card out, or bind it to vfio-pci."
-    return Problem(DUPLICATE_ID, Severity.FAULT, seen, fix)
+    seen = f"{names} report the same ID, {shared_id}, so a job could get the wrong one"
+    fix = "Drain the node and reboot. If that does not help, remove a card or bind it to vfio-pci."
+    return Problem(problem_ids.GPU_DUPLICATE_ID, Severity.FAULT, seen, fix)

@@ -1,4 +1,7 @@
-"""The rule table: the rules that hold for every vendor, each vendor's own, and the overrides."""
+"""The rule table, which says for each code whether it withdraws a GPU and what to do about it.
+
+HealthContext passes the rules to the transitions, along with the settings and the time.
+"""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -8,17 +11,13 @@ from gpunode.config.settings import RuleOverride
 from gpunode.model import Action, Blame, Rule, Withdrawal, problem_ids
 from gpunode.util.errors import GpunodeError
 
-MISSING = problem_ids.GPU_MISSING
-UNWATCHED = problem_ids.GPU_UNWATCHED
-WATCHER_CRASHED = problem_ids.AGENT_UNWATCHED
-DUPLICATE_ID = problem_ids.GPU_DUPLICATE_ID
 FLAPPING = "gpu.flapping"
-RECOVERING = problem_ids.GPU_RECOVERING
 QUARANTINED = "gpu.quarantined"
 ALLOCATE_FAILED = "plugin.allocate_failed"
 LOG_OVERRUN = "log.overrun"
 
-USUAL_WITHDRAWAL = {
+# The withdrawal that an override gets when it sets only an action.
+DEFAULT_WITHDRAWAL = {
     Action.NONE: Withdrawal.NEVER,
     Action.RESTART_JOB: Withdrawal.NEVER,
     Action.RESET: Withdrawal.UNTIL_PROOF,
@@ -28,15 +27,22 @@ USUAL_WITHDRAWAL = {
 
 
 def _unusable(code: str, meaning: str, blame: Blame, action: Action = Action.NONE) -> Rule:
+    """Returns a rule that withdraws a GPU while the problem lasts, and cannot be overridden."""
     return Rule(code, meaning, blame, action, Withdrawal.WHILE_SEEN, fixed=True)
 
 
+# The rules that apply to every vendor.
 COMMON = (
     _unusable(problem_ids.DRIVER_MODULE_MISSING, "the kernel module is not loaded", Blame.HOST),
     _unusable(
         problem_ids.DRIVER_LIBRARY_MISSING, "the driver's library is not installed", Blame.HOST
     ),
-    _unusable(problem_ids.DRIVER_MISMATCH, "module and library differ", Blame.HOST, Action.REBOOT),
+    _unusable(
+        problem_ids.DRIVER_MISMATCH,
+        "the kernel module and the library have different versions",
+        Blame.HOST,
+        Action.REBOOT,
+    ),
     _unusable(problem_ids.DRIVER_FAILED, "the driver returns errors", Blame.DRIVER, Action.REBOOT),
     _unusable(problem_ids.DRIVER_HUNG, "the driver does not answer", Blame.DRIVER, Action.REBOOT),
     _unusable(problem_ids.DEVICES_MISSING, "a device node is absent or stale", Blame.HOST),
@@ -44,25 +50,29 @@ COMMON = (
     _unusable(
         problem_ids.GPU_UNREADABLE, "the driver cannot read the GPU", Blame.GPU, Action.REBOOT
     ),
-    _unusable(MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT),
-    _unusable(DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT),
-    _unusable(UNWATCHED, "the driver is starting again", Blame.DRIVER),
     _unusable(
-        WATCHER_CRASHED,
-        "the part that watches the GPUs crashed, or the host did not run it",
+        problem_ids.GPU_MISSING, "a GPU that was seen before is gone", Blame.GPU, Action.REBOOT
+    ),
+    _unusable(
+        problem_ids.GPU_DUPLICATE_ID, "several GPUs report the same UUID", Blame.GPU, Action.REBOOT
+    ),
+    _unusable(problem_ids.GPU_UNWATCHED, "the driver is starting again", Blame.DRIVER),
+    _unusable(
+        problem_ids.AGENT_UNWATCHED,
+        "the task or worker that watches the GPUs crashed, or got no CPU time",
         Blame.GPUNODE,
     ),
     replace(
         _unusable(ALLOCATE_FAILED, "the agent failed to admit a pod", Blame.GPUNODE),
-        advice="Report it, with `gpunode bundle`.",
+        advice="Report this as a bug, and attach the output of `gpunode bundle`.",
     ),
     Rule(
         FLAPPING,
-        "passing faults keep coming back",
+        "transient faults keep coming back",
         Blame.UNKNOWN,
         Action.RESET,
         Withdrawal.UNTIL_PROOF,
-        advice="`gpunode events` shows them.",
+        advice="Run `gpunode events` to see them.",
         fixed=True,
     ),
     Rule(
@@ -76,7 +86,7 @@ COMMON = (
         LOG_OVERRUN,
         "kernel messages were overwritten before they were read",
         Blame.HOST,
-        advice="See what floods `journalctl -k`.",
+        advice="Run `journalctl -k` to see what is flooding the log.",
         fixed=True,
     ),
     Rule(
@@ -93,26 +103,28 @@ COMMON = (
         "pcie.narrow",
         "under load, the PCIe link has fewer lanes than it should",
         Blame.LINK,
-        advice="Reseat the card and its riser. If it is wired so, `gpunode release` accepts it.",
+        advice="Reseat the card and its riser. If the slot is wired with fewer lanes, run "
+        "`gpunode release` to accept that.",
         polls=3,
     ),
     Rule(
         "pcie.slow",
-        "under load, the PCIe link runs at an older generation than it did",
+        "under load, the PCIe link runs at an older generation than before",
         Blame.LINK,
-        advice="Reseat the card and its riser. Only load or `gpunode release` shows it mended.",
+        advice="Reseat the card and its riser. The warning ends once the link is at full speed "
+        "under load, or after `gpunode release`.",
         polls=3,
     ),
     Rule(
         "thermal.slowdown",
-        "clocks are cut because of heat",
+        "the clocks are slowed because the GPU is too hot",
         Blame.HOST,
-        advice="Check the fans, the airflow and the room.",
+        advice="Check the fans, the airflow and the room temperature.",
         polls=3,
     ),
     Rule(
         "power.slowdown",
-        "clocks are cut by a signal from the power supply or the board",
+        "the clocks are slowed by a signal from the power supply or the board",
         Blame.HOST,
         advice="Check the power supplies and their cables.",
         polls=3,
@@ -121,25 +133,31 @@ COMMON = (
 
 
 class Rules:
-    def __init__(self, of_vendors: Iterable[Rule], overrides: Sequence[RuleOverride] = ()) -> None:
+    """The common rules and the vendors' rules, with the config's overrides applied."""
+
+    def __init__(
+        self, vendor_rules: Iterable[Rule], overrides: Sequence[RuleOverride] = ()
+    ) -> None:
         """Raises GpunodeError for an override that cannot be applied."""
-        self.table = {rule.code: rule for rule in (*COMMON, *of_vendors)}
+        self.table = {rule.code: rule for rule in (*COMMON, *vendor_rules)}
         changed: dict[str, Rule] = {}
         for position, override in enumerate(overrides):
-            if mistake := self._mistake(override, changed):
-                raise GpunodeError(f"health.rules[{position}]: {mistake}")
-            changed[override.code] = _overridden(self[override.code], override)
+            if error := self._override_error(override, changed):
+                raise GpunodeError(f"health.rules[{position}]: {error}")
+            changed[override.code] = _apply_override(self[override.code], override)
         self.table |= changed
+        # The codes of the events that can explain a bad reading.
         self.excusing_events = {rule.excused_by for rule in self.table.values() if rule.excused_by}
 
     def __getitem__(self, code: str) -> Rule:
-        """Any code has a rule. One that nobody knows is counted, and costs nothing."""
+        """Returns the code's rule, or its family's, or else a rule that never withdraws."""
         if rule := self.table.get(code):
             return rule
         family = self.table.get(family_of(code))
         return replace(family, code=code) if family else Rule(code, "unknown", Blame.UNKNOWN)
 
-    def _mistake(self, override: RuleOverride, changed: Iterable[str]) -> str | None:
+    def _override_error(self, override: RuleOverride, changed: Iterable[str]) -> str | None:
+        """Returns why the override cannot be applied, or None if it can."""
         code = override.code
         is_numbered = code.partition(".")[2].isdecimal() and family_of(code) in self.table
         if code not in self.table and not is_numbered:
@@ -148,30 +166,34 @@ class Rules:
         if self[code].fixed:
             return f"the rule for {code} cannot be changed"
         if code in changed:
-            return f"{code} is there twice"
+            return f"{code} is listed twice"
         if override.action is None and override.withdraw is None:
             return f"give {code} an `action`, or `withdraw`"
         return None
 
 
 def is_outage_code(code: str) -> bool:
-    """Returns whether the code means that the driver, or our part that watches it, has failed."""
-    return code.startswith("driver.") or code in (UNWATCHED, WATCHER_CRASHED)
+    """Returns whether the code means that the driver or the agent has failed, not a GPU."""
+    return code.startswith("driver.") or code in (
+        problem_ids.GPU_UNWATCHED,
+        problem_ids.AGENT_UNWATCHED,
+    )
 
 
 def family_of(code: str) -> str:
+    """Returns the wildcard code that covers this one, such as `xid.*` for `xid.79`."""
     return f"{code.partition('.')[0]}.*"
 
 
-def _overridden(rule: Rule, override: RuleOverride) -> Rule:
+def _apply_override(rule: Rule, override: RuleOverride) -> Rule:
     rule = replace(rule, is_overridden=True)
     if override.action is not None:
         action = Action(override.action)
-        rule = replace(rule, action=action, withdrawal=USUAL_WITHDRAWAL[action])
+        rule = replace(rule, action=action, withdrawal=DEFAULT_WITHDRAWAL[action])
     if override.withdraw is False:
         return replace(rule, withdrawal=Withdrawal.NEVER)
     if override.withdraw and not rule.withdraws:
-        usual = USUAL_WITHDRAWAL[rule.action]
-        is_mild = usual is Withdrawal.NEVER
-        return replace(rule, withdrawal=Withdrawal.WHILE_SEEN if is_mild else usual)
+        default = DEFAULT_WITHDRAWAL[rule.action]
+        never_withdraws = default is Withdrawal.NEVER
+        return replace(rule, withdrawal=Withdrawal.WHILE_SEEN if never_withdraws else default)
     return rule

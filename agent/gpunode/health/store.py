@@ -1,12 +1,14 @@
-"""The ledger's two files: one that outlasts a power cut, and a copy that never waits for a disk.
+"""Loads and saves the ledger.
 
-The copy, in /run, is written before kubelet hears of a fault. Whichever is newer counts.
+There are two files. The one in /var/lib survives a power cut. The copy in /run never waits for a
+disk, so it can be written before kubelet is told of a fault. The higher revision is loaded.
 """
 
 import contextlib
 import posixpath
 import zlib
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from gpunode.health.decoding import FORMAT, STORED_NAMES, decode
@@ -17,22 +19,25 @@ from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.util.state_file import StateFile, StateFileError
 
 LEDGER = "/var/lib/gpunode/health.json"
-# It names other users' processes.
+# Only root may read the ledger, because it names other users' processes.
 MODE = 0o600
 
 
 class LedgerStore:
+    """Reads and writes the ledger's file and its copy."""
+
     def __init__(self, root: Root, host_path: str = LEDGER) -> None:
         self.path = root.path(host_path)
         self.copy = root.path(f"{RUNTIME_DIRECTORY}/{posixpath.basename(host_path)}")
         self._file = StateFile(self.path, Ledger, FORMAT, MODE, stored_names=STORED_NAMES)
         self._copy = replace(self._file, path=self.copy, is_durable=False)
         self._revision = 0
+        # Why each damaged file could not be read.
         self._damage: dict[Path, str] = {}
 
     def peek(self) -> Ledger:
-        """The newest ledger that can be read. It changes nothing, so any process may call it."""
-        found = [(0, Ledger())]
+        """Returns the newest readable ledger. It changes no file, so any process may call it."""
+        found = []
         for file in (self._file, self._copy):
             try:
                 if document := file.read():
@@ -40,31 +45,30 @@ class LedgerStore:
                         found.append(decode(document))
             except StateFileError as error:
                 self._damage[file.path] = error.cause
-        self._revision, ledger = max(found, key=lambda each: each[0])
+        self._revision, ledger = max(found, key=itemgetter(0), default=(0, Ledger()))
         return ledger
 
     def open(self) -> Ledger:
-        """For the agent: as `peek`, and sets aside what cannot be read."""
+        """Returns the newest readable ledger, and renames damaged files. This is for the agent."""
         ledger = self.peek()
         for path in (self.path, self.copy):
             with contextlib.suppress(OSError):
                 remove_unfinished(path)
                 if path in self._damage:
-                    path.replace(_set_aside(path))
-                    self._damage[_set_aside(path)] = self._damage.pop(path)
+                    path.replace(_damaged_name(path))
+                    self._damage[_damaged_name(path)] = self._damage.pop(path)
         return ledger
 
     @property
     def found_damage(self) -> bool:
+        """Whether this process has found a file that it could not read."""
         return bool(self._damage)
 
     def damage(self) -> Problem | None:
-        """Reported for as long as a file that was set aside lies there, over restarts too."""
-        set_aside = [
-            place for path in (self.path, self.copy) if (place := _set_aside(path)).exists()
-        ]
-        immovable = [path for path in (self.path, self.copy) if path in self._damage]
-        for path in (*set_aside, *immovable):
+        """Returns a problem for as long as a damaged file exists, even after a restart."""
+        renamed = filter(Path.exists, map(_damaged_name, (self.path, self.copy)))
+        not_renamed = [path for path in (self.path, self.copy) if path in self._damage]
+        for path in (*renamed, *not_renamed):
             cause = f" ({self._damage[path]})" if path in self._damage else ""
             seen = f"a ledger could not be read{cause}, so earlier faults may be forgotten: {path}"
             fix = "Quarantine any GPU that you know to be bad, then delete that file."
@@ -72,6 +76,7 @@ class LedgerStore:
         return None
 
     def encode(self, ledger: Ledger) -> str:
+        """Returns the ledger as JSON, with the next revision number and a checksum."""
         self._revision += 1
         text = self._file.encode(ledger, revision=self._revision)
         return f'{text[:-1]}, "crc32": {zlib.crc32(text.encode())}}}\n'
@@ -83,5 +88,5 @@ class LedgerStore:
         self._file.write(text)
 
 
-def _set_aside(path: Path) -> Path:
+def _damaged_name(path: Path) -> Path:
     return path.with_name(f"{path.name}.damaged")

@@ -1,15 +1,15 @@
-"""Pure functions from one ledger to the next, by what the sources and the clock say."""
+"""Pure functions that return the next ledger after the agent's start, a poll or hardware events."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpunode.health import gpu_state, history, identity, layouts, messages, outages
+from gpunode.health import gpu_state, history, identity, outages
 from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord, Ledger
-from gpunode.health.rules import MISSING, UNWATCHED
+from gpunode.health.messages import absence_problem
+from gpunode.health.recovery import PROOF_REBOOT
 from gpunode.model import (
     Blame,
-    DriverState,
     EventKind,
     Gpu,
     GpuTopology,
@@ -17,176 +17,171 @@ from gpunode.model import (
     HistoryEvent,
     Inventory,
     Problem,
-    Severity,
 )
 
-# Links train for a while after a boot.
+# Links are not checked for this long after a boot, because they may still be training.
 BOOT_GRACE = 300
-MAX_PODS_IN_A_LINE = 16
 
 
-def start(ledger: Ledger, boot_id: str | None, context: HealthContext) -> Ledger:
-    """When the agent starts. A boot ID that cannot be read, now or then, proves no reboot."""
-    records = tuple(map(gpu_state.after_restart, ledger.records))
-    lines = (replace(each, pods=()) if each.pods is None else each for each in ledger.history)
-    ledger = replace(ledger, records=records, history=tuple(lines))
+def apply_start(ledger: Ledger, boot_id: str | None, context: HealthContext) -> Ledger:
+    """Returns the stored ledger, updated for the agent's start and for any reboot before it.
+
+    If either the stored or the current boot ID is unknown, no reboot is assumed.
+    """
+    records = tuple(map(gpu_state.restart_recovery_delays, ledger.records))
+    events = (replace(event, pods=()) if event.pods is None else event for event in ledger.history)
+    ledger = replace(ledger, records=records, history=tuple(events))
     if boot_id is not None and boot_id == ledger.boot_id:
         return ledger
     is_rebooted = None not in (boot_id, ledger.boot_id)
     ledger = replace(ledger, boot_id=boot_id, boot_seen_at=context.now, log_position=None)
     if not is_rebooted:
         return ledger
-    records = tuple(gpu_state.after_reboot(record, context) for record in records if record.id)
-    ledger = replace(ledger, records=records, maintenance=None)
-    reboot = history.line(EventKind.REBOOTED, "host.rebooted", gpu_state.REBOOTED, None, context)
-    return history.extended(ledger, [reboot])
+    records = tuple(gpu_state.apply_reboot(record, context) for record in records if record.id)
+    reboot = history.new_event(EventKind.REBOOTED, "host.rebooted", PROOF_REBOOT, None, context)
+    return history.append(replace(ledger, records=records, maintenance=None), [reboot])
 
 
-def note_damage(ledger: Ledger, damage: Problem, context: HealthContext) -> Ledger:
-    line = history.line(EventKind.WARNING, damage.id, damage.seen, None, context)
-    return history.extended(ledger, [replace(line, blame=Blame.HOST, next_step=damage.fix)])
+def record_damage(ledger: Ledger, damage: Problem, context: HealthContext) -> Ledger:
+    """Returns the ledger with a history event which says that a ledger file was damaged."""
+    event = history.new_event(EventKind.WARNING, damage.id, damage.seen, None, context)
+    return history.append(ledger, [replace(event, blame=Blame.HOST, next_step=damage.fix)])
 
 
-def apply_poll(observed: Inventory, ledger: Ledger, context: HealthContext) -> Ledger:
-    """After one poll of one vendor."""
-    ledger = replace(ledger, records=tuple(identity.followed(ledger.records, observed)))
-    records = identity.match_records(ledger.records, observed)
-    news: list[HistoryEvent] = []
-    for key, reason in identity.departures(ledger.records, observed).items():
-        records[key] = identity.given_up(records[key])
-        news.append(history.line(EventKind.REPLACED, "gpu.replaced", reason, records[key], context))
+def apply_poll(inventory: Inventory, ledger: Ledger, context: HealthContext) -> Ledger:
+    """Returns the ledger after one poll of one vendor's GPUs."""
+    ledger = replace(ledger, records=tuple(identity.follow_moved_cards(ledger.records, inventory)))
+    records = identity.match_records(ledger.records, inventory)
+    gpus = {gpu.id: gpu for gpu in inventory.gpus}
+    new_events: list[HistoryEvent] = []
 
-    gpus = {gpu.id: gpu for gpu in observed.gpus}
+    def replaced(record: GpuRecord, reason: str) -> HistoryEvent:
+        return history.new_event(EventKind.REPLACED, "gpu.replaced", reason, record, context)
+
+    # First account for changes to the hardware: cards that have left, and new partitions.
+    for key, reason in identity.removed_on_purpose(ledger.records, inventory).items():
+        records[key] = identity.stop_expecting(records[key])
+        new_events.append(replaced(records[key], reason))
     for old in ledger.records:
         if old.key in gpus and identity.is_swapped(old, gpus[old.key]):
-            reason = f"{gpus[old.key].serial} took its place"
-            news.append(history.line(EventKind.REPLACED, "gpu.replaced", reason, old, context))
-    makeups = {each.key: each.topology for each in ledger.records}
+            new_events.append(replaced(old, f"{gpus[old.key].serial} took its place"))
+    old_topologies = {record.key: record.topology for record in ledger.records}
     for key in gpus:
-        if displaced := layouts.displaced_faults(records[key], makeups.get(key, GpuTopology())):
-            records[key] = layouts.widened(records[key], displaced)
-            standing = (each for each in displaced if each.proof is None)
-            news += (history.of_widening(each, records[key], context) for each in standing)
-    judge_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
-    listed = [r for r in records.values() if r.vendor == observed.vendor and identity.is_listed(r)]
-    polled = [
-        (each, gpus.get(each.key) or Gpu(each.key, each.index, fault=why_unseen(each, observed)))
-        for each in listed
-    ]
-    host_wide = outages.host_wide_codes(observed, polled, context)
+        old_topology = old_topologies.get(key, GpuTopology())
+        records[key], widened = gpu_state.apply_new_partitions(records[key], old_topology)
+        unfixed = (fault for fault in widened if fault.proof is None)
+        new_events += (
+            history.from_widened_fault(fault, records[key], context) for fault in unfixed
+        )
+
+    # Then apply the readings. An expected GPU that is absent gets a fault that says why.
+    def absent_gpu(record: GpuRecord) -> Gpu:
+        return Gpu(record.key, record.index, fault=absence_problem(record, inventory))
+
+    check_links = context.now - ledger.boot_seen_at >= BOOT_GRACE
+    listed = identity.listed_records(records.values(), inventory.vendor)
+    polled = [(record, gpus.get(record.key) or absent_gpu(record)) for record in listed]
+    host_wide = outages.host_wide_codes(inventory, polled, context)
     for record, gpu in polled:
-        records[gpu.id] = gpu_state.apply_poll(record, gpu, judge_links, context, host_wide[gpu.id])
-        news += history.of_changes(record, records[gpu.id], context)
-    before = [each for each in ledger.records if each.vendor == observed.vendor]
-    news += outages.lines(ledger, before, [records[each.key] for each in listed], context)
-    ledger = _with_names(ledger, records)
-    return history.extended(replace(ledger, records=identity.trimmed([*records.values()])), news)
+        records[gpu.id] = gpu_state.apply_poll(record, gpu, check_links, context, host_wide[gpu.id])
+        new_events += history.from_changed_faults(record, records[gpu.id], context)
+    before = [record for record in ledger.records if record.vendor == inventory.vendor]
+    after = [records[record.key] for record in listed]
+    new_events += outages.history_events(ledger, before, after, context)
+
+    ledger = _identify_slot_events(ledger, records)
+    ledger = replace(ledger, records=identity.limit_former_gpus([*records.values()]))
+    return history.append(ledger, new_events)
 
 
 def apply_events(
-    ledger: Ledger, inventory: Inventory, signals: Iterable[HardwareEvent], context: HealthContext
+    ledger: Ledger, inventory: Inventory, events: Iterable[HardwareEvent], context: HealthContext
 ) -> Ledger:
-    """After events that concern the vendor whose latest inventory this is."""
+    """Returns the ledger after hardware events of the vendor whose latest inventory is given."""
+    vendor = inventory.vendor
     records = {record.key: record for record in ledger.records}
-    news: list[HistoryEvent] = []
-    for heard in _with_peers(signals, inventory.vendor, ledger.records):
-        rule = context.rules[heard.code]
-        signal = replace(heard, instance=None) if rule.reaches_all else heard
-        if signal.gpu is None and not rule.withdraws:
-            news.append(history.of_signal(signal, rule, None, context))
-            if signal.switch and (switch := identity.at(records, inventory.vendor, signal.switch)):
-                records[switch.key] = gpu_state.note_impaired_switch(switch, signal, context)
+    new_events: list[HistoryEvent] = []
+    for reported in _spread_to_peers(events, vendor, ledger.records):
+        rule = context.rules[reported.code]
+        event = replace(reported, instance=None) if rule.reaches_all else reported
+        if event.gpu is None and not rule.withdraws:
+            new_events.append(history.from_hardware_event(event, rule, None, context))
+            if switch := event.switch and identity.record_for_event(records, vendor, event.switch):
+                records[switch.key] = gpu_state.apply_switch_event(switch, event, context)
             continue
-        for place in _places(signal, inventory, records.values()):
-            if record := identity.at(records, inventory.vendor, place):
-                after = records[record.key] = gpu_state.apply_event(record, signal, context)
-                rule = context.rules[gpu_state.filed_under(record, signal, context)]
-                news.append(history.of_signal(signal, rule, after, context))
-                changes = history.of_changes(record, after, context)
-                news += (each for each in changes if each.code != rule.code)
-    return history.extended(replace(ledger, records=tuple(records.values())), news)
+        for target in _affected_gpus(event, inventory, records.values()):
+            if record := identity.record_for_event(records, vendor, target):
+                after = records[record.key] = gpu_state.apply_event(record, event, context)
+                rule = context.rules[gpu_state.counted_code(record, event, context)]
+                new_events.append(history.from_hardware_event(event, rule, after, context))
+                changes = history.from_changed_faults(record, after, context)
+                new_events += (change for change in changes if change.code != rule.code)
+    return history.append(replace(ledger, records=tuple(records.values())), new_events)
 
 
-def is_news(ledger: Ledger, signal: HardwareEvent, context: HealthContext) -> bool:
-    """Whether the event may change a verdict, and so cannot wait to be counted with others."""
-    if not context.rules[signal.code].withdraws:
+def may_change_verdict(ledger: Ledger, event: HardwareEvent, context: HealthContext) -> bool:
+    """Returns whether the event may add a fault, or cancel the proof of one."""
+    if not context.rules[event.code].withdraws:
         return False
-    places = (each for each in ledger.records if signal.gpu in (None, each.id, each.pci_address))
-    records = [each for each in places if each.identified or each.id is None]
+    records = [
+        record
+        for record in ledger.records
+        if event.gpu in (None, record.id, record.pci_address)
+        if record.identified or record.id is None
+    ]
     return not records or not all(
         any(
-            entry.code == gpu_state.filed_under(record, signal, context)
-            and entry.instance in (None, signal.instance)
-            and entry.proof is None
-            for entry in record.entries
+            fault.code == gpu_state.counted_code(record, event, context)
+            and fault.instance in (None, event.instance)
+            and fault.proof is None
+            for fault in record.faults
         )
         for record in records
     )
 
 
-def attribute(
-    ledger: Ledger, numbers: set[int], pods: Mapping[tuple[str, int | None], Sequence[str]]
-) -> Ledger:
-    """Give these lines of the history the pods that hold their GPUs or instance."""
-
-    def attributed(line: HistoryEvent) -> HistoryEvent:
-        gpu_ids = line.gpus or [line.gpu_id or ""]
-        names = dict.fromkeys(
-            pod for each in gpu_ids for pod in pods.get((each, line.instance), ())
-        )
-        return replace(line, pods=tuple(names)[:MAX_PODS_IN_A_LINE])
-
-    lines = (attributed(each) if each.number in numbers else each for each in ledger.history)
-    return replace(ledger, history=tuple(lines))
-
-
-def why_unseen(record: GpuRecord, observed: Inventory) -> Problem:
-    if observed.driver.state in (DriverState.READY, DriverState.NO_HARDWARE):
-        serial = f" (serial number {record.serial})" if record.serial else ""
-        seen = f"the driver no longer shows {messages.name(record)}{serial}"
-        fix = (
-            "Read `journalctl -k`, then drain the node and reboot. If it was taken out on purpose, "
-            f"run `gpunode release {record.id} --reason ...`."
-        )
-        return Problem(MISSING, Severity.FAULT, seen, fix)
-    for problem in observed.problems:
-        if problem.severity is Severity.FAULT:
-            return problem
-    seen = "the GPUs are withdrawn until the driver has started again"
-    return Problem(UNWATCHED, Severity.FAULT, seen, "Wait: they return by themselves.")
-
-
-def _with_peers(
-    signals: Iterable[HardwareEvent], vendor: str, records: Sequence[GpuRecord]
+def _spread_to_peers(
+    events: Iterable[HardwareEvent], vendor: str, records: Sequence[GpuRecord]
 ) -> Iterator[HardwareEvent]:
-    """Yields each signal, and a copy for each linked GPU that it strikes too."""
-    for signal in signals:
-        yield signal
-        if signal.reaches_peers and signal.gpu:
-            detail = f"through its link to {signal.gpu}"
-            for peer in identity.linked_to(signal.gpu, vendor, records):
-                yield replace(signal, gpu=peer, detail=detail, caused_by=signal.gpu)
+    """Yields each event, and a copy for each linked GPU that it also affects."""
+    for event in events:
+        yield event
+        if event.reaches_peers and event.gpu:
+            detail = f"through its link to {event.gpu}"
+            for peer in identity.linked_addresses(event.gpu, vendor, records):
+                yield replace(event, gpu=peer, detail=detail, caused_by=event.gpu)
 
 
-def _places(signal: HardwareEvent, inventory: Inventory, records: Iterable[GpuRecord]) -> list[str]:
-    if signal.gpu:
-        return [signal.gpu]
-    ours = (each for each in records if each.vendor == inventory.vendor and each.identified)
-    on_bus = (each.address for each in inventory.host_pci_devices)
-    return list(dict.fromkeys([*(each.pci_address or each.key for each in ours), *on_bus]))
+def _affected_gpus(
+    event: HardwareEvent, inventory: Inventory, records: Iterable[GpuRecord]
+) -> list[str]:
+    """Returns the address or ID of the event's GPU, or of all of the vendor's if it names none."""
+    if event.gpu:
+        return [event.gpu]
+    identified = (
+        record.pci_address or record.key
+        for record in records
+        if record.vendor == inventory.vendor and record.identified
+    )
+    on_bus = (device.address for device in inventory.host_pci_devices)
+    return list(dict.fromkeys([*identified, *on_bus]))
 
 
-def _with_names(ledger: Ledger, records: Mapping[str, GpuRecord]) -> Ledger:
-    """Lines about a slot get the name of the GPU that has turned out to be in it."""
-    named = {each.key for each in ledger.records if each.id is None}
-    named -= {key for key, each in records.items() if each.id is None}
-    if not named:
+def _identify_slot_events(ledger: Ledger, records: Mapping[str, GpuRecord]) -> Ledger:
+    """Adds a newly identified GPU's ID and serial number to its slot's events of this boot."""
+    merged_slots = {record.key for record in ledger.records if record.id is None}
+    merged_slots -= {key for key, record in records.items() if record.id is None}
+    if not merged_slots:
         return ledger
-    heirs = {r.pci_address: r for r in records.values() if r.identified and r.pci_address in named}
-    lines = list(ledger.history)
-    for position, line in reversed(list(enumerate(lines))):
-        if line.kind is EventKind.REBOOTED:
+    by_address = {
+        record.pci_address: record
+        for record in records.values()
+        if record.identified and record.pci_address in merged_slots
+    }
+    events = list(ledger.history)
+    for position, event in reversed(list(enumerate(events))):
+        if event.kind is EventKind.REBOOTED:
             break
-        if line.gpu_id is None and (heir := heirs.get(line.pci_address or "")):
-            lines[position] = replace(line, gpu_id=heir.id, serial=heir.serial)
-    return replace(ledger, history=tuple(lines))
+        if event.gpu_id is None and (record := by_address.get(event.pci_address or "")):
+            events[position] = replace(event, gpu_id=record.id, serial=record.serial)
+    return replace(ledger, history=tuple(events))

@@ -1,11 +1,9 @@
-"""Gets the ledger onto the disk: a change of verdict at once, mere counts now and then."""
+"""Decides when the ledger is written."""
 
 import asyncio
 import contextlib
 from functools import partial
 
-from gpunode.health import transitions
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import Ledger
 from gpunode.health.store import LedgerStore
 from gpunode.model import Problem, Severity, problem_ids
@@ -17,63 +15,72 @@ from gpunode.util.watchable import Watchable
 
 BATCH_INTERVAL = 10
 RETRY_INTERVAL = 2
-SLOW_WRITE = 10
-FLUSH_DEADLINE = 3
+SLOW_WRITE_SECONDS = 10
+FLUSH_TIMEOUT = 3
 
 
 class LedgerWriter:
+    """Saves the ledger at once when a verdict changes, and otherwise every BATCH_INTERVAL."""
+
     def __init__(self, store: LedgerStore, statuses: StatusStore, clock: Clock) -> None:
         self._store = store
         self._statuses = statuses
         self._clock = clock
         self.damage: Problem | None = None
-        self._latest = self._sealed = Ledger()
-        self._wanted = Watchable("")
+        self._latest = self._staged = Ledger()
+        # The JSON that should be on the disk, and the JSON that is.
+        self._pending = Watchable("")
         self._written = Watchable("")
 
-    def open(self, context: HealthContext) -> Ledger:
+    @property
+    def new_damage(self) -> Problem | None:
+        """The damage, if `open` found it, as opposed to an earlier run of the agent."""
+        return self.damage if self._store.found_damage else None
+
+    def open(self) -> Ledger:
+        """Returns the stored ledger, and reports any damaged file."""
         self._latest = self._store.open()
-        self._look_for_damage()
-        if self.damage and self._store.found_damage:
-            self._latest = transitions.note_damage(self._latest, self.damage, context)
+        self._check_for_damage()
         return self._latest
 
-    def keep(self, ledger: Ledger) -> None:
-        """Never waits for the disk, and never fails."""
+    def save(self, ledger: Ledger) -> None:
+        """Schedules the ledger to be written. This never waits for the disk, and never fails."""
         self._latest = ledger
-        if _essence(ledger) != _essence(self._sealed):
-            self._seal()
+        if _urgent_fields(ledger) != _urgent_fields(self._staged):
+            self._stage()
 
     async def flush(self) -> bool:
-        """Whether all of it has reached the disk."""
-        self._seal()
-        written = self._written.until(lambda text: text is self._wanted.value)
-        await first_of(written, self._clock.sleep(FLUSH_DEADLINE))
-        return self._written.value is self._wanted.value
+        """Writes the latest ledger, and returns whether it reached the disk in time."""
+        self._stage()
+        written = self._written.until(lambda text: text is self._pending.value)
+        await first_of(written, self._clock.sleep(FLUSH_TIMEOUT))
+        return self._written.value is self._pending.value
 
     async def run(self) -> None:
-        await first_of(self._write_what_is_sealed(), self._seal_now_and_then())
+        await first_of(self._write_to_disk(), self._stage_periodically())
 
-    def _seal(self) -> None:
-        if self._latest != self._sealed:
-            self._sealed = self._latest
-            self._wanted.set(self._store.encode(self._sealed))
-            with contextlib.suppress(OSError):  # The disk has its turn next, and that is reported.
-                self._store.write_copy(self._wanted.value)
+    def _stage(self) -> None:
+        """Writes the latest ledger to /run, and queues it for the disk."""
+        if self._latest != self._staged:
+            self._staged = self._latest
+            self._pending.set(self._store.encode(self._staged))
+            # The write to the disk follows, and reports its own failure.
+            with contextlib.suppress(OSError):
+                self._store.write_copy(self._pending.value)
 
-    async def _seal_now_and_then(self) -> None:
+    async def _stage_periodically(self) -> None:
         while True:
             await self._clock.sleep(BATCH_INTERVAL)
-            self._seal()
-            self._look_for_damage()
+            self._stage()
+            self._check_for_damage()
 
-    def _look_for_damage(self) -> None:
+    def _check_for_damage(self) -> None:
         self.damage = self._store.damage()
         self._statuses.set_problems("ledger damage", self.damage)
 
-    async def _write_what_is_sealed(self) -> None:
+    async def _write_to_disk(self) -> None:
         while True:
-            text = await self._wanted.until(lambda text: text is not self._written.value)
+            text = await self._pending.until(lambda text: text is not self._written.value)
             try:
                 await first_of(in_thread(partial(self._store.write, text)), self._report_slowness())
             except OSError as error:
@@ -84,24 +91,26 @@ class LedgerWriter:
                 self._statuses.set_problems("ledger")
 
     async def _report_slowness(self) -> None:
-        await self._clock.sleep(SLOW_WRITE)
-        self._report(f"the disk has not answered in {SLOW_WRITE} s")
+        await self._clock.sleep(SLOW_WRITE_SECONDS)
+        self._report(f"the disk has not answered in {SLOW_WRITE_SECONDS} s")
         await asyncio.Event().wait()
 
     def _report(self, cause: str) -> None:
         seen = f"{self._store.path} cannot be written, so a reboot would forget faults: {cause}"
-        fix = "Free or mend the disk. GPUs are served and withdrawn as usual."
+        fix = "Free some space there, or repair the disk. GPUs are still withdrawn as usual."
         self._statuses.set_problems(
             "ledger", Problem(problem_ids.LEDGER_UNWRITABLE, Severity.WARNING, seen, fix)
         )
 
 
-def _essence(ledger: Ledger) -> object:
-    """Returns what a verdict or a GPU's pool depends on."""
-    facts = [(each.pci_address, each.product, each.topology) for each in ledger.records]
-    records = [(r.key, r.expected, r.in_service, r.excused, [*r.awaited]) for r in ledger.records]
-    entries = [
-        [(e.key, e.awaits_reset, e.proof, e.caused_by) for e in each.entries]
-        for each in ledger.records
+def _urgent_fields(ledger: Ledger) -> object:
+    """Returns the parts of the ledger that a verdict or a GPU's pool depends on."""
+    records = [
+        (
+            (gpu.key, gpu.pci_address, gpu.product, gpu.topology),
+            (gpu.expected, gpu.in_service, gpu.excused, [*gpu.unmatched_events]),
+            [(fault.key, fault.awaits_reset, fault.proof, fault.caused_by) for fault in gpu.faults],
+        )
+        for gpu in ledger.records
     ]
-    return ledger.boot_id, ledger.maintenance, facts, records, entries
+    return ledger.boot_id, ledger.maintenance, records

@@ -1,4 +1,4 @@
-"""GPUs, as a source sees them and as they are judged."""
+"""GPUs and drivers as a source observes them. Health adds the verdicts to the same values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from gpunode.model.problems import Problem
 
 @dataclass(frozen=True)
 class PciDevice:
+    """A GPU as the PCI bus shows it, with or without a driver."""
+
     address: str
     vendor_id: int
     device_id: int | None
@@ -17,14 +19,14 @@ class PciDevice:
     numa_node: int | None = None
     driver: str | None = None
     sriov_capable: bool = False
-    # The ports and switches between it and the CPU.
+    # The addresses of the PCIe ports and switches between the device and the CPU.
     bridges: tuple[str, ...] = ()
-    # The driver does not list it, and nobody expects it to: it is the console's, or is excluded.
+    # The driver is not expected to list it, because it is the console's card or is excluded.
     is_ignored: bool = False
 
     @property
     def is_passed_through(self) -> bool:
-        """Set aside for a virtual machine, which is deliberate and no fault."""
+        """Whether it is set aside for a virtual machine, which is deliberate and not a fault."""
         return self.driver in ("vfio-pci", "pci-stub")
 
     @property
@@ -35,7 +37,7 @@ class PciDevice:
 
 @dataclass(frozen=True)
 class Readings:
-    """What every vendor measures. None means that this GPU or driver does not say."""
+    """The measurements that every vendor has. None means that the GPU does not report one."""
 
     temperature_celsius: float | None = None
     power_watts: float | None = None
@@ -45,12 +47,12 @@ class Readings:
 
 @dataclass(frozen=True)
 class LinkReading:
-    """A width, speed or count that should never fall below this slot's best."""
+    """A PCIe link's width or speed, or a count of links. It should not fall below its best."""
 
     value: int
-    # It may be saving power, so only a full value says anything.
+    # The link may be saving power, so a low value does not show a fault.
     may_rest: bool = False
-    # What the hardware is built for, if that is known. It counts even if it was never reached.
+    # The value that the hardware is built for, if known. It applies even if it was never reached.
     expected: int | None = None
     # The link is turned off on purpose, so no value is a fault.
     is_off: bool = False
@@ -58,37 +60,45 @@ class LinkReading:
 
 @dataclass(frozen=True)
 class Partition:
-    """A partition of a GPU that a pod can have to itself."""
+    """A part of a GPU that a pod can have to itself: a MIG device or an AMD compute partition."""
 
     id: str
     index: int
-    # Slices of one instance share their faults.
+    # Partitions with the same instance number share their faults.
     instance: int
     profile: str
-    # Those that set it apart from its GPU's other slices. Empty while they are not all there.
+    # The device nodes that are specific to this partition. This is empty until all of them exist.
     device_nodes: tuple[str, ...] = ()
     traits: dict[str, str] = field(default_factory=dict)
-    # What the profile's name is made from could not be read.
+    # The values that the profile's name is derived from could not be read.
     is_profile_guessed: bool = False
 
 
 @dataclass(frozen=True)
 class GpuTopology:
-    """What is remembered of a GPU, so that it is offered and labelled alike while it is away."""
+    """A GPU's partitions, links and fixed properties.
+
+    The ledger stores this, so that a GPU is advertised and labelled the same while it cannot be
+    read. The fields, and those of Partition, are therefore part of the ledger's format.
+    """
 
     is_partitioned: bool = False
+    # The GPU's partitions.
     slices: tuple[Partition, ...] = ()
-    # By PCI address: how many direct links lead there.
+    # The number of direct links to each other GPU, by its PCI address.
     peers: dict[str, int] = field(default_factory=dict)
-    # Only its vendor's code reads these.
+    # Properties that only the vendor's own code interprets.
     traits: dict[str, str] = field(default_factory=dict)
 
     def slices_of(self, instance: int | None) -> list[Partition]:
-        return [each for each in self.slices if each.instance == instance]
+        """Returns the partitions of one instance."""
+        return [partition for partition in self.slices if partition.instance == instance]
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One physical GPU."""
+
     id: str
     index: int
     pci_address: str | None = None
@@ -98,20 +108,24 @@ class Gpu:
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
     topology: GpuTopology = GpuTopology()
-    # The product is a table's name for the model, since the GPU's own could not be read.
+    # `product` comes from a table of models, because the GPU's own name could not be read.
     is_product_guessed: bool = False
-    # The names of the traits that could not be read, and that do not change without the slices.
+    # The traits that could not be read. They change only with the partitions, so the last known
+    # values still apply.
     unread_traits: tuple[str, ...] = ()
     readings: Readings = Readings()
-    # All that was read of it and of each instance, under names that only its vendor's code knows.
+    # Every measurement of the GPU and of each instance, under names that are the vendor's own.
     meters: Mapping[str, float] = field(default_factory=dict)
     instance_meters: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     details: Mapping[str, str] = field(default_factory=dict)
-    # By a rule's code: what is wrong, or None for a clean reading. One not taken is left out.
+    # The health readings, by rule code: what is wrong, or None if the reading is clean. A reading
+    # that could not be taken is left out.
     probes: Mapping[str, str | None] = field(default_factory=dict)
     links: Mapping[str, LinkReading] = field(default_factory=dict)
-    # From a source, why it cannot watch or serve the GPU. Once judged, the gravest verdict.
+    # A source sets this to why it cannot watch or advertise the GPU. In a snapshot, it is the most
+    # severe verdict that withdraws the GPU.
     fault: Problem | None = None
+    # The most severe verdict comes first.
     verdicts: tuple[Verdict, ...] = ()
     event_counts: Mapping[str, int] = field(default_factory=dict)
 
@@ -120,17 +134,17 @@ class Gpu:
         return self.fault is None
 
     def fault_of(self, instance: int) -> Problem | None:
-        """Returns what withdraws one partition: any fault that is not confined to another.
+        """Returns the fault that withdraws an instance: any that is not confined to another.
 
         A fault in an instance that does not exist could be in the memory of any that does.
         """
-        known = {each.instance for each in self.topology.slices}
-        reaching = (
-            each
-            for each in self.verdicts
-            if each.instance in (None, instance) or (known and each.instance not in known)
+        known = {partition.instance for partition in self.topology.slices}
+        applicable = (
+            verdict
+            for verdict in self.verdicts
+            if verdict.instance in (None, instance) or (known and verdict.instance not in known)
         )
-        return next((each.problem for each in reaching if each.withdraws), None)
+        return next((verdict.problem for verdict in applicable if verdict.withdraws), None)
 
 
 @dataclass(frozen=True)
@@ -141,13 +155,15 @@ class GpuProcess:
     gpu_id: str
     instance: int | None = None
     memory_bytes: int | None = None
-    # The driver has set it up for work. Otherwise it only holds a device node open.
+    # The process has a context on the GPU. Otherwise it only has a device node open.
     has_context: bool = False
-    # It is one of the vendor's daemons, or our own worker.
+    # The process is one of the vendor's daemons, or gpunode's own worker.
     is_service: bool = False
 
 
 class DriverState(str, Enum):
+    """Whether a vendor's source can use its driver."""
+
     STARTING = "starting"
     NO_HARDWARE = "no-hardware"
     WAITING = "waiting"
@@ -158,6 +174,8 @@ class DriverState(str, Enum):
 
 @dataclass(frozen=True)
 class Driver:
+    """The state and versions of a vendor's driver."""
+
     state: DriverState
     version: str | None = None
     compute_api_version: str | None = None
@@ -165,26 +183,30 @@ class Driver:
 
 @dataclass(frozen=True)
 class Inventory:
-    """One vendor's GPUs, and what a container needs to use them."""
+    """One vendor's driver and GPUs, as of one poll."""
 
     vendor: str
+    # The vendor's default resource name, such as nvidia.com/gpu.
     resource: str
     driver: Driver = Driver(DriverState.STARTING)
     pci_devices: tuple[PciDevice, ...] = ()
     gpus: tuple[Gpu, ...] = ()
+    # The device nodes that a container needs whichever GPU it has.
     shared_device_nodes: tuple[str, ...] = ()
-    # Of the host. Only the vendor's code reads these.
+    # Properties of the host that only the vendor's own code interprets.
     traits: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 
     @property
     def domain(self) -> str:
+        """The prefix of the vendor's resource names, such as nvidia.com."""
         return self.resource.partition("/")[0]
 
     @property
     def host_pci_devices(self) -> list[PciDevice]:
-        return [each for each in self.pci_devices if each.is_expected]
+        """The PCI devices that this host's driver should list."""
+        return [device for device in self.pci_devices if device.is_expected]
 
     @property
     def healthy_count(self) -> int:

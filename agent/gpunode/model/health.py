@@ -1,4 +1,4 @@
-"""What a GPU can suffer, what that means, and what became of it."""
+"""Hardware events, the rules that classify them, and the resulting verdicts and history."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -7,6 +7,8 @@ from gpunode.model.problems import Problem
 
 
 class Blame(str, Enum):
+    """What most likely caused a fault."""
+
     APPLICATION = "application"
     GPU = "gpu"
     LINK = "link"
@@ -18,7 +20,7 @@ class Blame(str, Enum):
 
 
 class Action(str, Enum):
-    """What someone has to do, from the mildest to the gravest."""
+    """What someone has to do, from the least to the most disruptive."""
 
     NONE = "none"
     RESTART_JOB = "restart-job"
@@ -28,34 +30,40 @@ class Action(str, Enum):
 
 
 class Withdrawal(str, Enum):
-    """For how long a GPU takes no new pods, from the shortest to the longest."""
+    """How long a GPU takes no new pods, from the shortest to the longest."""
 
     NEVER = "never"
+    # While the fault lasts, and for the recovery delay after it.
     WHILE_SEEN = "while-seen"
+    # Until a reset, a reboot or a release.
     UNTIL_PROOF = "until-proof"
+    # Until an operator releases the GPU.
     UNTIL_RELEASE = "until-release"
 
 
 @dataclass(frozen=True)
 class Rule:
-    # One that ends in `.*` stands for every number that has no rule of its own.
+    """What the code of an event or reading means, and how it is handled."""
+
+    # A code that ends in `.*` stands for every number that has no rule of its own.
     code: str
     meaning: str
     blame: Blame
     action: Action = Action.NONE
     withdrawal: Withdrawal = Withdrawal.NEVER
-    # Said before the action's own instructions.
+    # This is shown before the instructions for the action.
     advice: str = ""
-    # How many polls in a row must show it.
+    # How many consecutive polls must show a bad reading before it counts.
     polls: int = 1
-    # An event that accounts for the reading that comes with it.
+    # The code of a harmless event that explains this reading when the two come together.
     excused_by: str | None = None
-    # The reading turns clean only through a reset, and so is proof of one.
+    # Only a reset makes this reading clean again, so a clean reading proves that there was one.
     proves_reset: bool = False
-    # It stops every partition, whichever one it is reported for.
+    # The fault affects every partition of the GPU, whichever one it is reported for.
     reaches_all: bool = False
+    # The config has changed this rule.
     is_overridden: bool = False
-    # A promise rests on it, so the configuration cannot change it.
+    # The config cannot change this rule, because a guarantee of gpunode's depends on it.
     fixed: bool = False
 
     @property
@@ -65,29 +73,31 @@ class Rule:
 
 @dataclass(frozen=True)
 class HardwareEvent:
-    """Something that happened at one moment, as opposed to a reading that lasts."""
+    """An error that is reported once, such as an Xid, as opposed to a reading that is polled."""
 
     code: str
-    # The GPU's PCI address, or else its ID. None: all of the vendor's GPUs.
+    # The GPU's PCI address, or else its ID. None means all of the vendor's GPUs.
     gpu: str | None
-    # How it reached us. The same event may come through several.
+    # How it was reported, such as "log". The same event may come through several channels.
     channel: str
     detail: str = ""
     process: str | None = None
-    # The partition that it is confined to.
+    # The instance (partition) that it is confined to.
     instance: int | None = None
     count: int = 1
     seconds_ago: float = 0
-    # It strikes every GPU that is linked to this one too.
+    # It also affects every GPU that is linked to this one.
     reaches_peers: bool = False
     # The PCI address of the peer from which it spread to this GPU.
     caused_by: str | None = None
-    # The PCI address of a switch between the GPUs, which this event leaves impaired.
+    # The PCI address of the switch between the GPUs that this event has degraded, if any.
     switch: str | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """One active fault or warning of a GPU, with what its rule says about it."""
+
     problem: Problem
     blame: Blame
     action: Action
@@ -101,9 +111,14 @@ class Verdict:
 
 
 class EventKind(str, Enum):
+    """The kind of a history event."""
+
+    # A hardware event that withdraws nothing.
     EVENT = "event"
+    # The start and the end of a warning.
     WARNING = "warning"
     CLEARED = "cleared"
+    # The start and the end of a fault that withdraws a GPU.
     FAULT = "fault"
     RECOVERED = "recovered"
     RELEASED = "released"
@@ -114,18 +129,22 @@ class EventKind(str, Enum):
 
     @property
     def is_routine(self) -> bool:
-        """It never costs or returns capacity."""
+        """Whether an event of this kind neither withdraws a GPU nor returns one to service."""
         return self in (EventKind.EVENT, EventKind.WARNING, EventKind.CLEARED)
 
 
 @dataclass(frozen=True)
 class HistoryEvent:
-    """One line of the history. Times are seconds since 1970."""
+    """One event in the ledger's history. Times are in seconds since 1970.
+
+    The fields are both the ledger's format and the JSON of `gpunode events`.
+    """
 
     kind: EventKind
     code: str
     text: str
     time: float
+    # The time of the last repeat that was merged into this event. `count` includes the repeats.
     last_time: float
     number: int = 0
     count: int = 1
@@ -137,9 +156,9 @@ class HistoryEvent:
     action: Action = Action.NONE
     next_step: str = ""
     process: str | None = None
-    # As namespace/name. None until kubelet has been asked.
+    # The affected pods, as namespace/name. This is None until kubelet has been asked.
     pods: tuple[str, ...] | None = ()
-    # For an outage of the whole host: the IDs of the GPUs that it withdrew.
+    # For an outage of the whole host, the IDs of the GPUs that it withdrew.
     gpus: tuple[str, ...] = ()
     # The PCI address of the peer from which it spread to this GPU.
     caused_by: str | None = None
@@ -147,7 +166,10 @@ class HistoryEvent:
 
 @dataclass(frozen=True)
 class Maintenance:
+    """A pause, during which every GPU is withdrawn and the agent does not use the driver."""
+
     reason: str
-    # For people, in seconds since 1970, and for the agent, on its monotonic clock.
+    # When it ends: `until` is in seconds since 1970, for display, and `deadline` is on the
+    # monotonic clock.
     until: float
     deadline: float

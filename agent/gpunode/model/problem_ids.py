@@ -136,7 +136,7 @@ HARDWARE_PASSED_THROUGH = _define(
     Stage.PCI,
     "A GPU is bound to vfio-pci for virtual machines, so gpunode leaves it alone and does not "
     "count it. This is a note.",
-    "Nothing needs doing. To use the GPU on this host, run `driverctl unset-override ADDRESS`.",
+    "No action is needed. To use the GPU on this host, run `driverctl unset-override ADDRESS`.",
 )
 HARDWARE_UNSEEN = _define(
     "hardware.unseen",
@@ -314,7 +314,7 @@ DRIVER_NO_EVENTS = _define(
     Stage.LIBRARY,
     "NVML does not deliver events, so Xids are known only from the kernel's log. This is a "
     "warning.",
-    "Nothing needs doing. The GPUs are advertised as usual.",
+    "No action is needed. The GPUs are advertised as usual.",
 )
 DRIVER_PERSISTENCE_OFF = _define(
     "driver.persistence_off",
@@ -343,7 +343,7 @@ GPU_IGNORED = _define(
     Stage.LIBRARY,
     "The driver does not drive an old display card, or does not list a card that a pool excludes "
     "by its PCI address. The card is neither advertised nor counted. This is a note.",
-    "Nothing needs doing.",
+    "No action is needed.",
 )
 GPU_DUPLICATE_ID = _define(
     "gpu.duplicate_id",
@@ -604,7 +604,7 @@ LIMITS_INOTIFY = _define(
     Stage.LIMITS,
     "The agent cannot use inotify, for a reason other than a limit, so it polls instead. This is "
     "a warning.",
-    "Nothing needs doing. The GPUs are advertised as usual.",
+    "No action is needed. The GPUs are advertised as usual.",
 )
 LIMITS_UNSEEN = _define(
     "limits.unseen",
@@ -1046,7 +1046,7 @@ KUBELET_RECONNECTING = _define(
     "kubelet.reconnecting",
     Stage.KUBELET,
     "Kubelet has just stopped watching one of the agent's resources. This is a warning.",
-    "Nothing needs doing. The agent registers again.",
+    "No action is needed. The agent registers again.",
 )
 KUBELET_REGISTRATION_FAILED = _define(
     "kubelet.registration_failed",
@@ -1100,7 +1100,7 @@ NODE_THROTTLED = _define(
     "The API server is limiting the rate of gpunode's requests. Labels are not published, but "
     "GPUs are advertised as usual. This is a warning from the agent, and `unchecked` from the "
     "doctor.",
-    "Nothing needs doing. The agent waits for as long as the server asks, and tries again.",
+    "No action is needed. The agent waits for as long as the server asks, and tries again.",
 )
 NODE_NOT_FOUND = _define(
     "node.not_found",

@@ -1,4 +1,4 @@
-"""What is wrong, in the operator's terms."""
+"""The one type in which the agent and the doctor report that something is wrong."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -7,6 +7,8 @@ from gpunode.model.problem_ids import ProblemId, Stage, stage_of
 
 
 class Severity(str, Enum):
+    """How serious a problem is. UNCHECKED means that a check could not be run."""
+
     NOTE = "note"
     WARNING = "warning"
     UNCHECKED = "unchecked"

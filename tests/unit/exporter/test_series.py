@@ -1,4 +1,4 @@
-"""From a status to its series."""
+"""The series that the exporter derives from a status."""
 
 from dataclasses import replace
 
@@ -20,13 +20,13 @@ from helpers.metrics import scrape
 GPU = "nvidia.com/gpu"
 
 
-def status_of(inventory, *allocations, **serving):
-    offered = resource(inventory, **serving)
-    snapshot = Snapshot((inventory,), resources={GPU: offered})
+def status_of(inventory, *allocations, **settings):
+    advertised = resource(inventory, **settings)
+    snapshot = Snapshot((inventory,), resources={GPU: advertised})
     return Status(snapshot, frozenset([GPU]), node=NodeStatus(name="n1"), allocations=allocations)
 
 
-def held(device_id, pod, container="main", name=GPU):
+def allocation(device_id, pod, container="main", name=GPU):
     return Allocation(name, (device_id,), pod, container=container)
 
 
@@ -85,7 +85,9 @@ def test_a_counters_file_chooses_fields_names_types_and_labels(root):
 
     series = scrape(status_of(fit(root, "h100x8")[1]), dcgm=config)
 
-    assert series.names("DCGM") | series.names("dcgm") == {each.field for each in counters[:2]}
+    assert series.names("DCGM") | series.names("dcgm") == {
+        counter.field for counter in counters[:2]
+    }
     labels = series.one("dcgm_gpu_temp", gpu="0").labels
     assert (labels["DCGM_FI_DEV_VBIOS_VERSION"], labels["hostname"]) == ("96.00.74.00.01", "n1")
     assert not labels.keys() & {"DCGM_FI_DRIVER_VERSION", "Hostname"}
@@ -98,20 +100,20 @@ def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
     _, inventory = fit(root, "h100x8")
     alone, shared, sidecar = (gpu.id for gpu in inventory.gpus[:3])
     allocations = (
-        held(alone, "a/train", name="nvidia.com/h100"),
-        held(f"{shared}::0", "a/one"),
-        held(f"{shared}::1", "b/two"),
-        held(f"{shared}::2", "b/two"),
-        held(f"{sidecar}::0", "c/both", "first"),
-        held(f"{sidecar}::1", "c/both", "second"),
-        held("0000:01:00.1", "d/network", name="intel.com/sriov"),
+        allocation(alone, "a/train", name="nvidia.com/h100"),
+        allocation(f"{shared}::0", "a/one"),
+        allocation(f"{shared}::1", "b/two"),
+        allocation(f"{shared}::2", "b/two"),
+        allocation(f"{sidecar}::0", "c/both", "first"),
+        allocation(f"{sidecar}::1", "c/both", "second"),
+        allocation("0000:01:00.1", "d/network", name="intel.com/sriov"),
     )
 
     series = scrape(status_of(inventory, *allocations, pools=[{"replicas": 4}]))
 
-    pods = [pod_of(each) for each in series.all("DCGM_FI_DEV_POWER_USAGE")]
+    pods = [pod_of(sample) for sample in series.all("DCGM_FI_DEV_POWER_USAGE")]
     assert pods == ["a/train/main", "-/-/-", "c/both/-", *["-/-/-"] * 5]
-    assert {pod_of(each): each.value for each in series.all("gpunode_gpu_allocation")} == {
+    assert {pod_of(sample): sample.value for sample in series.all("gpunode_gpu_allocation")} == {
         "a/train/main": 1,
         "a/one/main": 1,
         "b/two/main": 2,
@@ -125,7 +127,9 @@ def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
 def test_each_mig_instance_has_its_own_series_and_pod(root):
     _, inventory = fit(root, sliced_h100s())
     gpu = inventory.gpus[1]
-    status = status_of(inventory, held(gpu.topology.slices[3].id, "a/infer"), mig_strategy="single")
+    status = status_of(
+        inventory, allocation(gpu.topology.slices[3].id, "a/infer"), mig_strategy="single"
+    )
 
     series = scrape(status)
 
@@ -133,12 +137,14 @@ def test_each_mig_instance_has_its_own_series_and_pod(root):
     wanted = {"UUID": gpu.id, "GPU_I_ID": "10", "GPU_I_PROFILE": "1g.10gb"}
     assert (active.value, wanted.items() <= active.labels.items()) == (0.3, True)
     assert len(series.all("DCGM_FI_DEV_GPU_TEMP")) == 56
-    assert series.all("DCGM_FI_DEV_FB_FREE") == [], "the whole GPU's is not an instance's"
+    assert series.all("DCGM_FI_DEV_FB_FREE") == [], (
+        "an instance must not show the whole GPU's value"
+    )
     assert series.one("gpunode_gpu_allocation").labels["slice"] == "3"
     assert len(series.all("gpunode_gpu_power_watts")) == 8
 
     whole = scrape(status, dcgm=DcgmConfig(mig="gpus")).all("DCGM_FI_DEV_FB_FREE")
-    assert [pod_of(each) for each in whole] == ["-/-/-", "a/infer/main", *["-/-/-"] * 6]
+    assert [pod_of(sample) for sample in whole] == ["-/-/-", "a/infer/main", *["-/-/-"] * 6]
 
 
 def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
@@ -155,7 +161,7 @@ def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
     )
 
 
-async def test_readings_go_when_their_source_falls_silent(root, clock):
+async def test_readings_are_left_out_when_their_source_is_stale(root, clock):
     status = replace(status_of(fit(root, "t4")[1]), sources={"nvidia": SourceState(True, 0)})
     await clock.advance(26)
     assert scrape(status, clock).value("DCGM_FI_DEV_GPU_TEMP") == 58
@@ -175,6 +181,6 @@ def test_admission_times_fall_into_their_buckets():
     )
 
     buckets = series.all("gpunode_admission_duration_seconds_bucket")
-    counts = {each.labels["le"]: each.value for each in buckets}
+    counts = {sample.labels["le"]: sample.value for sample in buckets}
     assert [counts[le] for le in ("0.0005", "0.001", "0.0025", "2.5", "+Inf")] == [0, 1, 2, 2, 3]
     assert series.value("gpunode_admission_duration_seconds_sum") == pytest.approx(9.003)

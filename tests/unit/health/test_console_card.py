@@ -1,4 +1,4 @@
-"""An old display card beside the GPUs is no fault, and never decides which driver they get."""
+"""An old display card beside the GPUs is not a fault, and never decides which driver they get."""
 
 import pytest
 
@@ -27,8 +27,8 @@ async def start(root):
         rig.cards = [Card(0, device_id=H100), Card(1, device_id=H100)]
         rig.cards.append(Card(2, driver=None, device_id=device_id, class_code=class_code))
         rig.view = {"module_flavour": flavour}
-        serving = profile_of({"pools": list(pools)})
-        rig.configs.set(Config(base_profile=serving, health=HealthConfig(withdraw_all=True)))
+        profile = profile_of({"pools": list(pools)})
+        rig.configs.set(Config(base_profile=profile, health=HealthConfig(withdraw_all=True)))
         return await rig.start()
 
     yield start
@@ -44,7 +44,7 @@ async def start(root):
         {"device_id": T400, "pools": [EXCLUDE]},
     ],
 )
-async def test_it_is_a_note_that_withdraws_nothing(start, card):
+async def test_an_unusable_display_card_is_a_note_and_withdraws_nothing(start, card):
     rig = await start(**card)
     await rig.kernel_says("pci 0000:03:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=x")
 
@@ -64,16 +64,16 @@ async def test_it_is_a_note_that_withdraws_nothing(start, card):
         {"device_id": T400, "pools": [{"gpus": ["03:00.0"], "resource": "small"}]},
     ],
 )
-async def test_a_card_that_should_work_is_still_missed(start, card):
+async def test_a_card_that_should_work_is_still_reported_as_unlisted(start, card):
     rig = await start(**card)
 
     assert (rig.problems[0], len(rig.withdrawn)) == ("gpu.unlisted", 2)
 
 
-@pytest.mark.parametrize("holder", [None, "nouveau"])
-def test_the_doctor_does_not_advise_its_driver(scratch_host, holder):
+@pytest.mark.parametrize("driver", [None, "nouveau"])
+def test_the_doctor_does_not_recommend_the_display_cards_driver(scratch_host, driver):
     host = scratch_host
-    host.add_card(0x02, GT_710, holder, pci_class=VGA)
+    host.add_card(0x02, GT_710, driver, pci_class=VGA)
     host.add_card(0x18)
     host.install_library()
     host.install_module()
@@ -81,10 +81,10 @@ def test_the_doctor_does_not_advise_its_driver(scratch_host, holder):
 
     host.load_module()
     assert host.driver_findings().keys() == {"devices.missing"}
-    assert [each.text for each in bus.examine([Nvidia(host.root)], 1)] == ["1 x 10de:2330"]
+    assert [fact.text for fact in bus.examine([Nvidia(host.root)], 1)] == ["1 x 10de:2330"]
 
 
-def test_the_doctor_does_advise_it_where_it_is_the_only_card(scratch_host):
+def test_the_doctor_recommends_the_old_driver_if_that_card_is_the_only_one(scratch_host):
     scratch_host.add_card(0x02, GT_710, pci_class=VGA)
     scratch_host.install_module()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.gpu_state import LATE_READING_SECONDS
+from gpunode.health.readings import LATE_READING_SECONDS
 
 
 async def count_rises(rig, to):
@@ -11,7 +11,7 @@ async def count_rises(rig, to):
 
 
 @pytest.mark.parametrize("is_restarted", [False, True])
-async def test_a_count_that_follows_its_xid_is_accounted_for_once(rig, is_restarted):
+async def test_an_xid_excuses_one_later_rise_of_the_count(rig, is_restarted):
     await rig.xid(rig.cards[0], 94, channels=["nvml"])
     await rig.poll(4)
     if is_restarted:
@@ -23,7 +23,7 @@ async def test_a_count_that_follows_its_xid_is_accounted_for_once(rig, is_restar
     assert rig.withdrawn == {0: "memory.uncorrected"}
 
 
-async def test_each_xid_accounts_for_one_rise_however_many_channels_tell_of_it(rig):
+async def test_each_xid_excuses_one_rise_however_many_channels_report_it(rig):
     for _ in range(2):
         await rig.xid(rig.cards[0], 94)
         await rig.poll(2)
@@ -36,7 +36,7 @@ async def test_each_xid_accounts_for_one_rise_however_many_channels_tell_of_it(r
     assert rig.withdrawn == {0: "memory.uncorrected"}
 
 
-async def test_an_old_xid_accounts_for_nothing(rig):
+async def test_an_old_xid_excuses_nothing(rig):
     await rig.xid(rig.cards[0], 94)
     await rig.poll(LATE_READING_SECONDS // 5 + 1)
     await count_rises(rig, 1)

@@ -1,9 +1,9 @@
-"""What an Xid or another line in the kernel's log costs."""
+"""Which Xids and other kernel messages withdraw a GPU, and how they are counted."""
 
 import pytest
 
 from gpunode.health.gpu_state import MAX_COUNTED_CODES
-from gpunode.health.history import MAX_LINES
+from gpunode.health.history import MAX_EVENTS
 
 
 @pytest.mark.parametrize("channel", ["log", "nvml"])
@@ -18,13 +18,13 @@ async def test_a_fatal_xid_withdraws_that_gpu_alone_with_no_time_passing(
 
 
 @pytest.mark.parametrize("number", [13, 31, 43, 45, 63, 68, 69, 92, 94, 121, 137, 149, 777])
-async def test_an_applications_or_an_unknown_xid_is_counted_and_costs_nothing(rig, number):
+async def test_an_application_or_unknown_xid_is_counted_and_withdraws_nothing(rig, number):
     await rig.xid(rig.cards[1], number)
     await rig.poll()
 
     assert (rig.withdrawn, rig.problems) == ({}, [])
     assert rig.gpu(rig.cards[1]).event_counts == {f"xid.{number}": 1}
-    assert [each.process for each in rig.snapshot.history] == ["trainer (pid 7)"]
+    assert [event.process for event in rig.snapshot.history] == ["trainer (pid 7)"]
 
 
 async def test_each_event_counts_once_and_none_masks_another(rig):
@@ -40,16 +40,16 @@ async def test_each_event_counts_once_and_none_masks_another(rig):
     assert rig.withdrawn == {0: "xid.62"}
 
 
-async def test_falling_off_the_bus_is_one_event_in_three_tellings(rig):
+async def test_three_reports_of_falling_off_the_bus_are_one_event(rig):
     await rig.xid(rig.cards[0], 79)
     await rig.kernel_says("NVRM: GPU 0000:01:00.0: GPU has fallen off the bus.")
     await rig.poll()
 
     assert rig.gpu(rig.cards[0]).event_counts == {"xid.79": 1}
-    assert [(each.code, each.count) for each in rig.snapshot.history] == [("xid.79", 1)]
+    assert [(event.code, event.count) for event in rig.snapshot.history] == [("xid.79", 1)]
 
 
-async def test_an_instances_fault_stays_with_it_and_the_gpus_reaches_every_one(rig):
+async def test_an_instance_fault_affects_that_instance_and_a_gpu_fault_affects_all(rig):
     await rig.kernel_says("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 109, pid=1, name=a, timeout")
     gpu = rig.gpu(rig.cards[0])
     assert (gpu.fault_of(5).id, gpu.fault_of(6)) == ("xid.109", None)
@@ -61,7 +61,7 @@ async def test_an_instances_fault_stays_with_it_and_the_gpus_reaches_every_one(r
     assert {rig.gpu(rig.cards[0]).fault_of(instance).id for instance in (5, 6)} == {"xid.79"}
 
 
-async def test_a_fatal_pcie_error_takes_the_gpus_below_that_bridge(rig):
+async def test_a_fatal_pcie_error_withdraws_the_gpus_below_that_bridge(rig):
     error = "pcieport {}: AER: PCIe Bus Error: severity={}, type=Transaction Layer, (Receiver ID)"
     await rig.kernel_says(error.format("0000:00:1c.0", "Uncorrected (Fatal)"))
     await rig.kernel_says(error.format(rig.cards[0].bridge, "Uncorrectable (Non-Fatal)"))
@@ -72,7 +72,7 @@ async def test_a_fatal_pcie_error_takes_the_gpus_below_that_bridge(rig):
     assert rig.withdrawn == {2: "pcie.fatal", 3: "pcie.fatal"}
 
 
-async def test_a_contained_link_is_one_fatal_error(rig):
+async def test_a_containment_event_and_its_error_count_as_one_fatal_error(rig):
     port = f"pcieport {rig.cards[0].bridge}"
     await rig.kernel_says(f"{port}: DPC: containment event, status:0x1f01 source:0x0000")
     assert rig.withdrawn == {0: "pcie.fatal", 1: "pcie.fatal"}
@@ -86,7 +86,7 @@ async def test_only_a_switch_error_that_takes_the_fabric_down_withdraws(rig):
     error = "nvidia-nvswitch1: SXid (PCI:0000:86:00.0): {}, Fatal, Link 30 LTSSM Fault Up"
     await rig.kernel_says(error.format(20034))
     await rig.poll()
-    assert (rig.withdrawn, rig.story) == ({}, [("event", "sxid.20034")])
+    assert (rig.withdrawn, rig.history) == ({}, [("event", "sxid.20034")])
 
     await rig.kernel_says(error.format(23001))
     assert rig.withdrawn == dict.fromkeys(range(4), "sxid.23001")
@@ -111,14 +111,14 @@ async def test_an_override_changes_one_code(rig, override, number, withdrawn):
     assert bool(rig.withdrawn) is withdrawn
 
 
-async def test_a_harmless_code_that_is_told_to_withdraw_does_so_for_one_hold(rig):
+async def test_a_harmless_code_overridden_to_withdraw_does_so_for_one_recovery_delay(rig):
     await rig.configure({"code": "xid.13", "withdraw": True})
     await rig.xid(rig.cards[0], 13)
 
     assert 15 <= await rig.seconds_until_healthy(rig.cards[0]) <= 20
 
 
-async def test_a_changed_rule_is_applied_to_a_fault_that_stands(rig):
+async def test_a_changed_rule_is_applied_to_an_active_fault(rig):
     await rig.xid(rig.cards[0], 109)
     await rig.configure({"code": "xid.109", "action": "none"})
     assert rig.withdrawn == {}
@@ -128,7 +128,7 @@ async def test_a_changed_rule_is_applied_to_a_fault_that_stands(rig):
 
 
 @pytest.mark.parametrize("code", ["xid.*", "xid.777"])
-async def test_a_fault_goes_with_the_override_that_made_it_one(rig, code):
+async def test_a_fault_ends_when_the_override_that_made_it_one_is_removed(rig, code):
     await rig.configure({"code": code, "action": "reset"})
     await rig.xid(rig.cards[0], 777)
     await rig.restart()
@@ -148,5 +148,5 @@ async def test_a_storm_of_every_code_is_bounded_and_pushes_no_fault_out(rig):
 
     counts = rig.gpu(rig.cards[1]).event_counts
     assert (len(counts), sum(counts.values())) == (MAX_COUNTED_CODES + 1, 600)
-    assert len(rig.story) == MAX_LINES + 1
-    assert rig.story[0] == ("fault", "xid.48")
+    assert len(rig.history) == MAX_EVENTS + 1
+    assert rig.history[0] == ("fault", "xid.48")

@@ -1,4 +1,4 @@
-"""A GPU that cannot say what it is neither changes pool nor vanishes."""
+"""A GPU whose name, address or ID cannot be read keeps its pool and stays listed."""
 
 from dataclasses import replace
 
@@ -17,10 +17,12 @@ from helpers.rig import LOST, Card, Rig
 CONTEXT = HealthContext(Rules(()), HealthConfig(), {}, 0, 0)
 
 
-def served(rig):
+def healthy_devices(rig):
     """Returns the indexes of the Healthy devices, by resource."""
     resources = rig.snapshot.resources.values()
-    return offers(device for each in resources for device in each.devices if not device.fault)
+    return offers(
+        device for resource in resources for device in resource.devices if not device.fault
+    )
 
 
 def hide_name(card, is_hidden):
@@ -28,7 +30,7 @@ def hide_name(card, is_hidden):
 
 
 def hide_address(card, is_hidden):
-    card.tells_address = not is_hidden
+    card.reports_address = not is_hidden
 
 
 SELECTORS = pytest.mark.parametrize(
@@ -58,7 +60,7 @@ async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expec
     hide(rig.cards[1], True)
     await rig.restart()
 
-    assert (served(rig), rig.problems) == (expected, [])
+    assert (healthy_devices(rig), rig.problems) == (expected, [])
 
 
 @SELECTORS
@@ -68,11 +70,11 @@ async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, select
     rig.configs.set(Config(base_profile=profile_of({"pools": [selector | pool]})))
     hide(rig.cards[1], True)
     await rig.start()
-    assert (served(rig), rig.problems) == ({"gpu": "0 2 3"}, ["pool.undecided"])
+    assert (healthy_devices(rig), rig.problems) == ({"gpu": "0 2 3"}, ["pool.undecided"])
 
     hide(rig.cards[1], False)
     await rig.poll()
-    assert (served(rig), rig.problems) == (expected, [])
+    assert (healthy_devices(rig), rig.problems) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -84,15 +86,15 @@ async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, select
         [{"products": ["*"]}],
     ],
 )
-async def test_a_name_that_decides_nothing_is_not_waited_for(unstarted, pools):
+async def test_an_unreadable_name_is_not_waited_for_if_it_cannot_change_the_pool(unstarted, pools):
     unstarted.configs.set(Config(base_profile=profile_of({"pools": pools})))
     unstarted.cards[1].name = None
     await unstarted.start()
 
-    assert served(unstarted) == {"gpu": "0 1 2 3"}
+    assert healthy_devices(unstarted) == {"gpu": "0 1 2 3"}
 
 
-async def test_a_slice_keeps_its_profile_when_the_gpus_memory_cannot_be_read(unstarted):
+async def test_a_partition_keeps_its_mig_profile_when_gpu_memory_cannot_be_read(unstarted):
     rig, card = unstarted, unstarted.cards[0]
     pools = [{"slices": ["7g.40gb"], "resource": "big"}]
     rig.configs.set(Config(base_profile=profile_of({"mig_strategy": "mixed", "pools": pools})))
@@ -124,13 +126,13 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
     ledger = transitions.apply_poll(
         second, transitions.apply_poll(first, Ledger(), CONTEXT), CONTEXT
     )
-    [judged] = build_snapshot(ledger, [second], (), CONTEXT).inventories
+    [evaluated] = build_snapshot(ledger, [second], (), CONTEXT).inventories
 
     assert offers(planned(second, **settings)[0]) != offers(planned(first, **settings)[0])
-    assert offers(planned(judged, **settings)[0]) == offers(planned(first, **settings)[0])
+    assert offers(planned(evaluated, **settings)[0]) == offers(planned(first, **settings)[0])
 
 
-async def test_cards_with_one_uuid_are_both_listed_and_neither_is_offered(unstarted):
+async def test_cards_with_one_uuid_are_both_listed_and_both_withdrawn(unstarted):
     rig = unstarted
     rig.cards[3].uuid = rig.cards[1].uuid
     await rig.start()
@@ -143,7 +145,7 @@ async def test_cards_with_one_uuid_are_both_listed_and_neither_is_offered(unstar
 
     rig.cards[3] = Card(3)
     await rig.reboot()
-    assert (served(rig), rig.problems) == ({"gpu": "0 1 2 3"}, [])
+    assert (healthy_devices(rig), rig.problems) == ({"gpu": "0 1 2 3"}, [])
 
 
 async def test_a_known_gpu_that_reports_anothers_uuid_keeps_its_id_and_its_faults(rig):
@@ -159,14 +161,16 @@ async def test_a_known_gpu_that_reports_anothers_uuid_keeps_its_id_and_its_fault
     assert rig.withdrawn == {0: "gpu.quarantined"}
 
 
-async def test_the_slices_of_cards_with_one_uuid_have_distinct_ids(unstarted):
+async def test_the_partitions_of_cards_with_one_uuid_have_distinct_ids(unstarted):
     rig = unstarted
     rig.cards[1].uuid = rig.cards[0].uuid
     for card in rig.cards[:2]:
         card.divide({1: 3, 2: 3})
     await rig.start()
 
-    assert len({each.id for gpu in rig.snapshot.gpus for each in gpu.topology.slices}) == 4
+    assert (
+        len({partition.id for gpu in rig.snapshot.gpus for partition in gpu.topology.slices}) == 4
+    )
 
 
 async def test_one_card_that_is_listed_twice_is_one_gpu(rig):

@@ -1,4 +1,4 @@
-"""What the kernel's lines about amdgpu, PCIe and NVSwitches do to the GPUs."""
+"""How kernel messages about amdgpu, PCIe and NVSwitches affect the GPUs."""
 
 import os
 from dataclasses import replace
@@ -26,7 +26,7 @@ class AmdHost:
     def __init__(self, directory, profile="mi300x"):
         self.inventory = fit(directory, profile)[1]
         self.context = HealthContext(Rules(RULES), HealthConfig(), {}, 0, 0)
-        self.ledger = transitions.start(Ledger(), "first boot", self.context)
+        self.ledger = transitions.apply_start(Ledger(), "first boot", self.context)
         self.wait(0)
 
     def wait(self, seconds):
@@ -36,12 +36,12 @@ class AmdHost:
             self.ledger = transitions.apply_poll(self.inventory, self.ledger, self.context)
 
     def logs(self, index, *texts):
-        inbox = EventDeduplicator()
+        queue = EventDeduplicator()
         for text in texts:
-            for signal in log.signals(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
-                inbox.add(signal, self.context.now)
-        signals = inbox.take(self.context.now)
-        self.ledger = transitions.apply_events(self.ledger, self.inventory, signals, self.context)
+            for event in log.signals(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
+                queue.add(event, self.context.now)
+        events = queue.take(self.context.now)
+        self.ledger = transitions.apply_events(self.ledger, self.inventory, events, self.context)
 
     @property
     def withdrawn(self):
@@ -62,13 +62,13 @@ def amd(root):
         (["amdgpu: amdgpu_device_ip_resume failed (-110)."], "resume_failed"),
     ],
 )
-def test_a_gpu_that_the_driver_gave_up_on_is_out_until_a_reboot(amd, texts, code):
+def test_a_gpu_whose_reset_or_resume_failed_is_withdrawn_until_a_reboot(amd, texts, code):
     amd.logs(2, *texts)
     amd.wait(3600)
     assert amd.withdrawn == {2: f"amdgpu.{code}"}
     assert amd.ledger.records[2].event_counts[f"amdgpu.{code}"] == 1
 
-    amd.ledger = transitions.start(amd.ledger, "second boot", amd.context)
+    amd.ledger = transitions.apply_start(amd.ledger, "second boot", amd.context)
     amd.wait(0)
     assert amd.withdrawn == {}
 
@@ -81,7 +81,7 @@ def test_a_fault_survives_a_change_of_partition_mode(amd, tmp_path):
     assert amd.withdrawn == {2: "amdgpu.reset_failed"}
 
 
-def test_stopped_jobs_keep_the_whole_hive_out(amd):
+def test_stopped_jobs_keep_the_whole_hive_withdrawn(amd):
     amd.logs(0, "amdgpu: GPU jobs stop begin!")
     amd.wait(3600)
 
@@ -98,8 +98,8 @@ def test_a_reset_withdraws_the_hive_and_counts_only_against_the_gpu_that_asked(a
 
     assert amd.withdrawn == {5: "gpu.flapping"}
     first = amd.ledger.history[:8]
-    assert [each.caused_by for each in first] == [None, *[amd.inventory.gpus[5].id] * 7]
-    assert all(each.pods is None for each in first), "each awaits the names of its pods"
+    assert [event.caused_by for event in first] == [None, *[amd.inventory.gpus[5].id] * 7]
+    assert all(event.pods is None for event in first), "each awaits the names of its pods"
 
 
 def test_a_reset_follows_the_links_as_far_as_they_go_and_no_further(amd):
@@ -121,7 +121,9 @@ def test_a_peer_that_cannot_be_read_during_the_reset_is_not_blamed(amd):
     amd.inventory = replace(amd.inventory, gpus=(unreadable, *others))
     amd.wait(5)
 
-    own = [(each.code, each.caused_by) for each in amd.ledger.history if each.gpu_id == first.id]
+    own = [
+        (event.code, event.caused_by) for event in amd.ledger.history if event.gpu_id == first.id
+    ]
     assert own == [(code, others[4].id) for code in ("amdgpu.reset", "gpu.unreadable")]
 
 
@@ -129,7 +131,7 @@ def test_a_peer_that_cannot_be_read_during_the_reset_is_not_blamed(amd):
 def test_a_fatal_ras_interrupt_is_an_event_since_it_may_be_another_gpus(amd, start):
     amd.logs(1, f"{start}ncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
 
-    assert [each.code for each in amd.ledger.history] == ["ras.fatal_interrupt"]
+    assert [event.code for event in amd.ledger.history] == ["ras.fatal_interrupt"]
     assert amd.withdrawn == {}
 
 
@@ -147,11 +149,11 @@ def test_gpus_that_are_functions_of_one_device_keep_their_own_errors():
     gpus = [PciDevice(f"0000:06:00.{function}", 0x10DE, 1, 0x030200) for function in (0, 1)]
     error = "nvidia 0000:06:00.1: PCIe Bus Error: severity=Corrected, type=Physical Layer"
 
-    assert [each.gpu for each in aer.signals(error, gpus)] == ["0000:06:00.1"]
+    assert [event.gpu for event in aer.signals(error, gpus)] == ["0000:06:00.1"]
 
 
-@pytest.mark.parametrize("cure", ["release", "reboot"])
-async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, cure):
+@pytest.mark.parametrize("fix", ["release", "reboot"])
+async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, fix):
     await rig.configure(withdraw_all=True)
     error = "nvidia-nvswitch0: SXid (PCI:0000:{}:00.0): {}, Link 4 error"
     await rig.kernel_says(error.format("c3", "12028, Non-fatal"))
@@ -163,7 +165,7 @@ async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, cur
     [problem] = rig.statuses.value.problems
     assert (problem.id, problem.severity, rig.withdrawn) == ("sxid.24007", Severity.WARNING, {})
     assert problem.seen.startswith("the switch at 0000:c4:00.0")
-    await (rig.ask("release", gpus=["c4:00.0"]) if cure == "release" else rig.reboot())
+    await (rig.ask("release", gpus=["c4:00.0"]) if fix == "release" else rig.reboot())
     assert rig.problems == []
 
 
@@ -175,12 +177,12 @@ async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, cur
         ("pcie-audio-function", ["pcie.nonfatal", "pcie.fatal"]),
     ],
 )
-def test_lines_from_the_field(name, codes):
+def test_kernel_messages_from_real_hosts(name, codes):
     if "GPUNODE_SAMPLES" not in os.environ:
         pytest.skip("GPUNODE_SAMPLES is not set")
     lines = Path(os.environ["GPUNODE_SAMPLES"], f"field/kmsg-{name}.txt").read_text().splitlines()
     gpus = [PciDevice(f"0000:{bus}:00.0", 0x10DE, 1, 0x030000) for bus in ("1b", "1c")]
 
-    found = [each for line in lines for each in log.signals(line) or aer.signals(line, gpus)]
+    found = [event for line in lines for event in log.signals(line) or aer.signals(line, gpus)]
 
-    assert [each.code for each in found] == codes
+    assert [event.code for event in found] == codes

@@ -1,4 +1,4 @@
-"""The shapes of the kernel's lines, and what must not be taken for one."""
+"""The formats of NVIDIA's kernel messages, and text that must not be mistaken for one."""
 
 import os
 
@@ -13,9 +13,9 @@ from gpunode.vendors.nvidia.log import signals
 A = "0000:3b:00.0"
 
 
-def found(record):
+def events_in(record):
     message = kmsg.parse(record.encode())
-    return [(each.code, each.gpu) for each in signals(message.text)] if message else []
+    return [(event.code, event.gpu) for event in signals(message.text)] if message else []
 
 
 LINK_DOWN = (
@@ -80,8 +80,8 @@ LINK_DOWN = (
         ("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 12028, Severity 0 Engine instance 32", []),
     ],
 )
-def test_each_shape(text, expected):
-    assert found(f"4,100,5000000,-,caller=T12;{text}") == expected
+def test_each_message_format_gives_its_events(text, expected):
+    assert events_in(f"4,100,5000000,-,caller=T12;{text}") == expected
 
 
 @pytest.mark.parametrize(
@@ -93,17 +93,17 @@ def test_each_shape(text, expected):
         r"5,1,1,-;overlayfs: bad name \x0aNVRM: Xid (PCI:0000:3b:00): 79, a file",
     ],
 )
-def test_text_that_a_tenant_can_put_in_the_log_is_no_event(record):
-    assert found(record) == []
+def test_text_that_a_pod_can_put_in_the_log_is_not_an_event(record):
+    assert events_in(record) == []
 
 
 @given(st.text(max_size=15), st.sampled_from([13, 145, 154]))
-def test_no_name_of_a_process_makes_its_xid_another(name, number):
+def test_no_process_name_changes_the_code_of_its_xid(name, number):
     text = f"NVRM: Xid (PCI:0000:3b:00): {number}, pid=5, name={name}, A Nonfatal XC0 i0 Link 00"
-    assert {each.code for each in signals(text)} <= {f"xid.{number}"}
+    assert {event.code for event in signals(text)} <= {f"xid.{number}"}
 
 
-def test_records_are_whole_however_they_are_cut():
+def test_a_record_that_is_split_across_reads_is_read_whole():
     reading, writing = os.pipe2(os.O_NONBLOCK)
     reader = kmsg.Reader(reading)
     os.write(writing, b"4,7,1500000,-;first\n DEVICE=x\n4,8,2")

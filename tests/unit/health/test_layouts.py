@@ -1,4 +1,4 @@
-"""A fault stays with the hardware when a GPU is partitioned anew."""
+"""A fault in one instance withdraws the whole GPU once that instance is repartitioned."""
 
 import pytest
 
@@ -7,7 +7,9 @@ HALVES = {1: 3, 2: 3}
 
 def withdrawn_instances(rig):
     gpu = rig.gpu(rig.cards[0])
-    return {each.instance for each in gpu.topology.slices if gpu.fault_of(each.instance)}
+    return {
+        partition.instance for partition in gpu.topology.slices if gpu.fault_of(partition.instance)
+    }
 
 
 async def xid_in(rig, instance):
@@ -27,9 +29,9 @@ async def faulty(rig):
 @pytest.mark.parametrize(
     "layouts",
     [[{0: 7}], [{1: 1, 2: 2, 3: 4}], [{2: 3, 5: 2}], [None, HALVES], [{}, HALVES]],
-    ids=["one slice", "number reused", "instance gone", "MIG off and on", "emptied"],
+    ids=["one partition", "number reused", "instance gone", "MIG off and on", "emptied"],
 )
-async def test_no_slice_of_a_new_layout_is_healthy_until_the_gpu_is_released(faulty, how, layouts):
+async def test_no_partition_of_a_new_layout_is_healthy_until_a_release(faulty, how, layouts):
     rig, card = faulty, faulty.cards[0]
     for layout in layouts:
         if how == "paused":
@@ -45,7 +47,7 @@ async def test_no_slice_of_a_new_layout_is_healthy_until_the_gpu_is_released(fau
     await rig.restart()
 
     assert withdrawn_instances(rig) == layouts[-1].keys()
-    assert [line for line in rig.story if line[1] == "xid.48"] == [
+    assert [event for event in rig.history if event[1] == "xid.48"] == [
         ("fault", "xid.48"),
         ("warning", "xid.48"),
     ]
@@ -61,12 +63,12 @@ async def test_a_fault_stays_confined_while_its_instance_is_intact(faulty):
     assert withdrawn_instances(faulty) == {1}
 
 
-async def test_a_fault_in_an_instance_that_was_never_seen_reaches_every_slice(faulty):
+async def test_a_fault_in_an_unknown_instance_withdraws_every_partition(faulty):
     await xid_in(faulty, 9)
     assert withdrawn_instances(faulty) == {1, 2}
 
 
-async def test_a_fault_from_the_log_is_not_pinned_on_a_later_layout_when_the_ledger_is_lost(faulty):
+async def test_a_logged_fault_withdraws_all_of_a_later_layout_if_the_ledger_is_lost(faulty):
     await faulty.kill()
     faulty.store.path.unlink()
     faulty.store.copy.unlink()
@@ -76,7 +78,7 @@ async def test_a_fault_from_the_log_is_not_pinned_on_a_later_layout_when_the_led
     assert withdrawn_instances(faulty) == {1, 2}
 
 
-async def test_a_released_fault_does_not_vouch_for_a_later_one_that_it_is_merged_with(faulty):
+async def test_a_release_does_not_cover_a_later_fault_when_the_two_are_merged(faulty):
     card = faulty.cards[0]
     card.reads(remap_pending=True)
     await faulty.ask("release", card)

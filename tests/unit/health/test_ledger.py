@@ -1,4 +1,4 @@
-"""The ledger's files."""
+"""How the ledger is saved and loaded, also when it is damaged or from another version."""
 
 import json
 import zlib
@@ -25,16 +25,16 @@ def format_1():
     return {key: value for key, value in json.loads(FORMAT_1.read_text()).items() if key != "crc32"}
 
 
-def sealed(document):
+def with_checksum(document):
     return json.dumps(document | {"crc32": zlib.crc32(json.dumps(document).encode())})
 
 
-def holds(whole, part):
-    """Whether all of `part` is there, beside any keys that are newer."""
+def contains(whole, part):
+    """Returns whether `whole` has all of `part`. It may have other keys too."""
     if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
     if isinstance(part, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
+        return len(whole) == len(part) and all(map(contains, whole, part))
     return whole == part
 
 
@@ -42,7 +42,7 @@ def revision(rig):
     return json.loads(rig.store.copy.read_text())["revision"]
 
 
-async def test_a_fault_is_stored_before_kubelet_can_hear_of_it(rig):
+async def test_a_fault_is_stored_before_its_snapshot_is_published(rig):
     stored = []
     snapshots = rig.pipeline.snapshots
     publish = snapshots.set
@@ -50,10 +50,10 @@ async def test_a_fault_is_stored_before_kubelet_can_hear_of_it(rig):
 
     await rig.xid(rig.cards[0], 48, channels=["nvml"])
 
-    assert stored[0].records[0].entries[0].code == "xid.48"
+    assert stored[0].records[0].faults[0].code == "xid.48"
 
 
-async def test_repeats_are_batched_and_nothing_is_written_at_rest(rig):
+async def test_repeats_are_batched_and_nothing_is_written_while_idle(rig):
     await rig.xid(rig.cards[0], 48)
     await rig.poll(4)
     before = revision(rig)
@@ -66,7 +66,7 @@ async def test_repeats_are_batched_and_nothing_is_written_at_rest(rig):
     assert 0 < revision(rig) - before <= 3
 
 
-async def test_counts_that_a_kill_cut_off_are_made_good_from_the_log(rig):
+async def test_counts_that_a_kill_lost_are_restored_from_the_log(rig):
     await rig.xid(rig.cards[0], 13)
     await rig.poll(4)
     await rig.xid(rig.cards[0], 13)
@@ -123,7 +123,7 @@ async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
     await rig.start()
 
     assert list(rig.lists[0].values()) == [False, False, False, True]
-    assert rig.story[0] == ("warning", "ledger.damaged")
+    assert rig.history[0] == ("warning", "ledger.damaged")
     await rig.reboot()
     assert "ledger.damaged" in rig.problems
     set_aside = rig.root.path("/var/lib/gpunode/health.json.damaged")
@@ -133,7 +133,7 @@ async def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(rig, damage):
     assert "ledger.damaged" not in rig.problems
 
 
-async def test_the_node_is_not_called_healthy_while_a_damaged_ledger_lies_there(rig):
+async def test_the_node_condition_is_unknown_while_a_damaged_ledger_exists(rig):
     await rig.shut_down()
     rig.store.path.write_text("{")
     await rig.start()
@@ -156,10 +156,10 @@ async def test_messages_that_the_kernel_dropped_unread_are_reported(rig, lost, i
     await rig.start()
     await rig.poll()
 
-    assert rig.story == [("event", "log.overrun")] * is_reported
+    assert rig.history == [("event", "log.overrun")] * is_reported
 
 
-async def test_a_full_disk_stops_neither_withdrawing_nor_remembering_until_the_reboot(rig):
+async def test_with_a_full_disk_faults_still_withdraw_and_survive_a_restart(rig):
     rig.disk_is_full = True
     await rig.xid(rig.cards[0], 48, channels=["nvml"])
     assert "a reboot would undo this" in (await rig.ask("quarantine", rig.cards[1]))["warnings"][0]
@@ -174,7 +174,7 @@ async def test_a_full_disk_stops_neither_withdrawing_nor_remembering_until_the_r
     assert rig.withdrawn == {1: "gpu.quarantined"}
 
 
-async def test_what_a_killed_write_left_is_removed(rig):
+async def test_the_temporary_file_of_an_interrupted_write_is_removed(rig):
     await soon(rig.pipeline.save())
     leftover = rig.store.path.with_name(".health.json.x1y2")
     leftover.touch()
@@ -182,24 +182,24 @@ async def test_what_a_killed_write_left_is_removed(rig):
     assert not leftover.exists()
 
 
-def test_format_1_opens_whole(root):
+def test_format_1_is_loaded_and_saved_without_loss(root):
     store = LedgerStore(Root(root))
     store.write(FORMAT_1.read_text())
     original = format_1()
 
     written = json.loads(store.encode(store.open()))
 
-    assert holds(written | {"revision": original["revision"]}, original)
+    assert contains(written | {"revision": original["revision"]}, original)
     assert store.damage() is None
 
 
-async def test_a_later_releases_keys_and_faults_are_kept_to(root):
+async def test_a_later_versions_keys_are_tolerated_and_its_faults_honoured(root):
     document = format_1()
     record = document["records"][0]
     record["entries"][0] |= {"code": "future.fault", "novelty": 1}
     rig = Rig(root, count=0)
     rig.cards = [Card(0, record["id"])]
-    LedgerStore(rig.root).write(sealed(document | {"novelty": []}))
+    LedgerStore(rig.root).write(with_checksum(document | {"novelty": []}))
 
     await rig.start()
 
@@ -231,7 +231,7 @@ def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data
         parent = parent[key]
     parent[key] = data.draw(JSON)
     store = LedgerStore(Root(tmp_path_factory.mktemp("ledger")))
-    store.write_copy(sealed(document))
+    store.write_copy(with_checksum(document))
 
     ledger = store.open()
 
@@ -240,14 +240,14 @@ def test_any_one_changed_value_gives_a_ledger_or_a_report(tmp_path_factory, data
 
 
 async def rewrite(rig, change):
-    """Restarts the agent on a ledger that a later release has changed."""
+    """Restarts the agent on a ledger that a later version has changed."""
     await soon(rig.pipeline.save())
     await rig.kill()
     document = json.loads(rig.store.path.read_text())
     del document["crc32"]
     change(document)
     for path in (rig.store.path, rig.store.copy):
-        path.write_text(sealed(document))
+        path.write_text(with_checksum(document))
     await rig.start()
 
 
@@ -259,12 +259,12 @@ async def rewrite(rig, change):
         lambda ledger: ledger["history"].append({"kind": {"test": "burn-in"}, "number": 2}),
         lambda ledger: ledger["records"][0]["entries"][0].update(action="reseat"),
         lambda ledger: ledger["records"][0]["entries"][0].update(withdrawal="until-tested"),
-        lambda ledger: ledger["records"][0].update(outages=[{"at": 5}], topology="sliced"),
+        lambda ledger: ledger["records"][0].update(outages=[{"at": 5}], makeup="sliced"),
         lambda ledger: ledger["records"].append({"vendor": "intel", "id": "0"}),
         lambda ledger: ledger.update(bytes_read=2**64, nanoseconds=1.8e18),
     ],
 )
-async def test_what_a_later_release_wrote_never_costs_a_quarantine(rig, change):
+async def test_what_a_later_version_wrote_never_loses_a_quarantine(rig, change):
     await rig.ask("quarantine", rig.cards[0])
     await rewrite(rig, change)
 
@@ -274,7 +274,7 @@ async def test_what_a_later_release_wrote_never_costs_a_quarantine(rig, change):
 
 
 @pytest.mark.parametrize(
-    ("entry", "code"),
+    ("fault", "code"),
     [
         ({"code": "test.failed", "action": "reseat", "withdrawal": "until-tested"}, "test.failed"),
         ({"code": "test.failed", "polled": True, "fix": "Reseat it."}, "test.failed"),
@@ -282,8 +282,8 @@ async def test_what_a_later_release_wrote_never_costs_a_quarantine(rig, change):
         (["test", "failed"], "gpu.unknown_fault"),
     ],
 )
-async def test_a_fault_of_an_unknown_kind_stands_until_it_is_released(rig, entry, code):
-    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(entry))
+async def test_a_fault_of_an_unknown_kind_stays_until_it_is_released(rig, fault, code):
+    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(fault))
     rig.nvml_fails = True
     await rig.poll()
     rig.nvml_fails = False
@@ -296,7 +296,7 @@ async def test_a_fault_of_an_unknown_kind_stands_until_it_is_released(rig, entry
 
 
 async def test_a_warning_with_an_unknown_action_withdraws_nothing(rig):
-    entry = {"code": "fan.slow", "action": "reseat", "withdrawal": "never"}
-    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(entry))
+    fault = {"code": "fan.slow", "action": "reseat", "withdrawal": "never"}
+    await rewrite(rig, lambda ledger: ledger["records"][0]["entries"].append(fault))
 
     assert (rig.withdrawn, "ledger.damaged" in rig.problems) == ({}, False)

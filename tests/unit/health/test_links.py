@@ -1,4 +1,4 @@
-"""NVLinks and PCIe lanes that are missing from the first day, or that MIG has turned off."""
+"""NVLinks and PCIe lanes that are missing from the start, or that MIG has turned off."""
 
 import pytest
 
@@ -22,7 +22,9 @@ async def link_warnings(rig):
     await rig.clock.advance(BOOT_GRACE)
     await rig.poll(3)
     return [
-        each.seen for each in rig.statuses.value.problems if each.id.startswith(("nvl", "pcie"))
+        problem.seen
+        for problem in rig.statuses.value.problems
+        if problem.id.startswith(("nvl", "pcie"))
     ]
 
 
@@ -45,7 +47,7 @@ async def test_on_switches_a_link_that_never_came_up_is_reported(new_host, readi
     [({}, [0, 0, 0, 0]), ({}, [12, 12, 0, 0]), (JOINED, [0]), (JOINED, [0, 0])],
     ids=["no bridges", "one bridged pair", "guest with one GPU", "guest without NVLink"],
 )
-async def test_links_that_lead_nowhere_are_not_missed(new_host, reading, links_up):
+async def test_links_that_are_not_connected_are_not_reported(new_host, reading, links_up):
     del new_host.cards[len(links_up) :]
     for card, count in zip(new_host.cards, links_up, strict=True):
         card.reads(nvlinks_up=count, **reading)
@@ -57,7 +59,7 @@ async def test_links_that_lead_nowhere_are_not_missed(new_host, reading, links_u
     ("slot_width", "utilization", "details"),
     [(16, 90, ["8 of 16"]), (32, 90, ["8 of 16"]), (16, 0, []), (8, 90, []), (None, 90, [])],
 )
-async def test_a_card_is_held_to_the_lanes_that_it_and_its_slot_have(
+async def test_a_card_is_expected_to_use_the_lanes_that_it_and_its_slot_have(
     new_host, slot_width, utilization, details
 ):
     card = new_host.cards[0]
@@ -66,7 +68,7 @@ async def test_a_card_is_held_to_the_lanes_that_it_and_its_slot_have(
 
     warnings = await link_warnings(await new_host.start())
 
-    assert [each.rpartition(": ")[2] for each in warnings] == details
+    assert [warning.rpartition(": ")[2] for warning in warnings] == details
 
 
 async def test_release_accepts_a_missing_link_but_not_the_loss_of_another(new_host):
@@ -98,16 +100,16 @@ async def test_a_link_that_was_released_and_then_repaired_is_no_longer_listed_as
 
 
 async def test_mig_ends_the_warning_for_its_own_gpu_on_switches_until_it_is_off_again(rig):
-    divided, whole = rig.cards[:2]
-    for card in (divided, whole):
+    partitioned, whole = rig.cards[:2]
+    for card in (partitioned, whole):
         card.reads(nvlinks_up=12, **JOINED)
     assert len(await link_warnings(rig)) == 2
 
-    divided.mig_mode = True
-    divided.reads(nvlinks_up=0)
-    assert [each[:5] for each in await link_warnings(rig)] == ["GPU 1"]
+    partitioned.mig_mode = True
+    partitioned.reads(nvlinks_up=0)
+    assert [warning[:5] for warning in await link_warnings(rig)] == ["GPU 1"]
 
-    divided.mig_mode = False
+    partitioned.mig_mode = False
     assert (await link_warnings(rig))[0].endswith(": 0, down from 18")
 
 

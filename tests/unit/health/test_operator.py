@@ -1,4 +1,4 @@
-"""quarantine, release, pause and resume."""
+"""The operator's commands: quarantine, release, pause and resume."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from gpunode.util.errors import GpunodeError
 from helpers.rig import LOST
 
 
-async def test_a_quarantine_outlasts_reboots_and_resets_and_so_does_its_release(rig):
+async def test_a_quarantine_and_its_release_both_survive_reboots_and_resets(rig):
     card = rig.cards[0]
     await rig.ask("quarantine", card, reason="slow\nkernels")
     for action in (1, 0):
@@ -19,7 +19,7 @@ async def test_a_quarantine_outlasts_reboots_and_resets_and_so_does_its_release(
     await rig.ask("release", card, reason="retested")
     await rig.reboot()
     assert rig.withdrawn == {}
-    assert "retested" in [each.text for each in rig.snapshot.history]
+    assert "retested" in [event.text for event in rig.snapshot.history]
 
 
 async def test_a_release_is_not_undone_by_the_log_at_a_restart(rig):
@@ -41,34 +41,34 @@ async def test_no_release_returns_a_gpu_that_cannot_be_read(rig):
     assert rig.withdrawn == {0: "gpu.unreadable"}
 
 
-@pytest.mark.parametrize("order", ["quarantine", "release", "pause"])
-async def test_a_dry_run_changes_nothing(rig, order):
+@pytest.mark.parametrize("command", ["quarantine", "release", "pause"])
+async def test_a_dry_run_changes_nothing(rig, command):
     await rig.xid(rig.cards[0], 48)
     await rig.poll()
-    before = rig.withdrawn, rig.story
+    before = rig.withdrawn, rig.history
 
-    answer = await rig.ask(order, *rig.cards, reason="why", seconds=60, dry_run=True)
+    answer = await rig.ask(command, *rig.cards, reason="why", seconds=60, dry_run=True)
 
     assert answer["actions"]
-    assert (rig.withdrawn, rig.story) == before
+    assert (rig.withdrawn, rig.history) == before
 
 
-async def test_one_unknown_name_refuses_the_whole_order(rig):
+async def test_one_unknown_name_fails_the_whole_request(rig):
     with pytest.raises(GpunodeError, match=r"no GPU is named '9'.*0, 1, 2, 3"):
         await rig.ask("quarantine", gpus=["0", "9"])
     assert rig.withdrawn == {}
 
 
-async def test_a_pause_lets_go_outlasts_a_restart_and_expires(rig):
+async def test_a_pause_stops_the_source_survives_a_restart_and_expires(rig):
     await rig.ask("pause", reason="upgrade", seconds=600)
     await rig.restart()
     await rig.clock.advance(599)
-    assert (rig.driver.services, rig.problems) == (None, ["agent.paused"])
+    assert (rig.driver.context, rig.problems) == (None, ["agent.paused"])
     assert (len(rig.withdrawn), rig.snapshot.complete) == (4, True)
 
     await rig.clock.advance(1)
     assert (rig.withdrawn, rig.snapshot.maintenance) == ({}, None)
-    assert rig.story == [("paused", "agent.paused"), ("resumed", "agent.resumed")]
+    assert rig.history == [("paused", "agent.paused"), ("resumed", "agent.resumed")]
 
 
 async def test_a_reboot_ends_a_pause(rig):
@@ -77,7 +77,7 @@ async def test_a_reboot_ends_a_pause(rig):
     assert list(rig.lists[0].values()) == [True] * 4
 
 
-async def test_work_done_in_a_pause_is_no_outage_and_no_proof(rig):
+async def test_maintenance_counts_neither_as_an_outage_nor_as_a_repair(rig):
     await rig.xid(rig.cards[0], 48)
     for _ in range(5):
         await rig.ask("pause", reason="upgrade", seconds=600)
@@ -95,7 +95,7 @@ async def test_a_fault_during_a_pause_is_kept(rig):
     assert rig.withdrawn == {1: "xid.79"}
 
 
-async def test_releasing_all_neither_gives_up_a_gpu_nor_waives_its_wear(rig):
+async def test_releasing_all_skips_missing_and_worn_out_gpus(rig):
     rig.cards[0].reads(remap_failed=True)
     await rig.xid(rig.cards[1], 48)
     rig.cards.pop()
@@ -104,10 +104,10 @@ async def test_releasing_all_neither_gives_up_a_gpu_nor_waives_its_wear(rig):
     answer = await rig.ask("release", gpus=None)
 
     assert rig.withdrawn == {0: "memory.remap_failed", 3: "gpu.missing"}
-    assert [each[:5] for each in answer["warnings"]] == ["GPU 0", "GPU 3"]
+    assert [warning[:5] for warning in answer["warnings"]] == ["GPU 0", "GPU 3"]
 
 
-async def test_a_gpu_that_is_back_is_released_and_not_given_up(rig):
+async def test_a_missing_gpu_that_is_back_is_released_and_still_expected(rig):
     card = rig.cards.pop()
     await rig.poll()
     rig.cards.append(card)
@@ -120,5 +120,5 @@ async def test_a_gpu_that_is_back_is_released_and_not_given_up(rig):
 async def test_each_reason_for_a_quarantine_stays_in_the_history(rig):
     for reason in ("slow", "ticket 12"):
         await rig.ask("quarantine", rig.cards[0], reason=reason)
-    texts = [each.text for each in rig.snapshot.history]
+    texts = [event.text for event in rig.snapshot.history]
     assert texts == ["quarantined: slow", "quarantined: ticket 12"]

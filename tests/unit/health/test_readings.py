@@ -1,4 +1,4 @@
-"""What each of NVML's readings costs."""
+"""The verdict that each of NVML's readings gets."""
 
 import pytest
 
@@ -56,12 +56,12 @@ async def test_each_bad_reading_gets_its_verdict(rig, reading, code, withdrawal)
         {"nvlinks_up": None, "remap_pending": None, "uncorrected_ecc_errors": None},
     ],
 )
-async def test_normal_readings_are_no_cause_for_alarm(rig, reading):
+async def test_normal_readings_give_no_problem(rig, reading):
     await rig.clock.advance(BOOT_GRACE)
     rig.cards[0].reads(**reading)
     await rig.poll(5)
 
-    assert (rig.problems, rig.story) == ([], [])
+    assert (rig.problems, rig.history) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ async def test_the_fabrics_health_mask_says_what_is_wrong_until_it_is_clean(rig,
     assert rig.problems == []
 
 
-async def test_links_are_not_judged_during_the_boot_grace_nor_on_one_poll(rig):
+async def test_a_link_is_not_reported_just_after_a_boot_or_for_a_brief_drop(rig):
     card = rig.cards[0]
     await rig.shut_down()
     card.reads(nvlinks_up=0)
@@ -97,10 +97,10 @@ async def test_links_are_not_judged_during_the_boot_grace_nor_on_one_poll(rig):
         card.reads(nvlinks_up=links)
         await rig.poll()
 
-    assert rig.story == [("rebooted", "host.rebooted")]
+    assert rig.history == [("rebooted", "host.rebooted")]
 
 
-async def test_links_are_held_to_the_slots_own_best_over_a_reboot_until_released(rig):
+async def test_a_links_baseline_survives_a_reboot_until_it_is_released(rig):
     await rig.shut_down()
     rig.cards[0].reads(nvlinks_up=12)
     await rig.start()
@@ -113,7 +113,7 @@ async def test_links_are_held_to_the_slots_own_best_over_a_reboot_until_released
     assert rig.problems == []
 
 
-async def test_a_contained_error_accounts_for_the_count_and_clears_nothing(rig):
+async def test_a_contained_error_excuses_the_count_and_ends_no_earlier_fault(rig):
     contained, earlier = rig.cards[:2]
     earlier.reads(uncorrected_ecc_errors=1)
     await rig.poll(2)
@@ -154,7 +154,7 @@ async def test_gpus_that_report_no_fabric_state_wait_for_fabric_manager(rig):
     assert rig.withdrawn == {}
 
 
-async def test_a_contained_error_accounts_for_no_later_one(rig):
+async def test_a_contained_error_excuses_no_later_one(rig):
     card = rig.cards[0]
     card.reads(uncorrected_ecc_errors=1)
     await rig.xid(card, 94)

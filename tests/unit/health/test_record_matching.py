@@ -1,4 +1,4 @@
-"""GPUs that are missing, moved, replaced or never named."""
+"""GPUs that are missing, moved, replaced or never identified by the driver."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from gpunode.util.errors import GpunodeError
 from helpers.rig import LOST, Card, Rig
 
 
-async def test_a_gpu_gone_over_a_reboot_stays_listed_until_it_is_given_up(rig):
+async def test_a_gpu_that_is_missing_after_a_reboot_stays_listed_until_it_is_released(rig):
     gone = rig.cards.pop(1)
     for _ in range(2):
         await rig.reboot()
@@ -19,7 +19,7 @@ async def test_a_gpu_gone_over_a_reboot_stays_listed_until_it_is_given_up(rig):
     assert (len(rig.snapshot.gpus), rig.problems) == (3, [])
 
 
-async def test_giving_a_gpu_up_does_not_vouch_for_it(rig):
+async def test_releasing_a_missing_gpu_keeps_its_faults(rig):
     card = rig.cards[0]
     await rig.ask("quarantine", card)
     rig.cards.remove(card)
@@ -47,12 +47,12 @@ async def test_a_gpu_that_never_initialises_is_named_with_its_cause(root):
     await rig.kill()
 
 
-async def test_fewer_than_expected_is_a_fault_that_costs_no_other_gpu(rig):
+async def test_too_few_gpus_is_a_fault_that_withdraws_none_of_them(rig):
     await rig.configure(expected_gpus=5)
     assert (rig.problems, rig.withdrawn) == (["gpu.too_few"], {})
 
 
-async def test_a_renumbered_bus_or_a_cloned_disk_misses_nothing(rig):
+async def test_no_gpu_is_missing_after_a_renumbered_bus_or_a_cloned_disk(rig):
     rig.cards = [Card(slot) for slot in range(10, 14)]
     await rig.reboot()
     assert (len(rig.snapshot.gpus), rig.problems) == (4, [])
@@ -65,20 +65,20 @@ async def test_a_gpu_moved_into_a_missing_ones_slot_does_not_replace_it(rig):
     assert rig.gpu(gone).fault.id == "gpu.missing"
 
 
-async def test_a_newcomer_does_not_hide_a_card_that_has_stopped_answering(rig):
+async def test_a_new_gpu_does_not_hide_a_card_that_has_stopped_answering(rig):
     rig.cards[0].listed = False
     rig.cards.append(Card(4))
     await rig.reboot()
     assert rig.withdrawn == {0: "gpu.missing"}
 
 
-async def test_a_gpu_set_aside_for_a_virtual_machine_is_not_missed(rig):
+async def test_a_gpu_set_aside_for_a_virtual_machine_is_not_missing(rig):
     rig.cards[3].driver = "vfio-pci"
     await rig.reboot()
     assert (len(rig.snapshot.gpus), rig.problems) == (3, [])
 
 
-async def test_an_xid_from_before_the_first_poll_goes_to_whoever_is_in_the_slot_now(rig):
+async def test_an_xid_from_before_the_first_poll_goes_to_the_card_that_is_in_the_slot(rig):
     first, second = rig.cards[:2]
     await rig.shut_down()
     first.slot, second.slot = 1, 0
@@ -88,7 +88,7 @@ async def test_an_xid_from_before_the_first_poll_goes_to_whoever_is_in_the_slot_
     assert (rig.lists[0][first.uuid], rig.lists[0][second.uuid]) == (False, True)
 
 
-async def test_a_training_host_stands_and_falls_as_one(rig):
+async def test_withdraw_all_withdraws_and_returns_the_gpus_together(rig):
     await rig.configure(withdraw_all=True)
     await rig.xid(rig.cards[0], 13)
     rig.cards[0].reads(remap_pending=True)
@@ -106,7 +106,7 @@ async def test_a_training_host_stands_and_falls_as_one(rig):
     assert rig.withdrawn == {}
 
 
-async def test_a_gpu_answers_to_each_of_its_names(rig):
+async def test_a_gpu_is_found_by_each_of_its_names(rig):
     card = rig.cards[2]
     names = [card.uuid.upper(), card.serial, "2", card.address, "03:00.0", "00000000:03:00.0"]
     for name in names:
@@ -120,7 +120,7 @@ async def test_an_index_that_two_gpus_have_had_is_refused(rig):
         await rig.ask("release", gpus=["0"])
 
 
-async def test_a_newcomer_in_another_slot_does_not_hide_a_card_that_left_the_bus(rig):
+async def test_a_new_gpu_in_another_slot_does_not_hide_a_card_that_left_the_bus(rig):
     rig.cards = [*rig.cards[1:], Card(4)]
     await rig.reboot()
     assert rig.withdrawn == {0: "gpu.missing"}
@@ -138,7 +138,7 @@ async def test_a_slot_that_is_set_aside_keeps_no_fault(rig):
 
 @pytest.fixture
 async def lost_at_boot(rig):
-    """A known GPU that left the bus during a boot, before the driver had named it."""
+    """A known GPU that left the bus during a boot, before the driver had identified it."""
     await rig.shut_down()
     card = rig.cards.pop(1)
     await rig.xid(card, 79, channels=["log"])
@@ -147,7 +147,7 @@ async def lost_at_boot(rig):
     return card
 
 
-async def test_giving_a_gpu_up_takes_its_slots_fault_along_until_it_returns(rig, lost_at_boot):
+async def test_a_released_missing_gpu_has_its_slots_fault_when_it_returns(rig, lost_at_boot):
     await rig.ask("release", lost_at_boot)
     assert rig.problems == []
 
@@ -156,9 +156,7 @@ async def test_giving_a_gpu_up_takes_its_slots_fault_along_until_it_returns(rig,
     assert rig.withdrawn == {1: "xid.79"}
 
 
-async def test_a_slots_fault_is_released_by_its_address_after_its_gpu_was_given_up(
-    rig, lost_at_boot
-):
+async def test_a_slots_fault_is_released_by_its_address_after_its_gpu_has_left(rig, lost_at_boot):
     await rig.ask("release", lost_at_boot)
     await rig.xid(lost_at_boot, 79, channels=["log"])
     assert rig.problems == ["xid.79"]
@@ -167,7 +165,7 @@ async def test_a_slots_fault_is_released_by_its_address_after_its_gpu_was_given_
     assert rig.problems == []
 
 
-async def test_releasing_all_includes_a_slot_whose_gpu_was_never_named(rig):
+async def test_releasing_all_includes_a_slot_whose_gpu_was_never_identified(rig):
     await rig.xid(Card(7), 79, channels=["log"])
     assert rig.problems == ["xid.79"]
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gpunode.daemon.control import health_commands
-from gpunode.health.gpu_state import OUTAGE_MEMORY
+from gpunode.health.gpu_state import OUTAGE_WINDOW_SECONDS
 from helpers.rig import LOST, Card
 
 
@@ -16,7 +16,7 @@ async def outage(rig, card):
     card.failure = None
 
 
-async def test_each_relapse_is_held_longer_and_the_third_is_latched(rig):
+async def test_each_relapse_lengthens_the_recovery_delay_and_the_third_is_flapping(rig):
     card, waits = rig.cards[0], []
     for _ in range(4):
         await outage(rig, card)
@@ -37,12 +37,12 @@ async def test_relapses_are_remembered_over_a_restart_and_forgotten_after_a_day(
     await outage(rig, card)
     assert await rig.seconds_until_healthy(card) >= 60
 
-    await rig.clock.advance(OUTAGE_MEMORY)
+    await rig.clock.advance(OUTAGE_WINDOW_SECONDS)
     await outage(rig, card)
     assert await rig.seconds_until_healthy(card) < 30
 
 
-async def test_a_fault_during_the_hold_starts_it_afresh_and_is_no_relapse(rig):
+async def test_a_fault_during_the_recovery_delay_restarts_it_and_is_not_a_relapse(rig):
     for _ in range(6):
         await outage(rig, rig.cards[0])
         await rig.poll(2)
@@ -61,7 +61,7 @@ async def test_one_outage_with_changing_symptoms_counts_once(rig):
     assert await rig.seconds_until_healthy(rig.cards[0]) < 30
 
 
-async def test_the_fabric_is_awaited_after_a_boot_and_then_there_is_no_hold(rig):
+async def test_after_a_boot_a_gpu_waits_for_the_fabric_and_has_no_recovery_delay(rig):
     rig.cards[0].reads(fabric_state=2)
     await rig.reboot()
     assert rig.lists[0][rig.cards[0].uuid] is False
@@ -82,11 +82,11 @@ async def test_neither_time_nor_a_restart_nor_a_harmless_xid_is_proof(rig, recov
     card.reads(recovery_action=recovery_action)
     await rig.xid(card, 48, channels=["nvml"])
     await rig.xid(card, 13)
-    await rig.clock.advance(10 * OUTAGE_MEMORY)
+    await rig.clock.advance(10 * OUTAGE_WINDOW_SECONDS)
     await rig.restart()
     await rig.poll(3)
 
-    assert {each[card.uuid] for each in rig.lists} == {False}
+    assert {listing[card.uuid] for listing in rig.lists} == {False}
     assert sum(rig.lists[0].values()) == 3
 
 
@@ -126,7 +126,10 @@ async def test_a_poll_that_began_before_the_driver_asked_proves_nothing(rig):
     card.reads(recovery_action=1)
     await rig.poll(3)
 
-    assert [each.problem.id for each in rig.gpu(card).verdicts] == ["xid.48", "recovery.reset"]
+    assert [verdict.problem.id for verdict in rig.gpu(card).verdicts] == [
+        "xid.48",
+        "recovery.reset",
+    ]
 
 
 async def test_proof_is_not_enough_while_a_remap_is_pending(rig):
@@ -144,19 +147,19 @@ async def test_a_release_reports_no_outcome_before_the_gpu_is_read_again(rig, mo
     card = rig.cards[0]
     await outage(rig, card)
     # The poll comes later than the release can wait for it.
-    monkeypatch.setattr(health_commands, "PATIENCE", 1)
+    monkeypatch.setattr(health_commands, "OUTCOME_TIMEOUT", 1)
     monkeypatch.setattr(rig.pipeline.monitor, "request_poll", lambda: None)
 
     release = asyncio.create_task(rig.ask("release", card))
     await rig.clock.settle()
     await rig.clock.advance(1)
 
-    assert (await release)["warnings"] == ["GPU 0 is still being tried: see `gpunode status`."]
+    assert (await release)["warnings"] == ["GPU 0 has not been polled yet: see `gpunode status`."]
     await rig.poll()
     assert rig.withdrawn == {}
 
 
-async def test_a_fault_that_comes_again_voids_its_proof(rig):
+async def test_a_fault_that_comes_again_loses_its_proof(rig):
     card = rig.cards[0]
     card.reads(remap_pending=True)
     await rig.xid(card, 48)
@@ -215,7 +218,7 @@ async def test_a_source_that_crashes_loses_its_gpus_until_it_is_restarted(rig):
     assert rig.problems == []
 
 
-async def test_our_own_failure_to_admit_withdraws_the_resource_and_cannot_loop(rig):
+async def test_a_failed_allocate_withdraws_the_resource_for_longer_each_time(rig):
     waits = []
     for _ in range(4):
         rig.pipeline.allocate_failed("nvidia.com/gpu", "a bug")
@@ -227,7 +230,7 @@ async def test_our_own_failure_to_admit_withdraws_the_resource_and_cannot_loop(r
     assert await rig.seconds_until_healthy(rig.cards[0]) < 30
 
 
-ASKS = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
+RESET_REQUEST = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
 
 
 @pytest.mark.parametrize("after_the_reset", [48, 119, None])
@@ -235,7 +238,7 @@ async def test_a_reset_proves_nothing_about_a_fault_that_came_after_it(rig, afte
     card = rig.cards[0]
     card.reads(recovery_action=0)
     await rig.kill()
-    for number, rest in [(48, "DBE"), (154, ASKS), (after_the_reset or 13, "again")]:
+    for number, rest in [(48, "DBE"), (154, RESET_REQUEST), (after_the_reset or 13, "again")]:
         await rig.xid(card, number, rest)
     await rig.start()
     await rig.poll(10)
@@ -256,7 +259,7 @@ async def test_a_pending_remap_that_can_no_longer_be_read_is_still_pending(rig):
     assert rig.withdrawn == {}
 
 
-async def test_the_end_of_each_fault_is_told_while_another_is_still_held(rig):
+async def test_the_end_of_a_fault_is_recorded_while_another_is_in_its_recovery_delay(rig):
     card = rig.cards[0]
     card.reads(clock_event_reasons=0x40)
     await rig.poll(3)
@@ -264,4 +267,4 @@ async def test_the_end_of_each_fault_is_told_while_another_is_still_held(rig):
     card.reads(clock_event_reasons=0)
     await rig.poll()
 
-    assert rig.story[-1] == ("cleared", "thermal.slowdown")
+    assert rig.history[-1] == ("cleared", "thermal.slowdown")

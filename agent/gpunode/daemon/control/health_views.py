@@ -5,22 +5,26 @@ from typing import Any
 
 from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord
-from gpunode.health.snapshot import remembered, verdicts_of, with_verdicts
+from gpunode.health.snapshot import gpu_from_record, verdicts_of, with_verdicts
 from gpunode.model import HistoryEvent, Snapshot, Verdict
 from gpunode.util.text import timestamp
 
 
-def describe_happening(event: HistoryEvent) -> dict[str, Any]:
+def describe_event(event: HistoryEvent) -> dict[str, Any]:
     times = {"time": timestamp(event.time), "last_time": timestamp(event.last_time)}
     return {**vars(event), **times, "pods": event.pods or ()}
 
 
-def public_history(lines: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Without the processes, which may be other users'."""
-    return [{**line, "process": None} for line in lines]
+def public_history(events: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns the history for a user other than root, without the names of processes.
+
+    The processes may belong to other users.
+    """
+    return [{**event, "process": None} for event in events]
 
 
 def public_explanation(explanation: dict[str, Any]) -> dict[str, Any]:
+    """Returns the explanation for a user other than root."""
     return {**explanation, "history": public_history(explanation["history"])}
 
 
@@ -36,21 +40,22 @@ def describe_verdict(verdict: Verdict) -> dict[str, Any]:
 
 
 def history_of(record: GpuRecord, history: Sequence[HistoryEvent]) -> list[HistoryEvent]:
-    """Its own lines, those of its slot that name no GPU, and those of the whole host."""
+    """Returns the GPU's own events, its slot's events that name no GPU, and the host's events."""
 
-    def concerns_it(line: HistoryEvent) -> bool:
-        if line.gpu_id or line.gpus:
-            return record.id in (line.gpus or [line.gpu_id])
-        return line.pci_address in (None, record.pci_address)
+    def is_relevant(event: HistoryEvent) -> bool:
+        if event.gpu_id or event.gpus:
+            return record.id in (event.gpus or [event.gpu_id])
+        return event.pci_address in (None, record.pci_address)
 
-    return list(filter(concerns_it, history))
+    return list(filter(is_relevant, history))
 
 
 def explain(
     record: GpuRecord, snapshot: Snapshot, pods: Sequence[str] | None, context: HealthContext
 ) -> dict[str, Any]:
+    """Returns everything that is known about one GPU. `pods` is None if kubelet did not answer."""
     listed = next((gpu for gpu in snapshot.gpus if gpu.id == record.id), None)
-    gpu = listed or with_verdicts(remembered(record), verdicts_of(record, context))
+    gpu = listed or with_verdicts(gpu_from_record(record), verdicts_of(record, context))
     return {
         "id": record.id,
         "index": listed and listed.index,
@@ -65,5 +70,5 @@ def explain(
         "clean_readings": sorted(code for code, found in gpu.probes.items() if found is None),
         "waived": record.waived,
         "baseline": record.baseline,
-        "history": [describe_happening(each) for each in history_of(record, snapshot.history)],
+        "history": [describe_event(event) for event in history_of(record, snapshot.history)],
     }
