@@ -35,17 +35,18 @@ def run_pods(kubelet, device_ids):
             devices = kubelet.pods[name].containers[0].devices
             devices.add(resource_name="nvidia.com/gpu", device_ids=[device_id])
     entries = {f"uid-{n}": device_ids[n : n + 1000] for n in range(0, len(device_ids), 1000)}
-    kubelet.book_pods(entries)
+    kubelet.checkpoint_pods(entries)
     return entries
 
 
-def cpu_for_each_change(agent, kubelet, entries):
+def cpu_per_health_change(agent, kubelet, entries):
+    """Yields the agent's CPU seconds for each change of one GPU's health."""
     session = kubelet.watching()
     for number in range(2 * ROUNDS):
         lists, before = len(session.lists), cpu_seconds(agent)
         agent.ask("release" if number % 2 else "quarantine", gpus=["0"], reason="a benchmark")
         wait_for("the new list", lambda count=lists: len(session.lists) > count)
-        kubelet.book_pods(entries)  # Kubelet writes its checkpoint after each list.
+        kubelet.checkpoint_pods(entries)  # Kubelet writes its checkpoint after each list.
         time.sleep(0.3)  # For what follows the list, such as writing the ledger.
         yield cpu_seconds(agent) - before
         del session.lists[:-1]
@@ -73,7 +74,7 @@ def measure(launcher, profile, replicas, pods):
         assert "_upb" not in Path(f"/proc/{agent.process.pid}/maps").read_text(), "native protobuf"
         entries = run_pods(kubelet, session.healthy[::2][: 1000 * pods])
         agent.wait_for("the pods", lambda status: not pods or status["gpus"][-1]["pods"])
-        changes = list(cpu_for_each_change(agent, kubelet, entries))
+        changes = list(cpu_per_health_change(agent, kubelet, entries))
         started = time.perf_counter()
         session.allocate(session.prefer(session.healthy[1::2] if pods else session.healthy, 1))
         admission = time.perf_counter() - started

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpunode.resources.placement.affinity import remembered_scores
-from gpunode.resources.placement.grouping import remembered_group
+from gpunode.resources.placement.affinity import cached_scores
+from gpunode.resources.placement.grouping import cached_best_group
 from gpunode.resources.placement.preference import prefer
 from helpers.hosts import fit, resource
 
@@ -20,21 +20,21 @@ CASES = [
 ]
 
 
-def milliseconds(resource, ids, size):
-    remembered_scores.cache_clear()
-    remembered_group.cache_clear()
+def milliseconds(advertised, ids, size):
+    cached_scores.cache_clear()
+    cached_best_group.cache_clear()
     began = time.perf_counter()
-    assert len(prefer(resource, ids, [], size)) == size
+    assert len(prefer(advertised, ids, [], size)) == size
     return 1000 * (time.perf_counter() - began)
 
 
 for name, host, pools in CASES:
     with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
         inventory = fit(Path(directory), host)[1]
-    offer = resource(inventory, inventory.resource, pools=pools)
-    ids = [each for unit in offer.devices for each in unit.device_ids]
+    advertised = resource(inventory, inventory.resource, pools=pools)
+    ids = [device_id for device in advertised.devices for device_id in device.device_ids]
     medians = {
-        size: statistics.median(milliseconds(offer, ids, size) for _ in range(ROUNDS))
+        size: statistics.median(milliseconds(advertised, ids, size) for _ in range(ROUNDS))
         for size in range(1, len(ids) + 1)
     }
     worst = max(medians, key=medians.get)

@@ -1,4 +1,7 @@
-"""From kubelet's socket to our last first list, as at boot. See docs/performance.md."""
+"""Times registration at boot: from kubelet's socket to the last resource's first device list.
+
+See docs/performance.md.
+"""
 
 import tempfile
 import time
@@ -19,7 +22,7 @@ def first_registration(resources, cluster, authority):
         Node(agent.root, cluster, authority).join().register()
         pools = [{"count": 8 // resources, "resource": name} for name in names]
         agent.start(pools=pools, node={}, poll_interval_seconds=5)
-        # Kubelet takes longer than this to start, so the agent has come to rest.
+        # Kubelet takes longer than this to start, so at boot the agent is idle by then.
         time.sleep(2)
         started = time.perf_counter()
         kubelet.start()

@@ -37,7 +37,7 @@ def measure(settings, pods):
             "the pods", lambda: not pods or b'job-%d"' % (pods - 1) in scrape(address)[1], 60, 1
         )
         times = (admission_times(session, 5), first_scrapes(address))
-        medians = [1000 * statistics.median(each) for each in times]
+        medians = [1000 * statistics.median(series) for series in times]
         return 1000 * (session.listed_at - started), *medians, mebibytes(family(agent.process.pid))
 
 

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Helpers that the benchmarks share."""
 
 import contextlib
 import tempfile
@@ -23,6 +23,7 @@ def agent_and_kubelet(is_kubelet_up=True):
 
 
 def admission_times(session, seconds):
+    """Yields the time of each GetPreferredAllocation and Allocate, for this many seconds."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         started = time.perf_counter()
@@ -32,7 +33,7 @@ def admission_times(session, seconds):
 
 
 def show(what, seconds):
-    times = sorted(1000 * each for each in seconds)
+    times = sorted(1000 * duration for duration in seconds)
     p50, p99 = (times[int(share * len(times))] for share in (0.5, 0.99))
     print(
         f"{what:<40} median {p50:5.1f} ms, p99 {p99:5.1f}, worst {times[-1]:5.1f}, of {len(times)}"

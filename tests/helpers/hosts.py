@@ -1,4 +1,4 @@
-"""Inventories from simulator profiles, with no process between them."""
+"""Builds inventories from simulator profiles, and plans their devices, with no worker process."""
 
 from dataclasses import replace
 
@@ -23,6 +23,7 @@ def profile(name):
 
 
 def with_gpu(host_profile, position, **changes):
+    """Returns the simulator profile with changes to the parts of one of its GPUs."""
     gpus = list(host_profile.gpus)
     parts = {name: replace(getattr(gpus[position], name), **new) for name, new in changes.items()}
     gpus[position] = replace(gpus[position], **parts)
@@ -30,9 +31,9 @@ def with_gpu(host_profile, position, **changes):
 
 
 def sliced_h100s():
-    """Eight GPUs of seven slices each."""
+    """Returns a simulator profile of eight GPUs with seven MIG devices each."""
 
-    def sliced(gpu):
+    def partitioned(gpu):
         uuid = gpu.identity.uuid.replace("GPU", "MIG")[:-1]
         devices = tuple(MigDevice(f"{uuid}{n}", n, 7 + n, 1, 1, 9984) for n in range(7))
         numbers = {k: v for k, v in gpu.meters.numbers.items() if not k.startswith("gpm_")}
@@ -46,11 +47,11 @@ def sliced_h100s():
         )
 
     whole = profile("h100x8")
-    return replace(whole, gpus=tuple(map(sliced, whole.gpus)))
+    return replace(whole, gpus=tuple(map(partitioned, whole.gpus)))
 
 
 def fit(directory, host_profile):
-    """The prepared host, and its inventory."""
+    """Installs a simulator profile in the directory, and returns the host and its inventory."""
     host_profile = profile(host_profile) if isinstance(host_profile, str) else host_profile
     host = SimulatedHost(directory)
     host.install(host_profile)
@@ -67,37 +68,43 @@ def fit(directory, host_profile):
 
 def amd_inventory(root):
     devices = amd_kernel.find_gpus(root)
-    report = Session(root).report([each.address for each in devices if each.driver == "amdgpu"])
-    indexes = {each.address: index for index, each in enumerate(devices)}
+    report = Session(root).report(
+        [device.address for device in devices if device.driver == "amdgpu"]
+    )
+    indexes = {device.address: index for index, device in enumerate(devices)}
     return build_amd_inventory(devices, report, amd_kernel.existing_nodes(root), indexes)
 
 
 def add_nodes(host, *paths):
+    """Creates these device nodes, and returns the shared nodes that the host then has."""
     for number, path in enumerate(paths, 1000):
         host.root.path(path).parent.mkdir(parents=True, exist_ok=True)
         host.root.make_device(path, number)
     return tuple(node for node in kernel.SHARED_NODES if host.root.exists(node))
 
 
-def plan_for(serving, *inventories):
-    return plan(Snapshot(inventories), serving, real_vendors(Root()))
+def plan_for(config_profile, *inventories):
+    return plan(Snapshot(inventories), config_profile, real_vendors(Root()))
 
 
 def planned(inventory, **values):
+    """Returns the devices and problems that a config profile of these settings gives."""
     return plan_for(profile_of(values), inventory)
 
 
 def resource(inventory, name="nvidia.com/gpu", **values):
     devices, _ = planned(inventory, **values)
     return Resource(
-        name, inventory, tuple(u for u in devices if u.config and u.config.resource == name)
+        name,
+        inventory,
+        tuple(device for device in devices if device.config and device.config.resource == name),
     )
 
 
 def offers(devices):
-    """By resource: each unit's index, with its replicas if it has any."""
+    """Returns, by resource, the indexes of its devices, each with any number of replicas."""
     found = {}
-    for device in (each for each in devices if each.config):
+    for device in (device for device in devices if device.config):
         replicas = f"x{device.config.replicas}" if device.config.replicas > 1 else ""
         found.setdefault(device.config.resource.removeprefix("nvidia.com/"), []).append(
             device.index + replicas

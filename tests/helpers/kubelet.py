@@ -1,4 +1,4 @@
-"""Kubelet's side of the protocol in grpcio, so that a second gRPC implementation drives us."""
+"""Kubelet's side of the device-plugin API, in grpcio, so that a second gRPC library tests ours."""
 
 import base64
 import json
@@ -17,8 +17,8 @@ from lab.support import LabError, wait_for
 
 
 @dataclass
-class Session:
-    """One registration, and the stream that followed it."""
+class PluginSession:
+    """One registration of a plugin, and the ListAndWatch stream that followed it."""
 
     request: api.RegisterRequest
     channel: grpc.Channel
@@ -28,9 +28,11 @@ class Session:
     listed_at: float = None
     ended: bool = False
 
-    def call(self, method, request, reply_type):
+    def call(self, method, request, response_type):
         path = f"/v1beta1.DevicePlugin/{method}"
-        rpc = self.channel.unary_unary(path, type(request).SerializeToString, reply_type.FromString)
+        rpc = self.channel.unary_unary(
+            path, type(request).SerializeToString, response_type.FromString
+        )
         return rpc(request, timeout=30)
 
     def allocate(self, *containers):
@@ -44,8 +46,8 @@ class Session:
         request.container_requests.add(
             available_device_ids=available, must_include_device_ids=required, allocation_size=size
         )
-        reply = self.call("GetPreferredAllocation", request, api.PreferredAllocationResponse)
-        return list(reply.container_responses[0].device_ids)
+        response = self.call("GetPreferredAllocation", request, api.PreferredAllocationResponse)
+        return list(response.container_responses[0].device_ids)
 
     @property
     def healthy(self):
@@ -61,15 +63,17 @@ class Session:
 
     def _receive(self):
         try:
-            for reply in self.stream:
+            for response in self.stream:
                 self.listed_at = self.listed_at or time.perf_counter()
-                self.lists.append(list(reply.devices))
+                self.lists.append(list(response.devices))
         except grpc.RpcError:
             pass
         self.ended = True
 
 
 class Kubelet:
+    """A kubelet that accepts registrations, and reports whatever pods a test gives it."""
+
     def __init__(self, root):
         self.directory = root / "var/lib/kubelet/device-plugins"
         self.socket = self.directory / "kubelet.sock"
@@ -101,6 +105,7 @@ class Kubelet:
             session.channel.close()
 
     def bind_only(self):
+        """Returns kubelet's socket, bound but not listening."""
         self.directory.mkdir(parents=True, exist_ok=True)
         bound = socket.socket(socket.AF_UNIX)
         bound.bind(str(self.socket))
@@ -109,10 +114,10 @@ class Kubelet:
     def connect(self, request):
         options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
         channel = grpc.insecure_channel(f"unix:{self.directory / request.endpoint}", options)
-        return Session(request, channel)
+        return PluginSession(request, channel)
 
     def watching(self, after=None, timeout=30):
-        """The session with an open stream and a list, once there is one other than `after`."""
+        """Waits for a session other than `after` that has an open stream and a device list."""
 
         def current():
             latest = self.sessions[-1] if self.sessions else after
@@ -121,15 +126,23 @@ class Kubelet:
         return wait_for("an open ListAndWatch", current, timeout, interval=0.005)
 
     def session_of(self, name):
-        live = (each for each in reversed(self.sessions) if each.lists and not each.ended)
-        return next((s for s in live if s.request.resource_name.endswith(f"/{name}")), None)
+        """Returns the open session of the resource with this short name, if there is one."""
+        live = (
+            session for session in reversed(self.sessions) if session.lists and not session.ended
+        )
+        return next(
+            (session for session in live if session.request.resource_name.endswith(f"/{name}")),
+            None,
+        )
 
     def wait_for_healthy(self, counts):
-        """Until just these resources are watched, by their short names."""
+        """Waits until exactly these resources are watched, with these counts of Healthy IDs."""
 
         def current():
-            names = {each.request.resource_name.partition("/")[2] for each in self.sessions}
-            return {name: len(s.healthy) for name in names if (s := self.session_of(name))}
+            names = {session.request.resource_name.partition("/")[2] for session in self.sessions}
+            return {
+                name: len(latest.healthy) for name in names if (latest := self.session_of(name))
+            }
 
         try:
             wait_for(counts, lambda: current() == counts)
@@ -137,7 +150,7 @@ class Kubelet:
             raise LabError(f"{error}; there are {current()}") from None
 
     def run_pod(self, name, resource="", device_ids=(), container="main"):
-        """From the first on, the pod-resources API is served."""
+        """Adds a container to the pod-resources API, and starts that API if it is not running."""
         namespace, _, short = name.partition("/")
         pod = self.pods.get(name) or pod_api.PodResources(namespace=namespace, name=short)
         pod.containers.add(name=container).devices.add(
@@ -149,18 +162,22 @@ class Kubelet:
     def serve_pods(self):
         self._pod_server = self._pod_server or self._serve_pods()
 
-    def book(self, reply=None, uid="uid-1", **device_ids):
-        """Write a checkpoint in which one pod holds these."""
+    def book(self, response=None, uid="uid-1", **device_ids):
+        """Writes a checkpoint in which one pod has these device IDs, by short resource name."""
         pod = {"PodUID": uid}
-        pod |= {"AllocResp": base64.b64encode(reply.SerializeToString()).decode()} if reply else {}
+        pod |= (
+            {"AllocResp": base64.b64encode(response.SerializeToString()).decode()}
+            if response
+            else {}
+        )
         entries = [
             pod | {"ResourceName": f"nvidia.com/{name}", "DeviceIDs": {"-1": ids}}
             for name, ids in device_ids.items()
         ]
         self.write_checkpoint(entries)
 
-    def book_pods(self, device_ids_by_uid):
-        """Write a checkpoint in which each pod holds its devices of nvidia.com/gpu."""
+    def checkpoint_pods(self, device_ids_by_uid):
+        """Writes a checkpoint in which each pod has its device IDs of nvidia.com/gpu."""
         self.write_checkpoint(
             [
                 {"PodUID": uid, "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": ids}}
@@ -190,8 +207,14 @@ class Kubelet:
         return server
 
     def _allocatable(self, *_call):
-        live = {s.request.resource_name: s for s in self.sessions if s.lists and not s.ended}
-        devices = [{"resource_name": name, "device_ids": s.healthy} for name, s in live.items()]
+        live = {
+            session.request.resource_name: session
+            for session in self.sessions
+            if session.lists and not session.ended
+        }
+        devices = [
+            {"resource_name": name, "device_ids": session.healthy} for name, session in live.items()
+        ]
         return pod_api.AllocatableResourcesResponse(devices=devices)
 
     def _register(self, request, context):

@@ -1,4 +1,4 @@
-"""The agent's real logic, from NVML's report to kubelet's calls, beside the model kubelet."""
+"""The agent's real logic, from NVML's report to kubelet's calls, connected to the model kubelet."""
 
 import asyncio
 from types import SimpleNamespace
@@ -15,8 +15,8 @@ from helpers.rig import Rig
 MAX_ROUNDS = 20
 
 
-class Daemons(Mps):
-    """MPS daemons as entries in a table. Like the real ones, they outlast the agent."""
+class FakeMpsDaemons(Mps):
+    """MPS daemons as entries in a dict. Like the real ones, they keep running without the agent."""
 
     def __init__(self, root):
         super().__init__(root)
@@ -33,12 +33,14 @@ class Daemons(Mps):
 
 
 class ModelHost(Rig):
+    """A Rig whose device plugins answer a ModelKubelet directly, with no socket between them."""
+
     def __init__(self, directory, count):
         super().__init__(directory, count)
         self.kubelet = ModelKubelet(self.root)
         self.pod_resources = ModelClient(self.root, self.clock, self.kubelet)
-        self.daemons = Daemons(self.root)
-        self.agent_runs = self.has_rival = False
+        self.daemons = FakeMpsDaemons(self.root)
+        self.agent_runs = self.has_conflict = False
         # By resource: the plugin that kubelet is connected to, and the task that sends its lists.
         self._streams = {}
         self.view["capability_nodes"] = {
@@ -54,9 +56,9 @@ class ModelHost(Rig):
         return vendor
 
     def new_statuses(self):
-        board = super().new_statuses()
-        board.conflicts.set(self._rivals())
-        return board
+        statuses = super().new_statuses()
+        statuses.conflicts.set(self._conflicts())
+        return statuses
 
     async def start(self):
         await super().start()
@@ -67,13 +69,13 @@ class ModelHost(Rig):
         await self.disconnect()
         await super().kill()
 
-    async def set_rival(self, has_rival):
-        self.has_rival = has_rival
+    async def set_conflict(self, has_conflict):
+        self.has_conflict = has_conflict
         await self.disconnect()
         if self.agent_runs:
-            if not has_rival:
+            if not has_conflict:
                 await self.clock.advance(2)  # The agent gives kubelet this long to notice.
-            self.statuses.conflicts.set(self._rivals())
+            self.statuses.conflicts.set(self._conflicts())
 
     async def disconnect(self):
         await cancel(*(task for _, task in self._streams.values()))
@@ -85,27 +87,31 @@ class ModelHost(Rig):
         for _ in range(MAX_ROUNDS):
             if not self.agent_runs:
                 return
-            # The agent looks again whenever a file changes in kubelet's directory.
+            # The agent reads kubelet's files again whenever one changes in kubelet's directory.
             if self.allocations.views.value is not self.allocations.current():
                 await self.clock.settle()
                 continue
-            offered = self.snapshot.resources.keys()
-            if not self.kubelet.is_running or self.has_rival or offered == self._streams.keys():
+            advertised = self.snapshot.resources.keys()
+            if (
+                not self.kubelet.is_running
+                or self.has_conflict
+                or advertised == self._streams.keys()
+            ):
                 return
-            for resource in self._streams.keys() - offered:
+            for resource in self._streams.keys() - advertised:
                 await cancel(self._streams.pop(resource)[1])
                 self.kubelet.healthy.pop(resource, None)
-            for resource in sorted(offered - self._streams.keys()):
+            for resource in sorted(advertised - self._streams.keys()):
                 await self._register(resource)
             await self.clock.settle()
-        raise AssertionError("the agent and kubelet do not come to rest")
+        raise AssertionError("the agent and kubelet do not reach a steady state")
 
     async def allocate(self, resource, device_id):
         """Returns the container's response as kubelet stores it. Raises GRPCError."""
         request, answers = api.AllocateRequest(container_requests=[{"device_ids": [device_id]}]), []
         call = SimpleNamespace(request=request.SerializeToString(), answer=answers.append)
-        if rest := self._streams[resource][0].methods.unary[f"{PATH}/Allocate"](call):
-            await soon(rest)
+        if pending := self._streams[resource][0].methods.unary[f"{PATH}/Allocate"](call):
+            await soon(pending)
         return (
             api.AllocateResponse.FromString(answers[0]).container_responses[0].SerializeToString()
         )
@@ -114,10 +120,10 @@ class ModelHost(Rig):
         await soon(self.allocations.catch_up())
         await self.clock.settle()
         pipeline = self.pipeline
-        outcomes = AllocateRecorder(
+        recorder = AllocateRecorder(
             self.statuses, self.clock, self.allocations, pipeline.allocate_failed
         )
-        plugin = DevicePlugin(resource, pipeline.snapshots, outcomes, pipeline.builder.cdi)
+        plugin = DevicePlugin(resource, pipeline.snapshots, recorder, pipeline.builder.cdi)
 
         async def send(encoded):
             self.kubelet.receive_list(resource, encoded)
@@ -125,5 +131,5 @@ class ModelHost(Rig):
         stream = plugin.methods.streaming[f"{PATH}/ListAndWatch"](SimpleNamespace(send=send))
         self._streams[resource] = plugin, asyncio.create_task(stream)
 
-    def _rivals(self):
-        return {"nvidia": "nvidia-gpu.sock"} if self.has_rival else {}
+    def _conflicts(self):
+        return {"nvidia": "nvidia-gpu.sock"} if self.has_conflict else {}

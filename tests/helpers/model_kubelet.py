@@ -18,6 +18,8 @@ from gpunode.model import Allocation
 
 @dataclass(eq=False)
 class Pod:
+    """A pod with one device, and the Allocate response that kubelet stores for it."""
+
     number: int
     resource: str
     device_id: str
@@ -39,19 +41,22 @@ class Pod:
 
 
 class ModelKubelet:
+    """Kubelet's allocations, checkpoint and pod list, with the pods' processes and logs."""
+
     def __init__(self, root):
         self._root = root
         self._numbers = itertools.count(1)
-        self.is_running = self.has_heard_of_pods = self.api_hangs = self.disk_is_full = False
+        self.is_running = self.has_received_pods = self.api_hangs = self.disk_is_full = False
         # The pods that the API server has for this node.
         self.pods = []
-        # The device manager's memory. It keeps ended pods until something makes it look.
+        # The device manager's allocations. It keeps ended pods until an Allocate or a List frees
+        # them.
         self.allocated = []
         self._stored, self.has_checkpoint = [], False
         self.healthy = {}
 
     def start(self):
-        self.is_running, self.has_heard_of_pods, self.healthy = True, False, {}
+        self.is_running, self.has_received_pods, self.healthy = True, False, {}
         self.allocated = list(self._stored)
         for path in (
             f"/var/lib/kubelet/{pod_resources.SOCKET}",
@@ -72,7 +77,9 @@ class ModelKubelet:
     def available(self):
         """Returns each resource and ID that kubelet could choose for a new pod."""
         taken = {pod.key for pod in self.allocated if pod in self.pods}
-        listed = {(resource, each) for resource, ids in self.healthy.items() for each in ids}
+        listed = {
+            (resource, device_id) for resource, ids in self.healthy.items() for device_id in ids
+        }
         return sorted(listed - taken)
 
     def add_pod(self, resource, device_id, response, is_init_only):
@@ -100,7 +107,7 @@ class ModelKubelet:
         self.pods.remove(pod)
 
     def list_pods(self):
-        if not self.has_heard_of_pods:
+        if not self.has_received_pods:
             return {}
         self._free_ended_pods()
         return {

@@ -1,4 +1,4 @@
-"""The agent's replies and CDI specs for a scratch host, with no process between."""
+"""Produces the agent's Allocate responses and CDI specs for a scratch host, within the test."""
 
 import json
 
@@ -13,11 +13,14 @@ KIND = "k8s.device-plugin.nvidia.com"
 
 
 def allocate(resource, injection, device_ids):
+    """Returns one container's Allocate response, as kubelet would decode it."""
     encoded = responses.encoded_response(responses.container_edits(resource, injection, device_ids))
     return api.AllocateResponse.FromString(encoded).container_responses[0]
 
 
 class Bench:
+    """A simulated host with a real DevicePreparer, for which it also stands in as the CdiWatch."""
+
     def __init__(self, root, clock, host_profile="h100x8"):
         self.root, self.clock = root, clock
         self.takes_cdi, self.default_program = False, None
@@ -28,34 +31,41 @@ class Bench:
         return allocate(resource, self.preparer.injection(), device_ids)
 
     def restart(self):
+        """Forgets what the preparer has in memory, as a restart of the agent does."""
         self.preparer = DevicePreparer(self.host.nvidia, self.host.root, self.clock, self)
 
     @property
     def obstacle(self):
-        """With `default_program`, this is what the agent has learnt from the runtime."""
+        """Why CDI cannot be used. The preparer reads this and `default_program` of a CdiWatch."""
         return None if self.takes_cdi else "CDI is off"
 
     def fit(self, host_profile):
+        """Installs the hardware of a simulator profile."""
         self.host, self.inventory = fit(self.root, host_profile)
 
-    def offer(self, serving=None, **values):
-        serving = serving or profile_of(values)
-        devices, _ = plan_for(serving, self.inventory)
-        self.problems = self.preparer.prepare(self.inventory, devices, serving.injection)
+    def offer(self, config_profile=None, **values):
+        """Prepares the host with a config profile or its settings, and returns the resource."""
+        config_profile = config_profile or profile_of(values)
+        devices, _ = plan_for(config_profile, self.inventory)
+        self.problems = self.preparer.prepare(self.inventory, devices, config_profile.injection)
         devices = tuple(device for device in devices if device.config)
         return Resource(devices[0].config.resource, self.inventory, devices)
 
     def reply(self, *positions, **values):
+        """Returns the Allocate response for the devices at these positions."""
         resource = self.offer(**values)
         return allocate(
             resource, self.preparer.injection(), [resource.devices[n].id for n in positions]
         )
 
-    def nodes(self, reply):
-        """As a runtime finds them, by name."""
-        found = [self.host.root.path(each.host_path) for each in reply.devices]
+    def nodes(self, response):
+        """Returns the device nodes that a runtime would find through the response, by name."""
+        directories = [self.host.root.path(device.host_path) for device in response.devices]
         return {
-            str(p.relative_to(d)): p.read_text() for d in found for p in d.rglob("*") if p.is_file()
+            str(path.relative_to(directory)): path.read_text()
+            for directory in directories
+            for path in directory.rglob("*")
+            if path.is_file()
         }
 
     def write(self, path, text=""):
@@ -64,4 +74,5 @@ class Bench:
         self.host.root.path(path).chmod(0o755)
 
     def spec(self, kind="gpu"):
+        """Returns the CDI spec of this kind."""
         return json.loads(self.host.root.read(f"/run/cdi/{KIND}-{kind}.json"))

@@ -1,4 +1,4 @@
-"""The true state of the model's GPU node, which its steps change and its promises read."""
+"""The true state of the model's GPU node, which its steps change and its promise checks read."""
 
 import asyncio
 import tempfile
@@ -10,15 +10,15 @@ from gpunode.config.settings import Config
 from helpers.hosts import plan_for
 from helpers.model_host import ModelHost
 
-# Each instance's size by its number. None is MIG off.
+# The MIG layouts: each instance's size by its number. None means that MIG is off.
 LAYOUTS = [None, {1: 3, 2: 3}, {0: 7}, {1: 7}]
-OFFERS = "/var/lib/gpunode/offers.json"
-LONGEST_HOLD = 240
+OFFERS_FILE = "/var/lib/gpunode/offers.json"
+LONGEST_RECOVERY_DELAY = 240
 
 
 @dataclass(frozen=True)
 class Form:
-    """How a pod has a GPU, or would get it."""
+    """The form in which a pod has a GPU, or would get it: which device, and how it is shared."""
 
     slot: int
     hardware_id: str
@@ -33,21 +33,23 @@ class Form:
 
 
 @dataclass
-class Truth:
-    """What really is the matter with one card."""
+class TrueFaults:
+    """The faults that one card really has, whatever the agent believes."""
 
     needs_reset: bool = False
-    # The slices, by ID, that a fault of one instance has left unfit.
-    bad_slices: set = field(default_factory=set)
+    # The IDs of the partitions that a fault of one instance has made unusable.
+    faulty_partitions: set = field(default_factory=set)
     is_quarantined: bool = False
     outages: int = 0
 
 
 def takes_pods(world):
-    return world.kubelet.is_running and world.kubelet.has_heard_of_pods
+    return world.kubelet.is_running and world.kubelet.has_received_pods
 
 
 class World:
+    """A node of two GPUs, with the agent, kubelet, and a record of what is really so."""
+
     def __init__(self):
         self._directory = tempfile.TemporaryDirectory(prefix="gpunode-")
         self.loop = asyncio.new_event_loop()
@@ -56,17 +58,17 @@ class World:
         for card in self.cards:
             card.uuid = f"GPU-0000000000000{card.slot}"
         self.cards[1].divide(LAYOUTS[1])
-        self.truths = [Truth() for _ in self.cards]
+        self.true_faults = [TrueFaults() for _ in self.cards]
         self.forms = {}
         # The pods that the agent has had a chance to learn of, and has not been made to forget.
         self.traceable = set()
-        # The pods that this run of the agent has admitted through this run of kubelet.
-        self.granted = set()
+        # The pods that this run of the agent has allocated devices to, through this run of kubelet.
+        self.allocated_by_agent = set()
         self.is_paused, self.pause_ends = False, None
-        # The text that offers.json is stuck at while it cannot be written.
+        # The text that offers.json keeps while it cannot be written.
         self.unwritable_offers = None
         self.kubelet.start()
-        self.kubelet.has_heard_of_pods = True
+        self.kubelet.has_received_pods = True
         self.loop.run_until_complete(self._begin())
 
     def close(self):
@@ -80,27 +82,30 @@ class World:
         await self.host.settle()
 
     def is_watched(self, card):
-        is_away = self.is_paused or self.host.nvml_fails or card.failure
-        return self.host.agent_runs and not is_away
+        """Returns whether the agent is running and can read the card."""
+        is_unreadable = self.is_paused or self.host.nvml_fails or card.failure
+        return self.host.agent_runs and not is_unreadable
 
-    def is_fit(self, card):
-        truth = self.truths[card.slot]
-        return self.is_watched(card) and not (truth.needs_reset or truth.is_quarantined)
+    def is_usable(self, card):
+        faults = self.true_faults[card.slot]
+        return self.is_watched(card) and not (faults.needs_reset or faults.is_quarantined)
 
     def idle_cards(self):
         busy = {self.forms[pod].slot for pod in self.kubelet.pods}
         return [card for card in self.cards if card.slot not in busy and not card.failure]
 
-    def form_on_offer(self, resource, device_id):
+    def advertised_form(self, resource, device_id):
         hardware_id = device_id.partition("::")[0]
         [slot] = [card.slot for card in self.cards if card.uuid[4:] in hardware_id]
         [device] = [
-            u for u in self.host.snapshot.resources[resource].devices if u.id == hardware_id
+            device
+            for device in self.host.snapshot.resources[resource].devices
+            if device.id == hardware_id
         ]
         mps_replicas = device.config.replicas if device.config.sharing == "mps" else None
         return Form(slot, hardware_id, resource, "::" in device_id, mps_replicas)
 
-    def is_leaving(self, resource, device_id):
+    def is_draining(self, resource, device_id):
         return any(
             device_id in device.draining_ids
             for device in self.host.snapshot.resources[resource].devices
@@ -111,7 +116,9 @@ class World:
         name, card.name = card.name, "X"
         devices, _ = plan_for(self.host.configs.value.base_profile, self.host.driver.inventory())
         card.name = name
-        is_refused = card.mig_mode and any(u.config and u.config.sharing == "mps" for u in devices)
+        is_refused = card.mig_mode and any(
+            device.config and device.config.sharing == "mps" for device in devices
+        )
         return {
             (device.config.resource, device_id)
             for device in devices
@@ -122,14 +129,16 @@ class World:
     def pick_init_only(self, pick):
         return not self.kubelet.disk_is_full and pick([False, False, True])
 
-    def is_beyond_knowing(self, pod):
-        """Returns whether no file, API or memory of the agent's could tell of the pod."""
+    def is_untraceable(self, pod):
+        """Returns whether the agent could learn of the pod from no file, API or memory."""
         kubelet = self.kubelet
         # With no checkpoint the agent can wait for the API. An outdated one gives no such sign.
         can_ask = not (kubelet.api_hangs and kubelet.has_checkpoint)
         is_listed = can_ask and pod in kubelet.allocated and not pod.is_init_only
         return not (
-            kubelet.is_in_checkpoint(pod) or is_listed or pod in self.traceable | self.granted
+            kubelet.is_in_checkpoint(pod)
+            or is_listed
+            or pod in self.traceable | self.allocated_by_agent
         )
 
     async def advance(self, seconds):
@@ -146,18 +155,18 @@ class World:
                 if self.kubelet.is_in_checkpoint(pod) or (is_listing and not pod.is_init_only)
             }
 
-    async def wait_out_holds(self):
-        for seconds in (11, 11, LONGEST_HOLD, 11):
+    async def wait_out_recovery_delays(self):
+        for seconds in (11, 11, LONGEST_RECOVERY_DELAY, 11):
             await self.advance(seconds)
 
     async def kill_agent(self):
         await self.host.kill()
-        self.granted.clear()
+        self.allocated_by_agent.clear()
         self.restore_unwritten_offers()
 
     def restore_unwritten_offers(self):
         if self.unwritable_offers is not None:
-            self.host.root.path(OFFERS).write_text(self.unwritable_offers)
+            self.host.root.path(OFFERS_FILE).write_text(self.unwritable_offers)
 
     def end_forgotten_pods(self, is_chosen):
         self.end_pods(lambda pod: not self.kubelet.is_in_checkpoint(pod) and is_chosen(pod))

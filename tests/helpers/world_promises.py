@@ -1,25 +1,27 @@
-"""The promises that hold after every step, judged without the agent's own records."""
+"""The promises that must hold after every step, checked without the agent's own records."""
 
 import functools
 
 
 def check_promises(world):
-    world.end_pods(world.is_beyond_knowing)
+    world.end_pods(world.is_untraceable)
     configured = functools.cache(lambda slot: world.configured(world.cards[slot]))
     for resource, device_id in world.kubelet.available():
-        form = world.form_on_offer(resource, device_id)
-        card, truth = world.cards[form.slot], world.truths[form.slot]
-        assert world.is_fit(card), f"{device_id} is Healthy, and its GPU is not fit"
-        # A leaving ID stays Healthy for a pod that may return. No other is outside its pool.
-        assert world.is_leaving(resource, device_id) or (resource, device_id) in configured(
+        form = world.advertised_form(resource, device_id)
+        card, faults = world.cards[form.slot], world.true_faults[form.slot]
+        assert world.is_usable(card), f"{device_id} is Healthy, and its GPU is not usable"
+        # A draining ID stays Healthy for a pod that may return. Any other must be as configured.
+        assert world.is_draining(resource, device_id) or (resource, device_id) in configured(
             form.slot
         )
-        assert form.hardware_id not in truth.bad_slices, f"{device_id} has an uncleared fault"
-        assert not (truth.bad_slices and form.hardware_id == card.uuid), (
-            f"{device_id} has a bad slice"
+        assert form.hardware_id not in faults.faulty_partitions, (
+            f"{device_id} has an uncleared fault"
+        )
+        assert not (faults.faulty_partitions and form.hardware_id == card.uuid), (
+            f"{device_id} has a faulty partition"
         )
         for pod in world.kubelet.pods:
-            assert not form.conflicts_with(world.forms[pod]), f"{form} is offered beside {pod}"
+            assert not form.conflicts_with(world.forms[pod]), f"{form} is advertised beside {pod}"
             assert pod.key != (resource, device_id), f"{device_id} is free, and {pod} has it"
     for pod in filter(world.kubelet.is_alive, world.kubelet.pods):
         form = world.forms[pod]

@@ -1,4 +1,4 @@
-"""The steps of the model: all that can happen to a GPU node.
+"""The steps of the model: everything that can happen to a GPU node.
 
 Each step takes `pick`, which chooses one item of a list. Hypothesis or a seeded generator gives it.
 """
@@ -10,7 +10,7 @@ from gpunode.config.settings import Config
 from gpunode.kubelet import saved_allocations
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from helpers.rig import LOST
-from helpers.world import LAYOUTS, OFFERS, Form, Truth, takes_pods
+from helpers.world import LAYOUTS, OFFERS_FILE, Form, TrueFaults, takes_pods
 from helpers.world_promises import check_promises
 
 POOLS = [
@@ -23,11 +23,13 @@ POOLS = [
     [{"gpus": ["0"], "exclude": True}],
     [{"products": ["X"], "resource": "by-name"}],
 ]
-OUTAGES_BEFORE_A_LATCH = 3
+OUTAGES_BEFORE_MANUAL_RELEASE = 3
 STEPS = []
 
 
 def step(weight=1, when=lambda _world: True):
+    """Registers a step. `weight` is how often it is picked, and `when` says if it is possible."""
+
     def register(function):
         STEPS.append(Step(function, weight, when))
         return function
@@ -51,7 +53,14 @@ def agent_runs(world):
 
 def take_step(world, pick):
     """Makes one thing happen, and checks the promises."""
-    chosen = pick([s for s in STEPS if s.is_possible(world) for _ in range(s.weight)])
+    chosen = pick(
+        [
+            candidate
+            for candidate in STEPS
+            if candidate.is_possible(world)
+            for _ in range(candidate.weight)
+        ]
+    )
 
     async def take():
         await chosen.function(world, pick)
@@ -69,10 +78,10 @@ async def fatal_xid(world, pick):
     card = pick(world.cards)
     place = ""
     if card.mig_devices and world.is_watched(card) and (device := pick([*card.mig_devices, None])):
-        world.truths[card.slot].bad_slices.add(device.uuid)
+        world.true_faults[card.slot].faulty_partitions.add(device.uuid)
         place = f" GPU-I:{device.gpu_instance:02}"
     else:
-        world.truths[card.slot].needs_reset = True
+        world.true_faults[card.slot].needs_reset = True
     await world.host.kernel_says(
         f"NVRM: Xid (PCI:{card.address[:-2]}{place}): 48, pid=7, name=a, b"
     )
@@ -82,7 +91,7 @@ async def fatal_xid(world, pick):
 async def lose_or_find_gpu(world, pick):
     card = pick(world.cards)
     card.failure = None if card.failure else LOST
-    world.truths[card.slot].outages += bool(card.failure)
+    world.true_faults[card.slot].outages += bool(card.failure)
     await world.host.poll()
 
 
@@ -94,7 +103,7 @@ async def driver_outages(world, pick):
         await world.host.settle()
         check_promises(world)
         world.host.nvml_fails = False
-        await world.wait_out_holds()
+        await world.wait_out_recovery_delays()
 
 
 @step()
@@ -116,11 +125,11 @@ async def change_pools(world, pick):
 @step(3, when=lambda world: agent_runs(world) and world.idle_cards())
 async def change_mig(world, pick):
     card, layout = pick(world.idle_cards()), pick(LAYOUTS)
-    truth, before = world.truths[card.slot], card.mig_devices
+    faults, before = world.true_faults[card.slot], card.mig_devices
     await world.host.ask("pause", reason="a MIG change", seconds=600)
     card.divide(layout)
-    if truth.bad_slices and card.mig_devices != before:
-        truth.needs_reset = True
+    if faults.faulty_partitions and card.mig_devices != before:
+        faults.needs_reset = True
     await world.host.ask("resume")
     world.is_paused = False
 
@@ -128,7 +137,7 @@ async def change_mig(world, pick):
 @step(when=agent_runs)
 async def quarantine(world, pick):
     card = pick(world.cards)
-    world.truths[card.slot].is_quarantined = True
+    world.true_faults[card.slot].is_quarantined = True
     await world.host.ask("quarantine", card)
 
 
@@ -136,7 +145,7 @@ async def quarantine(world, pick):
 async def reset_and_release(world, pick):
     card = pick([card for card in world.cards if world.is_watched(card)])
     await world.host.ask("release", card)
-    world.truths[card.slot] = Truth()
+    world.true_faults[card.slot] = TrueFaults()
 
 
 @step(when=agent_runs)
@@ -155,12 +164,12 @@ async def pause_or_resume(world, _pick):
 @step(8, when=lambda world: takes_pods(world) and world.kubelet.available())
 async def admit_pod(world, pick):
     resource, device_id = pick(world.kubelet.available())
-    form = world.form_on_offer(resource, device_id)
+    form = world.advertised_form(resource, device_id)
     # It raises if a device that is listed Healthy and free is refused.
     response = await world.host.allocate(resource, device_id)
     pod = world.kubelet.add_pod(resource, device_id, response, world.pick_init_only(pick))
     world.forms[pod] = form
-    world.granted |= set() if pod.is_init_only else {pod}
+    world.allocated_by_agent |= set() if pod.is_init_only else {pod}
 
 
 @step(4, when=lambda world: world.kubelet.pods)
@@ -169,9 +178,9 @@ async def end_pod(world, pick):
 
 
 @step(3, when=lambda world: takes_pods(world) and world.idle_cards())
-async def rival_admits_pod(world, pick):
-    """Another plugin takes the GPUs over, admits a pod, and may be stopped at once."""
-    await world.host.set_rival(True)
+async def other_plugin_admits_pod(world, pick):
+    """Another plugin advertises the GPUs, admits a pod, and may be stopped at once."""
+    await world.host.set_conflict(True)
     await world.host.settle()
     card = pick(world.idle_cards())
     hardware_id = pick([card.uuid, *(device.uuid for device in card.mig_devices)])
@@ -183,12 +192,12 @@ async def rival_admits_pod(world, pick):
         resource, hardware_id + suffix, response.SerializeToString(), world.pick_init_only(pick)
     )
     world.forms[pod] = Form(card.slot, hardware_id, resource, bool(suffix))
-    await world.host.set_rival(pick([False, False, True]))
+    await world.host.set_conflict(pick([False, False, True]))
 
 
-@step(4, when=lambda world: world.host.has_rival)
-async def rival_stops(world, _pick):
-    await world.host.set_rival(False)
+@step(4, when=lambda world: world.host.has_conflict)
+async def other_plugin_stops(world, _pick):
+    await world.host.set_conflict(False)
 
 
 # Restarts.
@@ -197,7 +206,7 @@ async def rival_stops(world, _pick):
 @step(3, when=agent_runs)
 async def kill_agent(world, pick):
     await world.kill_agent()
-    lost = pick([None, None, OFFERS, saved_allocations.FILE, "/var/lib/gpunode/health.json"])
+    lost = pick([None, None, OFFERS_FILE, saved_allocations.FILE, "/var/lib/gpunode/health.json"])
     if lost:
         world.host.root.path(lost).unlink(missing_ok=True)
     if lost == saved_allocations.FILE:
@@ -216,31 +225,33 @@ async def restart_kubelet(world, pick):
     world.kubelet.stop()
     await world.host.disconnect()
     world.end_forgotten_pods(lambda pod: pod not in world.traceable)
-    world.granted.clear()
+    world.allocated_by_agent.clear()
     world.kubelet.start()
     if pick([True, False]):
         await world.host.settle()
-        world.kubelet.has_heard_of_pods = True
+        world.kubelet.has_received_pods = True
 
 
-@step(12, when=lambda world: not world.kubelet.has_heard_of_pods)
-async def kubelet_hears_of_pods(world, _pick):
-    world.kubelet.has_heard_of_pods = True
+@step(12, when=lambda world: not world.kubelet.has_received_pods)
+async def kubelet_receives_pods(world, _pick):
+    world.kubelet.has_received_pods = True
 
 
 @step(2, when=agent_runs)
 async def reboot(world, pick):
-    """The fourth promise: a pod that returns finds its device, unless that is unfit."""
+    """Checks the fourth promise: a returning pod finds its device, unless that is unusable."""
     world.kubelet.stop()
     await world.host.shut_down()
     world.restore_unwritten_offers()
     world.host.daemons.replicas.clear()
-    world.host.has_rival = world.is_paused = False
+    world.host.has_conflict = world.is_paused = False
     world.end_forgotten_pods(lambda _pod: True)
-    world.traceable, world.granted = set(), set()
+    world.traceable, world.allocated_by_agent = set(), set()
     for card in world.cards:
         card.failure = None
-        world.truths[card.slot] = Truth(is_quarantined=world.truths[card.slot].is_quarantined)
+        world.true_faults[card.slot] = TrueFaults(
+            is_quarantined=world.true_faults[card.slot].is_quarantined
+        )
     for pod in list(world.kubelet.pods):
         world.kubelet.kill(pod)
         if pick([False, False, True]):
@@ -250,12 +261,12 @@ async def reboot(world, pick):
     world.kubelet.start()
     await world.host.settle()
     for pod in list(world.kubelet.pods):
-        if world.truths[world.forms[pod].slot].is_quarantined:
+        if world.true_faults[world.forms[pod].slot].is_quarantined:
             world.end_pod(pod)
         else:
             assert pod.device_id in world.kubelet.healthy.get(pod.resource, ()), pod
             world.kubelet.run(pod)
-    world.kubelet.has_heard_of_pods = True
+    world.kubelet.has_received_pods = True
 
 
 # Files and sockets.
@@ -263,7 +274,7 @@ async def reboot(world, pick):
 
 @step(2)
 async def lose_checkpoint(world, pick):
-    # An init container's devices are in no other source.
+    # Only the checkpoint has an init container's devices.
     world.end_pods(lambda pod: pod.is_init_only and pod not in world.traceable)
     world.kubelet.lose_checkpoint(is_damaged=pick([False, True]))
 
@@ -280,8 +291,8 @@ async def kubelets_api_hangs_or_answers(world, _pick):
 
 
 @step()
-async def offers_become_unwritable_or_writable(world, _pick):
-    stuck = world.host.root.read(OFFERS) or ""
+async def offers_file_becomes_unwritable_or_writable(world, _pick):
+    stuck = world.host.root.read(OFFERS_FILE) or ""
     world.unwritable_offers = stuck if world.unwritable_offers is None else None
 
 
@@ -294,13 +305,17 @@ async def wait(world, pick):
 
 
 @step(3, when=lambda world: agent_runs(world) and takes_pods(world))
-async def come_to_rest(world, _pick):
-    """The second and third promises: what nothing holds back is offered as configured."""
+async def reach_steady_state(world, _pick):
+    """Checks the second and third promises: an idle, healthy GPU is advertised as configured."""
     world.kubelet.api_hangs = world.kubelet.disk_is_full = False
     world.kubelet.write_checkpoint()
-    await world.host.set_rival(False)
-    await world.wait_out_holds()
+    await world.host.set_conflict(False)
+    await world.wait_out_recovery_delays()
     for card in world.idle_cards():
-        truth = world.truths[card.slot]
-        if world.is_fit(card) and not truth.bad_slices and truth.outages <= OUTAGES_BEFORE_A_LATCH:
+        faults = world.true_faults[card.slot]
+        if (
+            world.is_usable(card)
+            and not faults.faulty_partitions
+            and faults.outages <= OUTAGES_BEFORE_MANUAL_RELEASE
+        ):
             assert world.configured(card) <= set(world.kubelet.available()), world.host.problems

@@ -1,4 +1,4 @@
-"""The running agent never offers a GPU in a form that conflicts with a pod that holds it."""
+"""The running agent never advertises a GPU in a form that conflicts with a pod that has it."""
 
 import json
 import shutil
@@ -51,16 +51,18 @@ def wait_until_seen(agent):
 
 
 def healthy_on_gpu_2(session):
-    """Returns its IDs that any list so far has had as Healthy."""
+    """Returns GPU 2's device IDs that have been Healthy in any list so far."""
     devices = (device for listed in session.lists for device in listed)
-    return {each.id for each in devices if each.health == "Healthy" and GPUS[2] in each.id}
+    return {device.id for device in devices if device.health == "Healthy" and GPUS[2] in device.id}
 
 
 @pytest.mark.parametrize("has_checkpoint", [True, False])
-def test_a_replica_that_a_rival_gave_out_is_waited_for(agent, kubelet, checkpoint, has_checkpoint):
-    with socket.socket(socket.AF_UNIX) as rival:
-        rival.bind(str(kubelet.directory / "nvidia-gpu.sock"))
-        rival.listen(1000)
+def test_a_replica_that_another_plugin_allocated_is_waited_for(
+    agent, kubelet, checkpoint, has_checkpoint
+):
+    with socket.socket(socket.AF_UNIX) as other_plugin:
+        other_plugin.bind(str(kubelet.directory / "nvidia-gpu.sock"))
+        other_plugin.listen(1000)
         agent.start().wait_for_problem("kubelet.rival_plugin")
         admit(kubelet, f"{GPUS[2]}::1")
         if not has_checkpoint:
@@ -72,7 +74,9 @@ def test_a_replica_that_a_rival_gave_out_is_waited_for(agent, kubelet, checkpoin
 
 
 @pytest.mark.parametrize("state", ["current", "missing", "outdated", "damaged"])
-def test_a_gpu_given_out_whole_while_the_agent_was_stopped(agent, kubelet, checkpoint, state):
+def test_a_gpu_allocated_whole_while_the_agent_was_stopped_is_not_shared(
+    agent, kubelet, checkpoint, state
+):
     agent.start(pools=SHARED)
     kubelet.wait_for_healthy({"gpu": 32})
     before = kubelet.watching()
@@ -88,7 +92,7 @@ def test_a_gpu_given_out_whole_while_the_agent_was_stopped(agent, kubelet, check
 
 
 @pytest.mark.parametrize("lists_a_static_pod", [True, False])
-def test_a_kubelet_that_has_yet_to_hear_of_a_running_pod_is_not_believed(
+def test_a_pod_list_that_lacks_a_running_pod_is_not_trusted(
     agent, kubelet, checkpoint, scratch_host, lists_a_static_pod
 ):
     run_process(scratch_host)
@@ -108,7 +112,7 @@ def test_a_kubelet_that_has_yet_to_hear_of_a_running_pod_is_not_believed(
 
 
 @pytest.mark.parametrize("has_log_directory", [True, False])
-def test_a_new_node_with_running_pods_and_no_checkpoint_is_served_at_once(
+def test_a_new_node_with_running_pods_and_no_checkpoint_is_healthy_at_once(
     agent, kubelet, checkpoint, scratch_host, has_log_directory
 ):
     run_process(scratch_host)
@@ -120,7 +124,7 @@ def test_a_new_node_with_running_pods_and_no_checkpoint_is_served_at_once(
     agent.start()
 
     kubelet.wait_for_healthy({"gpu": 8})
-    assert {each.health for each in kubelet.watching().lists[0]} == {"Healthy"}
+    assert {device.health for device in kubelet.watching().lists[0]} == {"Healthy"}
 
 
 def test_a_change_sees_the_pod_although_the_checkpoint_is_deleted(agent, kubelet, checkpoint):
@@ -151,7 +155,7 @@ def test_the_id_of_a_pod_that_ends_during_a_change_is_never_healthy_again(agent,
     assert healthy_on_gpu_2(old) == set()
 
 
-def test_an_id_kept_healthy_for_a_returning_pod_is_granted_if_that_never_came(agent, kubelet):
+def test_an_id_kept_healthy_for_a_pod_that_never_returns_can_be_allocated(agent, kubelet):
     kubelet.book(gpu=[GPUS[2]])
     agent.start(pools=[{"resource": "new"}])
     kubelet.wait_for_healthy({"gpu": 1, "new": 7})
@@ -208,7 +212,7 @@ def test_a_forgotten_container_keeps_its_gpu_when_its_neighbour_gets_a_new_one(
     assert GPUS[3] not in kubelet.watching().healthy
 
 
-def test_pods_that_exchange_their_gpus_are_named_anew(agent, kubelet):
+def test_pods_that_exchange_their_gpus_are_reported_with_the_new_ones(agent, kubelet):
     def run(first, second):
         kubelet.pods.clear()
         kubelet.run_pod("ml/a", RESOURCE, [GPUS[first]])
@@ -221,7 +225,7 @@ def test_pods_that_exchange_their_gpus_are_named_anew(agent, kubelet):
     assert agent.ask("explain", gpu="2")["pods"] == ["ml/a"]
 
 
-def test_a_held_gpu_that_cannot_be_read_keeps_its_paths_over_a_restart(agent, kubelet, root):
+def test_an_allocated_gpu_that_cannot_be_read_keeps_its_paths_over_a_restart(agent, kubelet, root):
     admit(kubelet, GPUS[2])
     agent.start().inject(CallFault("GPU_IS_LOST", gpu=2), CallFault("GPU_IS_LOST", gpu=3))
     kubelet.wait_for_healthy({"gpu": 6})

@@ -1,4 +1,4 @@
-"""Whatever happens, kubelet holds an open ListAndWatch again within two seconds."""
+"""Whatever happens, kubelet has an open ListAndWatch stream again within two seconds."""
 
 import random
 import shutil
@@ -8,11 +8,14 @@ import pytest
 
 from lab.support import run, wait_for
 
-PROMISE = 2
+DEADLINE = 2
 
 
 def with_no(what):
-    """A user namespace has inotify limits of its own, so the machine's are left alone."""
+    """Returns a command prefix under which no inotify instances or watches are available.
+
+    A user namespace has inotify limits of its own, so the machine's are left alone.
+    """
     wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c"]
     wrapper += [f'echo 0 >/proc/sys/user/max_inotify_{what} && exec "$@"', "sh"]
     if run(*wrapper, "true", check=False).returncode:
@@ -31,7 +34,7 @@ def session(running, kubelet):
     return kubelet.watching()
 
 
-def test_a_late_kubelet_and_its_directory_is_never_made_by_us(running, kubelet, root):
+def test_the_agent_waits_for_a_late_kubelet_and_never_creates_its_directory(running, kubelet, root):
     assert "No such file" in running.wait_for_problem("kubelet.absent")["seen"]
     assert not (root / "var/lib/kubelet").exists()
 
@@ -40,7 +43,7 @@ def test_a_late_kubelet_and_its_directory_is_never_made_by_us(running, kubelet, 
     (root / "var/lib/kubelet").symlink_to(root / "elsewhere")
     kubelet.start()
 
-    assert len(kubelet.watching(timeout=PROMISE).healthy) == 8
+    assert len(kubelet.watching(timeout=DEADLINE).healthy) == 8
 
 
 def test_a_kubelet_that_is_bound_but_not_listening(running, kubelet):
@@ -50,7 +53,7 @@ def test_a_kubelet_that_is_bound_but_not_listening(running, kubelet):
         )
 
         bound.listen()
-        bound.settimeout(PROMISE)
+        bound.settimeout(DEADLINE)
 
         assert bound.accept()[0].close() is None
 
@@ -62,33 +65,35 @@ def test_a_kubelet_that_never_answers_and_is_replaced(running, kubelet):
         assert running.status()["state"] != "ok"
         kubelet.start()
 
-        assert kubelet.watching(timeout=PROMISE)
+        assert kubelet.watching(timeout=DEADLINE)
 
 
-def test_kubelet_restarted(session, kubelet):
+def test_the_agent_registers_again_after_kubelet_restarts(session, kubelet):
     kubelet.stop()
     kubelet.start()
-    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+    assert kubelet.watching(session, DEADLINE).healthy == session.healthy
 
 
-def test_our_socket_deleted(session, kubelet):
+def test_the_agent_registers_again_after_its_socket_is_deleted(session, kubelet):
     (kubelet.directory / session.request.endpoint).unlink()
 
-    assert kubelet.watching(session, PROMISE).allocate(session.healthy)
+    assert kubelet.watching(session, DEADLINE).allocate(session.healthy)
     assert session.ended
 
 
-def test_the_stream_dropped(session, kubelet):
+def test_the_agent_registers_again_after_the_stream_is_dropped(session, kubelet):
     session.stream.cancel()
-    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+    assert kubelet.watching(session, DEADLINE).healthy == session.healthy
 
 
-def test_the_directory_deleted_and_made_again(running, session, kubelet, root):
+def test_the_agent_registers_again_after_kubelets_directory_is_recreated(
+    running, session, kubelet, root
+):
     kubelet.stop()
     shutil.rmtree(root / "var/lib/kubelet", ignore_errors=True)
     running.wait_for_problem("kubelet.absent")
     kubelet.start()
-    assert kubelet.watching(session, PROMISE).healthy == session.healthy
+    assert kubelet.watching(session, DEADLINE).healthy == session.healthy
 
 
 def test_a_refused_registration_is_shown_and_tried_again(agent, kubelet):
@@ -97,7 +102,7 @@ def test_a_refused_registration_is_shown_and_tried_again(agent, kubelet):
     assert kubelet.refusal in agent.start().wait_for_problem("kubelet.registration_failed")["seen"]
 
     kubelet.refusal = None
-    assert kubelet.watching(timeout=PROMISE)
+    assert kubelet.watching(timeout=DEADLINE)
 
 
 def test_an_accepted_registration_with_no_stream_does_not_count(agent, kubelet):
@@ -114,19 +119,19 @@ def test_another_clients_stream_neither_disturbs_nor_stands_in_for_kubelets(agen
     kubelet.start()
     agent.start()
     session = kubelet.watching()
-    visitors = [kubelet.connect(session.request) for _ in range(2)]
-    for visitor in visitors:
-        visitor.watch()
-    wait_for("their lists", lambda: all(visitor.lists for visitor in visitors))
+    clients = [kubelet.connect(session.request) for _ in range(2)]
+    for client in clients:
+        client.watch()
+    wait_for("their lists", lambda: all(client.lists for client in clients))
 
-    visitors[0].channel.close()
+    clients[0].channel.close()
     assert session.allocate(session.healthy)
     assert agent.wait_until_ok()
     assert kubelet.sessions == [session]
 
     session.stream.cancel()
-    assert kubelet.watching(session, PROMISE)
-    visitors[1].channel.close()
+    assert kubelet.watching(session, DEADLINE)
+    clients[1].channel.close()
 
 
 @pytest.mark.parametrize("what", ["instances", "watches"])
@@ -137,7 +142,7 @@ def test_the_limit_that_ran_out_is_named(agent, kubelet, what):
     assert kubelet.watching()
 
 
-def test_upsets_in_quick_succession_converge_and_leak_nothing(agent, kubelet):
+def test_disruptions_in_quick_succession_converge_and_leak_nothing(agent, kubelet):
     def descriptors():
         return len(list(Path(f"/proc/{agent.process.pid}/fd").iterdir()))
 
@@ -152,11 +157,11 @@ def test_upsets_in_quick_succession_converge_and_leak_nothing(agent, kubelet):
     agent.start()
     session = kubelet.watching()
     before = descriptors()
-    upsets = [restart, delete_socket, lambda: kubelet.sessions[-1].stream.cancel()]
-    chance = random.Random(1)
+    disruptions = [restart, delete_socket, lambda: kubelet.sessions[-1].stream.cancel()]
+    generator = random.Random(1)
     for _ in range(40):
-        for upset in chance.choices(upsets, k=chance.randint(1, 3)):
-            upset()
+        for disrupt in generator.choices(disruptions, k=generator.randint(1, 3)):
+            disrupt()
         session = kubelet.watching(session)
 
     agent.wait_until_ok()

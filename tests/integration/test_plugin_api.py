@@ -40,13 +40,13 @@ def test_each_container_gets_exactly_its_own_gpus(agent, session):
 
     first, second, empty = session.allocate([ids[0], ids[7]], [ids[2]], [])
 
-    def nodes(reply):
-        return [sorted(agent.host.root.names(each.host_path)) for each in reply.devices]
+    def nodes(response):
+        return [sorted(agent.host.root.names(device.host_path)) for device in response.devices]
 
     shared = ["nvidia-uvm", "nvidia-uvm-tools", "nvidiactl"]
     assert nodes(first) == [shared, ["nvidia2"], ["nvidia5"]]
     assert nodes(second) == [shared, ["nvidia0"]]
-    assert {each.permissions for each in first.devices} == {"rw"}
+    assert {device.permissions for device in first.devices} == {"rw"}
     assert empty == api.ContainerAllocateResponse()
 
 
@@ -63,17 +63,17 @@ def test_an_unknown_id_is_an_error_and_a_preference_never_is(session):
 
 def test_pre_start_is_answered(session):
     request = api.PreStartContainerRequest(device_ids=session.healthy)
-    reply = session.call("PreStartContainer", request, api.PreStartContainerResponse)
-    assert reply == api.PreStartContainerResponse()
+    response = session.call("PreStartContainer", request, api.PreStartContainerResponse)
+    assert response == api.PreStartContainerResponse()
 
 
-def test_admission_and_all_else_answer_while_the_driver_hangs(agent, session):
+def test_allocate_and_metrics_answer_while_the_driver_hangs(agent, session):
     [worker] = agent.children
     os.kill(worker, signal.SIGSTOP)
 
-    [reply] = session.allocate(session.prefer(session.healthy, 2))
+    [response] = session.allocate(session.prefer(session.healthy, 2))
 
-    assert len(reply.devices) == 3
+    assert len(response.devices) == 3
     assert agent.http().status_code == 200
     assert agent.children == [worker]
 

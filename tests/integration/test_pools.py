@@ -45,7 +45,7 @@ def test_the_longest_names_get_sockets_of_their_own(agent, kubelet):
     kubelet.wait_for_healthy(dict.fromkeys(names, 2))
 
 
-def test_an_excluded_gpu_is_watched_and_not_offered(agent, kubelet):
+def test_an_excluded_gpu_is_monitored_and_not_advertised(agent, kubelet):
     agent.start(pools=[{"gpus": [6, 7], "exclude": True}])
     kubelet.wait_for_healthy({"gpu": 6})
     agent.host.raise_xid(7, 79)
@@ -53,7 +53,7 @@ def test_an_excluded_gpu_is_watched_and_not_offered(agent, kubelet):
     assert [gpu["resource"] for gpu in agent.status()["gpus"]][5:] == ["nvidia.com/gpu", None, None]
 
 
-def test_a_fault_takes_every_replica_and_a_training_pool_takes_the_host(agent, kubelet):
+def test_a_fault_withdraws_every_replica_and_with_withdraw_all_every_gpu(agent, kubelet):
     agent.start(simulate="mixed", pools=[T4 | {"replicas": 4}, {"withdraw_all": True}])
     agent.host.raise_xid(1, 79)
     kubelet.wait_for_healthy({"gpu": 2, "t4": 4})
@@ -62,7 +62,7 @@ def test_a_fault_takes_every_replica_and_a_training_pool_takes_the_host(agent, k
 
 
 @pytest.mark.parametrize(("strategy", "lack"), [("envvar", "no_toolkit"), ("cdi-cri", "no_cdi")])
-def test_a_strategy_that_the_host_cannot_deliver_is_reported(agent, strategy, lack):
+def test_a_strategy_that_the_host_does_not_support_is_reported(agent, strategy, lack):
     agent.start(simulate="t4", injection={"strategies": strategy})
     assert "`auto`" in agent.wait_for_problem(f"injection.{lack}")["fix"]
 
@@ -77,7 +77,7 @@ def test_too_many_replicas_are_refused_and_cost_no_capacity(agent, kubelet):
     assert len(session.lists) == 1
 
 
-def test_slices_fail_alone_and_keep_their_names_while_nvml_is_down(agent, kubelet):
+def test_partitions_fail_alone_and_keep_their_names_while_nvml_is_down(agent, kubelet):
     counts = {"gpu": 1, "mig-3g.20gb": 3, "mig-2g.10gb": 1, "mig-1g.5gb": 1, "mig-1g.5gb.me": 1}
     agent.start(simulate="a100-mig", mig_strategy="mixed")
     kubelet.wait_for_healthy(counts)
@@ -105,11 +105,11 @@ def test_a_new_mig_layout_reaches_kubelet_the_spec_and_the_labels(agent, kubelet
 
 
 @pytest.mark.parametrize("how", ["reload", "restart", "restart with its memory lost"])
-def test_a_change_waits_for_the_pod_that_holds_the_gpu(agent, kubelet, root, how):
+def test_a_change_waits_for_the_pod_that_has_the_gpu(agent, kubelet, root, how):
     agent.start(simulate="mixed", pools=[T4 | {"replicas": 2}])
     kubelet.wait_for_healthy({"gpu": 2, "t4": 4})
-    held = kubelet.session_of("t4").healthy[:1]
-    kubelet.book(t4=held)
+    allocated = kubelet.session_of("t4").healthy[:1]
+    kubelet.book(t4=allocated)
 
     if how == "reload":
         reload(agent, simulate="mixed")
@@ -125,7 +125,7 @@ def test_a_change_waits_for_the_pod_that_holds_the_gpu(agent, kubelet, root, how
     kubelet.wait_for_healthy({"gpu": 4})
 
 
-def test_a_pod_that_kubelet_has_not_written_down_yet_is_waited_for(agent, kubelet):
+def test_a_pod_that_kubelet_has_not_checkpointed_yet_is_waited_for(agent, kubelet):
     agent.start(simulate="t4")
     session = kubelet.watching()
     session.allocate(session.healthy)
@@ -148,7 +148,7 @@ esac
 
 
 class Daemons:
-    """NVIDIA's real control daemon. The lab runs it under the real systemd."""
+    """Runs NVIDIA's real MPS control daemon. The lab tests run it under the real systemd."""
 
     def __init__(self, root):
         need("apt-get")
@@ -181,22 +181,29 @@ def daemons(root, agent):
         os.kill(pid, signal.SIGKILL)
 
 
-def test_mps_is_listed_once_its_limits_are_set_and_outlasts_the_agent(agent, kubelet, daemons):
+def test_mps_is_listed_once_its_limits_are_set_and_survives_an_agent_restart(
+    agent, kubelet, daemons
+):
     agent.start(**daemons.settings)
     kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
     session, pids = kubelet.session_of("mps"), daemons.pids
 
     assert daemons.ask("get_default_active_thread_percentage") == "25.0"
     assert daemons.ask("get_default_device_pinned_mem_limit 0") == "3G"
-    [reply] = session.allocate(session.healthy[:1])
-    mounts = {each.container_path: agent.host.root.path(each.host_path) for each in reply.mounts}
-    assert (mounts[reply.envs["CUDA_MPS_PIPE_DIRECTORY"]] / "control").is_socket()
+    [response] = session.allocate(session.healthy[:1])
+    mounts = {
+        mount.container_path: agent.host.root.path(mount.host_path) for mount in response.mounts
+    }
+    assert (mounts[response.envs["CUDA_MPS_PIPE_DIRECTORY"]] / "control").is_socket()
     assert mounts["/dev/shm"].is_dir()
 
     agent.kill()
     agent.start(**daemons.settings)
     kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
-    assert ([len(each) for each in kubelet.session_of("mps").lists], daemons.pids) == ([4], pids)
+    assert ([len(devices) for devices in kubelet.session_of("mps").lists], daemons.pids) == (
+        [4],
+        pids,
+    )
 
 
 def test_a_pod_whose_volume_hides_the_daemons_memory_gets_an_event(agent, kubelet, daemons, node):
@@ -231,10 +238,10 @@ def test_a_pod_that_has_an_ended_pods_name_changes_no_list(agent, kubelet, daemo
     agent.start(**daemons.settings)
     kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
     session = kubelet.session_of("mps")
-    held = session.healthy[:1]
+    allocated = session.healthy[:1]
 
-    kubelet.book(*session.allocate(held), mps=held)
-    kubelet.run_pod("ml/web-0", "nvidia.com/mps", held)
+    kubelet.book(*session.allocate(allocated), mps=allocated)
+    kubelet.run_pod("ml/web-0", "nvidia.com/mps", allocated)
 
     status = agent.wait_for("the pod", lambda status: status["gpus"][1]["pods"])
     assert (len(session.lists), status["problems"]) == (1, [])
@@ -248,7 +255,7 @@ def test_new_replicas_bring_new_limits_even_at_the_same_percentage(agent, kubele
     assert daemons.ask("get_default_device_pinned_mem_limit 0") == "768M"
 
 
-def test_a_daemon_that_hangs_costs_its_gpu_until_it_answers(agent, kubelet, daemons):
+def test_a_daemon_that_hangs_withdraws_its_gpu_until_it_answers(agent, kubelet, daemons):
     agent.start(**daemons.settings)
     kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
     os.kill(daemons.pids[0], signal.SIGSTOP)
@@ -279,7 +286,7 @@ def test_a_pause_stops_a_daemon_only_once_its_pods_are_gone(agent, kubelet, daem
         ("a100-mig", MPS, "not supported with MIG"),
     ],
 )
-def test_a_gpu_that_mps_cannot_serve_takes_no_pods(agent, kubelet, host, pool, words):
+def test_a_gpu_that_cannot_use_mps_takes_no_pods(agent, kubelet, host, pool, words):
     agent.start(simulate=host, pools=[pool])
     agent.wait_for("the cause", lambda status: words in json.dumps(status["problems"]))
     kubelet.wait_for_healthy({"gpu": len(profile(host).gpus) - 1, "mps": 0})

@@ -1,4 +1,4 @@
-"""Profiles by label, and the agent's manners towards a real API server."""
+"""Config profiles that a Node's label selects, and how the agent uses a real API server."""
 
 import contextlib
 import http.server
@@ -21,7 +21,7 @@ COUNT = "nvidia.com/gpu.count"
 
 @pytest.mark.parametrize("label", [None, "", "four"])
 @pytest.mark.parametrize("early", ["label", "node", "credentials", "nothing"])
-def test_any_order_of_start_up_and_label_serves_at_once_and_converges(
+def test_any_order_of_start_up_and_label_advertises_at_once_and_converges(
     agent, kubelet, node, early, label
 ):
     steps = {
@@ -44,7 +44,7 @@ def test_any_order_of_start_up_and_label_serves_at_once_and_converges(
     assert agent.wait_until_ok()["profile"] == (label or "default")
 
 
-def test_the_last_choice_stands_against_a_wrong_label_and_without_the_server(
+def test_the_last_profile_stays_with_a_wrong_label_or_without_the_api_server(
     agent, kubelet, node, root
 ):
     kubelet.start()
@@ -54,20 +54,20 @@ def test_the_last_choice_stands_against_a_wrong_label_and_without_the_server(
 
     node.label(PROFILE_LABEL, "fuor")
     assert (
-        "'fuor', which is no profile, so the profile four stays"
+        "'fuor', which is not a config profile, so the profile four stays"
         in agent.wait_for_problem("profile.unknown")["seen"]
     )
     agent.stop()
     (root / CREDENTIALS[1:]).unlink()
     agent.start(**SETTINGS)
     kubelet.wait_for_healthy({"gpu": 4})
-    assert [len(each) for each in kubelet.session_of("gpu").lists] == [4]
+    assert [len(devices) for devices in kubelet.session_of("gpu").lists] == [4]
 
     node.join().label(PROFILE_LABEL, None)
     kubelet.wait_for_healthy({"gpu": 2})
 
 
-def test_the_watch_outlasts_the_api_server_and_takes_up_a_rotated_certificate(agent, node, root):
+def test_the_watch_survives_an_api_server_restart_and_a_rotated_certificate(agent, node, root):
     node.join().register()
     agent.start(**SETTINGS)
     node.wait_for_label(COUNT, "1")
@@ -81,7 +81,7 @@ def test_the_watch_outlasts_the_api_server_and_takes_up_a_rotated_certificate(ag
     wait_for("the profile", lambda: agent.status()["profile"] == "four", timeout=120)
 
 
-def test_drift_is_repaired_at_once_and_a_rival_starts_no_race(agent, node):
+def test_a_changed_label_is_restored_at_once_but_at_a_limited_rate(agent, node):
     node.join().register()
     agent.start(**SETTINGS)
     node.wait_for_label(COUNT, "1")
@@ -93,7 +93,7 @@ def test_drift_is_repaired_at_once_and_a_rival_starts_no_race(agent, node):
     assert 2 <= repairs <= 5
 
 
-def test_a_label_that_the_server_refuses_costs_no_other(agent, node):
+def test_a_label_that_the_server_refuses_does_not_block_the_others(agent, node):
     name, api = node.name, "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
     rule = {
         "apiGroups": [""],
@@ -108,7 +108,7 @@ def test_a_label_that_the_server_refuses_costs_no_other(agent, node):
         node.cluster.request("POST", api + kind, {"metadata": {"name": name}, "spec": spec})
     node.join().register({"team": "a"})
 
-    def is_in_force():
+    def is_enforced():
         with contextlib.suppress(LabError):
             node.label(COUNT, "9")
             node.cluster.request("DELETE", f"nodes/{name}")
@@ -116,7 +116,7 @@ def test_a_label_that_the_server_refuses_costs_no_other(agent, node):
             return False
         return True
 
-    wait_for("the policy", is_in_force)
+    wait_for("the policy", is_enforced)
     agent.start(**SETTINGS)
 
     assert COUNT in agent.wait_for_problem("node.labels_refused")["seen"]
@@ -143,7 +143,7 @@ def test_the_labels_move_to_nfds_file_and_back(agent, node, root):
 
 @contextlib.contextmanager
 def server_that_answers(node, status, headers, body):
-    """What a real one does only under a load, or after a time, that a test cannot have."""
+    """Runs a fake API server, for answers that a real one gives only under load or after hours."""
     calls = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -167,7 +167,7 @@ def server_that_answers(node, status, headers, body):
             server.shutdown()
 
 
-def test_a_server_that_asks_for_a_rest_gets_it_whatever_happens(agent, node):
+def test_retry_after_is_honoured_even_when_there_is_a_fault_to_report(agent, node):
     with server_that_answers(node, 429, {"Retry-After": "4"}, b"{}") as calls:
         agent.start(**SETTINGS).wait_for_problem("node.throttled")
         agent.host.raise_xid(0, 79)
@@ -176,7 +176,7 @@ def test_a_server_that_asks_for_a_rest_gets_it_whatever_happens(agent, node):
             assert calls(watch)[1][0] - calls(watch)[0][0] >= 4
 
 
-def test_a_watch_that_is_gone_is_begun_afresh(agent, node):
+def test_an_expired_watch_is_restarted_without_its_resource_version(agent, node):
     gone = b'{"type": "ERROR", "object": {"kind": "Status", "code": 410}}\n'
     with server_that_answers(node, 200, {}, gone) as calls:
         agent.start(**SETTINGS)

@@ -1,1 +1,6 @@
-"""The kubelet device plugin."""
+"""The device plugin, which advertises the snapshot's resources to kubelet.
+
+`manager` runs an `endpoint` for each resource, which registers with kubelet. `service` answers
+kubelet's calls with the messages from `responses`, over the gRPC server in `wire`. `conflicts`
+detects other plugins for the same GPUs, and `metrics` records each Allocate.
+"""

@@ -1,4 +1,4 @@
-"""Other device plugins that serve the same GPUs."""
+"""Detects conflicting device plugins, which advertise the same GPUs as gpunode."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,16 +11,21 @@ from gpunode.util.clock import Clock
 from gpunode.util.root import Root
 from gpunode.util.status_store import StatusStore
 
-# Kubelet must have seen the rival go before we come, or an older one drops us with it.
+# Seconds to wait after a conflicting plugin has stopped. Kubelet must notice that before gpunode
+# registers, because an older kubelet would otherwise drop both plugins.
 SETTLE_TIME = 2
-# A kubelet that starts deletes every socket, and the rival takes a while to make its own again.
+# Seconds to wait instead if kubelet has restarted. Kubelet deletes every socket when it starts, and
+# the other plugin takes a while to create its own again.
 RESTART_GRACE = 30
 
 
 def find_conflicts(
     root: Root, patterns: Mapping[str, str | re.Pattern[str]]
 ) -> Iterator[tuple[str, str]]:
-    """Each vendor and socket where a rival listens. `patterns` has their names by vendor."""
+    """Yields the vendor and the socket path of each conflicting plugin that is listening.
+
+    `patterns` has, by vendor, a regular expression for the names of such sockets.
+    """
     for name in root.names(PLUGIN_DIRECTORY) or ():
         path = f"{PLUGIN_DIRECTORY}/{name}"
         for vendor, pattern in patterns.items():
@@ -32,49 +37,53 @@ def _is_alive(root: Root, path: str) -> bool:
     try:
         probe(root.path(path))
     except OSError as error:
-        # Our own lack of descriptors, or its full queue, is no sign that it has gone.
+        # Other errors, such as our lack of descriptors or its full queue, do not mean it has gone.
         return not isinstance(error, ConnectionRefusedError | FileNotFoundError)
     return True
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _LastSeen:
+    """When a conflicting plugin was last seen listening, and under which run of kubelet."""
+
     path: str
     time: float
     kubelet: FileIdentity
 
 
 class ConflictWatch:
+    """Keeps `Status.conflicts` up to date. gpunode does not register while it has a conflict."""
+
     def __init__(
         self, root: Root, patterns: Mapping[str, str], statuses: StatusStore, clock: Clock
     ) -> None:
         self._root = root
-        # Or they would be compiled when kubelet's socket appears, and delay our first list.
+        # Compiling these later, when kubelet's socket appears, would delay our first device list.
         self._patterns = {vendor: re.compile(pattern) for vendor, pattern in patterns.items()}
         self._statuses = statuses
         self._clock = clock
-        self._last: dict[str, _Sighting] = {}
+        self._last: dict[str, _LastSeen] = {}
 
     def refresh(self) -> None:
+        """Checks the plugin directory, and reports each conflict that keeps a resource waiting."""
         now, status = self._clock.now(), self._statuses.value
         kubelet = identity(self._root.path(f"{PLUGIN_DIRECTORY}/{KUBELET_SOCKET}"))
         for vendor, path in find_conflicts(self._root, self._patterns):
-            self._last[vendor] = _Sighting(path, now, kubelet)
-        rivals = {
+            self._last[vendor] = _LastSeen(path, now, kubelet)
+        conflicts = {
             vendor: last.path
             for vendor, last in self._last.items()
             if now - last.time < (SETTLE_TIME if kubelet == last.kubelet else RESTART_GRACE)
         }
-        if rivals != status.conflicts:
-            self._statuses.conflicts.set(rivals)
-        served = {each.inventory.vendor for each in status.snapshot.resources.values()}
-        unexpected = () if status.snapshot.is_shadow else served & rivals.keys()
-        self._statuses.set_problems(
-            "rivals", *(_rival(rivals[each]) for each in sorted(unexpected))
-        )
+        if conflicts != status.conflicts:
+            self._statuses.conflicts.set(conflicts)
+        vendors = {resource.inventory.vendor for resource in status.snapshot.resources.values()}
+        waiting = () if status.snapshot.is_shadow else vendors & conflicts.keys()
+        problems = (_conflict_problem(conflicts[vendor]) for vendor in sorted(waiting))
+        self._statuses.set_problems("conflicting plugins", *problems)
 
 
-def _rival(path: str) -> Problem:
-    seen = f"another GPU device plugin listens on {path}, so gpunode waits"
+def _conflict_problem(path: str) -> Problem:
+    seen = f"another GPU device plugin listens on {path}, so gpunode does not register with kubelet"
     fix = "Run playbooks/migrate.yml, or stop that plugin. gpunode then registers by itself."
     return Problem(problem_ids.KUBELET_RIVAL_PLUGIN, Severity.WARNING, seen, fix)

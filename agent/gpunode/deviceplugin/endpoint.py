@@ -1,4 +1,4 @@
-"""Converges on one state for one resource: kubelet holds an open ListAndWatch."""
+"""Keeps one resource registered with kubelet, which means that its ListAndWatch stream is open."""
 
 import asyncio
 import contextlib
@@ -28,21 +28,23 @@ from gpunode.util.watchable import Watchable
 
 log = logging.getLogger(__name__)
 
-# A socket's whole path may have 107 bytes.
+# The longest resource name in a socket's name, since a socket's whole path is limited to 107 bytes.
 MAX_NAME_LENGTH = 36
 MAX_RETRY = 0.5
-# Kubelet creates its socket a moment before it listens, and no event marks the listening.
+# Kubelet creates its socket a moment before it listens, and no inotify event marks the listening.
 FIRST_RETRY = 0.001
 # Older kubelets drop a new connection if they notice the end of the old one after it is made.
 SETTLE_TIME = 0.1
-# Kubelet dials back within Register, and allows itself 10 s for that.
+# Kubelet connects back to the plugin during Register, and allows itself 10 s for that.
 REGISTER_DEADLINE = 12
+# How long kubelet may take to open its stream after Register. It doubles after each timeout.
 MIN_STREAM_DEADLINE = 1
 MAX_STREAM_DEADLINE = 16
 HANG_UP_DEADLINE = 0.5
 
 
 def socket_name(resource: str) -> str:
+    """Returns the name of a resource's socket. A long name is shortened and given a checksum."""
     name = resource.replace("/", "_")
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}-{zlib.crc32(resource.encode()):08x}"
@@ -50,6 +52,8 @@ def socket_name(resource: str) -> str:
 
 
 class Endpoint:
+    """Owns one resource's socket, and registers it with kubelet again whenever that is needed."""
+
     def __init__(
         self,
         resource: str,
@@ -57,7 +61,7 @@ class Endpoint:
         changes: Watchable[int],
         snapshots: Watchable[Snapshot],
         recorder: AllocateRecorder,
-        runtime: CdiWatch,
+        cdi: CdiWatch,
         statuses: StatusStore,
         clock: Clock,
     ) -> None:
@@ -67,7 +71,7 @@ class Endpoint:
         self._changes = changes
         self._snapshots = snapshots
         self._recorder = recorder
-        self._runtime = runtime
+        self._cdi = cdi
         self._statuses = statuses
         self._clock = clock
         self._stream_deadline = MIN_STREAM_DEADLINE
@@ -75,7 +79,7 @@ class Endpoint:
     async def run(self) -> None:
         try:
             while True:
-                kubelet = await self._wait_for_turn()
+                kubelet = await self._wait_until_registrable()
                 pause = SETTLE_TIME
                 try:
                     await self._serve(kubelet)
@@ -86,25 +90,31 @@ class Endpoint:
         finally:
             self._report(None)
 
-    async def _wait_for_turn(self) -> FileIdentity:
+    async def _wait_until_registrable(self) -> FileIdentity:
+        """Waits until kubelet listens and we may register. Returns its socket identity."""
         while True:
             if self._must_wait(self._statuses.value):
                 self._report(None)
                 await self._statuses.until(lambda status: not self._must_wait(status))
             kubelet = await self._wait_for_kubelet()
-            # The snapshot follows at once, and so before kubelet can ask for the list.
+            # The snapshot is rebuilt straight after this, before kubelet can ask for the list.
             await self._recorder.allocations.catch_up()
             if not self._must_wait(self._statuses.value):
                 return kubelet
 
     def _must_wait(self, status: Status) -> bool:
+        """Returns whether shadow mode or a conflicting plugin keeps us from registering."""
         resource = status.snapshot.resources.get(self._resource)
         return status.snapshot.is_shadow or bool(
             resource and resource.inventory.vendor in status.conflicts
         )
 
-    async def _displaced(self) -> None:
-        """Our stream stays open beside a newcomer, which an older kubelet would drop with it."""
+    async def _must_register_again(self) -> None:
+        """Returns when shadow mode begins, or a conflicting plugin has come and gone.
+
+        Our stream stays open while that plugin runs, since an older kubelet would drop the new
+        plugin too if we closed it.
+        """
         await self._statuses.until(self._must_wait)
         await self._statuses.until(lambda s: s.snapshot.is_shadow or not self._must_wait(s))
 
@@ -123,14 +133,16 @@ class Endpoint:
             retry = FIRST_RETRY if is_new else min(2 * retry, MAX_RETRY)
 
     async def _serve(self, kubelet: FileIdentity) -> None:
-        """Return when the registration has lapsed in any way."""
+        """Registers, and returns once the registration has ended for any reason."""
         async with self._listening() as service:
             sockets = {self._kubelet: kubelet, self._socket: identity(self._socket)}
-            await first_of(self._hold_stream(service), self._replaced(sockets), self._displaced())
+            await first_of(
+                self._keep_stream(service), self._replaced(sockets), self._must_register_again()
+            )
 
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[DevicePlugin]:
-        service = DevicePlugin(self._resource, self._snapshots, self._recorder, self._runtime)
+        service = DevicePlugin(self._resource, self._snapshots, self._recorder, self._cdi)
         self._socket.unlink(missing_ok=True)
         connect = partial(Connection, service.methods)
         server = await asyncio.get_running_loop().create_unix_server(connect, self._socket)
@@ -148,12 +160,13 @@ class Endpoint:
             finally:
                 server.close()
 
-    async def _hold_stream(self, service: DevicePlugin) -> None:
+    async def _keep_stream(self, service: DevicePlugin) -> None:
+        """Registers, waits for kubelet to open its stream, and returns when that closes."""
         await self._clock.within(REGISTER_DEADLINE, self._register())
         try:
             await self._clock.within(self._stream_deadline, service.stream_opened.wait())
         except TimeoutError:
-            # A kubelet that is merely slow must not be cut off at the same point every time.
+            # Allow longer next time, so that a kubelet which is only slow gets through.
             self._stream_deadline = min(2 * self._stream_deadline, MAX_STREAM_DEADLINE)
             raise TimeoutError("kubelet accepted it, but did not ask for the devices") from None
         self._stream_deadline = MIN_STREAM_DEADLINE
@@ -180,10 +193,11 @@ class Endpoint:
         except GRPCError as error:
             raise ConnectionError(f"kubelet answered: {error.message}") from error
         except Exception as error:
-            # When the peer dies mid-call grpclib raises all sorts, down to an AttributeError.
-            raise ConnectionError(f"the call broke off: {describe(error)}") from error
+            # If the peer dies during a call, grpclib raises many types, even AttributeError.
+            raise ConnectionError(f"the call was interrupted: {describe(error)}") from error
 
     async def _replaced(self, files: dict[Path, FileIdentity]) -> None:
+        """Returns once any of these files has been created, replaced or deleted."""
         await self._changes.until(
             lambda _count: any(identity(path) != known for path, known in files.items())
         )
@@ -194,15 +208,17 @@ class Endpoint:
         self._statuses.set_problems(f"plugin {self._resource}", problem)
 
     def _kubelet_absent(self, error: OSError) -> Problem:
-        seen = f"{self._resource} waits for kubelet at {self._kubelet}: {describe(error)}"
+        seen = (
+            f"{self._resource} is not registered, since kubelet does not answer at "
+            f"{self._kubelet}: {describe(error)}"
+        )
         fix = "Start kubelet, or join the node to a cluster; gpunode registers by itself."
         return Problem(problem_ids.KUBELET_ABSENT, Severity.WARNING, seen, fix)
 
     def _reconnecting(self) -> Problem:
         seen = f"kubelet is no longer watching {self._resource}"
-        return Problem(
-            problem_ids.KUBELET_RECONNECTING, Severity.WARNING, seen, "gpunode registers again."
-        )
+        fix = "Wait: gpunode registers again by itself."
+        return Problem(problem_ids.KUBELET_RECONNECTING, Severity.WARNING, seen, fix)
 
     def _registration_failed(self, error: OSError) -> Problem:
         seen = f"registering {self._resource} failed: {describe(error)}"

@@ -22,30 +22,24 @@ async def serve_plugins(
     root: Root,
     snapshots: Watchable[Snapshot],
     recorder: AllocateRecorder,
-    runtime: CdiWatch,
-    rivals: ConflictWatch,
+    cdi: CdiWatch,
+    conflicts: ConflictWatch,
     statuses: StatusStore,
     clock: Clock,
 ) -> None:
+    """Runs until it is cancelled, starting and stopping endpoints as the resources change."""
     directory = root.path(PLUGIN_DIRECTORY)
     watch = DirectoryWatch(directory)
     endpoints: dict[str, asyncio.Task[None]] = {}
     try:
         while True:
             statuses.set_problems("inotify", watch.renew())
-            rivals.refresh()
+            conflicts.refresh()
             recorder.allocations.current()  # Kubelet may just have written its checkpoint.
             snapshot = snapshots.value
             for resource in snapshot.resources.keys() - endpoints.keys():
                 endpoint = Endpoint(
-                    resource,
-                    directory,
-                    watch.changes,
-                    snapshots,
-                    recorder,
-                    runtime,
-                    statuses,
-                    clock,
+                    resource, directory, watch.changes, snapshots, recorder, cdi, statuses, clock
                 )
                 endpoints[resource] = asyncio.create_task(endpoint.run())
             for resource in endpoints.keys() - snapshot.resources.keys():
@@ -57,7 +51,7 @@ async def serve_plugins(
             )
             for task in endpoints.values():
                 if task.done():
-                    task.result()  # Only a bug ends one: pass it on to the supervisor.
+                    task.result()  # Only a bug ends an endpoint. This raises it to the supervisor.
     finally:
         await cancel(*endpoints.values())
         watch.close()

@@ -1,4 +1,4 @@
-"""What became of the allocations that kubelet asked for."""
+"""Records the duration and the outcome of kubelet's calls to the device plugin."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +11,8 @@ from gpunode.util.status_store import StatusStore
 
 
 class AllocateRecorder:
+    """Reports each Allocate to the metrics and the AllocationTracker, and a failure to health."""
+
     def __init__(
         self,
         statuses: StatusStore,
@@ -25,6 +27,7 @@ class AllocateRecorder:
 
     @contextlib.contextmanager
     def timed(self, resource: str, call: str) -> Iterator[None]:
+        """Adds the duration of the `with` block to the histogram of this resource and call."""
         started = self._clock.now()
         try:
             yield
@@ -34,20 +37,23 @@ class AllocateRecorder:
             stats = replace(stats, durations={**stats.durations, key: durations})
             self._statuses.allocate_stats.set(stats, notify=False)
 
-    def granted(
+    def allocated(
         self, resource: str, responses: Iterable[tuple[Sequence[str], ContainerEdits]]
     ) -> None:
-        """`responses` has each container's device IDs, with what it was given for them."""
+        """Records a success. `responses` has each container's device IDs and container edits."""
         for device_ids, response in responses:
             self.allocations.record_allocation(resource, device_ids, response)
         self._count(resource, "granted")
 
     def refused(self, resource: str) -> None:
-        """The request was at fault. That never costs capacity, or a tenant could use it to."""
+        """Records an invalid request.
+
+        That never withdraws a GPU, since any pod could otherwise take capacity away on purpose.
+        """
         self._count(resource, "refused")
 
     def failed(self, resource: str, cause: str) -> None:
-        """We were at fault, and the pod's replacement would meet the same."""
+        """Records a bug of ours. It withdraws the resource, since the next pod would fail too."""
         self._on_failure(resource, cause)
         self._count(resource, "failed")
 

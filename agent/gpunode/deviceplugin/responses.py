@@ -1,7 +1,7 @@
-"""Pure functions from a resource to what kubelet is told.
+"""Pure functions that build the device plugin's encoded responses to kubelet.
 
-Without its C extension protobuf takes longer than all the rest, so what recurs is kept.
-Joined, the replies for single containers are one for several.
+Without its C extension, protobuf takes longer than the rest of a call, so recurring messages are
+cached. Concatenating the encoded responses for single containers gives the response for several.
 """
 
 from collections.abc import Sequence
@@ -19,17 +19,18 @@ Pairs = tuple[tuple[str, str], ...]
 
 
 def listing(resource: Resource) -> object:
-    """Returns all that goes into the device list, in a form that is cheap to compare."""
+    """Returns everything that goes into the device list, in a form that is cheap to compare."""
     return [
-        (u.id, u.draining_ids or u.config, u.fault is None, u.numa_node) for u in resource.devices
+        (device.id, device.draining_ids or device.config, device.fault is None, device.numa_node)
+        for device in resource.devices
     ]
 
 
 def encoded_list(resource: Resource) -> bytes:
-    """Returns the ListAndWatchResponse.
+    """Returns the encoded ListAndWatchResponse.
 
-    Pure-Python protobuf needs seconds for 32,000 devices. A unit's replicas differ only in their
-    IDs, so it encodes the rest once, and each ID is put in front of that.
+    Pure-Python protobuf needs seconds for 32,000 devices. A device's replicas differ only in their
+    IDs, so the other fields are encoded once, and each ID is put in front of them.
     """
     devices = []
     for device in resource.devices:
@@ -37,11 +38,14 @@ def encoded_list(resource: Resource) -> bytes:
         if device.numa_node is not None:
             rest.topology.nodes.add(id=device.numa_node)
         encoded = rest.SerializeToString()
-        devices += [_field_1(_field_1(each.encode()) + encoded) for each in device.device_ids]
+        devices += [
+            _field_1(_field_1(device_id.encode()) + encoded) for device_id in device.device_ids
+        ]
     return b"".join(devices)
 
 
 def _field_1(value: bytes) -> bytes:
+    """Encodes field 1, which is both a Device's ID and an item of a ListAndWatchResponse."""
     return _field_1_header(len(value)) + value
 
 
@@ -53,28 +57,28 @@ def _field_1_header(length: int) -> bytes:
 
 @lru_cache(maxsize=64)
 def encoded_preference(ids: tuple[str, ...]) -> bytes:
-    """A PreferredAllocationResponse for one container."""
+    """Returns the encoded PreferredAllocationResponse for one container."""
     response = api.PreferredAllocationResponse()
     response.container_responses.add(device_ids=ids)
     return response.SerializeToString()
 
 
 @lru_cache(maxsize=64)
-def wanted_ids(allocate_request: bytes) -> tuple[tuple[str, ...], ...]:
-    """For each container."""
+def requested_ids(allocate_request: bytes) -> tuple[tuple[str, ...], ...]:
+    """Returns the device IDs in an encoded AllocateRequest, for each container."""
     request = api.AllocateRequest.FromString(allocate_request)
-    return tuple(tuple(each.device_ids) for each in request.container_requests)
+    return tuple(tuple(container.device_ids) for container in request.container_requests)
 
 
 def container_edits(resource: Resource, injection: Injection, ids: Sequence[str]) -> ContainerEdits:
-    """Returns what a container gets for these IDs. Raises GRPCError if they are rightly refused."""
-    devices = _units(resource, list(dict.fromkeys(ids)))
+    """Returns the edits for a container with these device IDs. Raises GRPCError to refuse them."""
+    devices = _validated_devices(resource, list(dict.fromkeys(ids)))
     return edits_for(injection, devices) if devices else ContainerEdits()
 
 
 def encoded_response(edits: ContainerEdits) -> bytes:
-    """Returns an AllocateResponse for one container."""
-    pairs = (tuple(each.items()) for each in (edits.env, edits.annotations, edits.devices))
+    """Returns the encoded AllocateResponse for one container."""
+    pairs = (tuple(mapping.items()) for mapping in (edits.env, edits.annotations, edits.devices))
     return _encoded(*pairs, edits.mounts, edits.cdi_devices)
 
 
@@ -83,22 +87,26 @@ def _encoded(
     env: Pairs, annotations: Pairs, devices: Pairs, mounts: tuple[Mount, ...], cdi: tuple[str, ...]
 ) -> bytes:
     response = api.AllocateResponse()
-    reply = response.container_responses.add(envs=dict(env), annotations=dict(annotations))
+    container = response.container_responses.add(envs=dict(env), annotations=dict(annotations))
     for mount in mounts:
-        reply.mounts.add(
+        container.mounts.add(
             container_path=mount.container_path,
             host_path=mount.host_path,
             read_only=mount.is_read_only,
         )
     for container_path, host_path in devices:
-        reply.devices.add(container_path=container_path, host_path=host_path, permissions="rw")
+        container.devices.add(container_path=container_path, host_path=host_path, permissions="rw")
     for name in cdi:
-        reply.cdi_devices.add(name=name)
+        container.cdi_devices.add(name=name)
     return response.SerializeToString()
 
 
-def _units(resource: Resource, ids: Sequence[str]) -> list[Device]:
-    """An ID that is listed Healthy is granted even while it is leaving: a refusal fails the pod."""
+def _validated_devices(resource: Resource, ids: Sequence[str]) -> list[Device]:
+    """Returns the devices with these device IDs, or raises GRPCError if the request is invalid.
+
+    An ID that is advertised as Healthy is allocated even while it is draining, because a refusal
+    would fail the pod.
+    """
     devices = {device.id: device for device in resource.devices}
     for device_id in ids:
         device = devices.get(hardware_id_of(device_id))

@@ -1,7 +1,7 @@
-"""gRPC's framing over h2, for a server whose calls each have one request.
+"""A small gRPC server on top of h2, for calls that have a single request message.
 
-grpclib's server gives every call a task, a queue and metadata, which cost more than an admission's
-own work. Here a reply leaves in the turn of the event loop that brought its request.
+grpclib's server gives every call a task, a queue and metadata, which cost more than the work of
+admitting a pod. Here a response is sent in the same turn of the event loop as its request is read.
 """
 
 import asyncio
@@ -23,13 +23,13 @@ from gpunode.util.errors import describe
 
 log = logging.getLogger(__name__)
 
-# Before each message: whether it is compressed, and its length.
+# The prefix of each gRPC message: whether it is compressed, and its length.
 PREFIX = struct.Struct(">?I")
 # gRPC's usual limit.
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 READ_BYTES = 16 * 1024
 HEADERS = ((b":status", b"200"), (b"content-type", b"application/grpc"))
-# We read one header and write constants.
+# Checking headers would only cost time: we read one header, and write constants.
 H2_CONFIG = H2Configuration(
     client_side=False,
     validate_inbound_headers=False,
@@ -40,10 +40,12 @@ H2_CONFIG = H2Configuration(
 
 
 class Call:
+    """One gRPC call: the request received so far, and the response that is yet to be sent."""
+
     def __init__(self, path: str, flush: Callable[[], None]) -> None:
         self.path = path
         self.received = bytearray()
-        self.has_headers_out = False
+        self.has_sent_headers = False
         self.unsent = bytearray()
         self.trailers: list[tuple[str, str]] = []
         self.all_sent = asyncio.Event()
@@ -51,6 +53,7 @@ class Call:
 
     @property
     def request(self) -> bytes:
+        """The request message. Raises GRPCError if it is too large, incomplete or compressed."""
         if len(self.received) > MAX_REQUEST_BYTES:
             raise GRPCError(Status.RESOURCE_EXHAUSTED, f"over {MAX_REQUEST_BYTES} bytes of request")
         message = bytes(self.received[PREFIX.size :])
@@ -59,24 +62,26 @@ class Call:
         return message
 
     def answer(self, message: bytes) -> None:
-        """The one reply."""
+        """Sends the only response message, and ends the call."""
         self.unsent += PREFIX.pack(False, len(message)) + message
         self.end()
 
     async def send(self, message: bytes) -> None:
-        """One reply of many. It waits for a peer that is not reading, so nothing piles up."""
+        """Sends one message of a stream. It waits until the peer reads, so none pile up."""
         self.unsent += PREFIX.pack(False, len(message)) + message
         self.all_sent.clear()
         self._flush()
         await self.all_sent.wait()
 
     def end(self, status: Status = Status.OK, reason: str | None = None) -> None:
+        """Ends the call with this status, unless it has ended already."""
         if not self.trailers:
             self.trailers = [("grpc-status", str(status.value))]
             self.trailers += [("grpc-message", quote(reason, errors="replace"))] if reason else []
             self._flush()
 
     def fail(self, error: Exception) -> None:
+        """Ends the call with an error. Any but a GRPCError is a bug, and is logged."""
         if isinstance(error, GRPCError):
             self.end(error.status, error.message)
         else:
@@ -86,9 +91,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Methods:
-    """By path. A stream ends when its method returns, and is cancelled when the peer leaves.
+    """A service's methods, by their gRPC path.
 
-    A unary method that cannot answer at once returns the rest of its work.
+    A unary method that cannot answer at once returns an awaitable that answers later. A stream ends
+    when its method returns, and is cancelled when the peer disconnects.
     """
 
     unary: Mapping[str, Callable[[Call], Awaitable[None] | None]]
@@ -96,10 +102,12 @@ class Methods:
 
 
 class Connection(asyncio.BufferedProtocol):
+    """One client's HTTP/2 connection, which passes its calls to the service's methods."""
+
     def __init__(self, methods: Methods) -> None:
         self._methods = methods
         self._h2 = H2Connection(H2_CONFIG)
-        # Without one, asyncio would allocate 256 KiB for each read.
+        # Without a buffer of our own, asyncio would allocate 256 KiB for each read.
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._calls: dict[int, Call] = {}
         self._streams: dict[int, asyncio.Future[None]] = {}
@@ -122,15 +130,16 @@ class Connection(asyncio.BufferedProtocol):
             log.warning("hung up on a peer that broke HTTP/2: %s", describe(error))
             self._hang_up()
             return
-        # h2 has taken in all of them already, so a call that a later one ends must not start.
+        # h2 has processed all of these events already. So handle them all before starting any call,
+        # because a call that a later event resets must not start.
         for event in received:
-            self._note(event)
+            self._handle(event)
         for event in received:
             if isinstance(event, events.StreamEnded) and event.stream_id in self._calls:
                 self._start(event.stream_id)
         self._flush()
 
-    def _note(self, event: events.Event) -> None:
+    def _handle(self, event: events.Event) -> None:
         match event:
             case events.RequestReceived():
                 path = dict(event.headers).get(b":path", b"").decode(errors="replace")
@@ -151,8 +160,8 @@ class Connection(asyncio.BufferedProtocol):
         try:
             if not method:
                 call.end(Status.UNIMPLEMENTED, "no such method")
-            elif rest := method(call):
-                task = self._streams[stream_id] = asyncio.ensure_future(rest)
+            elif pending := method(call):
+                task = self._streams[stream_id] = asyncio.ensure_future(pending)
                 task.add_done_callback(partial(self._finish, call))
         except Exception as error:
             call.fail(error)
@@ -167,7 +176,7 @@ class Connection(asyncio.BufferedProtocol):
         call.end()
 
     def _flush(self) -> None:
-        """In one write, since each wakes the peer."""
+        """Sends all pending data in one write, since each write wakes the peer."""
         for stream_id, call in [*self._calls.items()]:
             if call.unsent or call.trailers:
                 self._advance(stream_id, call)
@@ -175,10 +184,10 @@ class Connection(asyncio.BufferedProtocol):
             self._transport.write(self._h2.data_to_send())
 
     def _advance(self, stream_id: int, call: Call) -> None:
-        """As far as the peer's window allows."""
-        if not call.has_headers_out:
+        """Queues as much of the call's response as the peer's flow-control window allows."""
+        if not call.has_sent_headers:
             self._h2.send_headers(stream_id, HEADERS)
-            call.has_headers_out = True
+            call.has_sent_headers = True
         while call.unsent:
             window = self._h2.local_flow_control_window(stream_id)
             if (size := min(window, self._h2.max_outbound_frame_size)) <= 0:

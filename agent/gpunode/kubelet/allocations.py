@@ -1,4 +1,4 @@
-"""The one owner of which pod holds which GPU."""
+"""The AllocationTracker, which is the one place that knows which pod has which device."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -24,11 +24,12 @@ from gpunode.util.tasks import first_of, in_thread
 from gpunode.util.watchable import Watchable
 
 POLL_INTERVAL = 10
-# While a change waits for a pod, and after an Allocate, which kubelet lists a moment later.
+# The interval while a change waits for a pod, and after an Allocate, which kubelet lists shortly.
 QUICK_POLL_INTERVAL = 1
-# Kubelet limits how often it is asked, for all of its clients together.
+# Kubelet limits the rate of pod-resources calls, for all of its clients together.
 MIN_INTERVAL = 0.25
-# The pods' names outlast a restart of kubelet, so that the metrics keep their labels.
+# Pod names are kept this long without an answer, so that metrics keep their pod labels while
+# kubelet restarts.
 MAX_SILENCE = 30
 RESEND_INTERVAL = 10
 
@@ -40,16 +41,16 @@ class AllocationProvider(Protocol):
         """Returns its allocations from memory and local files, without waiting for anything."""
 
     async def refresh(self) -> bool:
-        """Asks what has to be asked over a socket, and returns whether there was an answer."""
+        """Queries the API over its socket, and returns whether there was an answer."""
 
     def save(self) -> None:
         """Saves what the agent's next start could not find out again."""
 
 
 class AllocationTracker:
-    """Joins its providers' allocations. Pools, MIG, MPS, `who`, the ledger and metrics all ask it.
+    """Combines the allocations of its providers, for pools, MIG, MPS, `who`, health and metrics.
 
-    The agent runs one. A command makes its own, which starts from what the agent has saved.
+    The agent runs one tracker. A command makes its own, which starts from what the agent has saved.
     """
 
     def __init__(
@@ -68,13 +69,13 @@ class AllocationTracker:
         self.views = Watchable[AllocationView | None](None)
         # Rises when kubelet should get the device lists again, which makes it write its checkpoint.
         self.resends = Watchable(0)
-        self._one_caller, self._one_question = asyncio.Lock(), asyncio.Lock()
+        self._refresh_lock, self._query_lock = asyncio.Lock(), asyncio.Lock()
         self._refreshed_at = self._answered_at = self._resent_at = -float("inf")
         self._is_urgent = asyncio.Event()
         self._awaited: Collection[Allocation] | None = None
-        self._in_doubt: set[Allocation] = set()
-        self._has_rival = False
-        # Every pod admitted since the last complete view has been admitted by us.
+        self._disputed: set[Allocation] = set()
+        self._has_conflict = False
+        # Whether gpunode itself has answered every Allocate since the last complete view.
         self._saw_every_admission = False
 
     @property
@@ -91,18 +92,18 @@ class AllocationTracker:
         view = self.current()
         if view is None or self._clock.now() - self._answered_at > MAX_SILENCE:
             return None
-        return tuple(each for each in view.allocations if each.pod)
+        return tuple(allocation for allocation in view.allocations if allocation.pod)
 
     async def refresh(self) -> AllocationView:
-        """Returns a view from after this call. Callers that wait together share one question."""
+        """Returns a view that is newer than this call. Concurrent callers share one query."""
         wanted_at = self._clock.now()
-        async with self._one_caller:
+        async with self._refresh_lock:
             if self._refreshed_at <= wanted_at:
                 await self._clock.sleep(
                     max(0, self._refreshed_at + MIN_INTERVAL - self._clock.now())
                 )
                 self._refreshed_at = self._clock.now()
-                await self._ask()
+                await self._query()
             return self._read()
 
     async def catch_up(self) -> None:
@@ -110,7 +111,7 @@ class AllocationTracker:
         view = self.current()
         needed = Certainty.OUTDATED if self._awaited is None else Certainty.COMPLETE
         if view and view.certainty < needed:
-            await self._ask()
+            await self._query()
 
     async def in_use(self) -> AllocationView:
         """Returns the allocations for a command, named and without those of pods that have ended.
@@ -121,9 +122,9 @@ class AllocationTracker:
         names = await in_thread(partial(names_by_uid, self._root))
         running = await in_thread(partial(running_pod_uids, self._root))
         live = (
-            replace(each, pod=each.pod or names.get(each.pod_uid, ""))
-            for each in view.allocations
-            if each.is_listed or self.pods is None or each.pod_uid in running
+            replace(allocation, pod=allocation.pod or names.get(allocation.pod_uid, ""))
+            for allocation in view.allocations
+            if allocation.is_listed or self.pods is None or allocation.pod_uid in running
         )
         return replace(view, allocations=tuple(live))
 
@@ -134,27 +135,27 @@ class AllocationTracker:
         self._device_manager.record_allocation(resource, device_ids, response)
         self._is_urgent.set()
 
-    def watch(self, awaited: Collection[Allocation] | None, has_rival: bool) -> None:
-        """Has kubelet asked every second while a change waits, or another plugin admits pods.
+    def watch(self, awaited: Collection[Allocation] | None, has_conflict: bool) -> None:
+        """Has kubelet polled every second while a change waits or another plugin admits pods.
 
-        `awaited` is what the change waits for, and None if nothing waits.
+        `awaited` has the allocations that the change waits for, and is None if no change waits.
         """
-        self._awaited, self._has_rival = awaited, has_rival
-        if awaited is not None or has_rival:
+        self._awaited, self._has_conflict = awaited, has_conflict
+        if awaited is not None or has_conflict:
             self._is_urgent.set()
 
     async def run(self, statuses: StatusStore) -> None:
-        """Follows kubelet, and posts the pods' names for `status` and the metrics."""
+        """Polls kubelet, and publishes the pods' names for `status` and the metrics."""
         while True:
             seen = statuses.value
             self._is_urgent.clear()
-            view = await self._ask()
+            view = await self._query()
             statuses.set_source("pods", self.pods is not None, self._clock.now())
             statuses.allocations.set(self.named(), notify=False)
             self._ask_for_checkpoint(view)
             for provider in self._providers:
                 provider.save()
-            if self._awaited is None and not self._has_rival:
+            if self._awaited is None and not self._has_conflict:
                 await first_of(
                     self._is_urgent.wait(),
                     statuses.until(partial(_has_reconnected, seen)),
@@ -162,9 +163,9 @@ class AllocationTracker:
                 )
             await self._clock.sleep(QUICK_POLL_INTERVAL)
 
-    async def _ask(self) -> AllocationView:
-        async with self._one_question:
-            if all(await asyncio.gather(*(each.refresh() for each in self._providers))):
+    async def _query(self) -> AllocationView:
+        async with self._query_lock:
+            if all(await asyncio.gather(*(provider.refresh() for provider in self._providers))):
                 self._answered_at = self._clock.now()
             return self._read()
 
@@ -173,33 +174,39 @@ class AllocationTracker:
         certainty = min(view.certainty for view in views)
         is_complete = certainty is Certainty.COMPLETE
         self._saw_every_admission = is_complete or (
-            self._saw_every_admission and not self._has_rival
+            self._saw_every_admission and not self._has_conflict
         )
         if self._saw_every_admission:
             certainty = max(certainty, Certainty.OUTDATED)
-        joined = AllocationView(tuple(each for v in views for each in v.allocations), certainty)
+        joined = AllocationView(
+            tuple(allocation for view in views for allocation in view.allocations), certainty
+        )
         if joined != self.views.value:
             self.views.set(joined)
         assert self.views.value
         return self.views.value
 
     def _ask_for_checkpoint(self, view: AllocationView) -> None:
-        """Has the lists resent while a change waits for a pod on which the sources differ."""
-        in_doubt = {
-            each
-            for each in self._awaited or ()
-            if not (each.is_listed and each.is_checkpointed)
-            and each.state is not AllocationState.LOST
+        """Asks for the device lists to be sent again, which makes kubelet rewrite its checkpoint.
+
+        That is needed while a change waits, and either the view is incomplete or the checkpoint and
+        the pod-resources API disagree about one of the awaited pods.
+        """
+        disputed = {
+            allocation
+            for allocation in self._awaited or ()
+            if not (allocation.is_listed and allocation.is_checkpointed)
+            and allocation.state is not AllocationState.LOST
         }
         is_unsure = self._awaited is not None and view.certainty is not Certainty.COMPLETE
         is_due = self._clock.now() - self._resent_at >= RESEND_INTERVAL
-        # Until kubelet has answered, it has not freed the devices of the pods that have ended.
+        # Until kubelet has answered a query, it has not freed the devices of pods that have ended.
         if (is_unsure and is_due) or (
-            in_doubt and self.pods is not None and (is_due or in_doubt != self._in_doubt)
+            disputed and self.pods is not None and (is_due or disputed != self._disputed)
         ):
             self._resent_at = self._clock.now()
             self.resends.set(self.resends.value + 1)
-        self._in_doubt = in_doubt
+        self._disputed = disputed
 
 
 def _has_reconnected(seen: Status, status: Status) -> bool:

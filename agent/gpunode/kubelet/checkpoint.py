@@ -19,9 +19,11 @@ FILE = f"{PLUGIN_DIRECTORY}/kubelet_internal_checkpoint"
 
 
 class Checkpoint:
+    """The allocations in kubelet's checkpoint file, as of the last `reload`."""
+
     def __init__(self, root: Root) -> None:
         self._path = root.path(FILE)
-        # Changes whenever kubelet writes the file. None while there is no file.
+        # This changes whenever kubelet writes the file. It is None while there is no file.
         self.identity: FileIdentity = None
         # None while the file is missing or cannot be understood.
         self.allocations: list[Allocation] | None = None
@@ -33,7 +35,8 @@ class Checkpoint:
             self.identity = current
             try:
                 parsed = _parse(self._path.read_bytes())
-                # Kubelet writes the file after each device list too. The same list says so cheaply.
+                # Kubelet also rewrites the file after each device list. Keeping the same list
+                # object lets callers see cheaply that nothing has changed.
                 if self.allocations is None or set(parsed) != set(self.allocations):
                     self.allocations = parsed
             except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -52,14 +55,14 @@ def _parse(data: bytes) -> list[Allocation]:
             is_checkpointed=True,
         )
         for entry in json.loads(data)["Data"]["PodDeviceEntries"] or ()
-        # They are stored by NUMA node.
+        # Kubelet stores the device IDs by NUMA node.
         for device_ids in group_by_hardware_id(map(str, chain(*entry["DeviceIDs"].values())))
     ]
 
 
 @lru_cache(maxsize=1024)  # Pure-Python protobuf takes milliseconds for a response with many mounts.
 def _parse_response(stored: str) -> ContainerEdits | None:
-    # The agent loads protobuf while its workers start, and not before.
+    # This import is late so that the agent loads protobuf while its workers start, and not before.
     from google.protobuf.message import DecodeError
 
     from gpunode.kubelet.api.deviceplugin_pb2 import ContainerAllocateResponse
@@ -70,7 +73,10 @@ def _parse_response(stored: str) -> ContainerEdits | None:
         return None
     return ContainerEdits(
         dict(response.envs),
-        tuple(Mount(m.container_path, m.host_path, m.read_only) for m in response.mounts),
+        tuple(
+            Mount(mount.container_path, mount.host_path, mount.read_only)
+            for mount in response.mounts
+        ),
         {device.container_path: device.host_path for device in response.devices},
         dict(response.annotations),
         tuple(device.name for device in response.cdi_devices),

@@ -1,4 +1,4 @@
-"""Finds the kubelet that runs, or is installed."""
+"""Finds the kubelet that is running or installed on this host."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from gpunode.kubelet.layouts import (
     LAYOUTS,
     UNIT_DIRECTORIES,
     Distribution,
-    Layout,
+    DistributionLayout,
 )
 from gpunode.kubelet.settings import arguments_of, data_directory_of, flag, read_settings
 from gpunode.util.root import Root
@@ -19,9 +19,10 @@ from gpunode.util.root import Root
 
 @dataclass(frozen=True)
 class Kubelet:
-    """Paths are the host's. None means that nothing on the host says."""
+    """What is known of the host's kubelet. Paths are the host's, and None means unknown."""
 
     distribution: Distribution = Distribution.PLAIN
+    # The systemd unit that runs it.
     unit: str | None = None
     pid: int | None = None
     installed: bool = False
@@ -35,7 +36,7 @@ class Kubelet:
 
 
 def find_kubelet(root: Root) -> Kubelet:
-    """The kubelet that runs, or else the one that is installed. What cannot be read is left out."""
+    """Returns the running kubelet, or else the installed one. Unreadable facts are left out."""
     process, distribution = _running(root) or (None, _installed(root))
     if distribution is None:
         return Kubelet()
@@ -43,13 +44,13 @@ def find_kubelet(root: Root) -> Kubelet:
     arguments = arguments_of(root, distribution, process)
     data = data_directory_of(root, distribution, arguments)
 
-    def place(template: str) -> str:
+    def expand(template: str) -> str:
         return template.replace("{data}", data or "")
 
     config = flag(arguments, "--config")
     if process is None and distribution is Distribution.PLAIN:
         config = config or next(filter(root.exists, CONFIG_FILES), None)
-    drop_ins = flag(arguments, "--config-dir") or place(layout.drop_ins or "")
+    drop_ins = flag(arguments, "--config-dir") or expand(layout.drop_ins or "")
     settings = read_settings(root, config, drop_ins)
     endpoint = flag(arguments, "--container-runtime-endpoint")
     endpoint = endpoint or settings.get("containerRuntimeEndpoint") or layout.runtime_endpoint
@@ -58,9 +59,9 @@ def find_kubelet(root: Root) -> Kubelet:
         unit=(process and unit_of(process)) or _unit(root, layout),
         pid=process.pid if process else None,
         installed=True,
-        root_directory=flag(arguments, "--root-dir") or place(layout.root_directory),
+        root_directory=flag(arguments, "--root-dir") or expand(layout.root_directory),
         kubeconfig=flag(arguments, "--kubeconfig")
-        or next(filter(root.exists, map(place, layout.kubeconfigs)), None),
+        or next(filter(root.exists, map(expand, layout.kubeconfigs)), None),
         runtime_endpoint=endpoint.removeprefix("unix://") if endpoint else None,
         cgroup_driver=flag(arguments, "--cgroup-driver") or settings.get("cgroupDriver"),
         data_directory=data,
@@ -68,12 +69,16 @@ def find_kubelet(root: Root) -> Kubelet:
 
 
 def is_host_daemon(process: Process) -> bool:
-    """Root's, and outside any container: neither a user's namesake nor a node of kind."""
+    """Returns whether root runs the process outside any container.
+
+    That rules out a user's program of the same name, and the kubelet of a kind node.
+    """
     pids = re.search(r"^NSpid:(.*)", process.read("status"), re.MULTILINE)
     return not process.real_uid and (pids is None or len(pids[1].split()) < 2)
 
 
 def unit_of(process: Process) -> str | None:
+    """Returns the systemd service to which the process belongs, if there is one."""
     units = re.findall(r"/([^/\n]+\.service)(?=/|$)", process.read("cgroup"), re.MULTILINE)
     return units[0] if units else None
 
@@ -96,17 +101,20 @@ def _distribution_of(process: Process) -> Distribution | None:
         return Distribution.K3S if is_node else None
     if name != "kubelet":
         return None
-    signs = " ".join([process.arguments[0], flag(process.arguments, "--kubeconfig") or ""])
+    paths = " ".join([process.arguments[0], flag(process.arguments, "--kubeconfig") or ""])
     unit = unit_of(process)
     for distribution in (Distribution.RKE2, Distribution.K0S):
         layout = LAYOUTS[distribution]
-        if unit in layout.units or f"/{layout.program}/" in signs:
+        if unit in layout.units or f"/{layout.program}/" in paths:
             return distribution
     return Distribution.PLAIN
 
 
 def _installed(root: Root) -> Distribution | None:
-    """Where several have left traces, the one that starts at boot, then one that has joined."""
+    """Returns the distribution that is installed, if any.
+
+    If several have left files, it prefers one that starts at boot, then one that has a kubeconfig.
+    """
 
     def evidence(distribution: Distribution) -> tuple[bool, bool, bool]:
         layout = LAYOUTS[distribution]
@@ -125,7 +133,7 @@ def _is_enabled(root: Root, unit: str) -> bool:
     return unit in (root.names("/etc/systemd/system/multi-user.target.wants") or ())
 
 
-def _unit(root: Root, layout: Layout) -> str | None:
+def _unit(root: Root, layout: DistributionLayout) -> str | None:
     enabled = [unit for unit in layout.units if _is_enabled(root, unit)]
     present = [
         unit

@@ -17,7 +17,7 @@ UNIT_DIRECTORIES = (
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 )
-# In the order in which kubeadm's unit passes their flags, then kubespray's file.
+# These are in the order in which kubeadm's unit passes their flags. The last is kubespray's.
 ENVIRONMENT_FILES = (
     "/var/lib/kubelet/kubeadm-flags.env",
     "/etc/default/kubelet",
@@ -34,6 +34,8 @@ DEFAULT_ROOT_DIRECTORY = "/var/lib/kubelet"
 
 
 class Distribution(str, Enum):
+    """A distribution of Kubernetes. PLAIN is a kubelet on its own, as with kubeadm or kubespray."""
+
     PLAIN = "kubelet"
     K3S = "k3s"
     RKE2 = "RKE2"
@@ -42,8 +44,8 @@ class Distribution(str, Enum):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where a distribution puts things. "{data}" stands for its data directory."""
+class DistributionLayout:
+    """Where a distribution keeps its files. In a path, "{data}" stands for its data directory."""
 
     program: str
     units: tuple[str, ...]
@@ -54,8 +56,8 @@ class Layout:
     drop_ins: str | None = None
 
 
-def _rancher(name: str, units: tuple[str, ...]) -> Layout:
-    return Layout(
+def _rancher(name: str, units: tuple[str, ...]) -> DistributionLayout:
+    return DistributionLayout(
         program=name,
         units=units,
         kubeconfigs=("{data}/agent/kubelet.kubeconfig",),
@@ -68,7 +70,7 @@ def _rancher(name: str, units: tuple[str, ...]) -> Layout:
 LAYOUTS = {
     Distribution.K3S: _rancher("k3s", ("k3s.service", "k3s-agent.service")),
     Distribution.RKE2: _rancher("rke2", ("rke2-server.service", "rke2-agent.service")),
-    Distribution.K0S: Layout(
+    Distribution.K0S: DistributionLayout(
         program="k0s",
         units=("k0sworker.service", "k0scontroller.service"),
         kubeconfigs=("{data}/kubelet.conf",),
@@ -76,7 +78,7 @@ LAYOUTS = {
         root_directory="{data}/kubelet",
         runtime_endpoint="/run/k0s/containerd.sock",
     ),
-    Distribution.MICROK8S: Layout(
+    Distribution.MICROK8S: DistributionLayout(
         program="/snap/bin/microk8s",
         units=("snap.microk8s.daemon-kubelite.service",),
         kubeconfigs=("{data}/credentials/kubelet.config",),
@@ -84,7 +86,7 @@ LAYOUTS = {
         root_directory="/var/snap/microk8s/common/var/lib/kubelet",
         runtime_endpoint="/var/snap/microk8s/common/run/containerd.sock",
     ),
-    Distribution.PLAIN: Layout(
+    Distribution.PLAIN: DistributionLayout(
         program="kubelet",
         units=("kubelet.service",),
         kubeconfigs=("/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"),

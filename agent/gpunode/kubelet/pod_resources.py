@@ -1,6 +1,6 @@
-"""A client of kubelet's pod-resources API, which needs no API server.
+"""A client of kubelet's pod-resources API, which works without the API server.
 
-gRPC is imported late, since the agent loads it while its workers start.
+gRPC is imported inside the functions, so that the agent loads it while its workers start.
 """
 
 import logging
@@ -27,7 +27,7 @@ WORD = re.compile(rb"[!-~]+")
 
 
 class PodResourcesClient:
-    """Each call returns None if kubelet gives no answer."""
+    """Queries kubelet's pod-resources API. Each query returns None if kubelet does not answer."""
 
     def __init__(self, root: Root, clock: Clock) -> None:
         self._root = root
@@ -52,7 +52,7 @@ class PodResourcesClient:
         """
         from gpunode.kubelet.api.podresources_pb2 import ListPodResourcesRequest
 
-        encoded = await self._ask("List", ListPodResourcesRequest())
+        encoded = await self._call("List", ListPodResourcesRequest())
         if encoded is None:
             return None
         # Pure-Python protobuf takes a second for many thousands of replicas, so an answer with the
@@ -66,7 +66,7 @@ class PodResourcesClient:
         return self._last_pods
 
     def forget_pods(self) -> None:
-        """Has the next answer parsed, since its pods may have exchanged devices."""
+        """Makes sure that the next answer is parsed, since pods may have exchanged devices."""
         self._last_pods = None
 
     async def list_advertised(self) -> dict[str, set[str]] | None:
@@ -76,7 +76,7 @@ class PodResourcesClient:
             AllocatableResourcesResponse,
         )
 
-        encoded = await self._ask("GetAllocatableResources", AllocatableResourcesRequest())
+        encoded = await self._call("GetAllocatableResources", AllocatableResourcesRequest())
         if encoded is None:
             return None
         advertised: dict[str, set[str]] = {}
@@ -84,10 +84,10 @@ class PodResourcesClient:
             advertised.setdefault(devices.resource_name, set()).update(devices.device_ids)
         return advertised
 
-    async def _ask(self, name: str, request: Any) -> bytes | None:
+    async def _call(self, name: str, request: Any) -> bytes | None:
         from grpclib.client import Channel, UnaryUnaryMethod
 
-        async def ask() -> bytes:
+        async def call() -> bytes:
             async with Channel(path=str(self.socket)) as channel:
                 method: Any = UnaryUnaryMethod(
                     channel, f"{SERVICE}/{name}", type(request), _Unparsed
@@ -95,17 +95,17 @@ class PodResourcesClient:
                 return bytes(await method(request))
 
         try:
-            reply = await self._clock.within(DEADLINE, ask())
-        except Exception as error:  # When the peer dies mid-call grpclib raises all sorts.
+            response = await self._clock.within(DEADLINE, call())
+        except Exception as error:  # If the peer dies during a call, grpclib raises many types.
             log.debug("kubelet's pod-resources API gave no answer: %s", describe(error))
             self.was_listening = not isinstance(error, ConnectionRefusedError | FileNotFoundError)
             return None
         self.was_listening = True
-        return reply
+        return response
 
 
 class _Unparsed(bytes):
-    """A message type with which grpclib hands over a reply's bytes."""
+    """A message type that makes grpclib return a response's bytes without parsing them."""
 
     @classmethod
     def FromString(cls, encoded: bytes) -> bytes:  # noqa: N802 (protobuf's name)
@@ -118,12 +118,12 @@ def _parse_pods(encoded: bytes) -> Pods:
     pods: dict[str, list[Allocation]] = {}
     for pod in ListPodResourcesResponse.FromString(encoded).pod_resources:
         name = f"{pod.namespace}/{pod.name}"
-        own = pods.setdefault(name, [])
+        allocations = pods.setdefault(name, [])
         for container in pod.containers:
             by_resource: dict[str, list[str]] = {}
             for devices in container.devices:
                 by_resource.setdefault(devices.resource_name, []).extend(devices.device_ids)
-            own += [
+            allocations += [
                 Allocation(resource, group, name, container.name, is_listed=True)
                 for resource, device_ids in by_resource.items()
                 for group in group_by_hardware_id(device_ids)

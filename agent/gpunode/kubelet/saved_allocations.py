@@ -1,6 +1,6 @@
-"""Keeps what the agent knows of the allocations in /run, for its next start and for commands.
+"""Saves the agent's view of the allocations in /run, for its next start and for commands.
 
-The file only adds to what kubelet says, so one that is missing or damaged is passed over.
+The file only adds to what kubelet reports, so it is ignored if it is missing or damaged.
 """
 
 import logging
@@ -17,7 +17,9 @@ FILE = f"{RUNTIME_DIRECTORY}/allocations.json"
 
 @dataclass(frozen=True)
 class SavedAllocations:
-    # Tells one run of kubelet from the next.
+    """The content of allocations.json. These fields, and those of Allocation, are its keys."""
+
+    # The identities of kubelet's sockets, which tell one run of kubelet from the next.
     kubelet_run: str = ""
     allocations: list[Allocation] = field(default_factory=list)
     # Pods that are known to have ended, although the checkpoint still has them.
@@ -35,7 +37,7 @@ def load(root: Root) -> SavedAllocations:
 
 
 def save(root: Root, saved: SavedAllocations) -> None:
-    """Saves all but what kubelet's checkpoint holds. Raises OSError."""
+    """Saves the allocations, without the facts that come from the checkpoint. Raises OSError."""
     allocations = [
         replace(allocation, response=None, is_checkpointed=False)
         for allocation in saved.allocations

@@ -18,7 +18,7 @@ from gpunode.util.root import Root
 
 
 def flag(arguments: Sequence[str], *names: str) -> str | None:
-    """The value that a Go program takes for a flag: the last, after "=" or as the next word."""
+    """Returns a flag's value as a Go program reads it: the last, after "=" or as the next word."""
     value = None
     for word, following in zip(arguments, [*arguments[1:], None], strict=False):
         name, equals, attached = word.partition("=")
@@ -28,6 +28,7 @@ def flag(arguments: Sequence[str], *names: str) -> str | None:
 
 
 def arguments_of(root: Root, distribution: Distribution, process: Process | None) -> list[str]:
+    """Returns kubelet's arguments, from its process or from the distribution's files."""
     if distribution is Distribution.MICROK8S:
         text = root.read(MICROK8S_ARGUMENTS) or ""
         for name, value in SNAP_VARIABLES.items():
@@ -45,7 +46,7 @@ def arguments_of(root: Root, distribution: Distribution, process: Process | None
 
 
 def _k3s_arguments(root: Root, process: Process | None) -> list[str]:
-    """k3s runs kubelet inside itself, so kubelet's flags are among k3s's own settings."""
+    """Returns kubelet's flags from among k3s's own settings, since k3s has kubelet built in."""
     words = [
         word
         for name, values in _rancher_settings(root, "/etc/rancher/k3s/config.yaml").items()
@@ -66,6 +67,7 @@ def _k3s_arguments(root: Root, process: Process | None) -> list[str]:
 def data_directory_of(
     root: Root, distribution: Distribution, arguments: Sequence[str]
 ) -> str | None:
+    """Returns the directory in which the distribution keeps its files, if it has one."""
     layout = LAYOUTS[distribution]
     if distribution in (Distribution.RKE2, Distribution.K0S):
         kubeconfig = flag(arguments, "--kubeconfig") or ""
@@ -79,6 +81,7 @@ def data_directory_of(
 
 
 def read_settings(root: Root, config: str | None, drop_ins: str) -> dict[str, str]:
+    """Returns the top-level string settings of kubelet's config file and its drop-ins."""
     files = [config] if config else []
     names = (root.names(drop_ins) or []) if drop_ins else []
     files += [posixpath.join(drop_ins, name) for name in names if name.endswith(".conf")]
@@ -87,7 +90,7 @@ def read_settings(root: Root, config: str | None, drop_ins: str) -> dict[str, st
 
 
 def _rancher_settings(root: Root, config: str) -> dict[str, list[str]]:
-    """The settings of k3s or RKE2. A key replaces its earlier values, unless it ends in `+`."""
+    """Returns the settings of k3s or RKE2. A key replaces earlier values unless it ends in `+`."""
     names = root.names(f"{config}.d") or ()
     drop_ins = [f"{config}.d/{name}" for name in names if name.lower().endswith((".yaml", ".yml"))]
     settings: dict[str, list[str]] = {}
@@ -101,7 +104,8 @@ def _rancher_settings(root: Root, config: str) -> dict[str, list[str]]:
 
 
 def _entries(root: Root, path: str) -> list[tuple[str, Any]]:
-    """The keys and values at the top of a YAML or JSON file, in order. Empty if it is invalid."""
+    """Returns the top-level keys and values of a YAML or JSON file, or none if it is invalid."""
+    # These imports are late because the agent's start rarely needs them.
     from gpunode.util import goyaml
     from gpunode.util.yamlfile import FileError, read_bytes
 
@@ -114,7 +118,7 @@ def _entries(root: Root, path: str) -> list[tuple[str, Any]]:
 
 
 def _words(text: str) -> list[str]:
-    """Line by line, so that a stray quote costs only its own line."""
+    """Splits text into words as a shell does, line by line, so a stray quote affects one line."""
     words = []
     for line in text.replace("\\\n", " ").replace("\0", "").splitlines():
         try:

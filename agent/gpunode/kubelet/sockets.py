@@ -1,4 +1,4 @@
-"""The sockets in kubelet's plugin directory."""
+"""Checks whether a socket in kubelet's plugin directory is new, and whether it is listening."""
 
 import socket
 from pathlib import Path
@@ -9,7 +9,10 @@ FileIdentity = tuple[int, int, int] | None
 
 
 def identity(path: Path) -> FileIdentity:
-    """Returns what tells a file from its successor, which often gets the same inode number."""
+    """Returns a value that changes when the file is replaced, or None if there is no file.
+
+    The inode number alone is not enough, since a new file often gets that of the old one.
+    """
     try:
         status = path.stat()
     except OSError:
@@ -18,7 +21,10 @@ def identity(path: Path) -> FileIdentity:
 
 
 def probe(path: Path) -> None:
-    """Raise unless something listens, and send nothing. A dead program leaves its socket behind."""
+    """Raises OSError unless something listens on the socket. It sends no data.
+
+    The file's existence proves nothing, since a program that has died leaves its socket behind.
+    """
     with socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
         connection.connect(str(path))

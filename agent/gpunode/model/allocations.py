@@ -1,4 +1,4 @@
-"""Which pod holds which device."""
+"""Allocations: which devices are allocated to which pods, and how certain that is."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -10,8 +10,10 @@ from gpunode.model.resources import hardware_id_of
 
 
 class AllocationState(str, Enum):
-    # It is in the checkpoint, and the kubelet that runs now has not been seen to admit the pod.
-    # The pod may be about to return from a reboot, or may have ended.
+    """Whether the running kubelet knows of an allocation."""
+
+    # The checkpoint has the allocation, but the running kubelet has not been seen to admit the pod.
+    # The pod may be about to return after a reboot, or may have ended.
     UNCONFIRMED = "unconfirmed"
     ADMITTED = "admitted"
     # The pod still runs, but kubelet restarted without its checkpoint and thinks the device free.
@@ -20,7 +22,7 @@ class AllocationState(str, Enum):
 
 @dataclass(frozen=True)
 class Allocation:
-    """What one container holds of one GPU or partition. What is not known of the pod is empty."""
+    """One device that is allocated to one container. Unknown facts about the pod are empty."""
 
     resource: str
     # There are several only if the container has several replicas of the same device.
@@ -29,11 +31,13 @@ class Allocation:
     pod: str = ""
     container: str = ""
     pod_uid: str = ""
-    # The Allocate response, which kubelet uses again whenever it starts the container.
+    # The Allocate response, which kubelet reuses whenever it starts the container.
     response: ContainerEdits | None = field(default=None, hash=False)
     state: AllocationState = AllocationState.ADMITTED
+    # Whether kubelet's checkpoint has the allocation.
     is_checkpointed: bool = False
-    # The pod-resources API has listed it since kubelet started. It never lists an init container.
+    # Whether the pod-resources API has listed it since kubelet started. That API never lists an
+    # init container.
     is_listed: bool = False
 
     @property
@@ -46,27 +50,29 @@ class Allocation:
 
     @property
     def owner(self) -> str:
-        """The pod, in the best words that there are for it."""
+        """The pod's name for a message, or a description of the pod if its name is unknown."""
         return self.pod or (
             f"pod {self.pod_uid}" if self.pod_uid else "a pod that is being admitted"
         )
 
     def hardware_ids_among(self, hardware_ids: Collection[str]) -> list[str]:
-        """Returns those of these GPUs and partitions that the pod has through this allocation.
+        """Returns those of the hardware IDs that this allocation gives the pod.
 
-        Some plugins have IDs of their own, such as a UUID with a suffix, and may name a different
-        GPU in the response.
+        Some device plugins use device IDs of their own, such as a UUID with a suffix, and may name
+        a different GPU in the Allocate response.
         """
         if self.hardware_id in hardware_ids:
             return [self.hardware_id]
         texts = (*self.response.env.values(), *self.response.cdi_devices) if self.response else ()
         words = dict.fromkeys(word for text in texts for word in re.split("[,=]", text))
         named = [word for word in words if word in hardware_ids]
-        return named or [each for each in hardware_ids if self.hardware_id.startswith(f"{each}-")]
+        return named or [
+            prefix for prefix in hardware_ids if self.hardware_id.startswith(f"{prefix}-")
+        ]
 
 
 def group_by_hardware_id(device_ids: Iterable[str]) -> list[tuple[str, ...]]:
-    """Returns one container's device IDs in a group for each unit, by rising replica number."""
+    """Groups one container's device IDs by device. Each group is sorted by replica number."""
     groups: dict[str, list[str]] = {}
     for device_id in sorted(sorted(set(device_ids)), key=len):
         groups.setdefault(hardware_id_of(device_id), []).append(device_id)
@@ -76,9 +82,9 @@ def group_by_hardware_id(device_ids: Iterable[str]) -> list[tuple[str, ...]]:
 class Certainty(int, Enum):
     """How far a list of allocations can be relied on, from least to most."""
 
-    # Kubelet runs and does not say, and another plugin may have admitted pods meanwhile.
+    # Kubelet runs but does not report its allocations, and another plugin may have admitted pods.
     UNKNOWN = 0
-    # Kubelet does not say, but any pod that is missing was admitted on the terms last offered.
+    # Kubelet does not report them, but any missing pod got its devices as we last advertised them.
     OUTDATED = 1
     COMPLETE = 2
 

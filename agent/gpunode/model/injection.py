@@ -1,4 +1,4 @@
-"""What a container needs of the host in order to use a GPU, and how it is handed over."""
+"""What a container needs from the host in order to use a GPU, and how it gets that."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,53 +8,59 @@ from gpunode.model.problems import Problem
 
 @dataclass(frozen=True)
 class DriverFile:
+    """A file of the driver that is mounted into containers, such as a library or a socket."""
+
     host_path: str
     container_paths: tuple[str, ...]
-    # The same for every version of the driver.
+    # The name of our symlink to the file. It is the same for every version of the driver.
     name: str
     is_socket: bool = False
 
 
 @dataclass(frozen=True)
 class DeviceSpec:
+    """Device nodes and driver files that go into a container together."""
+
     device_nodes: tuple[str, ...] = ()
     files: tuple[DriverFile, ...] = ()
 
 
 @dataclass(frozen=True)
 class VendorRuntime:
-    """How to ask the vendor's own container runtime for GPUs."""
+    """How to ask the vendor's own container runtime, such as NVIDIA's, to inject GPUs."""
 
-    # The environment variable in which it takes their IDs.
+    # The environment variable from which the runtime reads the hardware IDs.
     variable: str
-    # What is mounted as well, at paths that the runtime does not use.
+    # The files that gpunode mounts as well, at paths that the runtime does not use.
     files: tuple[DriverFile, ...]
-    # Whether a handler's program is that runtime, and set up to obey the variable.
+    # Returns whether a runtime handler's program is this runtime, set up to honour the variable.
+    # Only the DevicePreparer calls it. An InjectionSpec is never part of a snapshot.
     is_usable: Callable[[str], bool] = field(compare=False)
 
 
 @dataclass(frozen=True)
 class InjectionSpec:
-    """One vendor's, as it is on the host now."""
+    """Everything on the host that containers need in order to use one vendor's GPUs."""
 
     vendor: str
-    # The first half of its CDI kinds.
+    # The part of a CDI kind before the slash.
     cdi_vendor: str
+    # What every container gets, whichever devices it has.
     common: DeviceSpec = DeviceSpec()
-    # By the ID of each GPU and slice.
+    # Each device's own device nodes, by hardware ID.
     nodes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    # By the second half of their CDI names, such as `gds=all`.
+    # Optional devices, by the part of their CDI name after the slash, such as `gds=all`.
     extras: Mapping[str, DeviceSpec] = field(default_factory=dict)
-    # The extras that every container gets.
+    # The names of the extras that the config asks for, which every container gets.
     chosen: tuple[str, ...] = ()
-    # Under CDI these replace a pod's own variables.
+    # Environment variables. With CDI, they override the pod's own.
     env: Mapping[str, str] = field(default_factory=dict)
-    # Command lines by name, which the runtime runs in this order as it creates a container.
+    # Hook command lines by name. The runtime runs them in this order as it creates a container.
     hooks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
-    # Variables that a pod may set otherwise.
+    # Environment variables that a pod may override.
     default_env: Mapping[str, str] = field(default_factory=dict)
-    # Further places for the common files, where no hook runs.
+    # Further mounts of the common files for the direct mode, in which no hook runs.
     direct_files: tuple[DriverFile, ...] = ()
     # The text of each file that the hooks need, by its path on the host.
     hook_files: Mapping[str, str] = field(default_factory=dict)
@@ -63,6 +69,8 @@ class InjectionSpec:
 
 @dataclass(frozen=True)
 class Mount:
+    """A bind mount in an Allocate response."""
+
     container_path: str
     host_path: str
     is_read_only: bool = False
@@ -70,11 +78,11 @@ class Mount:
 
 @dataclass(frozen=True)
 class ContainerEdits:
-    """One container's share of an Allocate reply."""
+    """What an Allocate response adds to one container. `a | b` combines two of them."""
 
     env: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
-    # The host's path by the container's.
+    # Device nodes: the path on the host, by the path in the container.
     devices: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     cdi_devices: tuple[str, ...] = ()
@@ -99,7 +107,7 @@ class Injection:
 
     # `cdi`, `runtime` or `direct` for gpunode's own modes, and otherwise the strategies' names.
     mode: str
-    # By the ID of each GPU and partition.
+    # By hardware ID.
     by_device: Mapping[str, ContainerEdits] = field(default_factory=dict)
     before: ContainerEdits = ContainerEdits()
     after: ContainerEdits = ContainerEdits()

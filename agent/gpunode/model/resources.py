@@ -1,4 +1,10 @@
-"""What kubelet is offered."""
+"""The devices and resources that gpunode advertises to kubelet.
+
+A *device* is a whole GPU or a partition of one. Its *hardware ID* is the vendor's ID for it, such
+as a UUID. A *device ID* is what kubelet sees and allocates: the hardware ID of an unshared device,
+or `ID::n` for replica n of a shared one. A *resource* is a name such as `nvidia.com/gpu`, with the
+devices that are advertised under it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,13 +16,16 @@ from gpunode.model.injection import ContainerEdits
 from gpunode.model.problems import Problem
 
 REPLICA_MARK = "::"
-# The most that one resource may have, since kubelet takes a list of up to 4 MiB.
+# The most device IDs that one resource may have, since kubelet accepts a list of up to 4 MiB.
 MAX_DEVICES = 32_000
-# In an MPS client's response. Kubelet stores it with the pod, so it outlasts the loss of our files.
+# This annotation in an MPS client's Allocate response has the GPU's number of replicas. Kubelet
+# checkpoints the response, so the number survives the loss of gpunode's own files.
 MPS_REPLICAS_ANNOTATION = "gpunode/mps-replicas"
 
 
 class Sharing(str, Enum):
+    """How several containers share one device."""
+
     NONE = "none"
     TIME_SLICING = "time-slicing"
     MPS = "mps"
@@ -24,47 +33,52 @@ class Sharing(str, Enum):
 
 @dataclass(frozen=True)
 class ResourceConfig:
-    """What a pod relies on, and so cannot change under it."""
+    """How a device is advertised and shared. It cannot change while a pod has the device."""
 
     resource: str
     sharing: Sharing = Sharing.NONE
     replicas: int = 1
 
     def device_ids(self, hardware_id: str) -> list[str]:
+        """Returns the device IDs under which kubelet sees the device with this hardware ID."""
         if self.sharing is Sharing.NONE:
             return [hardware_id]
         return [f"{hardware_id}{REPLICA_MARK}{number}" for number in range(self.replicas)]
 
     def has_device(self, hardware_id: str, device_id: str) -> bool:
-        """Returns whether `device_ids` has this one, without making that list."""
+        """Returns whether `device_ids` would include this ID, without building that list."""
         if self.sharing is Sharing.NONE:
             return device_id == hardware_id
-        own, _, number = device_id.partition(REPLICA_MARK)
+        prefix, _, number = device_id.partition(REPLICA_MARK)
         is_number = re.fullmatch("0|[1-9][0-9]{0,8}", number) is not None
-        return own == hardware_id and is_number and int(number) < self.replicas
+        return prefix == hardware_id and is_number and int(number) < self.replicas
 
 
 @dataclass(frozen=True)
 class Device:
-    """A GPU or a slice: what a container gets, alone or as one of its replicas."""
+    """A whole GPU or a partition, which a container gets either alone or as a replica."""
 
+    # The hardware ID.
     id: str
+    # The ID of the GPU that it is on. For a whole GPU, this equals `id`.
     gpu_id: str
-    # `0`, or `0:1` for a slice.
+    # Such as `0`, or `0:1` for a partition.
     index: str
-    # The name under which its vendor's own plugin offers it.
+    # The resource under which the vendor's own device plugin advertises it.
     default_resource: str
-    # None: it is not offered.
+    # None if the device is not advertised.
     config: ResourceConfig | None = None
     numa_node: int | None = None
     device_nodes: tuple[str, ...] = ()
+    # Why the device is Unhealthy. None if it is Healthy.
     fault: Problem | None = None
+    # These three are its pool's `placement: pack`, `one_per_container` and `withdraw_all`.
     is_packed: bool = False
     is_one_per_container: bool = False
     withdraws_all: bool = False
-    # A reply may name it by its index, and is then wrong once that changes.
+    # Whether an Allocate response may name it by its index, and be wrong once that changes.
     is_named_by_index: bool = True
-    # Set while a change waits for these IDs. They alone are listed.
+    # The device IDs that pods have while a change waits for them. No others are advertised.
     draining_ids: tuple[str, ...] = ()
     # What a container needs in order to share the device, such as the MPS daemon's pipes.
     sharing_edits: ContainerEdits = field(default=ContainerEdits(), hash=False)
@@ -75,9 +89,11 @@ class Device:
 
     @property
     def device_ids(self) -> Sequence[str]:
+        """The device IDs that are advertised for this device."""
         return self.draining_ids or (self.config.device_ids(self.id) if self.config else ())
 
     def has_device(self, device_id: str) -> bool:
+        """Returns whether `device_ids` includes this ID."""
         if self.draining_ids:
             return device_id in self.draining_ids
         return self.config is not None and self.config.has_device(self.id, device_id)
@@ -85,22 +101,26 @@ class Device:
 
 @dataclass(frozen=True)
 class Resource:
+    """An extended resource of Kubernetes, with the devices that are advertised under its name."""
+
     name: str
     inventory: Inventory
     devices: tuple[Device, ...] = ()
 
     @property
     def total(self) -> int:
-        return sum(map(_count, self.devices))
+        """The number of device IDs, which counts every replica."""
+        return sum(map(_id_count, self.devices))
 
     @property
     def healthy_count(self) -> int:
-        return sum(_count(device) for device in self.devices if not device.fault)
+        return sum(_id_count(device) for device in self.devices if not device.fault)
 
 
 def hardware_id_of(device_id: str) -> str:
+    """Returns the device ID without its replica number."""
     return device_id.partition(REPLICA_MARK)[0]
 
 
-def _count(device: Device) -> int:
+def _id_count(device: Device) -> int:
     return len(device.draining_ids) or (device.config.replicas if device.config else 0)

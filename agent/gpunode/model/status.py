@@ -1,4 +1,4 @@
-"""What every consumer reads."""
+"""The snapshot that every consumer reads, and the status, which adds the state of each task."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,27 +17,28 @@ PROFILE_LABEL = "nvidia.com/device-plugin.config"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that is known of the hardware. Every consumer reads the same one."""
+    """The GPUs, their health, and what to advertise. Every consumer reads the same snapshot."""
 
     inventories: tuple[Inventory, ...] = ()
     simulated: bool = False
     expected_gpus: int = 0
-    # What concerns no one vendor.
+    # The problems that belong to no single vendor.
     problems: tuple[Problem, ...] = ()
-    # Why faults may be missing from it.
+    # Set while the ledger cannot be trusted, so that faults may be missing from the snapshot.
     ledger_problem: Problem | None = None
     maintenance: Maintenance | None = None
     history: tuple[HistoryEvent, ...] = ()
-    # What to advertise. A resource that has no GPU or slice is not shown at all.
+    # What to advertise, by name. A resource that has no device is left out.
     resources: Mapping[str, Resource] = field(default_factory=dict)
-    # A resource is being made ready for its first list.
+    # Whether a resource is left out for now, because its MPS daemons have not been checked yet.
     is_preparing: bool = False
     # By vendor: how containers get its devices.
     injections: Mapping[str, Injection] = field(default_factory=dict)
+    # The name of the active config profile.
     profile: str | None = None
-    # Where the labels go, if not onto the Node.
+    # The file to which the labels are written. None if they go onto the Node.
     label_file: str | None = None
-    # All is worked out, and nothing is told to kubelet, the Node or Prometheus.
+    # In shadow mode everything is computed, and nothing reaches kubelet, the Node or Prometheus.
     is_shadow: bool = False
 
     @property
@@ -46,13 +47,18 @@ class Snapshot:
 
     @property
     def first_vendor(self) -> str | None:
-        """Whose GPU a bare index means."""
-        present = (each for each in self.inventories if each.gpus or each.host_pci_devices)
-        return next((each.vendor for each in present), None)
+        """The vendor that a bare GPU index refers to: the first that has hardware on this host."""
+        present = (
+            inventory
+            for inventory in self.inventories
+            if inventory.gpus or inventory.host_pci_devices
+        )
+        return next((inventory.vendor for inventory in present), None)
 
     @property
     def hardware_problems(self) -> tuple[Problem, ...]:
-        found = [problem for each in self.inventories for problem in each.problems]
+        """The problems of the drivers and GPUs, followed by the snapshot's own."""
+        found = [problem for inventory in self.inventories for problem in inventory.problems]
         found += [verdict.problem for gpu in self.gpus for verdict in gpu.verdicts]
         return tuple(dict.fromkeys([*found, *self.problems]))
 
@@ -65,15 +71,15 @@ class Snapshot:
 
     @property
     def complete(self) -> bool:
-        """Every source has answered, if only to say that it has no driver."""
-        states = [each.driver.state for each in self.inventories]
+        """Whether each source has reported, even that it has no driver, and no resource waits."""
+        states = [inventory.driver.state for inventory in self.inventories]
         return DriverState.STARTING not in states and not self.is_preparing
 
     @property
     def is_authoritative(self) -> bool:
-        """What is not in this snapshot is not on the host, rather than merely out of sight."""
+        """Whether every driver can be read, so that a GPU which is not listed is really absent."""
         settled = (DriverState.READY, DriverState.NO_HARDWARE)
-        return all(each.driver.state in settled for each in self.inventories)
+        return all(inventory.driver.state in settled for inventory in self.inventories)
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,7 @@ class Status:
     # By vendor: the socket of another device plugin that advertises its GPUs.
     conflicts: Mapping[str, str] = field(default_factory=dict)
     allocate_stats: AllocateStats = AllocateStats()
-    # The allocations, of any plugin, whose pods are known by name. None while kubelet is silent.
+    # The allocations, of any plugin, whose pods are known by name. None if kubelet does not answer.
     allocations: tuple[Allocation, ...] | None = None
     # Why CDI devices would not reach a container. None if they would.
     cdi_obstacle: str | None = "kubelet has not connected yet"
@@ -151,20 +157,20 @@ class Status:
 
     @property
     def is_watched(self) -> bool:
-        """Kubelet has all that there is to offer."""
+        """Whether the snapshot is complete and kubelet is watching every resource in it."""
         snapshot = self.snapshot
         return snapshot.complete and self.connected_resources >= snapshot.resources.keys()
 
     def allocations_by_hardware_id(self) -> dict[str, list[Allocation]]:
-        by_unit: dict[str, list[Allocation]] = {}
+        by_hardware_id: dict[str, list[Allocation]] = {}
         for allocation in self.allocations or ():
-            by_unit.setdefault(allocation.hardware_id, []).append(allocation)
-        return by_unit
+            by_hardware_id.setdefault(allocation.hardware_id, []).append(allocation)
+        return by_hardware_id
 
     @property
     def problems(self) -> tuple[Problem, ...]:
-        """Faults first, and within each severity from the hardware upwards."""
+        """All problems. Faults come first, and within a severity the hardware's come first."""
         found = list(self.snapshot.hardware_problems)
-        found += [problem for part in self.problems_by_task.values() for problem in part]
+        found += [problem for of_task in self.problems_by_task.values() for problem in of_task]
         distinct = dict.fromkeys(found)
         return tuple(sorted(distinct, key=lambda problem: -list(Severity).index(problem.severity)))

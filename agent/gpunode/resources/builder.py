@@ -1,10 +1,9 @@
-"""Completes each snapshot with its resources and labels."""
+"""The ResourceBuilder, which adds the resources and labels to each snapshot."""
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 
 from gpunode.config.profile import Profile
@@ -43,8 +42,8 @@ log = logging.getLogger(__name__)
 SHADOW = Problem(
     problem_ids.AGENT_SHADOW,
     Severity.WARNING,
-    "gpunode is in shadow mode, and registers, labels and exports nothing",
-    "`gpunode diff` shows what a take-over would change, and playbooks/migrate.yml makes it.",
+    "gpunode is in shadow mode, so it advertises no GPUs, sets no labels and exports no metrics",
+    "Preview the migration with `gpunode diff`, and run playbooks/migrate.yml to carry it out.",
 )
 
 
@@ -106,7 +105,7 @@ class ResourceBuilder:
             self._latest = self._build(health)
         except Exception as error:
             seen = f"the resources cannot be computed: {describe(error)}"
-            fix = "Report it, with `gpunode bundle`."
+            fix = "This is a bug. Report it, and attach the output of `gpunode bundle`."
             problem = Problem(problem_ids.AGENT_PART_FAILED, Severity.FAULT, seen, fix)
             if problem not in self._latest.problems:
                 log.exception("computing the resources failed")
@@ -128,6 +127,7 @@ class ResourceBuilder:
             return replace(snapshot, is_preparing=True, is_shadow=config.shadow)
         active, unknown_profile = self._profiles.choose(config, status.profile_label)
         profile, vendors = active.profile, [*self._vendors.values()]
+        # gpunode is on standby for a vendor while another plugin advertises that vendor's GPUs.
         standby = self._vendors.keys() if config.shadow else self._vendors.keys() & status.conflicts
 
         # 1. Apply the pools, as if no pod were running.
@@ -135,15 +135,15 @@ class ResourceBuilder:
         if any(device.withdraws_all and device.fault for device in wanted):
             snapshot = withdraw_together(snapshot, "a pool has withdraw_all")
             wanted, problems = plan(snapshot, profile, vendors)
-        # 2. Hold back each change that conflicts with a running pod.
+        # 2. Delay each change that conflicts with a running pod.
         transition = self._plan_transition(snapshot, wanted, view, standby)
-        # 3. Put the device nodes and CDI specs in place, before kubelet can hear of the devices.
+        # 3. Put the device nodes and CDI specs in place, before kubelet learns of the devices.
         host_problems = self._prepare_host(snapshot, wanted, profile, standby)
         # 4. Group the devices into resources.
         groups = [
             self._groupers[inventory.vendor].group(
                 inventory,
-                _of(inventory, transition.offered),
+                _devices_in(inventory, transition.advertised),
                 host_problems[inventory.vendor],
                 inventory.vendor in standby,
             )
@@ -153,18 +153,23 @@ class ResourceBuilder:
         awaited = None if transition.is_done else transition.awaited
         if any(group.awaits_pods for group in groups):
             awaited = view.allocations
-        self._allocations.watch(awaited, has_rival=bool(standby))
+        self._allocations.watch(awaited, has_conflict=bool(standby))
         injection_configs = (vendor.devices.injection_config(profile) for vendor in vendors)
         problems += filter(None, map(self.cdi.warning_for, injection_configs))
         problems += transition.problems
         problems += filter(None, [unknown_profile, SHADOW if config.shadow else None])
-        problems += [d.fault for d in transition.offered if d.draining_ids and d.fault]
+        problems += [
+            device.fault for device in transition.advertised if device.draining_ids and device.fault
+        ]
         problems += [problem for group in groups for problem in group.problems]
         uses_file = profile.labels.output == "file" and not config.shadow
         return replace(
             snapshot,
             inventories=tuple(
-                replace(inventory, labels=self._labels(inventory, _of(inventory, wanted), profile))
+                replace(
+                    inventory,
+                    labels=self._labels(inventory, _devices_in(inventory, wanted), profile),
+                )
                 for inventory in snapshot.inventories
             ),
             problems=tuple(dict.fromkeys([*snapshot.problems, *problems])),
@@ -186,7 +191,7 @@ class ResourceBuilder:
         return {
             inventory.vendor: self._preparers[inventory.vendor].prepare(
                 inventory,
-                _of(inventory, devices),
+                _devices_in(inventory, devices),
                 self._vendors[inventory.vendor].devices.injection_config(profile),
                 inventory.vendor in standby,
                 self._is_allocated,
@@ -195,48 +200,50 @@ class ResourceBuilder:
         }
 
     def _plan_transition(
-        self,
-        snapshot: Snapshot,
-        wanted: Sequence[Device],
-        view: AllocationView,
-        standing_by: Set[str],
+        self, snapshot: Snapshot, wanted: Sequence[Device], view: AllocationView, standby: Set[str]
     ) -> Transition:
-        remembered = self._store.value
-        handover = plan_transition(wanted, remembered.served, view)
-        # While another plugin serves a vendor's GPUs, our terms for them are not in force.
-        vendors = {gpu.id: each.vendor for each in snapshot.inventories for gpu in each.gpus}
-        unserved = {gpu_id for gpu_id, vendor in vendors.items() if vendor in standing_by}
-        served = {key: each for key, each in remembered.served.items() if each.gpu_id in unserved}
-        served |= {
-            key: each
-            for key, each in handover.served.items()
-            if each.gpu_id not in unserved
-            and (each.gpu_id in vendors or not snapshot.is_authoritative)
+        """Returns what can be advertised now, and stores that for the next build and start."""
+        stored = self._store.value
+        transition = plan_transition(wanted, stored.devices, view)
+        vendors = {
+            gpu.id: inventory.vendor for inventory in snapshot.inventories for gpu in inventory.gpus
         }
-        if served != remembered.served:
-            self._store.set(replace(remembered, served=served))
-        return handover
+        # While another plugin advertises a GPU, our config for it is not applied, so what is
+        # stored of that GPU stays as it is.
+        on_standby = {gpu_id for gpu_id, vendor in vendors.items() if vendor in standby}
+        devices = {key: last for key, last in stored.devices.items() if last.gpu_id in on_standby}
+        devices |= {
+            key: last
+            for key, last in transition.remembered.items()
+            if last.gpu_id not in on_standby
+            and (last.gpu_id in vendors or not snapshot.is_authoritative)
+        }
+        if devices != stored.devices:
+            self._store.set(replace(stored, devices=devices))
+        return transition
 
     def _is_allocated(self, hardware_id: str) -> bool:
-        """Returns whether a pod holds the unit, or might."""
+        """Returns whether the device is allocated to a pod, or might be."""
         if self._view is None or self._view.certainty is not Certainty.COMPLETE:
             return True
-        return any(each.hardware_ids_among({hardware_id}) for each in self._view.allocations)
+        return any(
+            allocation.hardware_ids_among({hardware_id}) for allocation in self._view.allocations
+        )
 
     def _labels(
         self, inventory: Inventory, devices: Sequence[Device], profile: Profile
     ) -> dict[str, str]:
         machine = self._root.read(profile.labels.machine_type_file)
         started_at = self._started_at if profile.labels.timestamp else None
-        given = LabelContext(devices, profile.mig_strategy, machine, started_at)
-        labels = self._vendors[inventory.vendor].labeller.labels(inventory, given)
+        context = LabelContext(devices, profile.mig_strategy, machine, started_at)
+        labels = self._vendors[inventory.vendor].labeller.labels(inventory, context)
         return {key: value for key, value in labels.items() if is_valid_label(key, value)}
 
     async def _follow_status(self) -> None:
         while True:
             seen = self._statuses.value
             self._rebuild()
-            await self._statuses.until(partial(_concerns_offers, seen))
+            await self._statuses.until(partial(_affects_resources, seen))
 
     async def _follow_allocations(self) -> None:
         while True:
@@ -251,11 +258,10 @@ def _withdrawn(resource: Resource, problem: Problem) -> Resource:
     return replace(resource, devices=devices)
 
 
-def _of(inventory: Inventory, devices: Sequence[Device]) -> list[Device]:
+def _devices_in(inventory: Inventory, devices: Sequence[Device]) -> list[Device]:
     gpu_ids = {gpu.id for gpu in inventory.gpus}
     return [device for device in devices if device.gpu_id in gpu_ids]
 
 
-def _concerns_offers(before: Status, now: Status) -> bool:
-    parts = attrgetter("profile_label", "conflicts")
-    return bool(parts(now) != parts(before))
+def _affects_resources(before: Status, now: Status) -> bool:
+    return (now.profile_label, now.conflicts) != (before.profile_label, before.conflicts)

@@ -1,4 +1,8 @@
-"""What a pod's device IDs and Allocate response tell of the terms on which it was admitted."""
+"""Infers the resource config under which a pod got a device, from its IDs and Allocate response.
+
+An MPS client is recognised by its mounts. MPS daemons keep their files below a directory named
+`mps`, and MpsControl requires the paths of gpunode's own daemons to contain `mps/GPU-ID`.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -13,13 +17,13 @@ from gpunode.model import (
 
 
 def fits(config: ResourceConfig | None, device: Device, allocations: Sequence[Allocation]) -> bool:
-    """Returns whether all of these pods could have been admitted on these terms."""
+    """Returns whether all of these allocations could have been made under this resource config."""
     return config is not None and all(
-        each.resource == config.resource
-        and config.has_device(device.id, each.device_ids[0])
-        and config.has_device(device.id, each.device_ids[-1])
-        and _shares_alike(config, device, each)
-        for each in allocations
+        allocation.resource == config.resource
+        and config.has_device(device.id, allocation.device_ids[0])
+        and config.has_device(device.id, allocation.device_ids[-1])
+        and _sharing_matches(config, device, allocation)
+        for allocation in allocations
     )
 
 
@@ -30,16 +34,20 @@ def is_mps_client(allocation: Allocation) -> bool:
 
 
 def infer_config(device: Device, allocations: Sequence[Allocation]) -> ResourceConfig:
-    """Returns terms that keep these pods of one resource working, if no known terms fit them."""
+    """Returns a resource config that keeps these pods working, for when no known config fits.
+
+    The allocations must all be of one resource.
+    """
     resource = allocations[0].resource
-    ids = {device_id for each in allocations for device_id in each.device_ids}
+    ids = {device_id for allocation in allocations for device_id in allocation.device_ids}
     if ids == {device.id}:
         return ResourceConfig(resource)
-    responses = [each.response for each in allocations if each.response]
-    if clients := [each for each in responses if _uses_our_mps(each, device)]:
-        # Without the count, the fewest replicas give no client less memory than it had.
+    responses = [allocation.response for allocation in allocations if allocation.response]
+    if clients := [response for response in responses if _uses_our_mps(response, device)]:
+        # If a response lacks the replica count, assume the fewest replicas possible, since that
+        # gives no client less memory than it had.
         return ResourceConfig(
-            resource, Sharing.MPS, min(_mps_replicas(each) or len(ids) for each in clients)
+            resource, Sharing.MPS, min(_mps_replicas(response) or len(ids) for response in clients)
         )
     return ResourceConfig(resource, Sharing.TIME_SLICING, len(ids))
 
@@ -47,7 +55,7 @@ def infer_config(device: Device, allocations: Sequence[Allocation]) -> ResourceC
 def is_renumbered(
     device: Device, old_index: str, old_nodes: Collection[str], allocations: Sequence[Allocation]
 ) -> bool:
-    """Returns whether a response names the unit by a number that is no longer its own."""
+    """Returns whether a response names the device by an index or device node that has changed."""
     lost_nodes = set(old_nodes) - set(device.device_nodes)
     has_new_index = device.is_named_by_index and old_index != device.index
     if not device.device_nodes or not (lost_nodes or has_new_index):
@@ -57,12 +65,12 @@ def is_renumbered(
         or (
             has_new_index and not any(device.id in text for text in _device_names(response, device))
         )
-        for each in allocations
-        if (response := each.response)
+        for allocation in allocations
+        if (response := allocation.response)
     )
 
 
-def _shares_alike(config: ResourceConfig, device: Device, allocation: Allocation) -> bool:
+def _sharing_matches(config: ResourceConfig, device: Device, allocation: Allocation) -> bool:
     response = allocation.response
     if config.sharing is not Sharing.MPS:
         return not is_mps_client(allocation)
@@ -85,7 +93,7 @@ def _mps_replicas(response: ContainerEdits) -> int | None:
 
 
 def _device_names(response: ContainerEdits, device: Device) -> Iterator[str]:
-    """Yields each text of a response through which a strategy can choose the container's GPU."""
+    """Yields each string of a response through which a strategy can name the container's GPU."""
     yield from (*response.env.values(), *response.annotations.values(), *response.cdi_devices)
     yield from response.devices.values()
     for mount in response.mounts:

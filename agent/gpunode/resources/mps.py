@@ -1,4 +1,4 @@
-"""Has a daemon running for each GPU that is shared through one, and for no other."""
+"""Runs an MPS daemon for each GPU that is shared through MPS, and for no other."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -25,7 +25,7 @@ CHECK_INTERVAL = 5
 
 
 def with_sharing_edits(device: Device, control: MpsControl | None) -> Device:
-    """Returns the device with the edits that make its containers MPS clients, if they are to be."""
+    """Returns the device with the edits that make its containers MPS clients, if it uses MPS."""
     if not (control and device.config and device.config.sharing is Sharing.MPS):
         return device
     replicas = ContainerEdits(annotations={MPS_REPLICAS_ANNOTATION: str(device.config.replicas)})
@@ -33,35 +33,40 @@ def with_sharing_edits(device: Device, control: MpsControl | None) -> Device:
 
 
 class MpsManager:
+    """Starts, checks and stops one vendor's MPS daemons, to match what `want` last asked for."""
+
     def __init__(self, control: MpsControl, clock: Clock) -> None:
         self._control = control
         self._clock = clock
-        # By a GPU's ID: its replicas, or None to leave its daemon as it is.
+        # By GPU ID: the number of replicas, or None to leave that GPU's daemon as it is.
         self._wanted = Watchable[Mapping[str, int | None] | None](None)
         self._gpus: Mapping[str, Gpu] = {}
-        # By a GPU's ID: the replicas that its daemon was last checked for, and what is wrong.
+        # By GPU ID: the number of replicas that its daemon was last checked for, and any fault.
         self._checked: dict[str, tuple[int, Problem | None]] = {}
+        # The IDs of the GPUs whose daemon has been started and not stopped.
         self.started = set(control.started())
 
     def want(self, gpus: Mapping[str, Gpu], replicas: Mapping[str, int | None]) -> None:
+        """Sets which GPUs should have a daemon. The daemon of any other GPU will be stopped."""
         self._gpus = gpus
         if replicas != self._wanted.value:
             self._wanted.set(replicas)
 
     def is_checked(self, gpu_id: str, replicas: int) -> bool:
+        """Returns whether the GPU's daemon has been checked with this number of replicas."""
         return gpu_id in self._checked and self._checked[gpu_id][0] == replicas
 
     def fault(self, gpu_id: str) -> Problem | None:
         return self._checked[gpu_id][1] if gpu_id in self._checked else None
 
     async def run(self, on_change: Callable[[], None]) -> None:
-        """Each GPU has a task of its own, so that a daemon which hangs holds up no other."""
+        """Manages the daemons, with a task for each GPU so that one that hangs delays no other."""
         tasks: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
                 wanted = await self._wanted.until(lambda wanted: wanted is not None) or {}
                 for gpu_id in {*wanted, *self.started} - tasks.keys():
-                    tasks[gpu_id] = asyncio.create_task(self._keep(gpu_id, on_change))
+                    tasks[gpu_id] = asyncio.create_task(self._reconcile(gpu_id, on_change))
                 ended = (
                     [asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)]
                     if tasks
@@ -73,7 +78,7 @@ class MpsManager:
         finally:
             await cancel(*tasks.values())
 
-    async def _keep(self, gpu_id: str, on_change: Callable[[], None]) -> None:
+    async def _reconcile(self, gpu_id: str, on_change: Callable[[], None]) -> None:
         while gpu_id in (wanted := self._wanted.value or {}) or gpu_id in self.started:
             before = self._checked.get(gpu_id), gpu_id in self.started
             if gpu_id not in wanted:

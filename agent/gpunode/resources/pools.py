@@ -1,4 +1,4 @@
-"""Gives each GPU and slice to the first pool that selects it."""
+"""Applies the pools: each GPU and partition goes to the first pool that selects it."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -18,35 +18,51 @@ from gpunode.model import (
     problem_ids,
 )
 
-ADDRESS, PRODUCT, PROFILE = "PCI address", "product name", "profile"
+ADDRESS, PRODUCT, PROFILE = "PCI address", "product name", "partition profile"
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    unit: Device
+    """A device, with the facts by which a pool can select it."""
+
+    device: Device
     vendor: str
+    # Every name by which a pool's `gpus` can select it, normalised.
     names: frozenset[str]
     # None if it could not be read.
     product: str | None
-    # None for a whole GPU.
+    # The partition's profile, such as a MIG profile. None for a whole GPU.
     profile: str | None
     has_address: bool
     is_profile_guessed: bool
 
-    def in_its_domain(self, name: str) -> str:
-        return name if "/" in name else f"{self.unit.default_resource.partition('/')[0]}/{name}"
+    def qualified(self, name: str) -> str:
+        """Returns the resource name, with the vendor's domain added if it has none."""
+        return name if "/" in name else f"{self.device.default_resource.partition('/')[0]}/{name}"
 
 
 def apply_pools(
     pools: Sequence[Pool], snapshot: Snapshot, devices: Sequence[Device], domains: Mapping[str, str]
 ) -> tuple[list[Device], list[Problem]]:
-    """`domains` has each vendor's name by its resources' domain. A resource has one vendor."""
+    """Returns the devices with the resource configs of their pools, and the pools' problems.
+
+    `domains` has each vendor's name by the domain of its resources. One resource never has the
+    devices of two vendors.
+    """
     if not pools:
         return list(devices), []
-    gpus = {gpu.id: (each.vendor, gpu) for each in snapshot.inventories for gpu in each.gpus}
-    offered = [(device, *gpus[device.gpu_id]) for device in devices if device.config]
-    addresses = {_plain(gpu.pci_address) for gpu in snapshot.gpus if gpu.pci_address}
-    on_bus = {_plain(d.address) for each in snapshot.inventories for d in each.pci_devices}
+    gpus = {
+        gpu.id: (inventory.vendor, gpu)
+        for inventory in snapshot.inventories
+        for gpu in inventory.gpus
+    }
+    advertised = [(device, *gpus[device.gpu_id]) for device in devices if device.config]
+    addresses = {_normalised(gpu.pci_address) for gpu in snapshot.gpus if gpu.pci_address}
+    on_bus = {
+        _normalised(card.address)
+        for inventory in snapshot.inventories
+        for card in inventory.pci_devices
+    }
     unlisted = on_bus - addresses
     taken: dict[str, Device] = {}
     owners: dict[str | None, str] = {}
@@ -55,52 +71,68 @@ def apply_pools(
         vendor = owners.get(pool.resource) or _vendor_of(pool, domains)
         candidates = [
             _candidate(device, name, gpu, has_index=name == (vendor or snapshot.first_vendor))
-            for device, name, gpu in offered
+            for device, name, gpu in advertised
             if vendor in (None, name) and pool.vendor in (None, name)
         ]
-        doubts = {each.unit.id: _doubts(pool, each, addresses) for each in candidates}
-        selected = [each for each in candidates if _selects(pool, each, doubts[each.unit.id])]
-        own = [each for each in selected if each.unit.id not in taken]
-        if own and "/" in (pool.resource or ""):
-            owner = owners.setdefault(pool.resource, own[0].vendor)
-            own = [each for each in own if each.vendor == owner]
-        own = own[: pool.count]
-        for each in own:
-            if unread := doubts[each.unit.id]:
-                taken[each.unit.id] = replace(each.unit, config=None)
-                problems.append(_undecided(f"pools[{position}]", each.unit, unread))
+        unknown = {
+            candidate.device.id: _unknown_facts(pool, candidate, addresses)
+            for candidate in candidates
+        }
+        selected = [
+            candidate
+            for candidate in candidates
+            if _selects(pool, candidate, unknown[candidate.device.id])
+        ]
+        members = [candidate for candidate in selected if candidate.device.id not in taken]
+        if members and "/" in (pool.resource or ""):
+            owner = owners.setdefault(pool.resource, members[0].vendor)
+            members = [candidate for candidate in members if candidate.vendor == owner]
+        members = members[: pool.count]
+        for candidate in members:
+            if facts := unknown[candidate.device.id]:
+                taken[candidate.device.id] = replace(candidate.device, config=None)
+                problems.append(_undecided(f"pools[{position}]", candidate.device, facts))
             else:
-                taken[each.unit.id] = _in_pool(each, pool)
-        # A selector that seems to match nothing may be meant for the device that is in doubt.
-        if not any(doubts[each.unit.id] for each in own):
-            misses = _misses(pool, candidates, selected, own, unlisted if pool.exclude else set())
+                taken[candidate.device.id] = _in_pool(candidate, pool)
+        # A selector that seems to match nothing may be meant for a device that cannot be read.
+        if not any(unknown[candidate.device.id] for candidate in members):
+            misses = _mismatches(
+                pool, candidates, selected, members, unlisted if pool.exclude else set()
+            )
             problems += (_unmatched(f"pools[{position}]", pool, seen) for seen in misses)
     return [taken.get(device.id, device) for device in devices], problems
 
 
 def ignore_excluded_cards(inventory: Inventory, pools: Sequence[Pool]) -> Inventory:
-    """Returns the inventory with a note, not a fault, for each unlisted card that is excluded."""
-    excluded = {_plain(name) for pool in pools if pool.exclude for name in pool.gpus}
+    """Returns the inventory with a note, not a fault, for each excluded card that is unlisted.
+
+    An unlisted card is one that is on the PCI bus, but that the driver does not list.
+    """
+    excluded = {_normalised(name) for pool in pools if pool.exclude for name in pool.gpus}
     listed = {gpu.pci_address for gpu in inventory.gpus}
-    unlisted = {each.address for each in inventory.host_pci_devices} - listed
-    unwanted = {address for address in unlisted if _plain(address) in excluded}
+    unlisted = {card.address for card in inventory.host_pci_devices} - listed
+    unwanted = {address for address in unlisted if _normalised(address) in excluded}
     # A GPU whose address cannot be read may be any of the cards that seem unlisted.
     if not unwanted or None in listed or inventory.driver.state is not DriverState.READY:
         return inventory
     devices = (
-        replace(each, is_ignored=True) if each.address in unwanted else each
-        for each in inventory.pci_devices
+        replace(card, is_ignored=True) if card.address in unwanted else card
+        for card in inventory.pci_devices
     )
     problems = [
-        p for p in inventory.problems if p.id != problem_ids.GPU_UNLISTED or unwanted != unlisted
+        problem
+        for problem in inventory.problems
+        if problem.id != problem_ids.GPU_UNLISTED or unwanted != unlisted
     ]
     for address in sorted(unwanted):
         seen = f"the driver does not list the card at {address}, which a pool excludes"
-        problems.append(Problem(problem_ids.GPU_IGNORED, Severity.NOTE, seen, "Nothing."))
+        fix = "Nothing needs to be done."
+        problems.append(Problem(problem_ids.GPU_IGNORED, Severity.NOTE, seen, fix))
     return replace(inventory, pci_devices=tuple(devices), problems=tuple(problems))
 
 
 def _vendor_of(pool: Pool, domains: Mapping[str, str]) -> str | None:
+    """Returns the vendor that the pool names, through a resource's domain or its `vendor` key."""
     named = (
         domains.get((name or "").rpartition("/")[0]) for name in (pool.resource, pool.instead_of)
     )
@@ -108,73 +140,85 @@ def _vendor_of(pool: Pool, domains: Mapping[str, str]) -> str | None:
 
 
 def _candidate(device: Device, vendor: str, gpu: Gpu, has_index: bool) -> _Candidate:
-    """A slice answers to its GPU's names too. Each vendor counts from 0, so one has indexes."""
+    """Returns the device as a candidate. A partition can be selected by its GPU's names too.
+
+    Every vendor numbers its GPUs from 0, so only one vendor's devices can be selected by index.
+    """
     names = {device.id, gpu.id, gpu.pci_address or ""}
     names |= {device.index, str(gpu.index)} if has_index else set()
-    part = next((each for each in gpu.topology.slices if each.id == device.id), None)
+    partition = next(
+        (partition for partition in gpu.topology.slices if partition.id == device.id), None
+    )
     return _Candidate(
         device,
         vendor,
-        frozenset(map(_plain, names)),
+        frozenset(map(_normalised, names)),
         gpu.product,
-        part.profile if part else None,
+        partition.profile if partition else None,
         has_address=gpu.pci_address is not None,
-        is_profile_guessed=bool(part and part.is_profile_guessed),
+        is_profile_guessed=bool(partition and partition.is_profile_guessed),
     )
 
 
-def _plain(name: str) -> str:
-    """One spelling for each name. NVML pads a PCI domain, and lspci leaves out a zero one."""
+def _normalised(name: str) -> str:
+    """Returns one spelling for an ID, an index or a PCI address.
+
+    Addresses differ in their PCI domain: NVML pads it, and lspci leaves it out if it is zero.
+    """
     *domain, bus, slot = ["", *name.lower().split(":")]
     if "." in slot and bus:
         return f"{int(domain[-1] or '0', 16):x}:{bus}:{slot}"
-    return ":".join(str(int(n)) if n.isdecimal() else n for n in name.lower().split(":"))
+    return ":".join(
+        str(int(part)) if part.isdecimal() else part for part in name.lower().split(":")
+    )
 
 
 def _is_address(name: str) -> bool:
     return ":" in name and "." in name
 
 
-def _fits(text: str | None, pattern: str) -> bool:
-    """`*` is the only wildcard."""
+def _matches(text: str | None, pattern: str) -> bool:
+    """Returns whether the text matches the pattern, in which `*` is the only wildcard."""
     return text is not None and fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
-def _doubts(pool: Pool, each: _Candidate, known_addresses: Set[str]) -> list[str]:
+def _unknown_facts(pool: Pool, candidate: _Candidate, known_addresses: Set[str]) -> list[str]:
     """Returns the facts that the pool selects by, and that could not be read of this device."""
-    names = set(map(_plain, pool.gpus))
-    unclaimed = [name for name in names - known_addresses if _is_address(name)]
+    names = set(map(_normalised, pool.gpus))
+    unmatched = [name for name in names - known_addresses if _is_address(name)]
     unread = {
-        ADDRESS: not each.has_address and unclaimed and not names & each.names,
-        PRODUCT: each.product is None and pool.products and "*" not in pool.products,
-        PROFILE: each.is_profile_guessed and pool.slices and "*" not in pool.slices,
+        ADDRESS: not candidate.has_address and unmatched and not names & candidate.names,
+        PRODUCT: candidate.product is None and pool.products and "*" not in pool.products,
+        PROFILE: candidate.is_profile_guessed and pool.slices and "*" not in pool.slices,
     }
     return [fact for fact, is_unread in unread.items() if is_unread]
 
 
-def _selects(pool: Pool, each: _Candidate, doubts: Sequence[str]) -> bool:
-    """Returns whether the pool selects the device, or might if the facts in doubt were known."""
+def _selects(pool: Pool, candidate: _Candidate, unknown_facts: Sequence[str]) -> bool:
+    """Returns whether the pool selects the device, or might if the unknown facts were known."""
     matches = {
-        ADDRESS: not pool.gpus or any(_plain(name) in each.names for name in pool.gpus),
-        PRODUCT: not pool.products or any(_fits(each.product or "", p) for p in pool.products),
-        PROFILE: not pool.slices or any(_fits(each.profile, name) for name in pool.slices),
+        ADDRESS: not pool.gpus or any(_normalised(name) in candidate.names for name in pool.gpus),
+        PRODUCT: not pool.products
+        or any(_matches(candidate.product or "", p) for p in pool.products),
+        PROFILE: not pool.slices or any(_matches(candidate.profile, name) for name in pool.slices),
     }
     return (
-        all(is_match or fact in doubts for fact, is_match in matches.items())
-        and (not pool.whole or each.unit.is_whole_gpu)
+        all(is_match or fact in unknown_facts for fact, is_match in matches.items())
+        and (not pool.whole or candidate.device.is_whole_gpu)
         and (
-            not pool.instead_of or each.in_its_domain(pool.instead_of) == each.unit.default_resource
+            not pool.instead_of
+            or candidate.qualified(pool.instead_of) == candidate.device.default_resource
         )
     )
 
 
-def _in_pool(each: _Candidate, pool: Pool) -> Device:
+def _in_pool(candidate: _Candidate, pool: Pool) -> Device:
     if pool.exclude:
-        return replace(each.unit, config=None)
+        return replace(candidate.device, config=None)
     sharing = Sharing(pool.sharing) if pool.replicas > 1 else Sharing.NONE
-    resource = each.in_its_domain(pool.resource or each.unit.default_resource)
+    resource = candidate.qualified(pool.resource or candidate.device.default_resource)
     return replace(
-        each.unit,
+        candidate.device,
         config=ResourceConfig(resource, sharing, pool.replicas),
         is_packed=pool.placement == "pack",
         is_one_per_container=sharing is Sharing.MPS
@@ -183,40 +227,57 @@ def _in_pool(each: _Candidate, pool: Pool) -> Device:
     )
 
 
-def _misses(
+def _mismatches(
     pool: Pool,
     candidates: Sequence[_Candidate],
     selected: Sequence[_Candidate],
-    own: Sequence[_Candidate],
+    members: Sequence[_Candidate],
     unlisted: Set[str],
 ) -> Iterator[str]:
-    """Yields what the pool asks for in vain. It may also name the addresses in `unlisted`."""
-    names = [name for name in pool.gpus if _plain(name) not in unlisted]
+    """Yields a message for each thing that the pool asks for and does not get.
+
+    It is no mismatch for the pool to name one of the PCI addresses in `unlisted`.
+    """
+    names = [name for name in pool.gpus if _normalised(name) not in unlisted]
     if pool.gpus and not names:
         return
-    idle = [name for name in names if all(_plain(name) not in c.names for c in candidates)]
-    idle += [name for name in pool.products if not any(_fits(c.product, name) for c in candidates)]
-    idle += [name for name in pool.slices if not any(_fits(c.profile, name) for c in candidates)]
-    yield from (f"{name!r} matches nothing on this host" for name in idle)
-    if selected and not own:
-        yield "earlier pools have taken all that it selects"
-    elif not selected and not idle:
+    unmatched = [
+        name
+        for name in names
+        if all(_normalised(name) not in candidate.names for candidate in candidates)
+    ]
+    unmatched += [
+        name
+        for name in pool.products
+        if not any(_matches(candidate.product, name) for candidate in candidates)
+    ]
+    unmatched += [
+        name
+        for name in pool.slices
+        if not any(_matches(candidate.profile, name) for candidate in candidates)
+    ]
+    yield from (f"{name!r} matches nothing on this host" for name in unmatched)
+    if selected and not members:
+        yield "earlier pools have taken all the devices that it selects"
+    elif not selected and not unmatched:
         yield "it selects nothing on this host"
-    elif own and len(own) < (pool.count or 0):
-        yield f"it has only {len(own)} of the {pool.count} that it asks for"
+    elif members and len(members) < (pool.count or 0):
+        yield f"it has only {len(members)} of the {pool.count} devices that it asks for"
 
 
-def _undecided(key: str, unit: Device, unread: Sequence[str]) -> Problem:
-    device = f"{'GPU' if unit.is_whole_gpu else 'slice'} {unit.index} ({unit.id})"
-    seen = f"{device} is not offered: {key} selects by {' and '.join(unread)}, which cannot be read"
-    fix = "It returns once the driver answers. To place it now, name its ID in an earlier pool."
+def _undecided(key: str, device: Device, unknown_facts: Sequence[str]) -> Problem:
+    seen = (
+        f"{'GPU' if device.is_whole_gpu else 'partition'} {device.index} ({device.id}) is not "
+        f"advertised: {key} selects by {' and '.join(unknown_facts)}, which cannot be read"
+    )
+    fix = "Wait for the driver to answer, or name the device's ID in an earlier pool."
     return Problem(problem_ids.POOL_UNDECIDED, Severity.FAULT, seen, fix)
 
 
 def _unmatched(key: str, pool: Pool, seen: str) -> Problem:
     name = pool.resource or pool.instead_of
-    fix = "Correct it, unless it is meant for other hosts."
-    # One file often serves hosts of several kinds, but a GPU that is named should be here.
+    fix = "Correct the pool in the config, unless it is meant for other hosts."
+    # One config file often covers hosts of several kinds, but a GPU that it names should be here.
     severity = Severity.WARNING if pool.gpus else Severity.NOTE
     return Problem(
         problem_ids.POOL_UNMATCHED, severity, f"{key}{f' ({name})' if name else ''}: {seen}", fix

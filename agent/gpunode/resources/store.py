@@ -1,4 +1,4 @@
-"""The profile and the terms that were last in force, for the next start. See docs/pools.md."""
+"""Saves the profile label and each device's resource config in offers.json. See docs/pools.md."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,48 +13,58 @@ from gpunode.util.tasks import in_thread
 from gpunode.util.watchable import Watchable
 
 RETRY_INTERVAL = 10
+TASK = "resource store"
+# The keys in offers.json, by the names of the fields.
+STORED_NAMES = {"devices": "served", "config": "terms"}
 
 
 @dataclass(frozen=True)
 class StoredResources:
-    # The last label that named a profile, or that was empty.
+    """The content of offers.json."""
+
+    # The last value of the Node's label that named a config profile, or that was empty.
     profile_label: str = ""
-    served: dict[str, AdvertisedDevice] = field(default_factory=dict)
+    # How each device was last advertised, by hardware ID.
+    devices: dict[str, AdvertisedDevice] = field(default_factory=dict)
 
 
 class ResourceStore(Watchable[StoredResources]):
+    """The StoredResources, which are loaded at the start and saved after each change."""
+
     def __init__(self, path: Path, statuses: StatusStore, clock: Clock) -> None:
-        self._file = StateFile(path, StoredResources, stored_names={"config": "terms"})
+        self._file = StateFile(path, StoredResources, stored_names=STORED_NAMES)
         self._statuses = statuses
         self._clock = clock
         self._written = self._read()
         super().__init__(self._written)
 
     async def keep_written(self) -> None:
+        """Saves each new value, and tries again while the file cannot be written."""
         while True:
-            remembered = await self.changed_from(self._written)
+            stored = await self.changed_from(self._written)
             try:
-                await in_thread(partial(self._file.save, remembered))
+                await in_thread(partial(self._file.save, stored))
             except OSError as error:
-                self._report(f"cannot be written: {error.strerror}", "Free or mend the disk.")
+                fix = f"Check that {self._file.path.parent} is writable and has free space."
+                self._report(f"cannot be written: {error.strerror}", fix)
                 await self._clock.sleep(RETRY_INTERVAL)
             else:
-                self._written = remembered
-                self._statuses.set_problems("offers memory")
+                self._written = stored
+                self._statuses.set_problems(TASK)
 
     def _read(self) -> StoredResources:
         try:
             stored = self._file.load() or StoredResources()
-            configs = (device.config for device in stored.served.values())
+            configs = (device.config for device in stored.devices.values())
             if any(config and config.replicas > MAX_DEVICES for config in configs):
                 raise StateFileError(self._file.path, "too many replicas")
         except StateFileError as error:
-            self._report(f"cannot be read: {error.cause}", "It is written anew.")
+            fix = "Nothing needs to be done: gpunode writes a new file."
+            self._report(f"cannot be read: {error.cause}", fix)
             return StoredResources()
         return stored
 
     def _report(self, cause: str, fix: str) -> None:
         seen = f"the last profile and pools are not remembered, since {self._file.path} {cause}"
-        self._statuses.set_problems(
-            "offers memory", Problem(problem_ids.POOL_FORGETFUL, Severity.WARNING, seen, fix)
-        )
+        problem = Problem(problem_ids.POOL_FORGETFUL, Severity.WARNING, seen, fix)
+        self._statuses.set_problems(TASK, problem)

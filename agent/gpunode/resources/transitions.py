@@ -1,7 +1,9 @@
-"""Keeps a GPU on its old terms for as long as a pod holds it, so that none is given out twice.
+"""Delays a change to a device until its pods have ended, so that no GPU is allocated twice.
 
-The pods' own device IDs and Allocate responses decide. What we remember of our earlier offers may
-be missing or out of date, so it can only add a reason to wait.
+Such a device is *draining*: it keeps its old resource config, and only the device IDs that its pods
+have are advertised. The pods' own device IDs and Allocate responses decide what must drain. Our
+record of what we advertised earlier may be missing or out of date, so it can only add a reason to
+wait.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,14 +27,14 @@ from gpunode.util.text import listed
 KUBELET_IS_SILENT = Problem(
     problem_ids.POOL_WAITING,
     Severity.WARNING,
-    "a change waits, since kubelet does not say which GPUs its pods hold",
-    "See whether kubelet runs, and can read its kubelet_internal_checkpoint.",
+    "a change to the GPUs is delayed, since kubelet does not say which of them are allocated",
+    "Check that kubelet is running, and that its kubelet_internal_checkpoint file can be read.",
 )
 
 
 @dataclass(frozen=True)
 class AdvertisedDevice:
-    """How a unit was last offered. These fields are stored: see docs/pools.md."""
+    """How a device was last advertised. These fields are stored: see docs/pools.md."""
 
     gpu_id: str
     index: str
@@ -42,8 +44,11 @@ class AdvertisedDevice:
 
 @dataclass(frozen=True)
 class Transition:
-    offered: Sequence[Device]
-    served: Mapping[str, AdvertisedDevice]
+    """What can be advertised now, on the way to the wanted devices."""
+
+    advertised: Sequence[Device]
+    # What to pass as `previous` next time. A device that waits keeps its old entry.
+    remembered: Mapping[str, AdvertisedDevice]
     problems: Sequence[Problem] = ()
     # The allocations that a change waits for.
     awaited: Sequence[Allocation] = ()
@@ -51,124 +56,159 @@ class Transition:
 
 
 def plan_transition(
-    wanted: Sequence[Device], served: Mapping[str, AdvertisedDevice], view: AllocationView
+    wanted: Sequence[Device], previous: Mapping[str, AdvertisedDevice], view: AllocationView
 ) -> Transition:
-    """Returns what can be offered now: `wanted`, except where that conflicts with a pod."""
+    """Returns what can be advertised now: `wanted`, except where that conflicts with a pod.
+
+    `previous` has how each device was last advertised, by hardware ID.
+    """
     devices = {device.id: device for device in wanted}
-    target = {device.id: _as_served(device, served.get(device.id)) for device in wanted}
-    places = {key: each for key, each in served.items() if each.gpu_id in devices} | target
-    by_unit = _by_unit(view.allocations, places, wanted)
-    held = {
-        key: own
-        for key, own in by_unit.items()
-        if _must_wait(devices.get(key), served.get(key), own)
+    planned = {device.id: _as_advertised(device, previous.get(device.id)) for device in wanted}
+    # Pods may also have partitions that no longer exist, on a GPU that does.
+    known = {
+        hardware_id: entry for hardware_id, entry in previous.items() if entry.gpu_id in devices
+    } | planned
+    by_device = _by_hardware_id(view.allocations, known, wanted)
+    draining = {
+        hardware_id: allocations
+        for hardware_id, allocations in by_device.items()
+        if _must_wait(devices.get(hardware_id), previous.get(hardware_id), allocations)
     }
-    waits = {key: _waiting(places[key].index, own) for key, own in held.items()}
-    unsure = _unsure_gpus(wanted, served, view.certainty)
-    holders = [(places[key], devices.get(key)) for key in held]
+    waits = {
+        hardware_id: _waiting(known[hardware_id].index, allocations)
+        for hardware_id, allocations in draining.items()
+    }
+    unsure = _unsure_gpus(wanted, previous, view.certainty)
+    draining_devices = [(known[hardware_id], devices.get(hardware_id)) for hardware_id in draining]
     blocked = {
         device.id
         for device in wanted
-        if device.id not in held and _is_blocked(device, served.get(device.id), holders)
+        if device.id not in draining
+        and _is_blocked(device, previous.get(device.id), draining_devices)
     }
 
     is_known = view.certainty is not Certainty.UNKNOWN
-    returning = {key for key in held if is_known and _may_return(key, by_unit, places)}
+    returning = {
+        hardware_id
+        for hardware_id in draining
+        if is_known and _may_return(hardware_id, by_device, known)
+    }
 
-    offered: list[Device] = []
+    advertised: list[Device] = []
     for device in wanted:
-        if device.id in held:
-            offered += _outgoing(
-                device, served.get(device.id), held[device.id], device.id in returning
+        if device.id in draining:
+            advertised += _draining(
+                device, previous.get(device.id), draining[device.id], device.id in returning
             )
         elif device.config and device.id not in blocked and device.gpu_id not in unsure:
-            offered.append(device)
-    for key in sorted(held.keys() - devices.keys()):
-        place = places[key]
-        gone = replace(devices[place.gpu_id], id=key, index=place.index, device_nodes=())
-        offered += _outgoing(replace(gone, fault=waits[key]), place, held[key], False)
+            advertised.append(device)
+    # A partition that is gone stays listed, as Unhealthy, until its pods have ended.
+    for hardware_id in sorted(draining.keys() - devices.keys()):
+        entry = known[hardware_id]
+        gone = replace(devices[entry.gpu_id], id=hardware_id, index=entry.index, device_nodes=())
+        advertised += _draining(
+            replace(gone, fault=waits[hardware_id]), entry, draining[hardware_id], False
+        )
 
-    # Only a device list makes kubelet write its checkpoint, so a GPU that waits is never unlisted.
+    # A GPU that waits stays listed, as Unhealthy, because only a device list makes kubelet write
+    # its checkpoint.
     causes = dict.fromkeys(unsure, KUBELET_IS_SILENT)
-    causes |= {places[key].gpu_id: problem for key, problem in waits.items()}
-    unlisted = causes.keys() - {device.gpu_id for device in offered}
-    offered += [
+    causes |= {known[hardware_id].gpu_id: problem for hardware_id, problem in waits.items()}
+    unlisted = causes.keys() - {device.gpu_id for device in advertised}
+    advertised += [
         replace(device, fault=device.fault or causes[device.gpu_id])
         for device in wanted
         if device.config and device.gpu_id in unlisted
     ]
 
-    pending = held.keys() | blocked | {key for key, each in places.items() if each.gpu_id in unsure}
-    kept = {key: each for key, each in served.items() if key in pending or key not in places}
+    pending = (
+        draining.keys()
+        | blocked
+        | {hardware_id for hardware_id, entry in known.items() if entry.gpu_id in unsure}
+    )
+    kept = {
+        hardware_id: entry
+        for hardware_id, entry in previous.items()
+        if hardware_id in pending or hardware_id not in known
+    }
     return Transition(
-        offered,
-        kept | {key: each for key, each in target.items() if key not in pending},
+        advertised,
+        kept
+        | {
+            hardware_id: entry
+            for hardware_id, entry in planned.items()
+            if hardware_id not in pending
+        },
         [*waits.values(), *([KUBELET_IS_SILENT] if unsure else [])],
-        [allocation for own in held.values() for allocation in own],
+        [allocation for allocations in draining.values() for allocation in allocations],
         is_done=not pending,
     )
 
 
-def _as_served(device: Device, before: AdvertisedDevice | None) -> AdvertisedDevice:
-    if before and not device.device_nodes:  # Where it is cannot be seen just now.
+def _as_advertised(device: Device, before: AdvertisedDevice | None) -> AdvertisedDevice:
+    if before and not device.device_nodes:  # The driver cannot report its nodes at the moment.
         return replace(before, config=device.config)
     return AdvertisedDevice(device.gpu_id, device.index, device.config, device.device_nodes)
 
 
-def _by_unit(
+def _by_hardware_id(
     allocations: Sequence[Allocation], hardware_ids: Collection[str], devices: Sequence[Device]
 ) -> dict[str, list[Allocation]]:
-    by_unit: dict[str, list[Allocation]] = {}
+    grouped: dict[str, list[Allocation]] = {}
     for allocation in allocations:
-        for key in allocation.hardware_ids_among(hardware_ids) or _by_device_node(
-            allocation, devices
-        ):
-            by_unit.setdefault(key, []).append(allocation)
-    return by_unit
+        found = allocation.hardware_ids_among(hardware_ids) or _by_device_node(allocation, devices)
+        for hardware_id in found:
+            grouped.setdefault(hardware_id, []).append(allocation)
+    return grouped
 
 
 def _by_device_node(allocation: Allocation, devices: Sequence[Device]) -> list[str]:
     """Returns the GPUs of a pod whose plugin, like GKE's, has no UUID in its IDs or responses.
 
-    Only the vendor's own resources count, since others hand out /dev/dri for displays and video.
+    Only the vendor's own resources count, since other plugins give /dev/dri to pods for video.
     """
     nodes = set(allocation.response.devices.values()) if allocation.response else set()
     return [
         device.id
         for device in devices
         if device.is_whole_gpu and not nodes.isdisjoint(device.device_nodes)
-        if _is_vendors(allocation.resource, device)
+        if _is_in_vendor_domain(allocation.resource, device)
     ]
 
 
-def _is_vendors(resource: str, device: Device) -> bool:
+def _is_in_vendor_domain(resource: str, device: Device) -> bool:
     return resource.partition("/")[0] == device.default_resource.partition("/")[0]
 
 
 def _unsure_gpus(
-    wanted: Sequence[Device], served: Mapping[str, AdvertisedDevice], certainty: Certainty
+    wanted: Sequence[Device], previous: Mapping[str, AdvertisedDevice], certainty: Certainty
 ) -> set[str]:
-    """Returns the GPUs on which a pod that we do not know of could conflict with the offer."""
+    """Returns the GPUs on which a pod that we do not know of could conflict with `wanted`."""
     if certainty is Certainty.COMPLETE:
         return set()
     return {
         device.gpu_id
         for device in wanted
         if certainty is Certainty.UNKNOWN
-        or (device.id in served and served[device.id].config != device.config)
+        or (device.id in previous and previous[device.id].config != device.config)
     }
 
 
 def _must_wait(
     device: Device | None, before: AdvertisedDevice | None, allocations: Sequence[Allocation]
 ) -> bool:
+    """Returns whether the device must drain, because it cannot be as wanted under these pods."""
     if device is None or not fits(device.config, device, allocations):
         return True
-    if any(each.state is AllocationState.LOST for each in allocations):
+    if any(allocation.state is AllocationState.LOST for allocation in allocations):
         return True
-    # The same IDs may have been handed out with no daemon of ours behind them. Kubelet's next
-    # checkpoint will tell.
-    unproven = (a for a in allocations if not a.response and not (before and a.is_checkpointed))
+    # The same IDs may have been allocated with no MPS daemon of ours behind them. The responses in
+    # kubelet's next checkpoint will show whether they were.
+    unproven = (
+        allocation
+        for allocation in allocations
+        if not allocation.response and not (before and allocation.is_checkpointed)
+    )
     if device.config and device.config.sharing is Sharing.MPS and any(unproven):
         return True
     if before is None:
@@ -180,89 +220,108 @@ def _must_wait(
 def _is_blocked(
     device: Device,
     before: AdvertisedDevice | None,
-    holders: Sequence[tuple[AdvertisedDevice, Device | None]],
+    draining_devices: Sequence[tuple[AdvertisedDevice, Device | None]],
 ) -> bool:
-    """Returns whether the unit overlaps another that a pod holds.
+    """Returns whether the device overlaps another device that is draining.
 
-    A slice that is gone may have been anywhere on its GPU, except where an unchanged slice is.
+    A partition that no longer exists may have been anywhere on its GPU, except where an unchanged
+    partition is.
     """
     is_new = before is None or before.config != device.config
     return any(
-        place.gpu_id == device.gpu_id
-        and (device.is_whole_gpu or (other.is_whole_gpu if other else is_new))
-        for place, other in holders
+        entry.gpu_id == device.gpu_id
+        and (device.is_whole_gpu or (current.is_whole_gpu if current else is_new))
+        for entry, current in draining_devices
     )
 
 
 def _may_return(
-    key: str, by_unit: Mapping[str, Sequence[Allocation]], places: Mapping[str, AdvertisedDevice]
+    hardware_id: str,
+    by_device: Mapping[str, Sequence[Allocation]],
+    known: Mapping[str, AdvertisedDevice],
 ) -> bool:
-    """Returns whether kubelet may yet have to admit one of the unit's pods again.
+    """Returns whether kubelet may still have to admit one of the device's pods again.
 
-    That pod may instead have ended, and its ID would then go to a new one. So the answer is no if
-    a pod that certainly runs has the GPU in a different form.
+    That pod may instead have ended, and its device ID would then go to a new pod. So the answer is
+    no if a pod that certainly runs has the GPU in a different form: as another partition or the
+    whole GPU, under another resource, or with another kind of sharing.
     """
-    gpu_id = places[key].gpu_id
+    gpu_id = known[hardware_id].gpu_id
     overlapping = [
-        (each, (other, each.resource, each.is_shared, is_mps_client(each)))
-        for other, allocations in by_unit.items()
-        if places[other].gpu_id == gpu_id and (other == key or gpu_id in (key, other))
-        for each in allocations
+        (
+            allocation,
+            (other_id, allocation.resource, allocation.is_shared, is_mps_client(allocation)),
+        )
+        for other_id, allocations in by_device.items()
+        if known[other_id].gpu_id == gpu_id
+        and (other_id == hardware_id or gpu_id in (hardware_id, other_id))
+        for allocation in allocations
     ]
-    states = {each.state for each, _ in overlapping}
+    states = {allocation.state for allocation, _ in overlapping}
     has_one_form = len({form for _, form in overlapping}) == 1
     return (
-        any(each.state is AllocationState.UNCONFIRMED for each in by_unit[key])
+        any(
+            allocation.state is AllocationState.UNCONFIRMED for allocation in by_device[hardware_id]
+        )
         and AllocationState.LOST not in states
         and (has_one_form or AllocationState.ADMITTED not in states)
     )
 
 
-def _outgoing(
+def _draining(
     device: Device,
     before: AdvertisedDevice | None,
     allocations: Sequence[Allocation],
     may_return: bool,
 ) -> Iterator[Device]:
-    """Yields the unit with only its held IDs, under each resource through which pods hold it.
+    """Yields the device with only its allocated IDs, once for each resource that has any.
 
-    They are Healthy while kubelet has yet to admit their pods again, or it would refuse them.
-    After that they are Unhealthy, or the scheduler would send a queued pod as soon as one ends.
+    They are Healthy while kubelet has yet to admit their pods again, since it would otherwise
+    refuse those pods. After that they are Unhealthy, since the scheduler would otherwise send a
+    queued pod as soon as one ends.
     """
     if before and is_renumbered(device, before.index, before.device_nodes, allocations):
-        seen = f"GPU {device.index} has a new number, and a pod's reply has the old one"
-        fix = "Delete that pod. The `auto` strategy does not depend on numbers."
+        seen = f"GPU {device.index} has a new number, and a pod's Allocate response has the old one"
+        fix = (
+            "Delete that pod. Use the `auto` injection strategy, which does not depend on numbers."
+        )
         device = replace(
             device,
             fault=device.fault or Problem(problem_ids.POOL_RENUMBERED, Severity.FAULT, seen, fix),
         )
     elif not may_return:
         device = replace(device, fault=device.fault or _waiting(device.index, allocations))
-    ours = [each for each in allocations if each.hardware_id == device.id]
-    for resource in dict.fromkeys(each.resource for each in ours):
-        own = [each for each in ours if each.resource == resource]
+    of_device = [allocation for allocation in allocations if allocation.hardware_id == device.id]
+    for resource in dict.fromkeys(allocation.resource for allocation in of_device):
+        of_resource = [allocation for allocation in of_device if allocation.resource == resource]
         known = [config for config in (before and before.config, device.config) if config]
         # Any other resource is another plugin's, and we must not register it.
-        if _is_vendors(resource, device) or any(config.resource == resource for config in known):
-            config = next((each for each in known if fits(each, device, own)), None)
-            ids = tuple(sorted({device_id for each in own for device_id in each.device_ids}))
-            yield replace(device, config=config or infer_config(device, own), draining_ids=ids)
+        if _is_in_vendor_domain(resource, device) or any(
+            config.resource == resource for config in known
+        ):
+            config = next((config for config in known if fits(config, device, of_resource)), None)
+            ids = tuple(
+                sorted(
+                    {device_id for allocation in of_resource for device_id in allocation.device_ids}
+                )
+            )
+            yield replace(
+                device, config=config or infer_config(device, of_resource), draining_ids=ids
+            )
 
 
 def _waiting(index: str, allocations: Sequence[Allocation]) -> Problem:
-    if lost := {each.owner for each in allocations if each.state is AllocationState.LOST}:
+    """Returns the problem that explains why a draining device takes no new pods."""
+    if lost := {
+        allocation.owner for allocation in allocations if allocation.state is AllocationState.LOST
+    }:
         seen = (
             f"kubelet restarted without its checkpoint and no longer knows that "
             f"{listed(sorted(lost))} has GPU {index}, so that GPU takes no new pods"
         )
-        return Problem(
-            problem_ids.KUBELET_ALLOCATION_LOST,
-            Severity.WARNING,
-            seen,
-            "Let that pod end, or delete it.",
-        )
-    pods = listed(sorted({each.owner for each in allocations}))
-    seen = f"a change to GPU {index} waits for {pods}, and it takes no new pods meanwhile"
-    return Problem(
-        problem_ids.POOL_WAITING, Severity.WARNING, seen, "Let those pods end, or delete them."
-    )
+        fix = "Let that pod end, or delete it."
+        return Problem(problem_ids.KUBELET_ALLOCATION_LOST, Severity.WARNING, seen, fix)
+    pods = listed(sorted({allocation.owner for allocation in allocations}))
+    seen = f"a change to GPU {index} waits for {pods}, and the GPU takes no new pods meanwhile"
+    fix = "Let those pods end, or delete them."
+    return Problem(problem_ids.POOL_WAITING, Severity.WARNING, seen, fix)

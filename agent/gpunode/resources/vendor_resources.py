@@ -19,7 +19,7 @@ from gpunode.resources.mps import MpsManager, with_sharing_edits
 from gpunode.util.clock import Clock
 from gpunode.vendors.interface import MpsControl
 
-NO_MPS = "MPS is NVIDIA's; an AMD GPU is shared by time-slicing or partitions"
+NO_MPS = "its vendor has no MPS, so share it by time-slicing or partitions"
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class VendorResources:
 
     resources: Sequence[Resource]
     problems: Sequence[Problem]
-    # A resource is left out until its MPS daemons have been checked.
+    # Whether a resource is left out because its MPS daemons have not been checked yet.
     is_preparing: bool
-    # An MPS daemon that the config does not want stays until its pods have ended.
+    # Whether an MPS daemon that the config does not want is kept until its pods have ended.
     awaits_pods: bool
 
 
 class ResourceGrouper:
-    """Makes one vendor's resources, and has an MPS daemon run for each GPU that needs one."""
+    """Builds one vendor's resources, and has an MPS daemon run for each GPU that needs one."""
 
     def __init__(
         self, control: MpsControl | None, clock: Clock, is_allocated: Callable[[str], bool]
@@ -57,7 +57,9 @@ class ResourceGrouper:
         With `is_standby`, another plugin advertises the GPUs, so no daemon is started for them.
         """
         problems = list(host_problems)
-        host_fault = next((p for p in problems if p.severity is Severity.FAULT), None)
+        host_fault = next(
+            (problem for problem in problems if problem.severity is Severity.FAULT), None
+        )
         gpus = {gpu.id: gpu for gpu in inventory.gpus}
         awaits_pods = self._want_daemons(
             inventory.driver.state, gpus, () if is_standby else advertised
@@ -75,7 +77,8 @@ class ResourceGrouper:
             else:
                 listed = with_sharing_edits(replace(device, fault=fault), self._control)
                 by_name.setdefault(device.config.resource, []).append(listed)
-        # The first list must be complete, or kubelet fails the pods that it admits again.
+        # A resource's first device list must be complete, or kubelet fails the pods that it admits
+        # again. So a resource with an unready device waits, unless it is listed already.
         unready -= self._listed
         resources = [
             Resource(name, inventory, tuple(devices))
@@ -115,16 +118,18 @@ class ResourceGrouper:
         return bool(self.mps and config and self.mps.is_checked(device.gpu_id, config.replicas))
 
     def _mps_problem(self, device: Device, gpu: Gpu) -> Problem | None:
+        """Returns why MPS keeps this device from being Healthy, if it does."""
         if device.config and _uses_mps(device):
             if reason := self._refusal(gpu, device.config.replicas):
-                seen = f"GPU {gpu.index} is not served: {reason}"
-                return Problem(problem_ids.MPS_REFUSED, Severity.FAULT, seen, "Change its pool.")
+                seen = f"GPU {gpu.index} cannot be shared through MPS: {reason}"
+                fix = "Change the pool that selects this GPU."
+                return Problem(problem_ids.MPS_REFUSED, Severity.FAULT, seen, fix)
             return self.mps.fault(gpu.id) if self.mps and not device.fault else None
         if self.mps and gpu.id in self.mps.started:
-            seen = f"GPU {gpu.index} waits for its MPS daemon to end"
-            return self.mps.fault(gpu.id) or Problem(
-                problem_ids.MPS_STOPPING, Severity.WARNING, seen, "Wait."
-            )
+            seen = f"GPU {gpu.index} takes no new pods until its MPS daemon has stopped"
+            fix = "Wait: gpunode stops the daemon once its pods have ended."
+            stopping = Problem(problem_ids.MPS_STOPPING, Severity.WARNING, seen, fix)
+            return self.mps.fault(gpu.id) or stopping
         return None
 
 
@@ -134,4 +139,5 @@ def _uses_mps(device: Device) -> bool:
 
 def _too_many(resource: Resource) -> Problem:
     seen = f"{resource.name} would have {resource.total} devices, and the limit is {MAX_DEVICES}"
-    return Problem(problem_ids.POOL_TOO_LARGE, Severity.FAULT, seen, "Lower its replicas.")
+    fix = "Lower `replicas` in its pool."
+    return Problem(problem_ids.POOL_TOO_LARGE, Severity.FAULT, seen, fix)

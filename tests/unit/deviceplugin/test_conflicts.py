@@ -10,16 +10,18 @@ from gpunode.vendors.amd.vendor import Amd
 
 
 @pytest.mark.parametrize(("kubelet_restarts", "remembered_for"), [(False, 1), (True, 29)])
-async def test_a_rival_is_remembered_for_longer_over_a_restart_of_kubelet(
+async def test_a_conflict_is_remembered_for_longer_when_kubelet_restarts(
     root, clock, kubelet_restarts, remembered_for
 ):
     (directory := root / "var/lib/kubelet/device-plugins").mkdir(parents=True)
     (directory / "kubelet.sock").touch()
-    board = StatusStore(Status(Snapshot()))
-    watch = ConflictWatch(Root(root), {"amd": Amd(Root(root)).devices.plugin_sockets}, board, clock)
-    with socket.socket(socket.AF_UNIX) as rival:
-        rival.bind(str(directory / "amd.com_cpx_nps4"))
-        rival.listen()
+    statuses = StatusStore(Status(Snapshot()))
+    watch = ConflictWatch(
+        Root(root), {"amd": Amd(Root(root)).devices.plugin_sockets}, statuses, clock
+    )
+    with socket.socket(socket.AF_UNIX) as other_plugin:
+        other_plugin.bind(str(directory / "amd.com_cpx_nps4"))
+        other_plugin.listen()
         watch.refresh()
     if kubelet_restarts:
         (directory / "kubelet.sock").unlink()
@@ -28,6 +30,6 @@ async def test_a_rival_is_remembered_for_longer_over_a_restart_of_kubelet(
     for seconds in (remembered_for, 1.5):
         await clock.advance(seconds)
         watch.refresh()
-        seen.append(list(board.value.conflicts))
+        seen.append(list(statuses.value.conflicts))
 
     assert seen == [["amd"], []]

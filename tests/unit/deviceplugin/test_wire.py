@@ -19,6 +19,8 @@ LARGE = bytes(range(256)) * 4096
 
 
 class Service:
+    """A gRPC service with a method for each way in which a call can end."""
+
     def __init__(self):
         self.requests = []
         self.sent = 0
@@ -49,10 +51,10 @@ async def ask(tmp_path_factory):
     server = await asyncio.get_running_loop().create_unix_server(connect, path)
     with grpc.insecure_channel(f"unix:{path}") as channel:
 
-        def replies(method, request, **options):
+        def responses(method, request, **options):
             return list(channel.unary_stream(method)(request, timeout=30, **options))
 
-        yield partial(asyncio.to_thread, replies)
+        yield partial(asyncio.to_thread, responses)
     server.close()
 
 
@@ -73,7 +75,7 @@ async def test_messages_arrive_whole(ask, message):
         ("/thrice", 1000, grpc.Compression.Gzip, "UNIMPLEMENTED", "uncompressed"),
     ],
 )
-async def test_a_failed_call_says_why_and_spares_the_next(
+async def test_a_failed_call_says_why_and_does_not_affect_the_next(
     ask, caplog, method, size, compression, code, reason
 ):
     with pytest.raises(grpc.RpcError) as failure:
@@ -85,7 +87,7 @@ async def test_a_failed_call_says_why_and_spares_the_next(
 
 
 class Peer:
-    """Plays the transport as well, so that each write and each frame can be seen."""
+    """An HTTP/2 client that is also the transport, so that tests see each write and frame."""
 
     def __init__(self):
         self.service, self.h2 = Service(), H2Connection()
@@ -126,7 +128,7 @@ class Peer:
 
 
 def data_in(received):
-    return b"".join(each.data for each in received if isinstance(each, events.DataReceived))
+    return b"".join(event.data for event in received if isinstance(event, events.DataReceived))
 
 
 async def settle():
@@ -134,7 +136,7 @@ async def settle():
         await asyncio.sleep(0)
 
 
-def test_a_reply_leaves_at_once_and_in_one_write():
+def test_a_response_is_sent_at_once_and_in_one_write():
     peer = Peer()
     peer.call("/echo", b"hi")
     peer.send()
@@ -155,7 +157,7 @@ def test_a_request_may_come_byte_by_byte():
     assert data_in(peer.exchange()) == b"\0\0\0\0\2hi"
 
 
-def test_a_call_that_is_taken_back_in_the_same_read_never_starts():
+def test_a_call_that_is_reset_in_the_same_read_never_starts():
     peer = Peer()
     first = peer.call("/echo", b"first")
     peer.call("/echo", b"second")
@@ -185,7 +187,7 @@ async def test_a_stream_waits_for_a_peer_that_does_not_read_and_then_goes_on():
 
 
 @pytest.mark.parametrize("how", ["reset", "goodbye", "lost", "garbage"])
-async def test_a_stream_ends_however_its_peer_leaves(how, caplog):
+async def test_a_stream_ends_however_its_peer_disconnects(how, caplog):
     peer = Peer()
     stream = peer.call("/thrice", bytes(40_000))
     peer.send()

@@ -15,7 +15,7 @@ def test_a_host_without_kubelet(host):
     assert find_kubelet(host.root) == Kubelet()
 
 
-def test_flags_outrank_drop_ins_which_outrank_the_file(host):
+def test_flags_override_drop_ins_which_override_the_config_file(host):
     host.write("/etc/k.yaml", SETTINGS)
     host.write("/etc/k.d/10-a.conf", '{"cgroupDriver": "cgroupfs"}')
     host.write("/etc/k.d/20-a.conf.bak", "cgroupDriver: ignored")
@@ -62,14 +62,14 @@ def test_kubespray_s_flags_span_lines(host):
     assert find_kubelet(host.root).runtime_endpoint == "/run/from-file.sock"
 
 
-@pytest.mark.parametrize("stranger", [{"uid": 1000}, {"nested": True}])
-def test_a_user_s_or_a_container_s_kubelet_is_not_the_host_s(host, stranger):
-    host.process(9, "kubelet", "kubelet", **stranger)
+@pytest.mark.parametrize("owner", [{"uid": 1000}, {"nested": True}])
+def test_a_user_s_or_a_container_s_kubelet_is_not_the_host_s(host, owner):
+    host.process(9, "kubelet", "kubelet", **owner)
     assert not find_kubelet(host.root).installed
 
 
 @pytest.mark.parametrize("text", ["{", "- a list", "cgroupDriver: {a: b}", "\0\udcff", None])
-def test_a_broken_file_costs_only_its_values(host, text):
+def test_a_broken_config_file_loses_only_its_own_values(host, text):
     host.kubelet("--config=/etc/k.yaml", "--root-dir")
     if text is None:
         os.mkfifo(host.path("/etc/k.yaml"))
@@ -121,7 +121,7 @@ def test_microk8s(host):
     assert found.root_directory == "/var/snap/microk8s/common/k"
 
 
-def test_of_two_that_are_installed_the_enabled_one_counts(host):
+def test_the_enabled_one_of_two_installed_distributions_is_chosen(host):
     host.script("/usr/local/bin/k3s")
     host.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", "")
     assert find_kubelet(host.root).distribution is Distribution.K3S

@@ -1,4 +1,4 @@
-"""Kubelet's pod-resources API: its silence is an answer, and a fault of ours is not."""
+"""The pod-resources client returns None if kubelet does not answer, and raises for our faults."""
 
 import logging
 import sys
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-async def test_without_kubelet_there_is_no_telling_and_the_log_has_the_cause(ask, tmp_path, caplog):
+async def test_without_kubelet_the_answer_is_none_and_the_cause_is_logged(ask, tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "gpunode")
 
     assert await ask(PodResourcesClient(Root(tmp_path), Clock())) is None

@@ -1,4 +1,4 @@
-"""The four promises over random histories of a whole node. helpers/world*.py have the model."""
+"""Checks the four promises over random histories of a node. The model is in helpers/world*.py."""
 
 import contextlib
 import os

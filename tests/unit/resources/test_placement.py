@@ -16,9 +16,9 @@ from helpers.hosts import fit, resource
 @pytest.fixture
 def choose(root):
     def choose(host, free, size, required=()):
-        offer = resource(fit(root, host)[1])
-        ids = [device.id for device in offer.devices]
-        chosen = prefer(offer, [ids[n] for n in free], [ids[n] for n in required], size)
+        advertised = resource(fit(root, host)[1])
+        ids = [device.id for device in advertised.devices]
+        chosen = prefer(advertised, [ids[n] for n in free], [ids[n] for n in required], size)
         return sorted(map(ids.index, chosen))
 
     return choose
@@ -49,7 +49,7 @@ def test_close_gpus_are_chosen_and_large_sets_kept_whole(
     assert choose(host, free, size, required) == expected
 
 
-def test_pairs_score_as_upstream_scores_them(root):
+def test_pairs_get_the_scores_of_nvidias_plugin(root):
     inventory = fit(root, "l40sx16")[1]
     paths = [
         ("0:1.0", "1:0.0", "2:0.0"),
@@ -66,26 +66,29 @@ def test_pairs_score_as_upstream_scores_them(root):
     assert affinities(bridged.gpus, bridged.pci_devices)[0] == (0, 20, 420, 20)
 
 
-def test_unknown_unhealthy_and_outgoing_gpus_are_never_preferred(root):
-    offer = resource(fit(root, "bridged")[1])
-    sick, leaving, well, _ = offer.devices
+def test_unknown_unhealthy_and_draining_gpus_are_never_preferred(root):
+    advertised = resource(fit(root, "bridged")[1])
+    unhealthy, draining, healthy, _ = advertised.devices
     devices = (
-        replace(sick, fault=Problem("x", Severity.FAULT, "", "")),
-        replace(leaving, draining_ids=(leaving.id,)),
-        well,
+        replace(unhealthy, fault=Problem("x", Severity.FAULT, "", "")),
+        replace(draining, draining_ids=(draining.id,)),
+        healthy,
     )
     assert prefer(
-        replace(offer, devices=devices), ["stranger", sick.id, leaving.id, well.id], [], 3
-    ) == [well.id]
+        replace(advertised, devices=devices),
+        ["stranger", unhealthy.id, draining.id, healthy.id],
+        [],
+        3,
+    ) == [healthy.id]
 
 
 def divisions(free, size):
-    """Every way into groups of that size, of which one may be short."""
+    """Yields every division into groups of this size, of which one may be short."""
     if len(free) <= size:
         yield [free]
         return
     for group in combinations(free, size):
-        rest = tuple(each for each in free if each not in group)
+        rest = tuple(gpu for gpu in free if gpu not in group)
         yield from (
             [group, *others]
             for others in divisions(rest, size)
@@ -97,11 +100,11 @@ def divisions(free, size):
 def requests(draw, most):
     count = draw(st.integers(2, most))
     scores = [[0] * count for _ in range(count)]
-    for one, other in combinations(range(count), 2):
+    for first, second in combinations(range(count), 2):
         score = draw(st.sampled_from([10, 20, 30, 40, 50])) + 100 * draw(
             st.sampled_from([0, 0, 1, 2, 12])
         )
-        scores[one][other] = scores[other][one] = score
+        scores[first][second] = scores[second][first] = score
     size = draw(st.integers(1, count - 1))
     required = draw(st.lists(st.integers(0, count - 1), unique=True, max_size=size - 1))
     return scores, required, size
@@ -113,16 +116,16 @@ def test_on_eight_gpus_no_exhaustive_search_does_better(request):
     scores, required, size = request
 
     def score(group):
-        return sum(scores[one][other] for one, other in combinations(group, 2))
+        return sum(scores[first][second] for first, second in combinations(group, 2))
 
-    merits = {}
+    ranks = {}
     for division in divisions(tuple(range(len(scores))), size):
         for group in division:
             if len(group) == size and set(required) <= set(group):
-                merit = sum(map(score, division)), score(group)
-                merits[group] = max(merit, merits.get(group, merit))
+                rank = sum(map(score, division)), score(group)
+                ranks[group] = max(rank, ranks.get(group, rank))
 
-    assert merits[best_group(scores, required, size)] == max(merits.values())
+    assert ranks[best_group(scores, required, size)] == max(ranks.values())
 
 
 @given(requests(most=16))
@@ -137,13 +140,13 @@ def test_any_request_gets_its_size_and_what_it_must_include(request):
     ("placement", "expected"), [("spread", {1: 2, 2: 2, 3: 1}), ("pack", {0: 2, 3: 3})]
 )
 def test_replicas_are_spread_or_packed(root, placement, expected):
-    offer = resource(fit(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
-    ids = [each for unit in offer.devices for each in unit.device_ids]
-    chosen = prefer(offer, ids[2:15], [], 5)
-    assert Counter(ids.index(each) // 4 for each in set(chosen)) == expected
+    advertised = resource(fit(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
+    ids = [device_id for device in advertised.devices for device_id in device.device_ids]
+    chosen = prefer(advertised, ids[2:15], [], 5)
+    assert Counter(ids.index(device_id) // 4 for device_id in set(chosen)) == expected
 
 
-def test_slices_fill_up_a_gpu_before_the_next_is_begun(root):
-    offer = resource(fit(root, "a100-halves")[1], mig_strategy="single")
-    ids = [device.id for device in offer.devices]
-    assert prefer(offer, ids[:3], [], 1) == [ids[2]]
+def test_partitions_come_from_a_partly_used_gpu_first(root):
+    advertised = resource(fit(root, "a100-halves")[1], mig_strategy="single")
+    ids = [device.id for device in advertised.devices]
+    assert prefer(advertised, ids[:3], [], 1) == [ids[2]]

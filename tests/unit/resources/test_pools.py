@@ -1,4 +1,4 @@
-"""Which GPU is offered under which name."""
+"""Which GPU is advertised under which resource name."""
 
 from dataclasses import replace
 
@@ -32,8 +32,8 @@ T4 = {"products": ["*T4"]}
     ],
 )
 def test_the_first_pool_to_select_a_gpu_has_it(root, pools, expected):
-    units, problems = planned(fit(root, "mixed")[1], pools=pools)
-    assert (offers(units), problems) == (expected, [])
+    devices, problems = planned(fit(root, "mixed")[1], pools=pools)
+    assert (offers(devices), problems) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -74,20 +74,22 @@ MIXED = {
     ],
 )
 def test_each_mig_strategy(root, host, strategy, expected, problems):
-    units, found = planned(fit(root, host)[1], mig_strategy=strategy)
-    assert offers(unit for unit in units if not unit.fault) == expected
-    assert {each.id for each in found} == problems
+    devices, found = planned(fit(root, host)[1], mig_strategy=strategy)
+    assert offers(device for device in devices if not device.fault) == expected
+    assert {problem.id for problem in found} == problems
 
 
 @pytest.mark.parametrize(("strategy", "expected"), [("none", "0"), ("single", "0:0 0:1")])
-def test_a_divided_gpu_without_slices_takes_no_pods_and_costs_no_other(root, strategy, expected):
+def test_a_mig_gpu_without_partitions_takes_no_pods_and_affects_no_other_gpu(
+    root, strategy, expected
+):
     host = with_gpu(profile("a100-halves"), 1, structure={"mig_devices": ()})
-    units, problems = planned(fit(root, host)[1], mig_strategy=strategy)
-    assert offers(unit for unit in units if not unit.fault) == {"gpu": expected}
-    assert "mig.empty" in [each.id for each in problems]
+    devices, problems = planned(fit(root, host)[1], mig_strategy=strategy)
+    assert offers(device for device in devices if not device.fault) == {"gpu": expected}
+    assert "mig.empty" in [problem.id for problem in problems]
 
 
-def test_slices_are_selected_by_profile_by_index_or_through_their_gpu(root):
+def test_partitions_are_selected_by_profile_by_index_or_through_their_gpu(root):
     pools = [
         {"gpus": ["1"], "exclude": True},
         {"slices": ["1g.*"], "resource": "small", "replicas": 2},
@@ -99,7 +101,7 @@ def test_slices_are_selected_by_profile_by_index_or_through_their_gpu(root):
     assert problems == []
 
 
-def test_a_gpu_that_was_never_read_does_not_make_the_others_unlike(root):
+def test_a_gpu_that_was_never_read_does_not_break_the_single_strategy(root):
     inventory = fit(root, "a100-halves")[1]
     dead = Gpu("GPU-dead", 2, fault=Problem("gpu.unreadable", Severity.FAULT, "", ""))
     devices, problems = planned(

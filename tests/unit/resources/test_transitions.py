@@ -1,4 +1,4 @@
-"""A change to a GPU waits for the pods that hold it."""
+"""A change to a device waits for the pods to which it is allocated."""
 
 from collections import Counter
 from dataclasses import replace
@@ -39,8 +39,10 @@ def inventory(tmp_path_factory):
 
 
 class Node:
+    """Calls plan_transition as the builder does, and lets a test play kubelet's part."""
+
     def __init__(self, inventory):
-        self.inventory, self.served, self.allocations = inventory, {}, []
+        self.inventory, self.previous, self.allocations = inventory, {}, []
         self.certainty = Certainty.COMPLETE
 
     def configure(self, values):
@@ -49,27 +51,33 @@ class Node:
 
     def settle(self):
         view = AllocationView(tuple(self.allocations), self.certainty)
-        self.handover = plan_transition(self.wanted, self.served, view)
-        self.served = self.handover.served
+        self.transition = plan_transition(self.wanted, self.previous, view)
+        self.previous = self.transition.remembered
         return self
 
     @property
     def listed(self):
         return {
-            (u.config.resource, each): u for u in self.handover.offered for each in u.device_ids
+            (device.config.resource, device_id): device
+            for device in self.transition.advertised
+            for device_id in device.device_ids
         }
 
-    def admit(self, index, reply=None):
+    def admit(self, index, response=None):
         key = next(key for key, device in self.listed.items() if device.index == index)
         self.allocations.append(
             Allocation(
-                key[0], key[1:], "team/job", response=reply, state=AllocationState.UNCONFIRMED
+                key[0], key[1:], "team/job", response=response, state=AllocationState.UNCONFIRMED
             )
         )
         return key
 
     def healthy(self):
-        return Counter((name[11:], u.index) for (name, _), u in self.listed.items() if not u.fault)
+        return Counter(
+            (name[11:], device.index)
+            for (name, _), device in self.listed.items()
+            if not device.fault
+        )
 
     def counts(self):
         return Counter(
@@ -77,38 +85,40 @@ class Node:
         )
 
 
-def test_only_the_held_gpu_waits_and_only_its_held_id_stays_listed(inventory):
+def test_only_the_allocated_gpu_waits_and_only_its_allocated_id_stays_listed(inventory):
     node = Node(inventory).configure(SHARED)
-    held = node.admit("1")
+    allocated = node.admit("1")
 
     node.configure({"pools": [{"resource": "new", "replicas": 3}]})
 
     assert node.counts() == {("new", "0"): 3, ("gpu", "1"): 1, ("new", "2"): 3}
-    assert node.listed[held].fault is None
-    assert "GPU 1 waits for team/job" in node.handover.problems[0].seen
-    node.allocations = [replace(each, state=AllocationState.ADMITTED) for each in node.allocations]
-    assert node.settle().listed[held].fault.id == "pool.waiting"
+    assert node.listed[allocated].fault is None
+    assert "GPU 1 waits for team/job" in node.transition.problems[0].seen
+    node.allocations = [
+        replace(allocation, state=AllocationState.ADMITTED) for allocation in node.allocations
+    ]
+    assert node.settle().listed[allocated].fault.id == "pool.waiting"
     node.allocations.clear()
     assert node.settle().counts() == {("new", index): 3 for index in "012"}
-    assert (node.handover.is_done, node.handover.problems) == (True, [])
+    assert (node.transition.is_done, node.transition.problems) == (True, [])
 
 
-def test_taking_the_change_back_ends_the_wait(inventory):
+def test_undoing_the_change_ends_the_wait(inventory):
     node = Node(inventory).configure(SHARED)
     node.admit("1")
     node.configure({})
     assert node.configure(SHARED).counts()["gpu", "1"] == 2
 
 
-def test_a_change_waits_while_kubelet_cannot_say(inventory):
+def test_a_change_waits_while_the_allocations_are_outdated(inventory):
     node = Node(inventory).configure({})
     node.certainty = Certainty.OUTDATED
     node.configure({"pools": [{"gpus": ["2"], "resource": "other"}]})
     assert node.healthy().keys() == {("gpu", "0"), ("gpu", "1")}
-    assert node.handover.problems[0].id == "pool.waiting"
+    assert node.transition.problems[0].id == "pool.waiting"
 
 
-def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
+def test_nothing_is_healthy_while_the_allocations_are_unknown(inventory):
     node = Node(inventory).configure({})
     node.certainty = Certainty.UNKNOWN
     assert (node.settle().healthy(), len(node.listed)) == ({}, 3)
@@ -136,18 +146,18 @@ def test_nothing_is_healthy_while_unknown_pods_may_hold_anything(inventory):
     ids=["resource", "replica", "renamed", "suffix", "named in the response", "by its node"],
 )
 @pytest.mark.parametrize("remembers", [True, False])
-def test_a_gpu_that_another_plugins_pod_holds_takes_no_pod(inventory, allocation, remembers):
+def test_a_gpu_that_another_plugin_has_allocated_takes_no_pod(inventory, allocation, remembers):
     node = Node(inventory).configure({})
-    node.served = node.served if remembers else {}
+    node.previous = node.previous if remembers else {}
     node.allocations.append(allocation(inventory.gpus))
 
     assert node.settle().healthy().keys() == {("gpu", "0"), ("gpu", "1")}
-    assert [problem.id for problem in node.handover.problems] == ["pool.waiting"]
+    assert [problem.id for problem in node.transition.problems] == ["pool.waiting"]
     assert all(name.startswith("nvidia.com/") for name, _ in node.listed)
-    assert any(unit.index == "2" for unit in node.listed.values())
+    assert any(device.index == "2" for device in node.listed.values())
 
 
-def test_a_device_of_another_kind_holds_no_gpu(inventory):
+def test_an_allocation_of_another_kind_of_device_blocks_no_gpu(inventory):
     node, response = (
         Node(inventory),
         ContainerEdits(devices={"/a": inventory.gpus[2].device_nodes[0]}),
@@ -159,10 +169,14 @@ def test_a_device_of_another_kind_holds_no_gpu(inventory):
 def test_no_daemon_is_started_under_a_pod_that_has_the_whole_gpu(inventory):
     node = Node(inventory).configure(MPS)
     node.allocations.append(Allocation("nvidia.com/gpu", (inventory.gpus[2].id,)))
-    assert [u.config.sharing for u in node.settle().handover.offered if u.index == "2"] == ["none"]
+    assert [
+        device.config.sharing
+        for device in node.settle().transition.advertised
+        if device.index == "2"
+    ] == ["none"]
 
 
-def test_new_slices_wait_for_a_pod_on_one_that_was_destroyed(root):
+def test_new_partitions_wait_for_a_pod_on_one_that_was_destroyed(root):
     before = profile("a100-halves")
     node = Node(fit(root, before)[1]).configure({"mig_strategy": "single"})
     node.admit("0:0")
@@ -172,7 +186,7 @@ def test_new_slices_wait_for_a_pod_on_one_that_was_destroyed(root):
 
     node.configure({"mig_strategy": "single"})
 
-    healthy = {device.id: not device.fault for device in node.handover.offered}
+    healthy = {device.id: not device.fault for device in node.transition.advertised}
     assert (healthy[first.uuid], healthy[second.uuid], "MIG-new" in healthy) == (False, True, False)
 
 
@@ -192,7 +206,7 @@ def test_new_slices_wait_for_a_pod_on_one_that_was_destroyed(root):
 @pytest.mark.parametrize("remembers", [True, False])
 def test_the_response_tells_how_a_pod_shares(inventory, config, path, replicas, count, remembers):
     node, uuid = Node(inventory).configure(config), inventory.gpus[2].id
-    node.served = node.served if remembers else {}
+    node.previous = node.previous if remembers else {}
     mounts, annotations = (Mount("/a", path.format(uuid)),), {"gpunode/mps-replicas": replicas}
     response = ContainerEdits(mounts=mounts, annotations=annotations)
     node.allocations.append(Allocation("nvidia.com/gpu", (f"{uuid}::0",), response=response))
@@ -212,7 +226,7 @@ def test_a_client_keeps_its_daemon_when_our_file_is_lost(inventory):
 
 
 @pytest.mark.parametrize(
-    ("reply", "is_misled"),
+    ("response", "is_misled"),
     [
         (lambda uuid: ContainerEdits({"V": uuid}, devices={"/a": "/dev/nvidia1"}), True),
         (lambda uuid: ContainerEdits({"V": "1"}), True),
@@ -221,14 +235,16 @@ def test_a_client_keeps_its_daemon_when_our_file_is_lost(inventory):
         (lambda uuid: ContainerEdits(devices={"/a": f"/dev/gpunode/nvidia/{uuid}"}), False),
     ],
 )
-def test_a_pod_whose_reply_would_lead_to_another_gpu_is_not_admitted_again(root, reply, is_misled):
+def test_a_pod_whose_response_would_lead_to_another_gpu_is_not_admitted_again(
+    root, response, is_misled
+):
     before = profile("mixed")
     node = Node(fit(root, before)[1]).configure({})
-    held = node.admit("1", reply(before.gpus[1].identity.uuid))
+    allocated = node.admit("1", response(before.gpus[1].identity.uuid))
     after = with_gpu(with_gpu(before, 1, identity={"minor": 0}), 2, identity={"minor": 1})
     node.inventory = fit(root, replace(after, gpus=after.gpus[1:]))[1]
 
-    assert bool(node.configure({}).listed[held].fault) is is_misled
+    assert bool(node.configure({}).listed[allocated].fault) is is_misled
 
 
 def assert_compatible(key, device, other_key, other, has_forgotten):
@@ -246,29 +262,31 @@ STEPS = st.tuples(
 
 @settings(max_examples=300)
 @given(steps=st.lists(STEPS, max_size=25))
-def test_no_gpu_is_ever_booked_twice_and_no_pod_loses_its_id(inventory, steps):
-    node, booked, has_forgotten = Node(inventory).configure({}), {}, False
+def test_no_gpu_is_ever_allocated_twice_and_no_pod_loses_its_id(inventory, steps):
+    node, allocated, has_forgotten = Node(inventory).configure({}), {}, False
     for step, number in steps:
         free = [
-            (key, u) for key, u in node.listed.items() if key not in booked and not u.draining_ids
+            (key, device)
+            for key, device in node.listed.items()
+            if key not in allocated and not device.draining_ids
         ]
         if step == "configure":
             node.configure(CONFIGS[number % len(CONFIGS)])
         elif step == "admit" and free:
-            key, booked[key] = free[number % len(free)]
+            key, allocated[key] = free[number % len(free)]
             node.allocations.append(Allocation(key[0], key[1:], "pod", is_checkpointed=True))
-        elif step == "end" and booked:
-            ended = node.allocations.pop(number % len(booked))
-            del booked[ended.resource, ended.device_ids[0]]
+        elif step == "end" and allocated:
+            ended = node.allocations.pop(number % len(allocated))
+            del allocated[ended.resource, ended.device_ids[0]]
         elif step == "forget":
-            node.served, has_forgotten = {}, True
+            node.previous, has_forgotten = {}, True
         node.settle()
 
-        assert booked.keys() <= node.listed.keys()
-        for held, listed in product(booked.items(), node.listed.items()):
-            assert_compatible(*held, *listed, has_forgotten)
-        if not booked:
-            assert node.handover.offered == [unit for unit in node.wanted if unit.config]
+        assert allocated.keys() <= node.listed.keys()
+        for in_use, listed in product(allocated.items(), node.listed.items()):
+            assert_compatible(*in_use, *listed, has_forgotten)
+        if not allocated:
+            assert node.transition.advertised == [device for device in node.wanted if device.config]
 
 
 @pytest.mark.parametrize("running", ["the whole GPU", "another form of the slice"])

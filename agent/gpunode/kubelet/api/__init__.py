@@ -1,1 +1,1 @@
-"""The device-plugin wire format. `make proto` generates the modules from the .proto file."""
+"""Kubelet's gRPC APIs. `make proto` generates the modules from the .proto files."""

@@ -1,1 +1,5 @@
-"""Hands GPUs to containers with no help from a vendor's runtime: directly, or through CDI."""
+"""Gives containers their GPUs: through CDI, through the vendor's runtime, or directly.
+
+`preparer` keeps the host ready, through `staging` (stable paths) and `cdi` (specs, with `hooks`).
+`cdi_watch` finds out whether CDI works on this host, and `edits` builds the container edits.
+"""

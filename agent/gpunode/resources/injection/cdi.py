@@ -1,4 +1,8 @@
-"""Our CDI specs. They have the names and files of NVIDIA's plugin, whose pods so keep working."""
+"""Writes gpunode's CDI specs.
+
+They use the same file names and device names as the vendor's own plugin, so that pods which that
+plugin admitted keep working after a migration.
+"""
 
 import json
 import os
@@ -12,76 +16,94 @@ from gpunode.util.files import make_public_directory, write_atomically
 from gpunode.util.root import Root
 
 DIRECTORY = "/run/cdi"
-# The oldest that allows a name to begin with a digit. A runtime rejects any that it does not know.
+# The oldest CDI version that allows a device name to begin with a digit. A runtime rejects a spec
+# whose version it does not know.
 VERSION = "0.5.0"
 BIND = ["nosuid", "nodev", "rbind", "rprivate"]
 
 
 def write_specs(
-    root: Root, kit: InjectionSpec, indexes: Mapping[str, str], only_missing: bool = False
+    root: Root, spec: InjectionSpec, indexes: Mapping[str, str], only_missing: bool = False
 ) -> None:
-    """`indexes` has each unit's second name, by its ID. Raises OSError."""
+    """Writes each spec that has changed, and deletes any that has no devices. Raises OSError.
+
+    `indexes` has each device's index by its hardware ID, since a spec names a device by both.
+    `only_missing` leaves existing files alone, for when they belong to another plugin.
+    """
     make_public_directory(root.path(DIRECTORY))
-    for kind, spec in _specs(root, kit, indexes).items():
-        path, text = f"{DIRECTORY}/{kit.cdi_vendor}-{kind}.json", json.dumps(spec)
+    for kind, document in _specs(root, spec, indexes).items():
+        path, text = f"{DIRECTORY}/{spec.cdi_vendor}-{kind}.json", json.dumps(document)
         if only_missing and root.exists(path):
             continue
-        if not spec["devices"]:
+        if not document["devices"]:
             root.path(path).unlink(missing_ok=True)
         elif root.read(path) != text:
             write_atomically(root.path(path), f"{text}\n", durable=False)
 
 
-def device_names(root: Root, kit: InjectionSpec, indexes: Mapping[str, str]) -> set[str]:
-    specs = _specs(root, kit, indexes).values()
-    return {f"{spec['kind']}={device['name']}" for spec in specs for device in spec["devices"]}
-
-
-def _specs(root: Root, kit: InjectionSpec, indexes: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    devices = {f"gpu={hardware_id}": DeviceSpec(nodes) for hardware_id, nodes in kit.nodes.items()}
-    devices |= {
-        f"gpu={indexes[hardware_id]}": DeviceSpec(nodes) for hardware_id, nodes in kit.nodes.items()
+def device_names(root: Root, spec: InjectionSpec, indexes: Mapping[str, str]) -> set[str]:
+    """Returns the fully qualified name of every device in the specs."""
+    return {
+        f"{document['kind']}={device['name']}"
+        for document in _specs(root, spec, indexes).values()
+        for device in document["devices"]
     }
-    specs: dict[str, dict[str, Any]] = {"gpu": _empty_spec(kit, "gpu")}
-    for name, parts in {**devices, **kit.extras}.items():
-        kind, _, device = name.partition("=")
-        spec = specs.setdefault(kind, _empty_spec(kit, kind))
-        # One device without edits would make the whole file invalid.
-        if parts.device_nodes:
-            spec["devices"].append({"name": device, "containerEdits": _edits(root, kit, parts)})
 
-    hooks = [guarded(name, command) for name, command in kit.hooks.items()]
-    common = {"env": [f"{name}={value}" for name, value in kit.env.items()], "hooks": hooks}
-    specs["gpu"]["containerEdits"] = _edits(root, kit, kit.common) | _filled(common)
-    return specs
+
+def _specs(
+    root: Root, spec: InjectionSpec, indexes: Mapping[str, str]
+) -> dict[str, dict[str, Any]]:
+    """Returns the JSON document of each CDI spec, by the part of its kind after the slash."""
+    devices = {f"gpu={hardware_id}": DeviceSpec(nodes) for hardware_id, nodes in spec.nodes.items()}
+    devices |= {
+        f"gpu={indexes[hardware_id]}": DeviceSpec(nodes)
+        for hardware_id, nodes in spec.nodes.items()
+    }
+    documents: dict[str, dict[str, Any]] = {"gpu": _empty_spec(spec, "gpu")}
+    for name, device_spec in {**devices, **spec.extras}.items():
+        kind, _, device = name.partition("=")
+        document = documents.setdefault(kind, _empty_spec(spec, kind))
+        # One device without edits would make the whole file invalid.
+        if device_spec.device_nodes:
+            document["devices"].append(
+                {"name": device, "containerEdits": _edits(root, spec, device_spec)}
+            )
+
+    hooks = [guarded(name, command) for name, command in spec.hooks.items()]
+    common = {"env": [f"{name}={value}" for name, value in spec.env.items()], "hooks": hooks}
+    documents["gpu"]["containerEdits"] = _edits(root, spec, spec.common) | _without_empty(common)
+    return documents
 
 
 def _empty_spec(spec: InjectionSpec, kind: str) -> dict[str, Any]:
     return {"cdiVersion": VERSION, "kind": f"{spec.cdi_vendor}/{kind}", "devices": []}
 
 
-def _edits(root: Root, spec: InjectionSpec, parts: DeviceSpec) -> dict[str, Any]:
+def _edits(root: Root, spec: InjectionSpec, device_spec: DeviceSpec) -> dict[str, Any]:
     mounts = [
         {
             "hostPath": file_link(spec, file),
             "containerPath": path,
             "options": ["noexec" if file.is_socket else "ro", *BIND],
         }
-        for file in parts.files
+        for file in device_spec.files
         for path in file.container_paths
     ]
-    nodes = [_node(root, path) for path in parts.device_nodes]
-    return _filled({"deviceNodes": nodes, "mounts": mounts})
+    nodes = [_node(root, path) for path in device_spec.device_nodes]
+    return _without_empty({"deviceNodes": nodes, "mounts": mounts})
 
 
 def _node(root: Root, path: str) -> dict[str, Any]:
-    """With its number, so that a new one changes the file and the runtime reads it again."""
+    """Returns the CDI entry for a device node.
+
+    It includes the device number, so that a new number changes the file and the runtime rereads it.
+    """
     status, number = root.path(path).stat(), root.device_number(path) or 0
-    place = {"path": path, "type": "c", "major": os.major(number), "minor": os.minor(number)}
-    # With no `uid`, the runtime gives the node to the container's user, as it does without a `gid`.
+    node = {"path": path, "type": "c", "major": os.major(number), "minor": os.minor(number)}
+    # With no `uid` or `gid`, the runtime gives the node to the container's user and group.
     group = {"gid": status.st_gid} if status.st_gid else {}
-    return {**place, **group, "fileMode": status.st_mode & 0o777, "permissions": "rw"}
+    return {**node, **group, "fileMode": status.st_mode & 0o777, "permissions": "rw"}
 
 
-def _filled(edits: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(edits: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in edits.items() if value}

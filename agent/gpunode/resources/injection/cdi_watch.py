@@ -1,4 +1,4 @@
-"""Follows whether CDI devices would reach a container, as the runtime and kubelet restart."""
+"""Tracks whether the container runtime and kubelet support CDI, across restarts of either."""
 
 import asyncio
 import logging
@@ -20,17 +20,24 @@ from gpunode.util.watchable import Watchable
 log = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 2
+# How often to check again while no runtime has been found.
 RETRY_INTERVAL = 30
-# How often a restarting runtime is asked while an allocation waits.
+# How often a restarting runtime is queried while an Allocate waits.
 RESTART_INTERVAL = 0.5
-# A resource that waits for a rival to go may never register.
+# The first query waits only this long for the remaining resources to register, since one that has a
+# conflicting plugin may never do so.
 REGISTRATION_DEADLINE = 2
-# How long an allocation waits for the answer before it gets the direct reply.
+# How long an Allocate waits for the answer before it is given a response without CDI.
 ANSWER_DEADLINE = 5
-UNKNOWN = "the runtime and kubelet have not been asked yet"
+UNKNOWN = "the container runtime and kubelet have not been checked yet"
 
 
 class CdiWatch:
+    """Queries the runtime and kubelet about CDI, and again whenever either has restarted.
+
+    It calls `on_change` when the snapshot has to be rebuilt to reflect the answer.
+    """
+
     def __init__(
         self,
         root: Root,
@@ -44,6 +51,7 @@ class CdiWatch:
         self._clock = clock
         self._obstacle: str | None = UNKNOWN
         self._default_program: str | None = None
+        # The identities of kubelet's and the runtime's sockets at the last query, by path.
         self._sockets: dict[str, object] = {}
         self._has_failed = False
         self._has_ever_answered = False
@@ -57,7 +65,7 @@ class CdiWatch:
 
     @property
     def obstacle(self) -> str | None:
-        """Why CDI cannot be used, or None if it can. A yes does not outlast a restart of either."""
+        """Why CDI cannot be used, or None if it can. Support is not assumed after a restart."""
         return UNKNOWN if self._obstacle is None and not self.is_current else self._obstacle
 
     @property
@@ -66,21 +74,23 @@ class CdiWatch:
         return self._default_program if self._default_program and self.is_current else None
 
     async def until_current(self) -> None:
-        """Has the runtime and kubelet asked at once, and waits a limited time for the answer."""
+        """Has the runtime and kubelet queried at once, and waits a limited time for the answer."""
         await first_of(self._ask_until_answered(), self._clock.sleep(ANSWER_DEADLINE))
-        if not self.is_current:
-            self._on_change()  # The snapshot may still rely on the answer from before a restart.
+        # The snapshot may still rely on the answer from before a restart, unless a query has
+        # failed since then and `run` has had the snapshot rebuilt.
+        if not self._has_failed and not self.is_current:
+            self._on_change()
 
     def warning_for(self, config: InjectionConfig) -> Problem | None:
         """Returns a warning if the strategy uses CDI although it is known not to work."""
         if not config.needs_cdi or self._obstacle in (None, UNKNOWN):
             return None
-        seen = f"the strategy uses CDI, and pods may start without their GPUs: {self._obstacle}"
-        fix = "Leave the strategy out, for `auto`, or run `gpunode runtime configure`."
+        seen = f"the injection strategy uses CDI, so pods may start without GPUs: {self._obstacle}"
+        fix = "Remove the strategy to get the default, `auto`, or run `gpunode runtime configure`."
         return Problem(problem_ids.INJECTION_NO_CDI, Severity.WARNING, seen, fix)
 
     async def run(self) -> None:
-        # The import alone would hold up the lists of the resources that register later.
+        # Wait before importing, since the import alone would delay the first device lists.
         await first_of(self._until_registered(), self._is_awaited.wait())
         from gpunode.runtime.cdi_support import find_support
 
@@ -92,20 +102,24 @@ class CdiWatch:
             if support.socket:
                 sockets[support.socket] = support.incarnation
             if support.obstacle != self._obstacle:
-                log.info("CDI: %s", support.obstacle or "the runtime and kubelet take it")
+                log.info("CDI: %s", support.obstacle or "the runtime and kubelet support it")
+            has_failed_again = self._has_failed and support.has_failed
+            is_unchanged = has_failed_again and support.obstacle == self._obstacle
             self._obstacle, self._sockets = support.obstacle, sockets
             self._default_program, self._has_failed = support.default_program, support.has_failed
             self._has_ever_answered |= not support.has_failed
             self._answers.set(self._answers.value + 1)
             self._statuses.cdi_obstacle.set(support.obstacle)
-            # An Allocate that is waiting resumes only after this call has rebuilt the snapshot.
-            self._on_change()
+            # A waiting Allocate resumes only after this call has rebuilt the snapshot. If the
+            # runtime never answers, every Allocate causes a query, and must not pay for a rebuild.
+            if not is_unchanged:
+                self._on_change()
             retry = [] if support.socket else [self._clock.sleep(RETRY_INTERVAL)]
             await first_of(self._until_outdated(), *retry)
 
     def _are_sockets_unchanged(self) -> bool:
         unchanged = (
-            socket_identity(self._root, path) == was for path, was in self._sockets.items()
+            socket_identity(self._root, path) == before for path, before in self._sockets.items()
         )
         return bool(self._sockets) and all(unchanged)
 
@@ -121,8 +135,10 @@ class CdiWatch:
                 await self._clock.sleep(RESTART_INTERVAL)
 
     async def _until_registered(self) -> None:
-        await self._statuses.until(lambda status: status.connected_resources or _stands_by(status))
-        is_done = self._statuses.until(lambda status: status.is_watched or _stands_by(status))
+        await self._statuses.until(
+            lambda status: status.connected_resources or _is_on_standby(status)
+        )
+        is_done = self._statuses.until(lambda status: status.is_watched or _is_on_standby(status))
         await first_of(is_done, self._clock.sleep(REGISTRATION_DEADLINE))
 
     async def _until_outdated(self) -> None:
@@ -134,6 +150,6 @@ class CdiWatch:
                 return
 
 
-def _stands_by(status: Status) -> bool:
-    """Whether another plugin serves the GPUs. `gpunode diff` then needs the answer."""
+def _is_on_standby(status: Status) -> bool:
+    """Returns whether another plugin advertises the GPUs, when `gpunode diff` needs the answer."""
     return status.snapshot.is_shadow or bool(status.conflicts)

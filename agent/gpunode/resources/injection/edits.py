@@ -1,6 +1,7 @@
 """Container edits: gpunode's three injection modes, and the assembly of one container's edits.
 
-Each of these modes names a GPU by its ID alone, so a response stays right if GPUs are renumbered.
+These modes name a device by its hardware ID alone, so a checkpointed response stays right when GPUs
+are renumbered.
 """
 
 import posixpath
@@ -9,13 +10,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpunode.model import ContainerEdits, Device, DriverFile, Injection, InjectionSpec, Mount
-from gpunode.resources.injection.staging import COMMON, file_link, shared_directory, unit_directory
+from gpunode.resources.injection.staging import (
+    COMMON,
+    device_directory,
+    file_link,
+    shared_directory,
+)
 
 
 def edits_for(injection: Injection, devices: Sequence[Device]) -> ContainerEdits:
     """Returns the edits for a container that gets these devices."""
-    own = (injection.by_device[device.id] for device in devices)
-    parts = [injection.before, *own, injection.after]
+    of_devices = (injection.by_device[device.id] for device in devices)
+    parts = [injection.before, *of_devices, injection.after]
     annotations = _joined(part.annotations for part in parts)
     edits = ContainerEdits(
         _joined(part.env for part in parts),
@@ -61,6 +67,7 @@ def directly(spec: InjectionSpec, hardware_ids: Sequence[str]) -> Injection:
 
 
 def _joined(mappings: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Merges the mappings. The values of a key that several have are joined with commas."""
     joined: dict[str, str] = {}
     for mapping in mappings:
         for key, value in mapping.items():
@@ -69,7 +76,7 @@ def _joined(mappings: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def _own_nodes(spec: InjectionSpec, hardware_id: str) -> ContainerEdits:
-    return ContainerEdits(devices=_nodes_in(spec, [unit_directory(spec, hardware_id)]))
+    return ContainerEdits(devices=_nodes_in(spec, [device_directory(spec, hardware_id)]))
 
 
 def _shared_nodes_and_files(spec: InjectionSpec, files: Iterable[DriverFile]) -> ContainerEdits:

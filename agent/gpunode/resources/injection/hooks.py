@@ -1,4 +1,4 @@
-"""Turns a command line into a CDI hook that can never keep a container from starting."""
+"""Turns a command line into a CDI hook that can never prevent a container from starting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,11 @@ DEADLINE = 10
 # A hook runs as root on the host. If its environment is missing or empty, older runc gives it the
 # container's, with which an image could make it load a library (as in CVE-2025-23266).
 ENVIRONMENT = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
-# A runtime fails the container if a hook is missing, fails or passes CDI's own `timeout`. So the
-# hook is the shell, which outlasts every package, and it always succeeds. The runtime also waits
-# for the hook's output to close, which a stuck child would keep open. `timeout` kills the whole
-# process group, so that nothing of the hook is left in the running container.
+# A runtime fails the container if a hook is missing, fails or exceeds CDI's own `timeout`. So the
+# hook is the shell, which no package removal takes away, and it always succeeds. The runtime also
+# waits for the hook's output to close, which a stuck child would keep open, so the output is
+# discarded. `timeout` kills the whole process group, so that nothing of the hook is left in the
+# running container.
 GUARD = (
     'exec >/dev/null 2>&1; timeout -s KILL "$0" "$@" || timeout -s KILL 1 logger -t gpunode-hook'
     ' -p warning "A container starts without the CDI hook $HOOK: $1 ended with status $?."; exit 0'

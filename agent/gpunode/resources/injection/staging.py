@@ -1,6 +1,7 @@
-"""Paths of our own that lead to a GPU and its driver, whatever numbers and version they have now.
+"""Keeps stable paths to each GPU's device nodes and to the driver's files.
 
-Kubelet replays a reply for as long as its pod lives, so only these paths may go into one.
+Kubelet reuses a checkpointed Allocate response for as long as its pod lives, while GPU numbers and
+driver versions can change. So a response may contain only these paths.
 """
 
 import contextlib
@@ -20,32 +21,38 @@ COMMON = "common"
 SHARED = "shared"
 
 
-def unit_directory(spec: InjectionSpec, hardware_id: str) -> str:
+def device_directory(spec: InjectionSpec, hardware_id: str) -> str:
+    """Returns the directory that has a copy of each of one device's own nodes."""
     return f"{DEVICES}/{spec.vendor}/{quote(hardware_id, safe='')}"
 
 
 def shared_directory(spec: InjectionSpec, name: str) -> str:
+    """Returns the directory for the common device nodes, or for those of the extra `name`."""
     return f"{DEVICES}/{spec.vendor}/{SHARED}/{name.removesuffix('=all').replace('=', '-')}"
 
 
 def file_link(spec: InjectionSpec, file: DriverFile) -> str:
+    """Returns the stable path of a driver file, which is a link to its current version."""
     return f"{PODS_DIRECTORY}/{spec.vendor}/{file.name}"
 
 
 def stage(root: Root, spec: InjectionSpec) -> None:
-    """Changes only what differs. Raises OSError."""
-    # First, since a GPU that is gone may have left its number to another.
+    """Brings the stable paths up to date, changing only what differs. Raises OSError."""
+    # Remove the directories of absent devices first, since another GPU may have their numbers now.
     devices = {
-        unit_directory(spec, hardware_id): nodes for hardware_id, nodes in spec.nodes.items()
+        device_directory(spec, hardware_id): nodes for hardware_id, nodes in spec.nodes.items()
     }
     for name in root.names(f"{DEVICES}/{spec.vendor}") or ():
         if name != SHARED and f"{DEVICES}/{spec.vendor}/{name}" not in devices:
             shutil.rmtree(root.path(f"{DEVICES}/{spec.vendor}/{name}"))
     shared = {COMMON: spec.common, **spec.extras}
-    directories = {shared_directory(spec, name): each.device_nodes for name, each in shared.items()}
+    directories = {
+        shared_directory(spec, name): device_spec.device_nodes
+        for name, device_spec in shared.items()
+    }
     for directory, nodes in (devices | directories).items():
         _mirror_nodes(root, directory, nodes)
-    _link_files(root, spec, [file for parts in shared.values() for file in parts.files])
+    _link_files(root, spec, [file for device_spec in shared.values() for file in device_spec.files])
     for path, text in spec.hook_files.items():
         if not root.exists(path):
             make_public_directory(root.path(path).parent)
@@ -55,11 +62,14 @@ def stage(root: Root, spec: InjectionSpec) -> None:
 def staged_nodes(
     root: Root, spec: InjectionSpec, hardware_ids: Collection[str]
 ) -> dict[str, tuple[str, ...]]:
-    """Returns the nodes that these units had last, unless one is gone or is now another unit's."""
+    """Returns the nodes that these devices had last, by hardware ID.
+
+    A device is left out if one of its nodes is gone, or belongs to another device now.
+    """
     taken = {node for nodes in spec.nodes.values() for node in nodes}
     found = {}
     for hardware_id in hardware_ids:
-        directory = unit_directory(spec, hardware_id)
+        directory = device_directory(spec, hardware_id)
         nodes = tuple("/dev" + path.removeprefix(directory) for path in _files_in(root, directory))
         are_present = all(root.device_number(node) is not None for node in nodes)
         if nodes and are_present and taken.isdisjoint(nodes):
@@ -70,14 +80,14 @@ def staged_nodes(
 def _files_in(root: Root, directory: str) -> list[str]:
     top = root.path(directory)
     return sorted(
-        f"{directory}{place.removeprefix(str(top))}/{name}"
-        for place, _, names in os.walk(top)
+        f"{directory}{parent.removeprefix(str(top))}/{name}"
+        for parent, _, names in os.walk(top)
         for name in names
     )
 
 
 def _mirror_nodes(root: Root, directory: str, nodes: Collection[str]) -> None:
-    """The directory holds the nodes under the names that they have below /dev, and no others."""
+    """Makes the directory contain exactly these nodes, under the names that they have in /dev."""
     make_public_directory(root.path(directory))
     wanted = {directory + node.removeprefix("/dev"): node for node in nodes}
     for path in _files_in(root, directory):
@@ -90,7 +100,10 @@ def _mirror_nodes(root: Root, directory: str, nodes: Collection[str]) -> None:
 
 
 def _copy_node(root: Root, node: str, path: str) -> None:
-    """A hard link needs no privilege, and runtimes pass over symbolic ones."""
+    """Copies a device node, as a hard link if possible.
+
+    A hard link needs no privilege. A symlink would not do, since runtimes skip symlinks.
+    """
     try:
         os.link(root.path(node).resolve(), root.path(path))
     except OSError:
@@ -101,9 +114,11 @@ def _copy_node(root: Root, node: str, path: str) -> None:
 
 
 def _link_files(root: Root, spec: InjectionSpec, files: Collection[DriverFile]) -> None:
+    """Points each driver file's stable path at the file's current version."""
     directory = root.path(f"{PODS_DIRECTORY}/{spec.vendor}")
     make_public_directory(directory)
-    # A link to nothing would keep a replayed container from starting.
+    # A dangling symlink would prevent a container with a checkpointed response from starting, so
+    # the link to a file that is gone is pointed at an empty file.
     (empty := directory.with_name("empty")).touch(0o644)
     targets = {path.name: empty for path in directory.iterdir() if not path.exists()}
     targets |= {file.name: root.path(file.host_path) for file in files}
@@ -119,10 +134,10 @@ def _link_files(root: Root, spec: InjectionSpec, files: Collection[DriverFile]) 
 
 
 def _hard_link_socket(socket: Path, link: Path, staged: Path) -> bool:
-    """Links a daemon's socket, and returns False if it is on another file system.
+    """Hard-links a daemon's socket, and returns False if it is on another file system.
 
-    A daemon deletes its socket when it stops. A symbolic link would then lead nowhere, and keep
-    every GPU container from starting.
+    A daemon deletes its socket when it stops. A symlink would then dangle, and prevent every GPU
+    container from starting.
     """
     try:
         if not (os.path.lexists(link) and os.path.samestat(link.lstat(), socket.lstat())):
@@ -143,5 +158,5 @@ def _hard_link_socket(socket: Path, link: Path, staged: Path) -> bool:
 
 def _replace(link: Path, staged: Path) -> None:
     with contextlib.suppress(OSError):
-        link.rmdir()  # What a runtime leaves behind when told to mount a path that is missing.
+        link.rmdir()  # A runtime creates a directory when it is told to mount a missing path.
     staged.replace(link)

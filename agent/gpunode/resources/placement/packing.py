@@ -1,7 +1,8 @@
-"""Takes slices from as few GPUs as can be.
+"""Chooses partitions from as few GPUs as possible.
 
-GPUs are numbers into a table of scores. Among the fewest, the best have the most pairs of slices on
-one GPU, then talk best, and then leave the fewest slices stranded beside them.
+A GPU is an index into a table of scores. Among the choices with the fewest GPUs, the best has the
+most pairs of partitions on one GPU. Ties go to the best-connected GPUs, and then to the choice that
+leaves the fewest free partitions on those GPUs.
 """
 
 from collections.abc import Sequence
@@ -10,22 +11,25 @@ from itertools import combinations
 from gpunode.resources.placement.grouping import Scores
 
 
-def pack(scores: Scores, free: Sequence[int], held: Sequence[int], needed: int) -> list[int]:
-    """How many to take from each GPU. `held` are those that the container has already."""
+def pack(scores: Scores, free: Sequence[int], required: Sequence[int], needed: int) -> list[int]:
+    """Returns how many partitions to take from each GPU, in order to get `needed` more.
 
-    def merit(taken: list[int]) -> tuple[int, ...]:
-        sizes = {gpu: size for gpu, n in enumerate(taken) if (size := n + held[gpu])}
+    By GPU, `free` counts the free partitions, and `required` those that the container has already.
+    """
+
+    def rank(taken: list[int]) -> tuple[int, ...]:
+        sizes = {gpu: size for gpu, count in enumerate(taken) if (size := count + required[gpu])}
         together = sum(size * size for size in sizes.values())
         apart = sum(scores[a][b] * sizes[a] * sizes[b] for a, b in combinations(sizes, 2))
         return -len(sizes), together, apart, -sum(free[gpu] - taken[gpu] for gpu in sizes)
 
-    own = [gpu for gpu, count in enumerate(held) if count]
-    seeds = ([*own, gpu] for gpu, count in enumerate(free) if count)
-    return max((_filled(scores, free, seed, needed) for seed in seeds), key=merit, default=[*free])
+    required_gpus = [gpu for gpu, count in enumerate(required) if count]
+    seeds = ([*required_gpus, gpu] for gpu, count in enumerate(free) if count)
+    return max((_filled(scores, free, seed, needed) for seed in seeds), key=rank, default=[*free])
 
 
 def _filled(scores: Scores, free: Sequence[int], seed: Sequence[int], needed: int) -> list[int]:
-    """Empty the seed's GPUs, and then each time the one that brings the most."""
+    """Takes partitions from the seed's GPUs first, and then from the best GPU that is left."""
     taken, gains = [0] * len(free), [0] * len(free)
     queue = list(dict.fromkeys(seed))
     left = [gpu for gpu, count in enumerate(free) if count]
@@ -33,7 +37,7 @@ def _filled(scores: Scores, free: Sequence[int], seed: Sequence[int], needed: in
         gpu = queue.pop(0) if queue else _best(left, free, gains, needed)
         taken[gpu] = min(free[gpu], needed)
         needed -= taken[gpu]
-        left = [each for each in left if each != gpu]
+        left = [candidate for candidate in left if candidate != gpu]
         gains = [gain + score for gain, score in zip(gains, scores[gpu], strict=True)]
     return taken
 

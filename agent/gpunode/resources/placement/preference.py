@@ -1,4 +1,4 @@
-"""Which of the free devices a container should get."""
+"""Answers GetPreferredAllocation: which of the free device IDs a container should get."""
 
 import heapq
 from collections import Counter
@@ -13,7 +13,10 @@ from gpunode.resources.placement.packing import pack
 def prefer(
     resource: Resource, available: Sequence[str], required: Sequence[str], size: int
 ) -> list[str]:
-    """Any request has an answer, if only a short one, which kubelet then fills up itself."""
+    """Returns up to `size` device IDs: the required ones, and the best of the available ones.
+
+    No request is an error. If the answer is too short, kubelet chooses the rest itself.
+    """
     chosen = dict.fromkeys(required)
     devices = {
         device.id: device
@@ -33,8 +36,8 @@ def prefer(
     ):
         return [*chosen, *_whole_gpus(resource, free, list(chosen), needed)]
     if all(device.config and device.config.replicas == 1 for device in devices.values()):
-        return [*chosen, *_slices(resource, free, list(chosen), needed)]
-    return [*chosen, *_shares([*devices.values()], free, list(chosen), needed)]
+        return [*chosen, *_partitions(resource, free, list(chosen), needed)]
+    return [*chosen, *_replicas([*devices.values()], free, list(chosen), needed)]
 
 
 def _whole_gpus(
@@ -44,31 +47,34 @@ def _whole_gpus(
     if needed < len(free):
         required = [position for position, gpu in enumerate(gpus) if gpu.id not in free]
         scores = affinities(gpus, resource.inventory.pci_devices)
-        gpus = [gpus[each] for each in best_group(scores, required, len(required) + needed)]
+        gpus = [gpus[position] for position in best_group(scores, required, len(required) + needed)]
     return [free[gpu.id][0] for gpu in gpus if gpu.id in free]
 
 
-def _slices(
+def _partitions(
     resource: Resource, free: dict[str, list[str]], chosen: Sequence[str], needed: int
 ) -> list[str]:
     gpus = resource.inventory.gpus
     positions = {gpu.id: position for position, gpu in enumerate(gpus)}
     free_ids: list[list[str]] = [[] for _ in gpus]
-    held = [0] * len(gpus)
+    required = [0] * len(gpus)
     for device in resource.devices:
         free_ids[positions[device.gpu_id]] += free.get(device.id, ())
-        held[positions[device.gpu_id]] += device.id in chosen
+        required[positions[device.gpu_id]] += device.id in chosen
     scores = affinities(gpus, resource.inventory.pci_devices)
-    counts = pack(scores, [len(ids) for ids in free_ids], held, needed)
-    return [each for ids, count in zip(free_ids, counts, strict=True) for each in ids[:count]]
+    counts = pack(scores, [len(ids) for ids in free_ids], required, needed)
+    return [
+        device_id for ids, count in zip(free_ids, counts, strict=True) for device_id in ids[:count]
+    ]
 
 
-def _shares(
+def _replicas(
     devices: Sequence[Device], free: dict[str, list[str]], chosen: Sequence[str], needed: int
 ) -> list[str]:
-    """One at a time, from the unit with the fewest replicas taken, or if it packs, the most.
+    """Chooses replicas one at a time, each from the device with the fewest replicas in use.
 
-    Ties go to the unit least picked so far. Then slices fill up the GPU that has fewest left.
+    A pool that packs takes them from the device with the most in use. Ties go to the device that
+    this container has the fewest of, and then to a partition of the GPU with the fewest left.
     """
     picked = Counter(map(hardware_id_of, chosen))
     devices = [device for device in devices if device.id in free]
@@ -85,11 +91,11 @@ def _shares(
         )
 
     queue = sorted(map(rank, range(len(devices))))
-    shares: list[str] = []
-    while queue and len(shares) < needed:
+    replicas: list[str] = []
+    while queue and len(replicas) < needed:
         device = devices[position := heapq.heappop(queue)[-1]]
-        shares.append(free[device.id].pop(0))
+        replicas.append(free[device.id].pop(0))
         picked[device.id] += 1
         if free[device.id]:
             heapq.heappush(queue, rank(position))
-    return shares
+    return replicas

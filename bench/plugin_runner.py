@@ -1,4 +1,4 @@
-"""Any device plugin's command, on a host of its own with a stand-in kubelet and NVML."""
+"""Runs any device plugin's command on a scratch host, with a stand-in kubelet and NVML."""
 
 import os
 import random
@@ -13,7 +13,7 @@ from helpers.kubelet import Kubelet
 from helpers.processes import family
 from lab.support import run
 
-# Other plugins know no other place for kubelet's sockets.
+# Other plugins only use /var/lib/kubelet, so each runs in a mount namespace with its own.
 ENTER = 'mount -t tmpfs none /var/lib; ln -s "$0/var/lib/kubelet" /var/lib; exec "$@"'
 # From the range that Linux keeps for experiments.
 MAJOR = 120
@@ -24,7 +24,9 @@ def build_library(directory):
     run("cc", "-O2", "-shared", "-fPIC", "-finstrument-functions", "-o", library, source)
 
 
-class Contestant:
+class PluginRunner:
+    """Starts and stops one plugin, and times kubelet's calls to it in seconds."""
+
     def __init__(self, root, libraries, commands, **environment):
         self._environment = environment
         self.root, self._libraries, self._commands = root, libraries, commands
@@ -33,7 +35,7 @@ class Contestant:
         self._kernel_log = None
 
     def start(self, gpus):
-        """Returns the seconds to its first list."""
+        """Starts the plugin with this many GPUs, and returns the seconds until its first list."""
         self._fit(gpus)
         self.kubelet.start()
         environment = {
@@ -72,8 +74,8 @@ class Contestant:
         self.session = self.kubelet.watching(after=self.session)
         return self.session.listed_at - started
 
-    def ask_nothing(self):
-        """What the gRPC stack costs, with no work behind it."""
+    def empty_call(self):
+        """Returns the time of a call that does no work, which is the cost of the gRPC stack."""
         started = time.perf_counter()
         self.session.call("GetDevicePluginOptions", api.Empty(), api.DevicePluginOptions)
         return time.perf_counter() - started
@@ -118,7 +120,7 @@ class Contestant:
             ledger.unlink()
         if self._kernel_log is None:
             os.mkfifo(self.root / "dev/kmsg")
-            # With a writer it is as silent as the real one, and never at its end.
+            # While the FIFO has a writer, a read blocks as it does on the real /dev/kmsg.
             self._kernel_log = os.open(self.root / "dev/kmsg", os.O_RDWR)
         for minor, name in enumerate([*range(gpus), "ctl", "-uvm"]):
             (self.root / f"dev/nvidia{name}").unlink(missing_ok=True)
