@@ -84,14 +84,14 @@ class PluginRunner:
         # Kubelet sends them in no order.
         available = random.sample(self.session.healthy, len(self.session.healthy))
         started = time.perf_counter()
-        self.chosen = self.session.prefer(available, size)
-        assert len(self.chosen) == size
+        self.preferred = self.session.prefer(available, size)
+        assert len(self.preferred) == size
         return time.perf_counter() - started
 
     def admit(self, size):
         to_prefer = self.prefer(size)
         started = time.perf_counter()
-        self.session.allocate(self.chosen)
+        self.session.allocate(self.preferred)
         return to_prefer + time.perf_counter() - started
 
     def driver_calls_to_admit(self, size):

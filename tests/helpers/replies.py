@@ -43,7 +43,7 @@ class Bench:
         """Installs the hardware of a simulator profile."""
         self.host, self.inventory = fit(self.root, host_profile)
 
-    def offer(self, config_profile=None, **values):
+    def prepare(self, config_profile=None, **values):
         """Prepares the host with a config profile or its settings, and returns the resource."""
         config_profile = config_profile or profile_of(values)
         devices, _ = plan_for(config_profile, self.inventory)
@@ -53,7 +53,7 @@ class Bench:
 
     def reply(self, *positions, **values):
         """Returns the Allocate response for the devices at these positions."""
-        resource = self.offer(**values)
+        resource = self.prepare(**values)
         return allocate(
             resource, self.preparer.injection(), [resource.devices[n].id for n in positions]
         )

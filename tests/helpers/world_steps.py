@@ -39,6 +39,8 @@ def step(weight=1, when=lambda _world: True):
 
 @dataclass(frozen=True)
 class Step:
+    """One thing that can happen, as `step` has registered it."""
+
     function: object
     weight: int
     is_possible: object

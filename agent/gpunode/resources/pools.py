@@ -146,9 +146,7 @@ def _candidate(device: Device, vendor: str, gpu: Gpu, has_index: bool) -> _Candi
     """
     names = {device.id, gpu.id, gpu.pci_address or ""}
     names |= {device.index, str(gpu.index)} if has_index else set()
-    partition = next(
-        (partition for partition in gpu.topology.slices if partition.id == device.id), None
-    )
+    partition = next((part for part in gpu.topology.slices if part.id == device.id), None)
     return _Candidate(
         device,
         vendor,

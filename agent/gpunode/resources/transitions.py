@@ -60,39 +60,29 @@ def plan_transition(
 ) -> Transition:
     """Returns what can be advertised now: `wanted`, except where that conflicts with a pod.
 
-    `previous` has how each device was last advertised, by hardware ID.
+    `previous` has how each device was last advertised, by hardware ID. Every `key` below is a
+    hardware ID too.
     """
     devices = {device.id: device for device in wanted}
     planned = {device.id: _as_advertised(device, previous.get(device.id)) for device in wanted}
     # Pods may also have partitions that no longer exist, on a GPU that does.
-    known = {
-        hardware_id: entry for hardware_id, entry in previous.items() if entry.gpu_id in devices
-    } | planned
+    known = {key: entry for key, entry in previous.items() if entry.gpu_id in devices} | planned
     by_device = _by_hardware_id(view.allocations, known, wanted)
     draining = {
-        hardware_id: allocations
-        for hardware_id, allocations in by_device.items()
-        if _must_wait(devices.get(hardware_id), previous.get(hardware_id), allocations)
+        key: allocations
+        for key, allocations in by_device.items()
+        if _must_wait(devices.get(key), previous.get(key), allocations)
     }
-    waits = {
-        hardware_id: _waiting(known[hardware_id].index, allocations)
-        for hardware_id, allocations in draining.items()
-    }
+    waits = {key: _waiting(known[key].index, draining[key]) for key in draining}
     unsure = _unsure_gpus(wanted, previous, view.certainty)
-    draining_devices = [(known[hardware_id], devices.get(hardware_id)) for hardware_id in draining]
+    occupied = [(known[key], devices.get(key)) for key in draining]
     blocked = {
         device.id
         for device in wanted
-        if device.id not in draining
-        and _is_blocked(device, previous.get(device.id), draining_devices)
+        if device.id not in draining and _is_blocked(device, previous.get(device.id), occupied)
     }
-
     is_known = view.certainty is not Certainty.UNKNOWN
-    returning = {
-        hardware_id
-        for hardware_id in draining
-        if is_known and _may_return(hardware_id, by_device, known)
-    }
+    returning = {key for key in draining if is_known and _may_return(key, by_device, known)}
 
     advertised: list[Device] = []
     for device in wanted:
@@ -103,17 +93,15 @@ def plan_transition(
         elif device.config and device.id not in blocked and device.gpu_id not in unsure:
             advertised.append(device)
     # A partition that is gone stays listed, as Unhealthy, until its pods have ended.
-    for hardware_id in sorted(draining.keys() - devices.keys()):
-        entry = known[hardware_id]
-        gone = replace(devices[entry.gpu_id], id=hardware_id, index=entry.index, device_nodes=())
-        advertised += _draining(
-            replace(gone, fault=waits[hardware_id]), entry, draining[hardware_id], False
-        )
+    for key in sorted(draining.keys() - devices.keys()):
+        entry = known[key]
+        gone = replace(devices[entry.gpu_id], id=key, index=entry.index, device_nodes=())
+        advertised += _draining(replace(gone, fault=waits[key]), entry, draining[key], False)
 
     # A GPU that waits stays listed, as Unhealthy, because only a device list makes kubelet write
     # its checkpoint.
     causes = dict.fromkeys(unsure, KUBELET_IS_SILENT)
-    causes |= {known[hardware_id].gpu_id: problem for hardware_id, problem in waits.items()}
+    causes |= {known[key].gpu_id: problem for key, problem in waits.items()}
     unlisted = causes.keys() - {device.gpu_id for device in advertised}
     advertised += [
         replace(device, fault=device.fault or causes[device.gpu_id])
@@ -121,24 +109,11 @@ def plan_transition(
         if device.config and device.gpu_id in unlisted
     ]
 
-    pending = (
-        draining.keys()
-        | blocked
-        | {hardware_id for hardware_id, entry in known.items() if entry.gpu_id in unsure}
-    )
-    kept = {
-        hardware_id: entry
-        for hardware_id, entry in previous.items()
-        if hardware_id in pending or hardware_id not in known
-    }
+    pending = draining.keys() | blocked | {key for key in known if known[key].gpu_id in unsure}
+    kept = {key: entry for key, entry in previous.items() if key in pending or key not in known}
     return Transition(
         advertised,
-        kept
-        | {
-            hardware_id: entry
-            for hardware_id, entry in planned.items()
-            if hardware_id not in pending
-        },
+        kept | {key: entry for key, entry in planned.items() if key not in pending},
         [*waits.values(), *([KUBELET_IS_SILENT] if unsure else [])],
         [allocation for allocations in draining.values() for allocation in allocations],
         is_done=not pending,
@@ -220,18 +195,18 @@ def _must_wait(
 def _is_blocked(
     device: Device,
     before: AdvertisedDevice | None,
-    draining_devices: Sequence[tuple[AdvertisedDevice, Device | None]],
+    occupied: Sequence[tuple[AdvertisedDevice, Device | None]],
 ) -> bool:
     """Returns whether the device overlaps another device that is draining.
 
-    A partition that no longer exists may have been anywhere on its GPU, except where an unchanged
-    partition is.
+    `occupied` has each draining device's entry, and the device itself if it still exists. A
+    partition that is gone may have been anywhere on its GPU, except where an unchanged one is.
     """
     is_new = before is None or before.config != device.config
     return any(
         entry.gpu_id == device.gpu_id
         and (device.is_whole_gpu or (current.is_whole_gpu if current else is_new))
-        for entry, current in draining_devices
+        for entry, current in occupied
     )
 
 
@@ -247,24 +222,19 @@ def _may_return(
     whole GPU, under another resource, or with another kind of sharing.
     """
     gpu_id = known[hardware_id].gpu_id
-    overlapping = [
-        (
-            allocation,
-            (other_id, allocation.resource, allocation.is_shared, is_mps_client(allocation)),
-        )
-        for other_id, allocations in by_device.items()
-        if known[other_id].gpu_id == gpu_id
-        and (other_id == hardware_id or gpu_id in (hardware_id, other_id))
-        for allocation in allocations
-    ]
-    states = {allocation.state for allocation, _ in overlapping}
-    has_one_form = len({form for _, form in overlapping}) == 1
+    states, forms = set(), set()
+    for other_id, allocations in by_device.items():
+        is_on_same_gpu = known[other_id].gpu_id == gpu_id
+        if is_on_same_gpu and (other_id == hardware_id or gpu_id in (hardware_id, other_id)):
+            for allocation in allocations:
+                states.add(allocation.state)
+                is_client = is_mps_client(allocation)
+                forms.add((other_id, allocation.resource, allocation.is_shared, is_client))
+    own_states = {allocation.state for allocation in by_device[hardware_id]}
     return (
-        any(
-            allocation.state is AllocationState.UNCONFIRMED for allocation in by_device[hardware_id]
-        )
+        AllocationState.UNCONFIRMED in own_states
         and AllocationState.LOST not in states
-        and (has_one_form or AllocationState.ADMITTED not in states)
+        and (len(forms) == 1 or AllocationState.ADMITTED not in states)
     )
 
 
@@ -282,32 +252,21 @@ def _draining(
     """
     if before and is_renumbered(device, before.index, before.device_nodes, allocations):
         seen = f"GPU {device.index} has a new number, and a pod's Allocate response has the old one"
-        fix = (
-            "Delete that pod. Use the `auto` injection strategy, which does not depend on numbers."
-        )
-        device = replace(
-            device,
-            fault=device.fault or Problem(problem_ids.POOL_RENUMBERED, Severity.FAULT, seen, fix),
-        )
+        fix = "Delete that pod. The `auto` injection strategy does not depend on GPU numbers."
+        renumbered = Problem(problem_ids.POOL_RENUMBERED, Severity.FAULT, seen, fix)
+        device = replace(device, fault=device.fault or renumbered)
     elif not may_return:
         device = replace(device, fault=device.fault or _waiting(device.index, allocations))
     of_device = [allocation for allocation in allocations if allocation.hardware_id == device.id]
+    known = [config for config in (before and before.config, device.config) if config]
+    our_resources = {config.resource for config in known}
     for resource in dict.fromkeys(allocation.resource for allocation in of_device):
-        of_resource = [allocation for allocation in of_device if allocation.resource == resource]
-        known = [config for config in (before and before.config, device.config) if config]
         # Any other resource is another plugin's, and we must not register it.
-        if _is_in_vendor_domain(resource, device) or any(
-            config.resource == resource for config in known
-        ):
-            config = next((config for config in known if fits(config, device, of_resource)), None)
-            ids = tuple(
-                sorted(
-                    {device_id for allocation in of_resource for device_id in allocation.device_ids}
-                )
-            )
-            yield replace(
-                device, config=config or infer_config(device, of_resource), draining_ids=ids
-            )
+        if resource in our_resources or _is_in_vendor_domain(resource, device):
+            pods = [allocation for allocation in of_device if allocation.resource == resource]
+            config = next((config for config in known if fits(config, device, pods)), None)
+            ids = tuple(sorted({device_id for pod in pods for device_id in pod.device_ids}))
+            yield replace(device, config=config or infer_config(device, pods), draining_ids=ids)
 
 
 def _waiting(index: str, allocations: Sequence[Allocation]) -> Problem:

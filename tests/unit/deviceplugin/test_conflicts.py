@@ -1,3 +1,5 @@
+"""How long a conflicting device plugin is remembered after it has stopped."""
+
 import socket
 
 import pytest

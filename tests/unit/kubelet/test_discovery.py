@@ -1,3 +1,5 @@
+"""Finding kubelet and its settings, for each distribution of Kubernetes."""
+
 import os
 
 import pytest

@@ -1,3 +1,5 @@
+"""The snapshot is plain data, with no callback in it."""
+
 import pickle
 from dataclasses import fields, is_dataclass
 

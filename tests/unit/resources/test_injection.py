@@ -25,7 +25,7 @@ RUNTIME = f"{OPERATOR}/nvidia-container-runtime"
 
 
 @pytest.fixture
-def host(root, clock):
+def prepared(root, clock):
     return Bench(root, clock)
 
 
@@ -53,18 +53,18 @@ def test_the_list_and_the_responses_are_those_of_nvidias_plugin(root, clock, rec
     simulated = profile("h100x8")
     for n, uuid in enumerate(sorted({device_id.partition("::")[0] for device_id in listed})):
         simulated = with_gpu(simulated, n, identity={"uuid": uuid, "minor": n})
-    host = Bench(root, clock, simulated)
-    shared = add_nodes(host.host, "/dev/nvidia-modeset")
-    host.inventory = replace(host.inventory, shared_device_nodes=shared)
+    prepared = Bench(root, clock, simulated)
+    shared = add_nodes(prepared.host, "/dev/nvidia-modeset")
+    prepared.inventory = replace(prepared.inventory, shared_device_nodes=shared)
     given = dict(argument[2:].split("=") for argument in recording["args"])
     plugin = {
         "deviceListStrategy": given.get("device-list-strategy", "envvar"),
         "deviceIDStrategy": given.get("device-id-strategy"),
         "passDeviceSpecs": given.get("pass-device-specs"),
     }
-    host.write("/c", json.dumps({**recording.get("config", {}), "flags": {"plugin": plugin}}))
+    prepared.write("/c", json.dumps({**recording.get("config", {}), "flags": {"plugin": plugin}}))
 
-    resource = host.offer(load_config(host.host.root, root / "c").base_profile)
+    resource = prepared.prepare(load_config(prepared.host.root, root / "c").base_profile)
 
     assert resource.name == recording["register"]["resource_name"]
     ours = api.ListAndWatchResponse.FromString(responses.encoded_list(resource)).devices
@@ -74,25 +74,25 @@ def test_the_list_and_the_responses_are_those_of_nvidias_plugin(root, clock, rec
     for call in (call for call in recording["calls"] if call["call"] == "allocate"):
         if "error" in call["response"]:
             with pytest.raises(GRPCError):
-                host.allocate(resource, call["request"])
+                prepared.allocate(resource, call["request"])
         else:
             theirs = re.sub(r"plugin_[-0-9a-f]{36}", "plugin_RANDOM", json.dumps(call["response"]))
-            response = plain(host.allocate(resource, call["request"]))
+            response = plain(prepared.allocate(resource, call["request"]))
             assert {"container_responses": [response]} == json.loads(theirs)
     for spec in recording["cdi_specs"].values():
         assert (spec["kind"], spec["cdiVersion"]) == (
-            host.spec()["kind"],
-            host.spec()["cdiVersion"],
+            prepared.spec()["kind"],
+            prepared.spec()["cdiVersion"],
         )
         assert {device["name"] for device in spec["devices"]} <= {
-            device["name"] for device in host.spec()["devices"]
+            device["name"] for device in prepared.spec()["devices"]
         }
 
 
-def test_the_direct_mode_gives_only_the_allocated_gpus_and_sets_no_library_path(host):
-    response = host.reply(0, 7)
+def test_the_direct_mode_gives_only_the_allocated_gpus_and_sets_no_library_path(prepared):
+    response = prepared.reply(0, 7)
 
-    assert host.nodes(response).keys() == {
+    assert prepared.nodes(response).keys() == {
         "nvidiactl",
         "nvidia-uvm",
         "nvidia-uvm-tools",
@@ -106,83 +106,83 @@ def test_the_direct_mode_gives_only_the_allocated_gpus_and_sets_no_library_path(
     assert all(mount.read_only for mount in response.mounts)
 
 
-def test_auto_uses_cdi_only_where_it_is_known_to_be_supported(host):
-    host.takes_cdi = True
-    response = host.reply(1)
+def test_auto_uses_cdi_only_where_it_is_known_to_be_supported(prepared):
+    prepared.takes_cdi = True
+    response = prepared.reply(1)
     assert [device.name for device in response.cdi_devices] == [
-        f"{KIND}/gpu={host.inventory.gpus[1].id}"
+        f"{KIND}/gpu={prepared.inventory.gpus[1].id}"
     ]
     assert not response.devices
-    assert not host.reply(1, injection={"strategies": ["direct"]}).cdi_devices
+    assert not prepared.reply(1, injection={"strategies": ["direct"]}).cdi_devices
 
 
 @pytest.mark.parametrize(("strategy", "severity"), [("auto", "warning"), ("cdi-cri", "fault")])
 def test_specs_that_cannot_be_written_cost_capacity_only_if_they_are_needed(
-    host, strategy, severity
+    prepared, strategy, severity
 ):
-    host.takes_cdi = True
-    host.write("/run/cdi")
-    response = host.reply(0, injection={"strategies": [strategy]})
-    assert [(problem.id, problem.severity) for problem in host.problems] == [
+    prepared.takes_cdi = True
+    prepared.write("/run/cdi")
+    response = prepared.reply(0, injection={"strategies": [strategy]})
+    assert [(problem.id, problem.severity) for problem in prepared.problems] == [
         ("injection.failed", severity)
     ]
     assert bool(response.devices) is (strategy == "auto")
 
 
-def test_a_checkpointed_response_follows_a_renumbered_gpu_and_a_new_driver(host):
-    response = host.reply(0)
+def test_a_checkpointed_response_follows_a_renumbered_gpu_and_a_new_driver(prepared):
+    response = prepared.reply(0)
     shifted = with_gpu(
         with_gpu(profile("h100x8"), 0, identity={"minor": 3}), 1, identity={"minor": 2}
     )
 
-    host.fit(replace(shifted, driver_version="570.1"))
-    host.offer()
+    prepared.fit(replace(shifted, driver_version="570.1"))
+    prepared.prepare()
 
-    assert host.nodes(response)["nvidia3"] == host.host.root.read("/dev/nvidia3")
-    assert "nvidia2" not in host.nodes(response)
-    targets = {host.host.root.path(mount.host_path).resolve().name for mount in response.mounts}
+    assert prepared.nodes(response)["nvidia3"] == prepared.host.root.read("/dev/nvidia3")
+    assert "nvidia2" not in prepared.nodes(response)
+    targets = {prepared.host.root.path(mount.host_path).resolve().name for mount in response.mounts}
     assert targets == {"libcuda.so.570.1", "libnvidia-ml.so.570.1"}
-    [node] = host.spec()["devices"][0]["containerEdits"]["deviceNodes"]
+    [node] = prepared.spec()["devices"][0]["containerEdits"]["deviceNodes"]
     assert (node["path"], node["major"], node["minor"]) == ("/dev/nvidia3", 120, 3)
 
 
-def test_a_checkpointed_response_for_a_gpu_that_is_gone_gives_no_other_gpu(host):
-    response = host.reply(0)
+def test_a_checkpointed_response_for_a_gpu_that_is_gone_gives_no_other_gpu(prepared):
+    response = prepared.reply(0)
     rest = with_gpu(profile("h100x8"), 1, identity={"minor": 2})
-    host.fit(replace(rest, gpus=rest.gpus[1:]))
-    host.offer()
-    assert not host.host.root.exists(response.devices[1].host_path)
+    prepared.fit(replace(rest, gpus=rest.gpus[1:]))
+    prepared.prepare()
+    assert not prepared.host.root.exists(response.devices[1].host_path)
 
 
 def test_a_mig_device_gets_its_own_capabilities_and_no_others(root, clock):
-    host = Bench(root, clock, "a100-halves")
-    nodes = host.nodes(host.reply(3, mig_strategy="single"))
+    prepared = Bench(root, clock, "a100-halves")
+    nodes = prepared.nodes(prepared.reply(3, mig_strategy="single"))
     assert {name for name in nodes if name[-1].isdecimal()} == {
         "nvidia1",
         "nvidia-caps/nvidia-cap156",
         "nvidia-caps/nvidia-cap157",
     }
-    response = host.reply(
+    response = prepared.reply(
         3, mig_strategy="single", injection={"strategies": ["envvar"], "ids": "index"}
     )
     assert response.envs == {"NVIDIA_VISIBLE_DEVICES": "1:1"}
 
 
-async def test_libraries_are_mounted_under_the_names_by_which_they_are_loaded(host, clock):
-    host.offer()
+async def test_libraries_are_mounted_under_the_names_by_which_they_are_loaded(prepared, clock):
+    prepared.prepare()
     for name in ("libnvidia-gpucomp", "libGLX_nvidia", "libnvcuvid"):
-        host.write(f"{LIBRARIES}/{name}.so.{VERSION}")
+        prepared.write(f"{LIBRARIES}/{name}.so.{VERSION}")
     for name in ("libnvidia-old.so.470.1", f"libother.so.{VERSION}", "libnvidia-nvvm70.so.4"):
-        host.write(f"{LIBRARIES}/{name}")
+        prepared.write(f"{LIBRARIES}/{name}")
     for link, target in [
         ("libGLX_nvidia.so.0", "libGLX_nvidia"),
         ("libnvcuvid.so.1", "libnvcuvid"),
     ]:
-        host.host.root.path(f"{LIBRARIES}/{link}").symlink_to(f"{target}.so.{VERSION}")
-    host.write("/usr/lib/nvidia/current/nvidia-smi")
+        prepared.host.root.path(f"{LIBRARIES}/{link}").symlink_to(f"{target}.so.{VERSION}")
+    prepared.write("/usr/lib/nvidia/current/nvidia-smi")
     await clock.advance(RECHECK_INTERVAL)
 
-    mounts = host.reply(0).mounts
+    mounts = prepared.reply(0).mounts
 
     for directory in (LIBRARIES, "/usr/lib64", "/usr/local/nvidia/lib64"):
         assert names_in(directory, mounts) == {
@@ -198,7 +198,7 @@ def names_in(directory, mounts):
     return {name for parent, name in places if parent == directory}
 
 
-def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(host):
+def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(prepared):
     platforms = "/usr/share/egl/egl_external_platform.d"
     for link, target in {
         "libnvidia-egl-gbm.so.1": "libnvidia-egl-gbm.so.1.1.2",
@@ -206,12 +206,12 @@ def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(host):
         "libnvidia-allocator.so.1": f"libnvidia-allocator.so.{VERSION}",
         "vdpau/libvdpau_nvidia.so.1": f"vdpau/libvdpau_nvidia.so.{VERSION}",
     }.items():
-        host.write(f"{LIBRARIES}/{target}")
-        host.host.root.path(f"{LIBRARIES}/{link}").symlink_to(target.removeprefix("vdpau/"))
+        prepared.write(f"{LIBRARIES}/{target}")
+        prepared.host.root.path(f"{LIBRARIES}/{link}").symlink_to(target.removeprefix("vdpau/"))
     for name in ("10_nvidia_wayland.json", "15_nvidia_gbm.json", "50_other.json"):
-        host.write(f"{platforms}/{name}")
+        prepared.write(f"{platforms}/{name}")
 
-    mounts = host.reply(0).mounts
+    mounts = prepared.reply(0).mounts
 
     assert names_in(LIBRARIES, mounts) > {"libnvidia-egl-gbm.so.1", "libnvidia-egl-wayland.so.1"}
     assert names_in(f"{LIBRARIES}/gbm", mounts) == {"nvidia-drm_gbm.so"}
@@ -219,30 +219,30 @@ def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(host):
     assert names_in(platforms, mounts) == {"10_nvidia_wayland.json", "15_nvidia_gbm.json"}
 
 
-async def test_a_daemons_socket_can_be_mounted_while_it_stops_and_restarts(host, clock):
-    path = host.host.root.path("/run/nvidia-persistenced/socket")
+async def test_a_daemons_socket_can_be_mounted_while_it_stops_and_restarts(prepared, clock):
+    path = prepared.host.root.path("/run/nvidia-persistenced/socket")
     path.parent.mkdir(parents=True)
     for _ in range(2):
         with socket.create_server(str(path), family=socket.AF_UNIX):
             await clock.advance(RECHECK_INTERVAL)
-            [mount] = (mount for mount in host.reply(0).mounts if not mount.read_only)
-            source = host.host.root.path(mount.host_path)
+            [mount] = (mount for mount in prepared.reply(0).mounts if not mount.read_only)
+            source = prepared.host.root.path(mount.host_path)
             assert source.samefile(path)
         path.unlink()
         assert source.exists()
 
 
-def test_a_symlink_in_place_of_a_daemons_socket_is_not_mounted(host):
-    host.write("/etc/shadow")
-    path = host.host.root.path("/run/nvidia-persistenced/socket")
+def test_a_symlink_in_place_of_a_daemons_socket_is_not_mounted(prepared):
+    prepared.write("/etc/shadow")
+    path = prepared.host.root.path("/run/nvidia-persistenced/socket")
     path.parent.mkdir(parents=True)
-    path.symlink_to(host.host.root.path("/etc/shadow"))
-    assert all(mount.read_only for mount in host.reply(0).mounts)
+    path.symlink_to(prepared.host.root.path("/etc/shadow"))
+    assert all(mount.read_only for mount in prepared.reply(0).mounts)
 
 
-def hook_commands(host):
+def hook_commands(prepared):
     """Returns the commands of the toolkit's hooks, which come before our own hook."""
-    *toolkits, own = (hook["args"][4:] for hook in host.spec()["containerEdits"]["hooks"])
+    *toolkits, own = (hook["args"][4:] for hook in prepared.spec()["containerEdits"]["hooks"])
     assert f"{LIBRARIES}/libcuda.so.1" in json.loads(own[-1])["libraries"]
     return [" ".join(command[:3]).removesuffix(" --folder") for command in toolkits]
 
@@ -269,20 +269,22 @@ def hook_commands(host):
         ({"/usr/bin/no-toolkit": "update-ldcache"}, []),
     ],
 )
-def test_the_spec_has_the_hooks_that_the_toolkit_knows(host, files, expected):
+def test_the_spec_has_the_hooks_that_the_toolkit_knows(prepared, files, expected):
     for path, text in files.items():
-        host.write(path, text)
-    host.write("/run/cdi/nvidia.yaml", "theirs")
-    host.offer()
-    assert hook_commands(host) == expected
-    assert host.host.root.read("/run/cdi/nvidia.yaml") == "theirs"
+        prepared.write(path, text)
+    prepared.write("/run/cdi/nvidia.yaml", "theirs")
+    prepared.prepare()
+    assert hook_commands(prepared) == expected
+    assert prepared.host.root.read("/run/cdi/nvidia.yaml") == "theirs"
 
 
 def test_the_toolkit_is_not_asked_for_forward_compatibility_on_geforce(root, clock):
-    host = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": "NVIDIA GeForce 4090"}))
-    host.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
-    host.offer()
-    assert hook_commands(host) == ["/usr/bin/nvidia-cdi-hook update-ldcache"]
+    prepared = Bench(
+        root, clock, with_gpu(profile("t4"), 0, identity={"name": "NVIDIA GeForce 4090"})
+    )
+    prepared.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
+    prepared.prepare()
+    assert hook_commands(prepared) == ["/usr/bin/nvidia-cdi-hook update-ldcache"]
 
 
 @pytest.mark.parametrize(
@@ -300,28 +302,28 @@ def test_the_toolkit_is_not_asked_for_forward_compatibility_on_geforce(root, clo
 )
 def test_which_cards_get_forward_compatibility(root, clock, product, alone, with_toolkit):
     def has_it():
-        host.restart()
-        host.offer()
-        settings = json.loads(host.spec()["containerEdits"]["hooks"][-1]["args"][-1])
+        prepared.restart()
+        prepared.prepare()
+        settings = json.loads(prepared.spec()["containerEdits"]["hooks"][-1]["args"][-1])
         return "/dev/nvidia0" not in settings["no_compat_nodes"]
 
-    host = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": product}))
+    prepared = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": product}))
     assert has_it() is alone
-    host.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
+    prepared.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
     assert has_it() is with_toolkit
 
 
-def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(host):
-    host.default_program = "/usr/bin/nvidia-container-runtime"
-    direct = host.reply(0, 7, injection={"strategies": ["direct"]})
+def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(prepared):
+    prepared.default_program = "/usr/bin/nvidia-container-runtime"
+    direct = prepared.reply(0, 7, injection={"strategies": ["direct"]})
 
-    response = host.reply(0, 7)
+    response = prepared.reply(0, 7)
 
-    ids = ",".join(host.inventory.gpus[position].id for position in (0, 7))
+    ids = ",".join(prepared.inventory.gpus[position].id for position in (0, 7))
     assert (response.envs, response.devices) == ({"NVIDIA_VISIBLE_DEVICES": ids}, direct.devices)
     assert len(names_in("/usr/lib", response.mounts)) == len(response.mounts) == 3
-    host.takes_cdi = True
-    assert host.reply(0).cdi_devices
+    prepared.takes_cdi = True
+    assert prepared.reply(0).cdi_devices
 
 
 @pytest.mark.parametrize(
@@ -337,31 +339,35 @@ def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(host):
     ],
 )
 def test_nvidias_runtime_is_used_only_if_it_would_honour_the_variable(
-    host, program, config, expected
+    prepared, program, config, expected
 ):
-    host.default_program = program
-    host.write(f"{OPERATOR}/.config/nvidia-container-runtime/config.toml", config)
-    host.offer()
-    assert host.preparer.injection().mode == expected
+    prepared.default_program = program
+    prepared.write(f"{OPERATOR}/.config/nvidia-container-runtime/config.toml", config)
+    prepared.prepare()
+    assert prepared.preparer.injection().mode == expected
 
 
-def test_extra_devices_are_injected_under_every_strategy_if_the_host_has_them(host):
+def test_extra_devices_are_injected_under_every_strategy_if_the_host_has_them(prepared):
     channel = "/dev/nvidia-caps-imex-channels/channel0"
-    add_nodes(host.host, "/dev/nvidia-fs0", "/dev/infiniband/uverbs0", channel)
+    add_nodes(prepared.host, "/dev/nvidia-fs0", "/dev/infiniband/uverbs0", channel)
     extras = {"features": ["gds", "mofed", "gdrcopy"], "imex_channels": [0]}
 
     def response(*strategies):
-        return host.reply(
+        return prepared.reply(
             0, injection={**extras, "strategies": strategies, "pass_device_specs": True}
         )
 
-    assert host.nodes(response("direct")).keys() > {"nvidia-fs0", "infiniband/uverbs0", channel[5:]}
-    assert [(problem.severity, "gdrcopy" in problem.seen) for problem in host.problems] == [
+    assert prepared.nodes(response("direct")).keys() > {
+        "nvidia-fs0",
+        "infiniband/uverbs0",
+        channel[5:],
+    }
+    assert [(problem.severity, "gdrcopy" in problem.seen) for problem in prepared.problems] == [
         ("warning", True)
     ]
     names = [device.name.removeprefix(KIND) for device in response("cdi-cri").cdi_devices]
     assert names[1:] == ["/gds=all", "/mofed=all", "/imex-channel=0"]
-    assert [device["name"] for device in host.spec("imex-channel")["devices"]] == ["0"]
+    assert [device["name"] for device in prepared.spec("imex-channel")["devices"]] == ["0"]
     both = response("envvar", "volume-mounts")
     assert dict(both.envs) == {
         **dict.fromkeys(("NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_GDRCOPY"), "enabled"),
@@ -372,24 +378,24 @@ def test_extra_devices_are_injected_under_every_strategy_if_the_host_has_them(ho
     assert both.devices[-1].host_path == channel
 
 
-def test_a_required_channel_that_is_missing_is_a_fault(host):
-    host.offer(injection={"imex_channels": [0], "imex_required": True})
-    assert [(problem.id, problem.severity) for problem in host.problems] == [
+def test_a_required_channel_that_is_missing_is_a_fault(prepared):
+    prepared.prepare(injection={"imex_channels": [0], "imex_required": True})
+    assert [(problem.id, problem.severity) for problem in prepared.problems] == [
         ("injection.extra_missing", "fault")
     ]
 
 
-def test_a_channel_removed_from_the_config_stays_for_checkpointed_responses(host):
-    add_nodes(host.host, "/dev/nvidia-caps-imex-channels/channel0")
-    response = host.reply(0, injection={"imex_channels": [0]})
-    shutil.rmtree(host.host.root.path("/dev/gpunode"))
-    host.offer()
-    assert "nvidia-caps-imex-channels/channel0" in host.nodes(response)
+def test_a_channel_removed_from_the_config_stays_for_checkpointed_responses(prepared):
+    add_nodes(prepared.host, "/dev/nvidia-caps-imex-channels/channel0")
+    response = prepared.reply(0, injection={"imex_channels": [0]})
+    shutil.rmtree(prepared.host.root.path("/dev/gpunode"))
+    prepared.prepare()
+    assert "nvidia-caps-imex-channels/channel0" in prepared.nodes(response)
 
 
-def test_a_driver_without_cuda_is_a_fault(host):
-    host.host.root.path(f"/usr/lib/gpunode-simulation/libcuda.so.{VERSION}").unlink()
-    host.offer()
-    assert [(problem.id, problem.severity) for problem in host.problems] == [
+def test_a_driver_without_cuda_is_a_fault(prepared):
+    prepared.host.root.path(f"/usr/lib/gpunode-simulation/libcuda.so.{VERSION}").unlink()
+    prepared.prepare()
+    assert [(problem.id, problem.severity) for problem in prepared.problems] == [
         ("injection.no_cuda", "fault")
     ]

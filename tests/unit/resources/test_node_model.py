@@ -16,6 +16,8 @@ YEAR = 365 * 24 * 3600
 
 
 class Node(RuleBasedStateMachine):
+    """Lets Hypothesis pick the steps of one history."""
+
     def __init__(self):
         super().__init__()
         self.world = World()

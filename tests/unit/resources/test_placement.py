@@ -1,3 +1,5 @@
+"""Which of the free devices GetPreferredAllocation chooses."""
+
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations

@@ -289,7 +289,7 @@ def test_no_gpu_is_ever_allocated_twice_and_no_pod_loses_its_id(inventory, steps
             assert node.transition.advertised == [device for device in node.wanted if device.config]
 
 
-@pytest.mark.parametrize("running", ["the whole GPU", "another form of the slice"])
+@pytest.mark.parametrize("running", ["the whole GPU", "another form of the partition"])
 def test_an_id_is_not_kept_healthy_beside_a_pod_that_has_the_gpu_otherwise(inventory, running):
     """The checkpoint may still have a pod that has ended, whose ID would go to a new one."""
     node, gpu = Node(inventory).configure({"mig_strategy": "mixed"}), inventory.gpus[0]

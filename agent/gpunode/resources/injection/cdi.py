@@ -54,11 +54,9 @@ def _specs(
     root: Root, spec: InjectionSpec, indexes: Mapping[str, str]
 ) -> dict[str, dict[str, Any]]:
     """Returns the JSON document of each CDI spec, by the part of its kind after the slash."""
-    devices = {f"gpu={hardware_id}": DeviceSpec(nodes) for hardware_id, nodes in spec.nodes.items()}
-    devices |= {
-        f"gpu={indexes[hardware_id]}": DeviceSpec(nodes)
-        for hardware_id, nodes in spec.nodes.items()
-    }
+    by_id = {hardware_id: DeviceSpec(nodes) for hardware_id, nodes in spec.nodes.items()}
+    by_index = {indexes[hardware_id]: by_id[hardware_id] for hardware_id in by_id}
+    devices = {f"gpu={name}": device_spec for name, device_spec in (by_id | by_index).items()}
     documents: dict[str, dict[str, Any]] = {"gpu": _empty_spec(spec, "gpu")}
     for name, device_spec in {**devices, **spec.extras}.items():
         kind, _, device = name.partition("=")

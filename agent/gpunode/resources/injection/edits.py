@@ -92,7 +92,7 @@ def _shared_nodes_and_files(spec: InjectionSpec, files: Iterable[DriverFile]) ->
 def _nodes_in(spec: InjectionSpec, directories: Iterable[str]) -> dict[str, str]:
     """Returns the device entries that put the nodes of these directories in a container's /dev.
 
-    Given a directory, a runtime adds the nodes that it holds when the container starts. Kubelet
+    Given a directory, a runtime adds the nodes that are in it when the container starts. Kubelet
     keeps only one device for each container path, so each entry spells /dev differently.
     """
     return {f"/dev/{spec.vendor}-{posixpath.basename(path)}/..": path for path in directories}
