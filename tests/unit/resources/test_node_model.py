@@ -1,4 +1,4 @@
-"""The four promises over random histories of a whole node. helpers/world*.py have the model."""
+"""Checks the four promises over random histories of a node. The model is in helpers/world*.py."""
 
 import contextlib
 import os
@@ -16,6 +16,8 @@ YEAR = 365 * 24 * 3600
 
 
 class Node(RuleBasedStateMachine):
+    """Lets Hypothesis pick the steps of one history."""
+
     def __init__(self):
         super().__init__()
         self.world = World()
