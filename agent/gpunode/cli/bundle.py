@@ -1,20 +1,24 @@
 """`gpunode bundle`."""
 
-import json
 import socket
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from gpunode.cli import exits
 from gpunode.cli.doctor import diagnose
+from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
 from gpunode.cli.options import FILE, config_option, json_option
+from gpunode.cli.printing import print_report
 from gpunode.config.settings import Config
 from gpunode.daemon.control.client import ask_agent
+from gpunode.support import archive, evidence
+from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import printable
@@ -40,9 +44,6 @@ def bundle(
     root: Root, config_file: Path | None, output: Path | None, timeout: int, as_json: bool
 ) -> int:
     """Write an archive for a support case or an RMA, without credentials or job arguments."""
-    from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
-    from gpunode.support import archive, evidence
-    from gpunode.util.clock import Clock
 
     try:
         config = load_config_in_force(root, config_file)
@@ -71,10 +72,11 @@ def bundle(
         steps |= {name: partial(archive.as_json, answer) for name, answer in answers.items()}
         omissions = archive.write(file, name, steps, skipped, timeout)
 
-    if as_json:
-        click.echo(json.dumps({"path": str(output), "omissions": omissions}, indent=2))
-    else:
-        click.echo(f"wrote {output}")
-        for step, cause in omissions.items():
-            click.echo(printable(f"without {step}: {cause}"))
+    print_report({"path": str(output), "omissions": omissions}, as_json, _print_outcome)
     return exits.WARNING if omissions else exits.FINE
+
+
+def _print_outcome(outcome: dict[str, Any]) -> None:
+    click.echo(f"wrote {outcome['path']}")
+    for name, cause in outcome["omissions"].items():
+        click.echo(printable(f"without {name}: {cause}"))

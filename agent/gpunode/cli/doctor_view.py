@@ -12,7 +12,7 @@ VERDICTS = {"fault": "broken at", "unchecked": "could not check", "warning": "a 
 STATE_WIDTH = len("unreachable")
 
 
-def print_report(report: dict[str, Any]) -> None:
+def print_doctor(report: dict[str, Any]) -> None:
     state = report["state"]
     verdict = "ok" if state == "ok" else f"{VERDICTS[state]} {report['first_broken'].value}"
     host = f"{report['host']} ({report['system']}, kernel {report['kernel']})"

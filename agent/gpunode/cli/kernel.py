@@ -4,10 +4,17 @@ from functools import partial
 
 import click
 
+from gpunode.cli.changing import change_host
 from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, spelled
+from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.changes import Changes
+from gpunode.host.kernel_packages import install_kernel
+from gpunode.host.tuning import apply
+from gpunode.host.tuning.boot_modules import USUAL_MODULES
 from gpunode.host.tuning.floors import Floors
+from gpunode.kubelet.discovery import find_kubelet
 from gpunode.util.root import Root
+from gpunode.vendors.registry import container_toolkit, real_vendors
 
 # The kernel keeps these limits in an int, and rounds that of open files down to this.
 LIMIT = click.IntRange(1, 2147483584)
@@ -49,14 +56,6 @@ def configure(
     **limits: int,
 ) -> int:
     """Load what the GPUs and Kubernetes need. Each limit is a floor: a higher one is kept."""
-    from gpunode.cli.changing import change_host
-    from gpunode.host.tuning import apply
-    from gpunode.host.tuning.boot_modules import USUAL_MODULES
-    from gpunode.kubelet.discovery import find_kubelet
-    from gpunode.vendors.amd import kernel as amd
-    from gpunode.vendors.nvidia import kernel as nvidia
-    from gpunode.vendors.nvidia.install import switch_modules
-    from gpunode.vendors.nvidia.processes import reload_hazard
 
     floors = Floors(**limits)
     if floors.open_files > floors.open_files_hard:
@@ -66,16 +65,14 @@ def configure(
         root,
         modules=modules if no_usual_modules else USUAL_MODULES + modules,
         gpu_modules=[
-            *nvidia.wanted_modules(root, peermem),
-            *switch_modules.wanted_modules(root),
-            *amd.wanted_modules(root),
+            name for vendor in real_vendors(root) for name in vendor.admin.wanted_modules(peermem)
         ],
         floors=floors,
         more_units=[
             find_kubelet(root).unit or "kubelet.service",
             *(f"{unit.removesuffix('.service')}.service" for unit in units),
         ],
-        reload_hazard=partial(reload_hazard, root),
+        reload_hazard=container_toolkit(root).reload_hazard,
         dry_run=dry_run,
     )
     return change_host(root, change, dry_run, as_json)
@@ -87,11 +84,8 @@ def configure(
 @click.pass_obj
 def revert(root: Root, dry_run: bool, as_json: bool) -> int:
     """Remove the files that `configure` wrote."""
-    from gpunode.cli.changing import change_host
-    from gpunode.host.tuning import apply
-    from gpunode.vendors.nvidia.processes import reload_hazard
 
-    change = partial(apply.revert, root, partial(reload_hazard, root), dry_run)
+    change = partial(apply.revert, root, container_toolkit(root).reload_hazard, dry_run)
     return change_host(root, change, dry_run, as_json)
 
 
@@ -105,17 +99,15 @@ def install(
     root: Root, packages: tuple[str, ...], download_only: bool, dry_run: bool, as_json: bool
 ) -> int:
     """Install or upgrade kernel packages, with their headers for DKMS. Never reboots."""
-    from gpunode.cli.changing import change_host
-    from gpunode.host.apt.transaction import InstallMode
-    from gpunode.host.kernel_packages import install_kernel
-    from gpunode.vendors.nvidia.install import switch_modules
 
     def change() -> Changes:
-        stage = InstallMode(dry_run, download_only)
-        changes = install_kernel(root, packages, stage)
-        # Until the kernel is installed, it is also listed as a dependency of its extra modules.
-        actions = changes.actions + switch_modules.install_for_kernels(root, packages, stage)
-        changes.actions = list(dict.fromkeys(actions))
+        mode = InstallMode(dry_run, download_only)
+        changes = install_kernel(root, packages, mode)
+        for vendor in real_vendors(root):
+            if install_extras := vendor.kernel_extras_installer:
+                # Until the kernel is installed, its extra modules list it again as a dependency.
+                actions = changes.actions + install_extras(packages, mode)
+                changes.actions = list(dict.fromkeys(actions))
         return changes
 
     return change_host(root, change, dry_run, as_json)

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,15 +11,11 @@ from gpunode.daemon.machine import Machine
 from gpunode.health.rules import Rules
 from gpunode.health.store import LedgerStore
 from gpunode.host.kmsg import KernelLog
+from gpunode.model import Withdrawal
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
-from gpunode.vendors.amd.vendor import Amd
-from gpunode.vendors.interface import Vendor
-from gpunode.vendors.nvidia.vendor import Nvidia
-
-
-def real_vendors(root: Root) -> tuple[Vendor, ...]:
-    return Nvidia(root), Amd(root)
+from gpunode.vendors.interface import PartitionContext, Partitioner, Vendor
+from gpunode.vendors.registry import real_vendors
 
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
@@ -43,10 +39,15 @@ def load_config_in_force(root: Root, chosen: Path | None) -> Config:
 def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
     vendors = real_vendors(root)
     try:
-        Rules((rule for vendor in vendors for rule in vendor.source.rules), config.health.rules)
+        _health_rules(vendors, config)
     except GpunodeError as error:
         raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: {error}") from None
-    warnings = (each for vendor in vendors for each in vendor.config_warnings(config.metrics))
+    warnings = (
+        warning
+        for vendor in vendors
+        if vendor.config_warnings
+        for warning in vendor.config_warnings(config.metrics)
+    )
     config = replace(config, warnings=(*config.warnings, *warnings))
     if config.simulate:
         from gpunode.sim.host import SimulatedHost
@@ -58,6 +59,28 @@ def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
         except GpunodeError as error:
             raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: simulate: {error}") from None
     return config
+
+
+def _health_rules(vendors: Sequence[Vendor], config: Config) -> Rules:
+    return Rules((rule for vendor in vendors for rule in vendor.source.rules), config.health.rules)
+
+
+def partitioners(root: Root, machine: Machine, config: Config) -> dict[str, Partitioner]:
+    """Returns the Partitioner of each vendor that has one, by the vendor's name."""
+    rules = _health_rules(machine.vendors, config)
+
+    def lasting_faults(gpu_id: str) -> list[str]:
+        faults = {record.id: record.entries for record in machine.store.peek().records}
+        lasting = (Withdrawal.UNTIL_PROOF, Withdrawal.UNTIL_RELEASE)
+        unproven = (fault for fault in faults.get(gpu_id, ()) if not fault.proof)
+        return sorted({fault.code for fault in unproven if fault.withdrawal in lasting})
+
+    context = PartitionContext(root, lambda code: rules[code].withdraws, lasting_faults)
+    return {
+        vendor.name: partitioner
+        for vendor in machine.vendors
+        if (partitioner := vendor.partitioner(context))
+    }
 
 
 def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:

@@ -9,12 +9,13 @@ import click
 
 from gpunode.cli.changing import change_host
 from gpunode.cli.options import FILE, dry_run_option, json_option
-from gpunode.runtime.handler import Handler
+from gpunode.config.settings import load_config
+from gpunode.runtime.configure import configure as configure_runtime
+from gpunode.runtime.discovery import RuntimeOverrides
+from gpunode.runtime.revert import revert as revert_runtime
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
-from gpunode.vendors.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM
-
-NVIDIA_HANDLER = Handler(HANDLER_NAME, HANDLER_PROGRAM)
+from gpunode.vendors.registry import container_toolkit, injection_configs, real_vendors
 
 no_restart_option = click.option(
     "--no-restart", is_flag=True, help="Leave the runtime's restart to a later run."
@@ -30,7 +31,7 @@ def runtime() -> None:
 @click.option("--config", type=FILE, metavar="FILE", help="containerd's main configuration file.")
 @click.option("--service", metavar="UNIT", help="The runtime's systemd unit.")
 @click.option("--socket", metavar="PATH", help="The runtime's socket.")
-@click.option("--set-default", is_flag=True, help=f"Make {HANDLER_NAME} the default handler.")
+@click.option("--set-default", is_flag=True, help="Make nvidia the default handler.")
 @click.option(
     "--agent-config",
     type=FILE,
@@ -57,8 +58,6 @@ def configure(
     The runtime that kubelet uses is found without --config, --service and --socket. It is
     restarted only if a file changed, and the change is rolled back if CRI does not come back.
     """
-    from gpunode.runtime.configure import configure
-    from gpunode.runtime.discovery import RuntimeOverrides
 
     choice = RuntimeOverrides(
         config=_absolute(config) if config else None,
@@ -67,9 +66,9 @@ def configure(
     )
     return change_host(
         root,
-        lambda: configure(
+        lambda: configure_runtime(
             root,
-            NVIDIA_HANDLER,
+            container_toolkit(root).handler,
             choice,
             set_default=set_default,
             may_restart=not no_restart,
@@ -88,31 +87,27 @@ def configure(
 @click.pass_obj
 def revert(root: Root, no_restart: bool, dry_run: bool, as_json: bool) -> int:
     """Take out what `configure` put in, and keep what others have changed since."""
-    from gpunode.runtime.revert import revert
 
     return change_host(
-        root, lambda: revert(root, may_restart=not no_restart, dry_run=dry_run), dry_run, as_json
+        root,
+        lambda: revert_runtime(root, may_restart=not no_restart, dry_run=dry_run),
+        dry_run,
+        as_json,
     )
 
 
 def _needs_cdi(root: Root, next_file: Path | None) -> bool:
     """Whether a strategy needs CDI, in the agent's present configuration or in its next one."""
-    from gpunode.cli.machine import real_vendors
-    from gpunode.config.settings import load_config
 
     configs = [load_config(root, next_file)]
     if next_file:
         with contextlib.suppress(GpunodeError):  # The next file may be what corrects this one.
             configs.append(load_config(root, None))
     vendors = real_vendors(root)
-    present = [vendor for vendor in vendors if vendor.source.pci_gpus()] or vendors
-    servings = (
-        each for config in configs for each in (config.base_profile, *config.profiles.values())
-    )
     return any(
-        vendor.devices.injection_config(profile).needs_cdi
-        for profile in servings
-        for vendor in present
+        injection.needs_cdi
+        for config in configs
+        for injection in injection_configs(vendors, config)
     )
 
 

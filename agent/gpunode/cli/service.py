@@ -14,6 +14,7 @@ from gpunode.cli.options import config_option, dry_run_option
 from gpunode.config.settings import Config
 from gpunode.host.locks import command_changing_gpus
 from gpunode.util.errors import GpunodeError
+from gpunode.util.files import make_public_directory
 from gpunode.util.root import Root
 
 if TYPE_CHECKING:
@@ -85,22 +86,24 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
         click.echo("nothing is done while gpunode is paused: see `gpunode resume`")
         return
     is_unchanged = True
-    for change in _prepare(machine, config, dry_run):
+    for change in _prepare(root, machine, config, dry_run):
         click.echo(f"{'would' if dry_run else 'done:'} {change}")
         is_unchanged = False
     if is_unchanged:
         click.echo("nothing to do")
 
 
-def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]:
+def _prepare(root: Root, machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]:
     from gpunode.cli.changing import agent_pause, lock_host
-    from gpunode.cli.mig import repartition_of
+    from gpunode.cli.machine import partitioners
 
     for vendor in machine.vendors:
         yield from vendor.admin.prepare(dry_run)
-    if not config.shadow:  # The layout may then be another MIG manager's business.
-        lock, paused = lock_host(machine.root), agent_pause(machine.root).held()
-        changes = repartition_of(machine, config).restore(lock, paused, dry_run)
+    # In shadow mode, another program may be managing the partitions.
+    if config.shadow:
+        return
+    for partitioner in partitioners(root, machine, config).values():
+        changes = partitioner.restore(lock_host(machine.root), agent_pause(machine.root), dry_run)
         yield from changes.actions
         for warning in changes.warnings:
             click.echo(warning, err=True)
@@ -108,8 +111,6 @@ def _prepare(machine: "Machine", config: Config, dry_run: bool) -> Iterator[str]
 
 def _make_room_for_labels(root: Root, config: Config, dry_run: bool) -> None:
     """The agent's unit can make only a directory writable that is there when it starts."""
-    from gpunode.util.files import make_public_directory
-
     for profile in (config.base_profile, *config.profiles.values()):
         if profile.labels.output == "file" and not dry_run:
             with contextlib.suppress(OSError):  # The agent reports it.

@@ -1,15 +1,20 @@
 """`gpunode who`."""
 
-import json
+import asyncio
 import os
 from pathlib import Path
 
 import click
 
 from gpunode.cli import exits
+from gpunode.cli.machine import load_config_in_force, open_machine
 from gpunode.cli.options import config_option, json_option
+from gpunode.cli.printing import print_report
+from gpunode.cli.who_view import print_who
 from gpunode.config.settings import Config
 from gpunode.daemon.control.client import ask_agent
+from gpunode.support.who import Survey
+from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 
@@ -28,11 +33,6 @@ from gpunode.util.root import Root
 @click.pass_obj
 def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> int:
     """Show who holds each GPU, who uses it, and where the two differ. Needs root."""
-    import asyncio
-
-    from gpunode.cli.machine import load_config_in_force, open_machine
-    from gpunode.support.who import Survey
-    from gpunode.util.clock import Clock
 
     if root.is_real and os.geteuid():
         click.echo("gpunode: only root can see other users' processes: use sudo", err=True)
@@ -44,12 +44,7 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
         config = Config()
     vendors = open_machine(root, config, dry_run=True).vendors
     report = asyncio.run(Survey(root, Clock(), timeout).take(vendors, status))
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-    else:
-        from gpunode.cli.who_view import print_who
-
-        print_who(report)
+    print_report(report, as_json, print_who)
     states = {claim["state"] for gpu in report["gpus"] for claim in gpu["claims"]}
     if states & {"unallocated", "orphaned"}:
         return exits.WARNING

@@ -6,13 +6,16 @@ from typing import Any
 from gpunode.host import programs
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
+from gpunode.vendors.interface import Vendor
 
 NOT_SERVED = "Without the agent, kubelet is told of no GPU."
 # The doctor has checks of its own for these, so it does not repeat what the agent reports.
 SEEN_AFRESH = ("hardware.", "node.", problem_ids.DRIVER_MODULE_MISSING)
 
 
-def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Problem]:
+def examine(
+    root: Root, vendors: Sequence[Vendor], status: dict[str, Any] | None
+) -> Iterator[Fact | Problem]:
     if status is None and programs.find(root, "gpunode"):
         seen, fix = "the agent is not running", "systemctl restart gpunode; journalctl -u gpunode"
         yield Problem(problem_ids.AGENT_STOPPED, Severity.FAULT, seen, fix, why=NOT_SERVED)
@@ -23,28 +26,17 @@ def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Proble
         yield Fact(Stage.AGENT, f"gpunode {status['version']}")
         for each in status["resources"]:
             yield Fact(Stage.AGENT, f"{each['name']}: {each['healthy']} of {each['total']} healthy")
-        yield from _examine_replies(status)
+        yield from _examine_injection(vendors, status)
 
 
-def _examine_replies(status: dict[str, Any]) -> Iterator[Problem]:
-    """Yields a note if NVIDIA's GPUs get the direct reply, under which no hook runs."""
-    # An agent that has not been upgraded yet does not name its reply.
-    if not any((r["vendor"], r.get("reply")) == ("nvidia", "direct") for r in status["resources"]):
-        return
-    cause = status["cdi"]["obstacle"] or "the strategy is `direct`, or the CDI specs are missing"
-    yield Problem(
-        problem_ids.INJECTION_NO_HOOKS,
-        Severity.NOTE,
-        seen=f"pods get the direct reply, which cannot update their ld cache: {cause}",
-        fix=(
-            "Use CDI, with containerd 1.7.2 or later, kubelet 1.31 or later and `gpunode runtime "
-            "configure`. Or put /usr/local/nvidia/lib64 first in such a pod's LD_LIBRARY_PATH."
-        ),
-        why=(
-            "An image whose ld cache names an older compat libcuda, and whose LD_LIBRARY_PATH "
-            "lacks /usr/local/nvidia/lib64, fails with CUDA error 803. vLLM 0.9 and 0.10 do."
-        ),
-    )
+def _examine_injection(vendors: Sequence[Vendor], status: dict[str, Any]) -> Iterator[Problem]:
+    """Yields a note for each vendor whose pods lack something with the direct Allocate response."""
+    # An agent that has not been upgraded yet has no `reply` in its status.
+    direct = {item["vendor"] for item in status["resources"] if item.get("reply") == "direct"}
+    for vendor in vendors:
+        if vendor.name in direct and vendor.direct_injection_note:
+            default_cause = "the strategy is `direct`, or the CDI specs are missing"
+            yield vendor.direct_injection_note(status["cdi"]["obstacle"] or default_cause)
 
 
 def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) -> list[Problem]:
@@ -63,7 +55,7 @@ def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) 
     ]
 
 
-def without_answer(result: Fact | Problem) -> Fact | Problem:
+def as_unresponsive(result: Fact | Problem) -> Fact | Problem:
     """Corrects a result of `examine` for an agent that is known to be running."""
     if not isinstance(result, Problem) or result.id not in (
         problem_ids.AGENT_STOPPED,

@@ -8,13 +8,10 @@ from typing import Any
 from gpunode.k8s.selectors import Labels, Requirement
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.util.errors import GpunodeError
+from gpunode.vendors.registry import VENDORS
 
-# Those that do the agent's work, or replace the driver or the runtime under it.
-GPU_STACK = re.compile(
-    r"(nvidia|amdgpu)-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
-    r"|(nvidia|rocm)/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
-    r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager|rocm/device-metrics-exporter"
-)
+# Matches the DaemonSets that do the agent's work, or replace the driver or the container runtime.
+GPU_STACK = re.compile("|".join(vendor.daemonset_pattern for vendor in VENDORS))
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def examine(
                 Severity.WARNING,
                 seen=f"the DaemonSet {each.namespace}/{each.name} {cause}",
                 fix="ansible-playbook playbooks/migrate.yml  # or keep that DaemonSet off the node",
-                why="Its pod would compete with the agent, or replace the driver or runtime under it.",
+                why="Its pod would compete with the agent, or replace the driver or runtime.",
             )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpunode.config.settings import Config
-from gpunode.doctor import agent, bus, kubelet, limits, node, usage
+from gpunode.doctor import agent, bus, kubelet, limits, node, report, usage
 from gpunode.doctor.daemonsets import DaemonSet
 from gpunode.doctor.runner import run_checks
 from gpunode.kubelet.discovery import find_kubelet
@@ -14,6 +14,7 @@ from gpunode.model import Check, CheckOptions, Fact, Problem, Stage
 from gpunode.runtime.checks import RuntimeRequirements, examine_runtime
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
+from gpunode.vendors.registry import container_toolkit, injection_configs
 
 # A long time-out is meant for NVML, not for an API server that is down.
 MAX_API_TIMEOUT = 15
@@ -27,24 +28,33 @@ class Doctor:
     vendors: Sequence[Vendor]
     config: Config
     options: CheckOptions
-    runtime_needs: RuntimeRequirements
-    daemonsets: Sequence[DaemonSet] | None
-    # The agent's answer to a command, or None if it gives none.
+    # Returns the agent's answer to a request, or None if it gives none.
     ask: Callable[[str], Any]
+    is_agent_running: Callable[[], bool]
+    # Require CDI even if no injection strategy needs it.
+    requires_cdi: bool = False
+    daemonsets: Sequence[DaemonSet] | None = None
+    # Why the config file was refused, in which case `config` holds the defaults.
+    config_error: str | None = None
 
-    def run(self, timeout: float) -> list[Fact | Problem]:
+    def diagnose(self, timeout: float) -> dict[str, Any]:
+        """Runs every check, and returns the report that `gpunode doctor --json` prints."""
         statuses: list[Any] = []
         results = run_checks(self._checks(statuses.append), timeout)
         for status in filter(None, statuses):
             results += agent.further_problems(status, results)
-        return results
+        if not self.options.is_passive and self.is_agent_running():
+            results = list(map(agent.as_unresponsive, results))
+        if self.config_error is not None:
+            results.insert(0, agent.invalid_config(self.config_error))
+        return report.describe(self.root, results, self.options.simulated)
 
     def _checks(self, keep_status: Callable[[Any], None]) -> list[Check]:
         root, vendors, options = self.root, self.vendors, self.options
 
         def examine_agent() -> Iterator[Fact | Problem]:
             keep_status(status := self.ask("status"))
-            return agent.examine(root, status)
+            return agent.examine(root, vendors, status)
 
         def examine_kubelet() -> Iterator[Fact | Problem]:
             sockets = {vendor.name: vendor.devices.plugin_sockets for vendor in vendors}
@@ -70,5 +80,13 @@ class Doctor:
         return of_host if options.is_passive else of_host + asking
 
     def _examine_runtime(self) -> Iterator[Fact | Problem]:
+        toolkit = container_toolkit(self.root)
+        injections = injection_configs(self.vendors, self.config)
+        requirements = RuntimeRequirements(
+            self.requires_cdi or any(injection.needs_cdi for injection in injections),
+            toolkit.handler,
+            any(injection.needs_toolkit for injection in injections),
+            toolkit.obeys_visible_devices,
+        )
         timeout = self.options.timeout / RUNTIME_PROGRAMS
-        return examine_runtime(self.root, find_kubelet(self.root), self.runtime_needs, timeout)
+        return examine_runtime(self.root, find_kubelet(self.root), requirements, timeout)

@@ -77,7 +77,10 @@ def _compare_with_agent(node: Any, status: Any, wanted: Labels) -> Iterator[Fact
             yield Problem(
                 problem_ids.NODE_COUNT_DIFFERS,
                 Severity.WARNING if count else Severity.FAULT,
-                seen=f"the Node has {count} of {name} allocatable, and the agent has {healthy} healthy",
+                seen=(
+                    f"the Node has {count} of {name} allocatable, "
+                    f"and the agent has {healthy} healthy"
+                ),
                 fix="journalctl -u gpunode -u kubelet --since -5min",
                 why="The scheduler goes by the Node's count, which should follow within 10 s.",
             )
@@ -103,5 +106,6 @@ def _labels_from_bus(vendors: Sequence[Vendor]) -> Labels:
 
 def _with_operators(vendors: Sequence[Vendor], labels: Mapping[str, str]) -> Labels:
     for vendor in vendors:
-        labels = {**labels, **vendor.diagnostics.operator_labels(labels)}
+        if vendor.operator_labels:
+            labels = {**labels, **vendor.operator_labels(labels)}
     return labels

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpunode import __version__
+from gpunode.doctor.usage import headroom
 from gpunode.host.boot import running_kernel
 from gpunode.host.system import read_system
-from gpunode.model import Fact, Problem, Severity, Stage
+from gpunode.model import Checkup, Fact, Problem, Severity, Stage
 from gpunode.util.root import Root
 
 GRAVEST_FIRST = (Severity.FAULT, Severity.UNCHECKED, Severity.WARNING, Severity.NOTE)
@@ -27,6 +28,19 @@ def describe(root: Root, results: Sequence[Fact | Problem], simulated: bool) -> 
         "links": [_describe_link(link, results, findings) for link in Stage],
         "findings": [_describe_problem(finding) for finding in findings],
     }
+
+
+def as_checkup(root: Root, report: dict[str, Any]) -> Checkup:
+    """Returns what the metrics show of a report, together with the use of the kernel's limits."""
+    [reboot] = [stage["state"] for stage in report["links"] if stage["name"] == Stage.REBOOT]
+    problems = tuple(
+        Problem(
+            found["id"], found["severity"], found["seen"], found["fix"], found["why"], found["link"]
+        )
+        for found in report["findings"]
+    )
+    is_reboot_safe = None if reboot in ("skipped", "unchecked") else reboot == "ok"
+    return Checkup(problems, tuple(headroom(root)), is_reboot_safe)
 
 
 def _describe_problem(problem: Problem) -> dict[str, str]:

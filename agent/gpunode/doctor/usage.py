@@ -6,13 +6,17 @@ from collections.abc import Iterator
 
 from gpunode.host import sysctl
 from gpunode.host.processes import Process, processes
-from gpunode.model import Headroom, Problem, ProblemId, Severity, Stage, problem_ids
+from gpunode.model import Headroom, Problem, Severity, problem_ids
 from gpunode.util.root import Root
 
 NEAR = 0.8
 TOP = 3
 INOTIFY = "anon_inode:inotify"
 INOTIFY_LIMITS = {"instances": sysctl.INOTIFY_INSTANCES, "watches": sysctl.INOTIFY_WATCHES}
+INOTIFY_IDS = {
+    "instances": problem_ids.LIMITS_INOTIFY_INSTANCES,
+    "watches": problem_ids.LIMITS_INOTIFY_WATCHES,
+}
 WHY = 'At the limit, pods and services fail to start with "too many open files" or "no space".'
 
 
@@ -55,14 +59,7 @@ def examine(root: Root) -> Iterator[Problem]:
             if limit and holders.total() >= NEAR * limit:
                 seen = f"user {user} holds {holders.total()} of {limit} ({key}): {_top(holders)}"
                 fix = f"gpunode kernel configure --inotify-{name} {2 * limit}"
-                yield Problem(
-                    ProblemId(f"limits.inotify_{name}"),
-                    Severity.WARNING,
-                    seen,
-                    fix,
-                    why=WHY,
-                    found_at=Stage.LIMITS,
-                )
+                yield Problem(INOTIFY_IDS[name], Severity.WARNING, seen, fix, why=WHY)
     yield from _examine_descriptors(root, usage.descriptors)
     if root.is_real and os.geteuid():
         seen = "only root can see what other users' processes hold open"

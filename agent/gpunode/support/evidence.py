@@ -16,8 +16,6 @@ from gpunode.host.boot import BOOT_ID
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
 
-# The drivers' own lines, and any that a PCI device logs under its address.
-ABOUT_GPUS = re.compile(rf"NVRM:|nvidia[\w-]*:|amdgpu:|kfd |\[drm:amdgpu|\S+ {pci.ADDRESS}:")
 JOURNAL_LINES = "--lines=20000"
 UNITS = ("--unit=gpunode.service", "--unit=gpunode-prepare.service")
 BOARD = ("sys_vendor", "product_name", "product_serial", "board_name", "bios_version")
@@ -47,6 +45,10 @@ PCI_FILES = (
 def of_host(
     root: Root, vendors: Sequence[Vendor], store: LedgerStore, timeout: float
 ) -> dict[str, Callable[[], str]]:
+    # These are the drivers' own lines, and any that a PCI device logs under its address.
+    patterns = *(vendor.diagnostics.log_pattern for vendor in vendors), rf"\S+ {pci.ADDRESS}:"
+    about_gpus = re.compile("|".join(patterns))
+
     def journal(*arguments: str) -> str:
         return programs.run(
             root, "journalctl", "--quiet", JOURNAL_LINES, *arguments, timeout=timeout
@@ -56,12 +58,12 @@ def of_host(
         if not re.search(r"^\s*-1 ", journal("--list-boots"), re.M):
             return ""
         lines = journal("--dmesg", "--boot=-1", "--output=short-iso").splitlines(keepends=True)
-        return "".join(line for line in lines if ABOUT_GPUS.match(line.partition(" kernel: ")[2]))
+        return "".join(line for line in lines if about_gpus.match(line.partition(" kernel: ")[2]))
 
     return {
         "host.txt": partial(root.read_all, HOST_FILES),
         "pci.txt": partial(_pci, root, vendors),
-        "kernel.log": partial(_kernel_log, root),
+        "kernel.log": partial(_kernel_log, root, about_gpus),
         "kernel-earlier-boot.log": earlier_boot,
         "gpunode.log": partial(journal, "--output=short-iso", *UNITS),
         "ledger.json": lambda: json.dumps(json.loads(store.encode(store.peek())), indent=2),
@@ -74,13 +76,13 @@ def _pci(root: Root, vendors: Sequence[Vendor]) -> str:
     return root.read_all(f"{pci.DEVICES}/{each}/{name}" for each in addresses for name in PCI_FILES)
 
 
-def _kernel_log(root: Root) -> str:
+def _kernel_log(root: Root, about_gpus: re.Pattern[str]) -> str:
     descriptor = os.open(root.path(kmsg.DEVICE), os.O_RDONLY | os.O_NONBLOCK)
     try:
         reader, lines = kmsg.Reader(descriptor), []
         while True:
             batch = reader.read()
-            wanted = (each for each in batch.messages if ABOUT_GPUS.match(each.text))
+            wanted = (each for each in batch.messages if about_gpus.match(each.text))
             lines += [f"[{each.seconds_since_boot:12.6f}] {each.text}\n" for each in wanted]
             if batch.is_last:
                 return "".join(lines)

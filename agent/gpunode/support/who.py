@@ -65,7 +65,8 @@ class Survey:
         async def from_driver() -> list[GpuProcess]:
             if is_paused:
                 raise GpunodeError(PAUSED)
-            return list(await vendor.processes.contexts(self._clock, self._timeout))
+            contexts = vendor.processes.contexts
+            return list(await contexts(self._clock, self._timeout)) if contexts else []
 
         # The files first, or our own question would be among their holders.
         uses = [*await self._tolerantly(from_files), *await self._tolerantly(from_driver)]

@@ -1,5 +1,6 @@
 """The interface behind which all knowledge of one GPU vendor lives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
@@ -9,8 +10,10 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.profile import InjectionConfig, Profile
@@ -32,7 +35,20 @@ from gpunode.model import (
     ScrapeContext,
 )
 from gpunode.util.clock import Clock
+from gpunode.util.root import Root
 from gpunode.util.watchable import Watchable
+
+# Only commands need these, and importing them would slow the agent's start.
+if TYPE_CHECKING:
+    from gpunode.host.apt.sources import Repository
+    from gpunode.host.apt.transaction import InstallMode
+    from gpunode.host.changes import Changes
+    from gpunode.runtime.handler import Handler
+
+# Installs a driver. It calls its first argument, which pauses the agent, before any change.
+DriverInstaller = Callable[[Callable[[], None], "InstallMode"], "Changes"]
+# Installs the modules that the GPUs need along with these kernel packages, and returns the actions.
+KernelExtrasInstaller = Callable[[Sequence[str], "InstallMode"], list[str]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,44 @@ class LabelContext:
     mig_strategy: str = "none"
     machine: str | None = None
     started_at: float | None = None
+
+
+@dataclass(frozen=True)
+class DriverOptions:
+    """The options of `gpunode driver install`. Each vendor reads those that apply to it."""
+
+    version: str | None
+    source: str
+    flavour: str
+    fabric_manager: str
+    toolkit_version: str | None
+    packages: tuple[str, ...]
+    amd_packages: tuple[str, ...]
+    repositories: tuple["Repository", ...]
+    keys: tuple[bytes, ...]
+    force: bool
+
+
+@dataclass(frozen=True)
+class PartitionContext:
+    """What a Partitioner needs to know about the rest of the host."""
+
+    # The root that kubelet's files are under. Simulated GPUs have a root of their own.
+    host_root: Root
+    # Whether the health rule with this code withdraws a GPU.
+    withdraws: Callable[[str], bool]
+    # Returns the codes that keep the GPU with this ID withdrawn until it is fixed or released.
+    lasting_faults: Callable[[str], Sequence[str]]
+
+
+class Pause(Protocol):
+    """Pauses the agent, so that it closes the GPUs and no new pod gets one."""
+
+    def held(self, *, needs_closed_devices: bool = True) -> AbstractContextManager[None]:
+        """Returns a context in which the agent is paused."""
+
+    def end_abandoned(self) -> None:
+        """Ends a pause that an interrupted run of the same command left behind."""
 
 
 class Source(Protocol):
@@ -146,12 +200,20 @@ class Processes(Protocol):
     def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
         """Returns the processes on these GPUs, as far as the kernel's files show them."""
 
-    async def contexts(self, clock: Clock, timeout: float) -> Iterable[GpuProcess]:
-        """Returns the processes that only the driver knows of. Raises GpunodeError."""
+    @property
+    def contexts(self) -> Callable[[Clock, float], Awaitable[Iterable[GpuProcess]]] | None:
+        """Asks the driver, within a timeout, for its processes. It raises GpunodeError.
+
+        It is None if `uses` already shows every process.
+        """
 
 
 class Diagnostics(Protocol):
     """Examines the vendor's driver for the doctor and the support bundle. It only reads."""
+
+    @property
+    def log_pattern(self) -> str:
+        """A regular expression for the start of the driver's lines in the kernel's log."""
 
     def checks(self, options: CheckOptions) -> Sequence[Check]:
         """Returns the doctor's checks of the driver."""
@@ -159,15 +221,55 @@ class Diagnostics(Protocol):
     def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
         """Returns a step for each file that the vendor's support asks for. A step may hang."""
 
-    def operator_labels(self, labels: Mapping[str, str]) -> Mapping[str, str]:
-        """Returns the labels that the vendor's operator would add to a Node that has these."""
-
 
 class Admin(Protocol):
     """Changes the host so that the vendor's GPUs work. All of this needs root."""
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         """Loads modules and creates device nodes, and yields a description of each change."""
+
+    def wanted_modules(self, peer_memory: bool) -> Sequence[str]:
+        """Returns the kernel modules to load at boot. `peer_memory` asks for legacy GPU RDMA."""
+
+    def needs_driver(self, options: DriverOptions) -> bool:
+        """Returns whether the host's hardware, or an option, calls for this vendor's driver."""
+
+    def driver_installer(
+        self, options: DriverOptions, warn: Callable[[str], None]
+    ) -> DriverInstaller:
+        """Returns a function that installs the driver. Raises GpunodeError if an option is missing.
+
+        The installer calls `warn` with anything that the operator must see before packages change.
+        """
+
+
+class Partitioner(Protocol):
+    """Partitions GPUs by a named layout in a file or, with no file, by the stored layout."""
+
+    def plan(self, file: Path | None, layout: str | None) -> tuple["Changes", list[str]]:
+        """Returns what would change, and the pods on the GPUs that would change."""
+
+    def apply(
+        self, file: Path | None, layout: str | None, pause: Pause, dry_run: bool
+    ) -> "Changes":
+        """Partitions the GPUs that differ, and stores the layout. Refuses if one is in use."""
+
+    def keep(self, dry_run: bool) -> "Changes":
+        """Stores the current layout."""
+
+    def restore(self, lock: AbstractContextManager[None], pause: Pause, dry_run: bool) -> "Changes":
+        """Restores the stored layout after a boot. It takes the host's `lock` only if needed."""
+
+
+@dataclass(frozen=True)
+class ContainerToolkit:
+    """A vendor's wrapper around runc, which gives GPUs to containers without gpunode."""
+
+    handler: "Handler"
+    # Whether a handler with this program gives a container the GPUs that its environment names.
+    obeys_visible_devices: Callable[[str | None], bool]
+    # Names the containers that would lose their GPUs at a `systemctl daemon-reload`, if any would.
+    reload_hazard: Callable[[], str | None]
 
 
 class MpsControl(Protocol):
@@ -189,32 +291,51 @@ class MpsControl(Protocol):
         """Returns what a client needs besides its GPU. A pure function."""
 
 
-class Vendor(Protocol):
+class Vendor(ABC):
     """One GPU vendor, as a set of small interfaces.
 
-    A vendor imports the interfaces that only commands use when they are first asked for, so that
-    they do not slow the agent's start.
+    The interfaces that only commands use are properties, so that a vendor can import them on first
+    use and keep them from slowing the agent's start.
     """
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def source(self) -> Source: ...
-    @property
-    def devices(self) -> Devices: ...
-    @property
-    def labeller(self) -> Labels: ...
-    @property
-    def metrics(self) -> Metrics: ...
-    @property
-    def processes(self) -> Processes: ...
-    @property
-    def diagnostics(self) -> Diagnostics: ...
-    @property
-    def admin(self) -> Admin: ...
-    @property
-    def mps(self) -> MpsControl | None:
-        """None if the vendor has no Multi-Process Service."""
+    name: str
+    # A regular expression for the names and images of the vendor's DaemonSets that do the agent's
+    # work, or that replace the driver or the container runtime.
+    daemonset_pattern: str
+    source: Source
+    devices: Devices
+    labeller: Labels
+    metrics: Metrics
 
-    def config_warnings(self, config: MetricsConfig) -> Iterable[str]:
-        """Returns a warning for each series that the config asks for and the vendor cannot give."""
+    @property
+    @abstractmethod
+    def processes(self) -> Processes: ...
+
+    @property
+    @abstractmethod
+    def diagnostics(self) -> Diagnostics: ...
+
+    @property
+    @abstractmethod
+    def admin(self) -> Admin: ...
+
+    # The rest is optional, and is None for a vendor that does not support it.
+
+    mps: MpsControl | None = None
+    # Returns a warning for each series that the config asks for and the vendor cannot give.
+    config_warnings: Callable[[MetricsConfig], Iterable[str]] | None = None
+    # Returns the labels that the vendor's operator would add to a Node that has these.
+    operator_labels: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None
+    # Returns the doctor's note on what pods lack without CDI, given the reason that it is not used.
+    direct_injection_note: Callable[[str], Problem] | None = None
+
+    @property
+    def toolkit(self) -> ContainerToolkit | None:
+        return None
+
+    @property
+    def kernel_extras_installer(self) -> KernelExtrasInstaller | None:
+        return None
+
+    def partitioner(self, context: PartitionContext) -> Partitioner | None:
+        return None

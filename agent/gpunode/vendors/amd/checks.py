@@ -12,18 +12,17 @@ from gpunode.model import (
     Fact,
     PciDevice,
     Problem,
-    ProblemId,
     Severity,
     Stage,
     problem_ids,
 )
 from gpunode.util.root import Root
 from gpunode.util.text import counted, listed
-from gpunode.vendors.access import examine_access
 from gpunode.vendors.amd import kernel, models
 from gpunode.vendors.amd.install import has_firmware, has_module
 from gpunode.vendors.amd.kernel import KFD_NODE, MODULE
 from gpunode.vendors.amd.topology import read_topology
+from gpunode.vendors.checks import at_next_boot, examine_access, module_disabled, module_fault
 
 INSTALL = "gpunode driver install"
 KERNEL_LOG = "journalctl -k --grep 'amdgpu|kfd'"
@@ -49,15 +48,10 @@ def driver_checks(root: Root, options: CheckOptions) -> list[Check]:
 def _examine_module(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | Problem]:
     if not kernel.is_loaded(root):
         yield Fact(Stage.MODULE, "amdgpu is not loaded")
-        unloaded = "module_unloaded", "amdgpu is installed and not loaded", "gpunode prepare"
-        kind, seen, fix = _obstacle(root, boot.running_kernel(root)) or unloaded
-        yield Problem(
-            ProblemId(f"driver.{kind}"),
-            Severity.FAULT,
-            seen,
-            fix,
-            why=NO_JOBS,
-            found_at=Stage.MODULE,
+        yield _why_unloadable(root, boot.running_kernel(root)) or module_fault(
+            problem_ids.DRIVER_MODULE_UNLOADED,
+            "amdgpu is installed and not loaded",
+            "gpunode prepare",
         )
         return
     yield Fact(Stage.MODULE, f"amdgpu {kernel.module_version(root) or 'of the kernel'}")
@@ -113,31 +107,27 @@ def _examine_boot(root: Root) -> Iterator[Fact | Problem]:
     chosen = boot.next_kernel(root)
     release = chosen.release if chosen else boot.running_kernel(root)
     yield Fact(Stage.REBOOT, f"amdgpu was looked for in kernel {release}")
-    if obstacle := _obstacle(root, release):
-        kind, seen, fix = obstacle
-        why = "The node would come back from its next reboot without working GPUs."
-        yield Problem(
-            ProblemId(f"reboot.{kind}"), Severity.WARNING, seen, fix, why=why, found_at=Stage.REBOOT
-        )
+    if fault := _why_unloadable(root, release):
+        yield at_next_boot(fault)
 
 
-def _obstacle(root: Root, release: str) -> tuple[str, str, str] | None:
-    """Why this kernel cannot drive the GPUs: the kind, what was seen, and the fix."""
+def _why_unloadable(root: Root, release: str) -> Problem | None:
+    """Returns the fault that keeps amdgpu from running the GPUs under this kernel, if any."""
     if not has_module(root, release):
         has_sources = module_files.dkms_sources(root, MODULE)
         fix = f"dkms autoinstall -k {shlex.quote(release)}" if has_sources else INSTALL
-        return "module_missing", f"kernel {release} has no amdgpu module", fix
-    if place := module_files.disabling_file(root, MODULE):
-        seen = f"the amdgpu module is switched off in {place}"
-        return "module_disabled", seen, f"Take that rule out of {place}."
-    # A newer amdgpu takes up accelerators all the same.
-    is_at_work = any(gpu.driver == MODULE for gpu in kernel.find_host_gpus(root))
+        seen = f"kernel {release} has no amdgpu module"
+        return module_fault(problem_ids.DRIVER_MODULE_MISSING, seen, fix)
+    if file := module_files.disabling_file(root, MODULE):
+        return module_disabled(MODULE, file)
+    # A newer amdgpu binds to accelerators even with mode setting off.
+    is_bound = any(gpu.driver == MODULE for gpu in kernel.find_host_gpus(root))
     command_line = set((root.read("/proc/cmdline") or "").split())
-    if command_line & {"nomodeset", "amdgpu.modeset=0"} and not is_at_work:
-        seen = (
-            "the kernel's command line turns mode setting off, without which amdgpu does not load"
-        )
-        return "module_disabled", seen, "Take nomodeset out of /etc/default/grub; update-grub"
+    if command_line & {"nomodeset", "amdgpu.modeset=0"} and not is_bound:
+        seen = "the kernel's command line turns mode setting off, so amdgpu does not load"
+        fix = "Remove nomodeset from /etc/default/grub, and run update-grub."
+        return module_fault(problem_ids.DRIVER_MODULE_DISABLED, seen, fix)
     if not has_firmware(root):
-        return "firmware_missing", "amdgpu's firmware is not installed", INSTALL
+        seen = "amdgpu's firmware is not installed"
+        return module_fault(problem_ids.DRIVER_FIRMWARE_MISSING, seen, INSTALL)
     return None

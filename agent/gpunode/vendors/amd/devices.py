@@ -25,36 +25,8 @@ from gpunode.vendors.amd.inventory import MODE
 CDI_VENDOR = "k8s.device-plugin.amd.com"
 
 
-def default_devices(inventory: Inventory, naming: str) -> list[Device]:
+def _all_devices(inventory: Inventory, naming: str) -> list[Device]:
     return [device for gpu in inventory.gpus for device in _of_gpu(gpu, inventory.resource, naming)]
-
-
-def examine_modes(
-    inventory: Inventory, devices: Sequence[Device]
-) -> tuple[list[Device], list[Problem]]:
-    """Withdraws a stock name that would stand for partitions of unlike sizes."""
-    modes = {gpu.id: gpu.topology.traits.get(MODE) for gpu in inventory.gpus}
-    stock = [
-        device
-        for device in devices
-        if device.config and device.config.resource == inventory.resource
-    ]
-    kinds = {mode for device in stock if not device.fault and (mode := modes[device.gpu_id])}
-    if len(kinds) < 2:
-        return list(devices), []
-    seen = f"{inventory.resource} would stand for {listed(sorted(kinds))}"
-    fix = "Set amd.naming to mixed, divide all GPUs alike, or give the others a pool."
-    unlike = Problem(problem_ids.POOL_UNLIKE_PARTITIONS, Severity.FAULT, seen, fix)
-    return [replace(u, fault=u.fault or unlike) if u in stock else u for u in devices], [unlike]
-
-
-def injection_spec(inventory: Inventory) -> InjectionSpec:
-    """ROCm's libraries come with the image, so there are only device nodes."""
-    nodes = {device.id: device.device_nodes for device in default_devices(inventory, "single")}
-    reachable = {hardware_id: own for hardware_id, own in nodes.items() if own}
-    return InjectionSpec(
-        inventory.vendor, CDI_VENDOR, DeviceSpec(inventory.shared_device_nodes), reachable
-    )
 
 
 def _of_gpu(gpu: Gpu, resource: str, naming: str) -> Iterator[Device]:
@@ -78,18 +50,34 @@ class AmdDevices:
     plugin_sockets = r"amd\.com_(gpu|[a-z]px_nps[0-9])(\.sock)?"
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
-        return default_devices(inventory, profile.amd.naming)
+        return _all_devices(inventory, profile.amd.naming)
 
     def validate(
         self, inventory: Inventory, devices: Sequence[Device], profile: Profile
     ) -> tuple[Sequence[Device], Sequence[Problem]]:
-        return examine_modes(inventory, devices)
+        modes = {gpu.id: gpu.topology.traits.get(MODE) for gpu in inventory.gpus}
+        stock = [
+            device
+            for device in devices
+            if device.config and device.config.resource == inventory.resource
+        ]
+        kinds = {mode for device in stock if not device.fault and (mode := modes[device.gpu_id])}
+        if len(kinds) < 2:
+            return list(devices), []
+        seen = f"{inventory.resource} would stand for {listed(sorted(kinds))}"
+        fix = "Set amd.naming to mixed, divide all GPUs alike, or give the others a pool."
+        unlike = Problem(problem_ids.POOL_UNLIKE_PARTITIONS, Severity.FAULT, seen, fix)
+        return [replace(u, fault=u.fault or unlike) if u in stock else u for u in devices], [unlike]
 
     def injection_config(self, profile: Profile) -> InjectionConfig:
         return InjectionConfig((profile.amd.injection,))
 
     def injection_spec(self, inventory: Inventory, config: InjectionConfig) -> InjectionSpec:
-        return injection_spec(inventory)
+        nodes = {device.id: device.device_nodes for device in _all_devices(inventory, "single")}
+        reachable = {hardware_id: own for hardware_id, own in nodes.items() if own}
+        return InjectionSpec(
+            inventory.vendor, CDI_VENDOR, DeviceSpec(inventory.shared_device_nodes), reachable
+        )
 
     def plugin_injection(
         self, spec: InjectionSpec, config: InjectionConfig, devices: Sequence[Device]

@@ -20,6 +20,7 @@ class AmdDiagnostics:
 
     root: Root
     worker_command: Sequence[str]
+    log_pattern = r"amdgpu:|kfd |\[drm:amdgpu"
 
     def checks(self, options: CheckOptions) -> Sequence[Check]:
         return driver_checks(self.root, options)
@@ -29,9 +30,6 @@ class AmdDiagnostics:
             return json.dumps(asdict(asyncio.run(self.report(Clock(), timeout))), indent=2)
 
         return {"amd/sysfs.json": sysfs} if kernel.find_host_gpus(self.root) else {}
-
-    def operator_labels(self, labels: Mapping[str, str]) -> Mapping[str, str]:
-        return {}  # AMD's DaemonSets select by labels that gpunode sets itself.
 
     async def report(self, clock: Clock, timeout: float) -> Report:
         """Returns one reading of sysfs, taken by a worker that is started for it."""

@@ -1,9 +1,8 @@
 """The Vendor interface for AMD."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
-from gpunode.config.metrics import MetricsConfig
 from gpunode.util.root import Root
 from gpunode.util.worker_client import python_command
 from gpunode.vendors.amd import labels, metrics
@@ -11,31 +10,31 @@ from gpunode.vendors.amd.devices import AmdDevices
 from gpunode.vendors.amd.source import AmdSource
 from gpunode.vendors.interface import (
     Admin,
-    Devices,
     Diagnostics,
-    Labels,
-    Metrics,
-    MpsControl,
     Processes,
-    Source,
+    Vendor,
 )
 
 
-class Amd:
+class Amd(Vendor):
     """AMD's GPUs. The simulator passes its own `worker_command`."""
 
     name = "amd"
+    daemonset_pattern = (
+        r"amdgpu-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
+        r"|rocm/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
+        r"|rocm/device-metrics-exporter"
+    )
 
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root
         self.worker_command = worker_command or python_command(
             "gpunode.vendors.amd.worker", str(root.directory)
         )
-        self.source: Source = AmdSource(root, self.worker_command)
-        self.devices: Devices = AmdDevices()
-        self.labeller: Labels = labels
-        self.metrics: Metrics = metrics
-        self.mps: MpsControl | None = None
+        self.source = AmdSource(root, self.worker_command)
+        self.devices = AmdDevices()
+        self.labeller = labels
+        self.metrics = metrics
 
     @cached_property
     def processes(self) -> Processes:
@@ -54,6 +53,3 @@ class Amd:
         from gpunode.vendors.amd.admin import AmdAdmin
 
         return AmdAdmin(self.root)
-
-    def config_warnings(self, config: MetricsConfig) -> Iterable[str]:
-        return ()

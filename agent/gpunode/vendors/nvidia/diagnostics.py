@@ -3,67 +3,21 @@
 import asyncio
 import json
 import re
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
 from gpunode.host import programs
-from gpunode.model import Check, CheckOptions
-from gpunode.util.clock import Clock
+from gpunode.model import Check, CheckOptions, Stage
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
-from gpunode.util.worker_client import WorkerProcess
 from gpunode.vendors.nvidia import kernel
-from gpunode.vendors.nvidia.checks import driver_checks
-from gpunode.vendors.nvidia.checks.devices import suffice_for_nvml
-from gpunode.vendors.nvidia.labels import operator_labels
-from gpunode.vendors.nvidia.nvml.client import ask_worker
+from gpunode.vendors.nvidia.checks import devices, fabric, library, module, reboot
 
 # Up to the next heading that we know, or the next GPU.
 PROCESS_LIST = re.compile(
     r"^    Processes\b.*?(?=^    Capabilities$|^GPU [0-9A-F]+:|\Z)", re.M | re.S
 )
-
-
-def steps(
-    root: Root, worker_command: Sequence[str], timeout: float
-) -> dict[str, Callable[[], str]]:
-    return {
-        "nvidia/nvml.json": partial(_nvml, root, worker_command, timeout),
-        "nvidia/nvidia-smi.txt": partial(_nvidia_smi, root, timeout),
-        "nvidia/proc.txt": partial(_proc, root),
-    }
-
-
-def _require_driver(root: Root) -> None:
-    """As root, NVML would load the module and make device nodes."""
-    if not suffice_for_nvml(root):
-        raise GpunodeError("the driver is not loaded, or has no device nodes")
-
-
-def _nvml(root: Root, worker_command: Sequence[str], timeout: float) -> str:
-    async def ask() -> str:
-        worker = WorkerProcess(worker_command, Clock(), stderr=subprocess.DEVNULL)
-        try:
-            return json.dumps(asdict(await ask_worker(worker, timeout)), indent=2)
-        finally:
-            await worker.stop()
-
-    _require_driver(root)
-    return asyncio.run(ask())
-
-
-def _nvidia_smi(root: Root, timeout: float) -> str:
-    _require_driver(root)
-    # With a dead GPU it fails, and what it says then is the evidence.
-    done = programs.run(root, "nvidia-smi", "--query", timeout=0.9 * timeout, check=False)
-    return PROCESS_LIST.sub("", done.stdout) + done.stderr
-
-
-def _proc(root: Root) -> str:
-    gpus = (f"gpus/{address}/information" for address in root.names(f"{kernel.PROC}/gpus") or ())
-    return root.read_all(f"{kernel.PROC}/{name}" for name in ("version", "params", *gpus))
 
 
 @dataclass(frozen=True)
@@ -72,12 +26,55 @@ class NvidiaDiagnostics:
 
     root: Root
     worker_command: Sequence[str]
-
-    operator_labels = staticmethod(operator_labels)
+    log_pattern = r"NVRM:|nvidia[\w-]*:"
 
     def checks(self, options: CheckOptions) -> Sequence[Check]:
-        return driver_checks(self.root, self.worker_command, options)
+        root = self.root
+        # A sandbox may show no PCI bus, and still have a working driver.
+        if not kernel.find_host_gpus(root) and not root.exists(kernel.CONTROL_NODE):
+            return []
+        ask_nvml = partial(library.examine_nvml, root, self.worker_command, options)
+        checks = [
+            Check(Stage.MODULE, "the nvidia module", partial(module.examine, root, options)),
+            *([] if options.is_passive else [Check(Stage.LIBRARY, "NVML", ask_nvml)]),
+            Check(Stage.DEVICES, "the device nodes", partial(devices.examine, root)),
+            Check(
+                Stage.DEVICES, "the containers' devices", partial(devices.examine_containers, root)
+            ),
+        ]
+        on_disk = [
+            Check(Stage.LIBRARY, "the library's file", partial(library.examine_file, root)),
+            Check(Stage.FABRIC, "Fabric Manager", partial(fabric.examine_manager, root, options)),
+            Check(Stage.REBOOT, "the next boot", partial(reboot.examine, root, options)),
+        ]
+        return checks if options.simulated else checks + on_disk
 
     def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
-        has_nothing = kernel.find_gpus(self.root) == () and not kernel.is_loaded(self.root)
-        return {} if has_nothing else steps(self.root, self.worker_command, timeout)
+        if kernel.find_gpus(self.root) == () and not kernel.is_loaded(self.root):
+            return {}
+        return {
+            "nvidia/nvml.json": partial(self._nvml_report, timeout),
+            "nvidia/nvidia-smi.txt": partial(self._nvidia_smi_output, timeout),
+            "nvidia/proc.txt": self._proc_files,
+        }
+
+    def _nvml_report(self, timeout: float) -> str:
+        self._require_driver()
+        report = asyncio.run(library.read_nvml(self.worker_command, timeout))
+        return json.dumps(asdict(report), indent=2)
+
+    def _nvidia_smi_output(self, timeout: float) -> str:
+        self._require_driver()
+        # nvidia-smi fails if a GPU is dead, and its error message is then the evidence.
+        done = programs.run(self.root, "nvidia-smi", "--query", timeout=0.9 * timeout, check=False)
+        return PROCESS_LIST.sub("", done.stdout) + done.stderr
+
+    def _proc_files(self) -> str:
+        addresses = self.root.names(f"{kernel.PROC}/gpus") or ()
+        names = "version", "params", *(f"gpus/{address}/information" for address in addresses)
+        return self.root.read_all(f"{kernel.PROC}/{name}" for name in names)
+
+    def _require_driver(self) -> None:
+        """Raises unless the driver is set up, since NVML would otherwise set it up itself."""
+        if not devices.are_ready_for_nvml(self.root):
+            raise GpunodeError("the driver is not loaded, or has no device nodes")

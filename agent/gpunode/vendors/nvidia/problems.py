@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from gpunode.model import PciDevice, Problem, Severity, problem_ids
+from gpunode.util.text import counted
 from gpunode.vendors.nvidia.nvml import report
 
 SEE_KERNEL_LOG = "Look for NVRM lines in `journalctl -k`"
-PICKED_UP = "gpunode picks it up by itself."
+NO_RESTART = "The agent notices it without a restart."
 
 
 def starting(deadline: float) -> Problem:
@@ -25,9 +26,13 @@ def no_hardware(passed_through: int) -> Problem:
 
 
 def module_missing(gpus: Sequence[PciDevice]) -> Problem:
-    found = f"the PCI bus has {_count(gpus)}" if gpus else "the PCI bus cannot be read"
+    found = (
+        f"the PCI bus has {counted(len(gpus), 'NVIDIA GPU')}"
+        if gpus
+        else "the PCI bus cannot be read"
+    )
     seen = f"{found}, and the nvidia module is not loaded"
-    fix = f"Install the driver; {PICKED_UP} If it is installed, `gpunode prepare` says more."
+    fix = f"Install the driver. {NO_RESTART} If it is installed, run `gpunode prepare`."
     if any(gpu.driver == "nouveau" for gpu in gpus):
         seen += ": nouveau holds the hardware"
         fix = "Install NVIDIA's driver, blacklist nouveau, run `update-initramfs -u` and reboot."
@@ -35,14 +40,14 @@ def module_missing(gpus: Sequence[PciDevice]) -> Problem:
 
 
 def library_missing() -> Problem:
-    seen = "the nvidia module is loaded, but the loader cannot find libnvidia-ml.so.1"
-    fix = f"Install libnvidia-ml1 (Debian) or nvidia-utils-N-server (Ubuntu); {PICKED_UP}"
+    seen = "libnvidia-ml.so.1 is not installed where the dynamic loader can find it"
+    fix = f"Install libnvidia-ml1 (Debian) or nvidia-utils-N-server (Ubuntu). {NO_RESTART}"
     return Problem(problem_ids.DRIVER_LIBRARY_MISSING, Severity.FAULT, seen, fix)
 
 
-def version_mismatch(module_version: str | None) -> Problem:
-    seen = f"libnvidia-ml.so.1 does not match the loaded module ({module_version or 'unknown'})"
-    fix = "The driver was upgraded under the running module: drain the node and reboot."
+def version_mismatch(module_version: str | None, library: str = "libnvidia-ml.so.1") -> Problem:
+    seen = f"{library} does not match the loaded module ({module_version or 'unknown'})"
+    fix = "The driver was upgraded while its module was loaded: drain the node and reboot."
     return Problem(problem_ids.DRIVER_MISMATCH, Severity.FAULT, seen, fix)
 
 
@@ -66,7 +71,7 @@ def gpu_failed(index: int, address: str | None, failure: report.Failure) -> Prob
 
 def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
     places = ", ".join(f"{gpu.address} (driver: {gpu.driver or 'none'})" for gpu in gpus)
-    seen = f"NVML does not list {_count(gpus)} on the PCI bus: {places}"
+    seen = f"NVML does not list {counted(len(gpus), 'NVIDIA GPU')} on the PCI bus: {places}"
     return Problem(problem_ids.GPU_UNLISTED, Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
 
 
@@ -89,8 +94,9 @@ def node_unknown(index: int) -> Problem:
 
 
 def cuda_missing(version: str, is_certain: bool) -> Problem:
-    seen = f"libcuda.so.{version} is not installed, so pods would get no CUDA"
-    fix = f"Install libcuda1 (Debian) or libnvidia-compute-N-server (Ubuntu); {PICKED_UP}"
+    library = f"libcuda.so.{version}" if version else "libcuda.so"
+    seen = f"{library} is not installed, so pods would get no CUDA"
+    fix = f"Install libcuda1 (Debian) or libnvidia-compute-N-server (Ubuntu). {NO_RESTART}"
     return Problem(
         problem_ids.INJECTION_NO_CUDA, Severity.FAULT if is_certain else Severity.WARNING, seen, fix
     )
@@ -105,8 +111,22 @@ def no_toolkit() -> Problem:
 def extra_missing(name: str, is_required: bool) -> Problem:
     severity = Severity.FAULT if is_required else Severity.WARNING
     seen = f"the configuration asks for {name}, and the host has no device node for it"
-    return Problem(problem_ids.INJECTION_EXTRA_MISSING, severity, seen, f"Provide it; {PICKED_UP}")
+    return Problem(problem_ids.INJECTION_EXTRA_MISSING, severity, seen, f"Provide it. {NO_RESTART}")
 
 
-def _count(gpus: Sequence[PciDevice]) -> str:
-    return f"{len(gpus)} NVIDIA GPU{'' if len(gpus) == 1 else 's'}"
+def no_hooks(cause: str) -> Problem:
+    """Returns the note for pods that get the direct Allocate response, under which no hook runs."""
+    return Problem(
+        problem_ids.INJECTION_NO_HOOKS,
+        Severity.NOTE,
+        seen=f"pods get the direct Allocate response, which cannot update their ld cache: {cause}",
+        fix=(
+            "Use CDI, with containerd 1.7.2 or later, kubelet 1.31 or later and `gpunode runtime "
+            "configure`. Alternatively, put /usr/local/nvidia/lib64 first in such a pod's "
+            "LD_LIBRARY_PATH."
+        ),
+        why=(
+            "An image whose ld cache names an older compat libcuda, and whose LD_LIBRARY_PATH "
+            "lacks /usr/local/nvidia/lib64, fails with CUDA error 803. vLLM 0.9 and 0.10 do."
+        ),
+    )

@@ -1,7 +1,7 @@
 """Who uses the GPUs, and so would be harmed by a change to the driver, a reboot or a reload."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpunode.host.containers import exposed_to_reload
@@ -38,40 +38,6 @@ def jobs(root: Root) -> str | None:
 def holders(root: Root) -> str | None:
     """Names those that stand in the way of a reset, which daemons do as well as jobs."""
     return named(filter(_holds_a_node, processes(root)))
-
-
-def uses(root: Root, gpus: Sequence[Gpu]) -> Iterator[GpuProcess]:
-    gpu_ids = {node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(root, gpu)}
-    for process in processes(root):
-        for node in gpu_ids.keys() & process.open_files().values():
-            yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
-
-
-async def contexts(
-    root: Root, command: Sequence[str], clock: Clock, timeout: float
-) -> list[GpuProcess]:
-    worker = WorkerProcess(command, clock)
-    try:
-        report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
-    except WorkerError as error:
-        raise GpunodeError(f"NVML does not list the processes: {error}") from None
-    finally:
-        await worker.stop()
-    if report.failure:
-        raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
-    return [
-        GpuProcess(
-            each.pid,
-            gpu.identity.uuid,
-            each.instance,
-            each.memory_bytes,
-            True,
-            is_service(Process(root, each.pid)),
-        )
-        for gpu in report.gpus
-        if gpu.identity
-        for each in gpu.processes
-    ]
 
 
 def reload_hazard(root: Root) -> str | None:
@@ -113,7 +79,33 @@ class NvidiaProcesses:
         return jobs(self.root)
 
     def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
-        return uses(self.root, gpus)
+        gpu_ids = {
+            node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(self.root, gpu)
+        }
+        for process in processes(self.root):
+            for node in gpu_ids.keys() & process.open_files().values():
+                yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
 
     async def contexts(self, clock: Clock, timeout: float) -> Iterable[GpuProcess]:
-        return await contexts(self.root, self.worker_command, clock, timeout)
+        worker = WorkerProcess(self.worker_command, clock)
+        try:
+            report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
+        except WorkerError as error:
+            raise GpunodeError(f"NVML does not list the processes: {error}") from None
+        finally:
+            await worker.stop()
+        if report.failure:
+            raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
+        return [
+            GpuProcess(
+                each.pid,
+                gpu.identity.uuid,
+                each.instance,
+                each.memory_bytes,
+                True,
+                is_service(Process(self.root, each.pid)),
+            )
+            for gpu in report.gpus
+            if gpu.identity
+            for each in gpu.processes
+        ]

@@ -1,42 +1,49 @@
 """The Vendor interface for NVIDIA."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 
-from gpunode.config.metrics import MetricsConfig
 from gpunode.util.root import Root
 from gpunode.util.worker_client import python_command
 from gpunode.vendors.interface import (
     Admin,
-    Devices,
+    ContainerToolkit,
     Diagnostics,
-    Labels,
-    Metrics,
-    MpsControl,
+    KernelExtrasInstaller,
+    PartitionContext,
+    Partitioner,
     Processes,
-    Source,
+    Vendor,
 )
-from gpunode.vendors.nvidia import fields, labels, metrics
+from gpunode.vendors.nvidia import fields, labels, metrics, problems, runtime
 from gpunode.vendors.nvidia.devices import NvidiaDevices
 from gpunode.vendors.nvidia.mps import Mps
 from gpunode.vendors.nvidia.source import NvidiaSource
 
 
-class Nvidia:
+class Nvidia(Vendor):
     """NVIDIA's GPUs. The simulator passes its own `worker_command`."""
 
     name = "nvidia"
+    daemonset_pattern = (
+        r"nvidia-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
+        r"|nvidia/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
+        r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager"
+    )
 
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root
         self.worker_command = worker_command or python_command(
             "gpunode.vendors.nvidia.worker.session", str(root.directory)
         )
-        self.source: Source = NvidiaSource(root, self.worker_command)
-        self.devices: Devices = NvidiaDevices(root)
-        self.labeller: Labels = labels
-        self.metrics: Metrics = metrics
-        self.mps: MpsControl | None = Mps(root)
+        self.source = NvidiaSource(root, self.worker_command)
+        self.devices = NvidiaDevices(root)
+        self.labeller = labels
+        self.metrics = metrics
+        self.mps = Mps(root)
+        self.config_warnings = lambda config: fields.warnings(config.dcgm)
+        self.operator_labels = labels.operator_labels
+        self.direct_injection_note = problems.no_hooks
 
     @cached_property
     def processes(self) -> Processes:
@@ -56,5 +63,24 @@ class Nvidia:
 
         return NvidiaAdmin(self.root)
 
-    def config_warnings(self, config: MetricsConfig) -> Iterable[str]:
-        return fields.warnings(config.dcgm)
+    @cached_property
+    def toolkit(self) -> ContainerToolkit:
+        from gpunode.runtime.handler import Handler
+        from gpunode.vendors.nvidia.processes import reload_hazard
+
+        return ContainerToolkit(
+            Handler(runtime.HANDLER_NAME, runtime.HANDLER_PROGRAM),
+            partial(runtime.obeys_visible_devices, self.root),
+            partial(reload_hazard, self.root),
+        )
+
+    @cached_property
+    def kernel_extras_installer(self) -> KernelExtrasInstaller:
+        from gpunode.vendors.nvidia.install import switch_modules
+
+        return partial(switch_modules.install_for_kernels, self.root)
+
+    def partitioner(self, context: PartitionContext) -> Partitioner:
+        from gpunode.vendors.nvidia.partitioner import MigPartitioner
+
+        return MigPartitioner(self.root, self.worker_command, context)

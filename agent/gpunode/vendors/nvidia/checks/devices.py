@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpunode.host import devices
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import counted, listed
-from gpunode.vendors.access import examine_access
-from gpunode.vendors.nvidia import kernel, processes
+from gpunode.vendors.checks import examine_access
+from gpunode.vendors.nvidia import kernel, problems, processes
 
 PREPARE = "gpunode prepare"
 GPU_NODE = re.compile(r"/dev/nvidia\d+")
@@ -24,10 +25,10 @@ def examine(root: Root) -> Iterator[Fact | Problem]:
     if lacking := _gpus_without_node(root):
         missing.append(f"those of {counted(lacking, 'GPU')}")
     if missing:
-        seen = f"device nodes are missing or stale: {', '.join(missing)}"
-        seen += "" if kernel.is_uvm_loaded(root) else f"; {kernel.UVM_MODULE} is not loaded"
-        why = "CUDA needs them all, even where nvidia-smi works without UVM."
-        yield Problem(problem_ids.DEVICES_MISSING, Severity.FAULT, seen, PREPARE, why=why)
+        problem = problems.nodes_missing(missing)
+        cause = "" if kernel.is_uvm_loaded(root) else f"; {kernel.UVM_MODULE} is not loaded"
+        why = "CUDA needs all of them, even where nvidia-smi works without UVM."
+        yield replace(problem, seen=problem.seen + cause, fix=PREPARE, why=why)
     else:
         yield Fact(Stage.DEVICES, "GPU and UVM nodes are in place")
 
@@ -46,12 +47,12 @@ def examine_containers(root: Root) -> Iterator[Problem]:
             problem_ids.DEVICES_RELOAD_UNSAFE,
             Severity.WARNING,
             seen=hazard,
-            fix="kubectl drain NODE --ignore-daemonsets  # pods that gpunode serves are not exposed",
+            fix="kubectl drain NODE --ignore-daemonsets  # gpunode's own allocations are safe",
             why="Installing or removing any package with a unit causes one, gpunode's included.",
         )
 
 
-def suffice_for_nvml(root: Root) -> bool:
+def are_ready_for_nvml(root: Root) -> bool:
     """Otherwise NVML would load the module or make the nodes itself, and the doctor only reads."""
     has_module = kernel.is_loaded(root) or not root.exists("/sys/module")
     has_control_node = root.exists(kernel.CONTROL_NODE)

@@ -10,8 +10,8 @@ from gpunode.host.tuning.boot_modules import is_listed
 from gpunode.model import CheckOptions, Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import listed
+from gpunode.vendors.checks import reboot_warning
 from gpunode.vendors.nvidia import kernel
-from gpunode.vendors.nvidia.checks.obstacles import Obstacle
 from gpunode.vendors.nvidia.install import switch_modules
 from gpunode.vendors.nvidia.install.needs import Needs, read_needs
 from gpunode.vendors.nvidia.install.services import FABRIC_MANAGER as UNIT
@@ -89,23 +89,23 @@ def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Problem]:
         yield Fact(Stage.FABRIC, "every GPU has joined")
 
 
-def obstacles_at_boot(root: Root, release: str) -> Iterator[Obstacle]:
+def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
     """Yields what would keep an installed Fabric Manager from starting under this kernel."""
     needs = read_needs(root)
     if not needs.fabric_manager or not programs.find(root, PROGRAM):
         return
     if (state := unit_state(root, "UnitFileState")) in ("disabled", "masked or missing"):
         fix = f"systemctl unmask {UNIT}; systemctl enable {UNIT}"
-        yield Obstacle("fabric_disabled", f"{UNIT} is {state}", fix)
+        yield reboot_warning(problem_ids.REBOOT_FABRIC_DISABLED, f"{UNIT} is {state}", fix)
     if not needs.subnet_manager:
         return
     if absent := switch_modules.absent_from(root, release):
         seen = f"kernel {release} has no {listed(absent)}, which Fabric Manager needs"
         fix = _package_command(root, release) or INSTALL_KERNEL
-        yield Obstacle("fabric_modules_missing", seen, fix)
+        yield reboot_warning(problem_ids.REBOOT_FABRIC_MODULES_MISSING, seen, fix)
     elif not _is_mad_module_loaded_at_boot(root, release):
         seen = f"nothing loads {switch_modules.MAD_MODULE} at boot, and Fabric Manager needs it"
-        yield Obstacle("fabric_modules_unlisted", seen, LIST_FOR_BOOT)
+        yield reboot_warning(problem_ids.REBOOT_FABRIC_MODULES_UNLISTED, seen, LIST_FOR_BOOT)
 
 
 def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | None:

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpunode.model import CheckOptions, Fact, Problem, Severity, Stage, problem_ids
@@ -20,45 +21,33 @@ from gpunode.util.worker_client import (
 from gpunode.vendors.nvidia import kernel, problems
 from gpunode.vendors.nvidia.checks import devices, fabric
 from gpunode.vendors.nvidia.inventory import build_inventory
-from gpunode.vendors.nvidia.library import SONAME, find_library
+from gpunode.vendors.nvidia.library import find_library
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
 from gpunode.vendors.nvidia.nvml.report import Progress, Report, parse_news
 from gpunode.vendors.nvidia.source import view_kernel
-
-UNWATCHED = "A GPU that NVML cannot read is not advertised."
 
 
 def examine_file(root: Root) -> Iterator[Fact | Problem]:
     library, loaded = find_library(root), kernel.module_version(root)
     if library is None:
-        if not devices.suffice_for_nvml(root):  # Where NVML can be tried, the loader has the say.
-            yield Problem(
-                problem_ids.DRIVER_LIBRARY_MISSING,
-                Severity.FAULT,
-                seen=f"{SONAME} is not installed",
-                fix="apt install libnvidia-ml1  # on Ubuntu: nvidia-utils-N-server",
-                why=UNWATCHED,
-            )
+        if not devices.are_ready_for_nvml(root):  # Where NVML can be tried, the loader has the say.
+            yield _as_finding(problems.library_missing())
         return
     yield Fact(Stage.LIBRARY, f"libnvidia-ml {library.version or 'of unknown version'}")
     if loaded and library.version not in (None, loaded):
-        yield Problem(
-            problem_ids.DRIVER_MISMATCH,
-            Severity.FAULT,
-            seen=f"the loaded module is {loaded}, and {library.path} is {library.version}",
-            fix="systemctl reboot  # after draining the node",
-            why="Jobs that are running go on, and every new one fails to reach its GPU.",
-        )
+        why = "Running jobs continue, but new ones cannot reach their GPUs."
+        problem = problems.version_mismatch(loaded, f"{library.path} ({library.version})")
+        yield replace(problem, why=why)
 
 
 def examine_nvml(
     root: Root, worker_command: Sequence[str], options: CheckOptions
 ) -> Iterator[Fact | Problem]:
-    if not devices.suffice_for_nvml(root):
+    if not devices.are_ready_for_nvml(root):
         return
     news: list[Any] = []
     try:
-        report = asyncio.run(_ask(worker_command, options.timeout, news.append))
+        report = asyncio.run(read_nvml(worker_command, options.timeout, news.append))
     except WorkerHungError as error:
         yield Problem(
             problem_ids.DRIVER_NO_ANSWER,
@@ -71,7 +60,7 @@ def examine_nvml(
     except (WorkerStarvedError, WorkerStoppedError, WorkerKilledError):
         raise  # None of these is NVML's doing, so the check is reported as not run.
     except WorkerError as error:
-        yield _finding(problems.nvml_failed(f"{error}{_place(news)}"))
+        yield _as_finding(problems.nvml_failed(f"{error}{_place(news)}"))
         return
 
     inventory = build_inventory(view_kernel(root, report.minors), report)
@@ -80,7 +69,7 @@ def examine_nvml(
     told = {problem_ids.DRIVER_MISMATCH} if inventory.gpus and not options.simulated else set()
     if kernel.missing_nodes(root, ()) & set(kernel.ESSENTIAL_NODES):
         told.add(problem_ids.DEVICES_MISSING)
-    yield from (_finding(each) for each in found if each.id not in told)
+    yield from (_as_finding(each) for each in found if each.id not in told)
     if products := sorted({gpu.product or "unnamed" for gpu in inventory.gpus}):
         count = counted(len(inventory.gpus), "GPU")
         yield Fact(Stage.LIBRARY, f"NVML lists {count}: {listed(products)}")
@@ -88,8 +77,10 @@ def examine_nvml(
     yield from fabric.examine_state(root, report)
 
 
-async def _ask(
-    worker_command: Sequence[str], deadline: float, on_news: Callable[[Any], None]
+async def read_nvml(
+    worker_command: Sequence[str],
+    deadline: float,
+    on_news: Callable[[Any], None] = lambda _news: None,
 ) -> Report:
     # A worker stuck in the kernel outlives us, and must not hold our caller's pipe open.
     worker = WorkerProcess(worker_command, Clock(), stderr=subprocess.DEVNULL, on_news=on_news)
@@ -118,8 +109,8 @@ def _examine_persistence(report: Report) -> Iterator[Problem]:
         )
 
 
-def _finding(problem: Problem) -> Problem:
-    link = Stage.DEVICES if problem.id.startswith("devices.") else Stage.LIBRARY
-    return Problem(
-        problem.id, problem.severity, problem.seen, problem.fix, why=UNWATCHED, found_at=link
-    )
+def _as_finding(problem: Problem) -> Problem:
+    """Returns one of the agent's problems with the doctor's explanation and stage."""
+    stage = Stage.DEVICES if problem.id.startswith("devices.") else Stage.LIBRARY
+    why = "A GPU that NVML cannot read is not advertised."
+    return replace(problem, why=why, found_at=stage)

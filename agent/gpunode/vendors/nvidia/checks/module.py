@@ -8,20 +8,18 @@ from gpunode.model import (
     Fact,
     PciDevice,
     Problem,
-    ProblemId,
     Severity,
     Stage,
     problem_ids,
 )
 from gpunode.util.root import Root
 from gpunode.util.text import listed, version_key
+from gpunode.vendors.checks import module_fault
 from gpunode.vendors.nvidia import kernel
-from gpunode.vendors.nvidia.checks import obstacles
-from gpunode.vendors.nvidia.checks.obstacles import Obstacle
+from gpunode.vendors.nvidia.checks import loading
 
 BLACKLIST_NOUVEAU = "echo 'blacklist nouveau' >>/etc/modprobe.d/nouveau.conf"
 REBUILD_INITRAMFS = "update-initramfs -u -k all"
-NO_MODULE = "Without its module the GPU can run nothing."
 
 
 def examine(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
@@ -32,8 +30,8 @@ def examine(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
         version = kernel.module_version(root)
         flavour = None if options.simulated else kernel.loaded_flavour(root)
         yield Fact(Stage.MODULE, " ".join(filter(None, ("nvidia", version, flavour))))
-        if obstacle := obstacles.misfit(gpus, flavour, version):
-            yield _fault(obstacle)
+        if fault := loading.why_unsupported(gpus, flavour, version):
+            yield fault
         yield from _compare_with_minimum(version, options)
     elif gpus:
         yield from _examine_unloaded(root, gpus, options, is_held=bool(held))
@@ -44,13 +42,12 @@ def _examine_unloaded(
 ) -> Iterator[Fact | Problem]:
     yield Fact(Stage.MODULE, "nvidia is not loaded")
     release = boot.running_kernel(root)
-    module = obstacles.find_module(root, release, options.timeout)
-    if obstacle := obstacles.obstacle_to_loading(root, release, module, gpus):
-        yield _fault(obstacle)
+    module = loading.find_module(root, release, options.timeout)
+    if fault := loading.why_unusable(root, release, module, gpus):
+        yield fault
     elif module and not is_held:
         seen = f"{module.path} ({module.version or 'no version'}) is installed and not loaded"
-        fix = "gpunode prepare"
-        yield Problem(problem_ids.DRIVER_MODULE_UNLOADED, Severity.FAULT, seen, fix, why=NO_MODULE)
+        yield module_fault(problem_ids.DRIVER_MODULE_UNLOADED, seen, "gpunode prepare")
     yield from _compare_with_minimum(module.version if module else None, options)
 
 
@@ -61,7 +58,7 @@ def _compare_with_minimum(version: str | None, options: CheckOptions) -> Iterato
             problem_ids.DRIVER_TOO_OLD,
             Severity.FAULT,
             seen=f"the nvidia driver is {version}, and at least {minimum} is wanted",
-            fix=obstacles.INSTALL,
+            fix=loading.INSTALL,
             why="Images built for a newer CUDA do not start on an older driver.",
         )
 
@@ -75,15 +72,3 @@ def _held_by_nouveau(root: Root, held: Sequence[PciDevice]) -> Problem:
         fix = f"{BLACKLIST_NOUVEAU} && {fix}"
     why = "NVIDIA's module cannot take a card that another driver holds."
     return Problem(problem_ids.DRIVER_NOUVEAU, Severity.FAULT, seen, fix, why=why)
-
-
-def _fault(obstacle: Obstacle) -> Problem:
-    name = f"driver.{obstacle.kind}"
-    return Problem(
-        ProblemId(name),
-        Severity.FAULT,
-        obstacle.seen,
-        obstacle.fix,
-        why=NO_MODULE,
-        found_at=Stage.MODULE,
-    )
