@@ -1,4 +1,4 @@
-"""Hosts around real captures of AMD's sysfs. What a capture lacks is made up here, and no more."""
+"""Builds hosts around real captures of AMD's sysfs. Only what a capture lacks is made up."""
 
 import os
 import re
@@ -14,7 +14,7 @@ KFD = "sys/class/kfd/kfd/topology"
 
 
 class ScratchRoot(SimulatedRoot):
-    """Plain files stand in for device nodes, and nothing is grafted."""
+    """A root with plain files for device nodes, and with no path mapped to the real host."""
 
     def path(self, host_path):
         return self.directory / host_path.lstrip("/")
@@ -56,7 +56,7 @@ def around_topology(host, spelling="amdgpu_xcp_"):
         if location & 7:
             device = host / f"sys/devices/platform/{spelling}{minor}"
         else:
-            ends = (properties(each)["node_to"] for each in node.glob("io_links/*/properties"))
+            ends = (properties(link)["node_to"] for link in node.glob("io_links/*/properties"))
             add_function(device, values["device_id"], numa_node=min(ends))
         for name in (f"card{minor - 127}", f"renderD{minor}"):
             write(device / "drm" / name / "dev", "")

@@ -1,4 +1,4 @@
-"""A scratch host with NVIDIA cards and a driver's files, to be broken in one way at a time."""
+"""A scratch host with NVIDIA cards and a driver's files, which tests break in various ways."""
 
 import functools
 import os
@@ -21,6 +21,8 @@ H100, V100, B200 = 0x2330, 0x1DB5, 0x2901
 
 
 class Host:
+    """Writes the files of a host under a scratch root."""
+
     def __init__(self, directory):
         self.root = Root(directory)
         self.write("/proc/sys/kernel/osrelease", KERNEL)
@@ -79,14 +81,14 @@ class Host:
         self.write("/proc/driver/nvidia/version", f"NVRM version: {banner}  {version}")
 
     def install_library(self, version=DRIVER):
-        """Behind absolute links, as Debian's alternatives have it."""
+        """Installs NVML behind absolute symlinks, as Debian's alternatives do."""
         real = f"{LIBRARIES}/nvidia/current/libnvidia-ml.so.{version}"
         self.write(real, "")
         self.link("/etc/alternatives/nvidia--libnvidia-ml.so.1", real)
         self.link(f"{LIBRARIES}/libnvidia-ml.so.1", "/etc/alternatives/nvidia--libnvidia-ml.so.1")
 
     def add_container(self, shown_by_systemd):
-        """It has GPU 0 in its /dev."""
+        """Adds a container that has GPU 0 in its /dev."""
         self.write("/run/systemd/system/.booted", "")
         self.write("/proc/14/comm", "jupyter")
         self.write("/proc/14/cgroup", "0::/kubepods.slice/cri-containerd-1f.scope")
@@ -106,7 +108,7 @@ class Host:
 
 
 def by_id(results):
-    return {each.id: each for each in results if isinstance(each, Problem)}
+    return {result.id: result for result in results if isinstance(result, Problem)}
 
 
 @functools.cache

@@ -27,7 +27,7 @@ def wait_for_faults(agent, expected):
     return agent.wait_for(expected, lambda status: status["gpus"] and faults(status) == expected)
 
 
-def test_a_pod_gets_the_reply_of_amds_plugin_or_cdi(agent, kubelet):
+def test_a_pod_gets_the_allocate_response_of_amds_plugin_or_cdi(agent, kubelet):
     kubelet.start()
     agent.start(simulate="mi300x-vf")
     session = kubelet.watching()
@@ -48,9 +48,9 @@ def test_a_pod_gets_the_reply_of_amds_plugin_or_cdi(agent, kubelet):
     agent.ask("reload")
     [device] = wait_for("CDI", lambda: session.allocate(["0000:8b:00.0"])[0].cdi_devices)
     spec = json.loads((agent.root / "run/cdi/k8s.device-plugin.amd.com-gpu.json").read_text())
-    [own] = (each for each in spec["devices"] if f"{spec['kind']}={each['name']}" == device.name)
+    [own] = (entry for entry in spec["devices"] if f"{spec['kind']}={entry['name']}" == device.name)
     edits = spec["containerEdits"], own["containerEdits"]
-    assert [node["path"] for each in edits for node in each["deviceNodes"]] == paths
+    assert [node["path"] for edit in edits for node in edit["deviceNodes"]] == paths
 
 
 def test_one_kill_of_the_worker_withdraws_nothing(agent, kubelet):
@@ -66,7 +66,7 @@ def test_one_kill_of_the_worker_withdraws_nothing(agent, kubelet):
     assert agent.status()["problems"] == []
 
 
-def test_a_driver_that_arrives_late_and_new_partitions_are_served(agent, kubelet):
+def test_a_driver_that_arrives_late_and_new_partitions_are_advertised(agent, kubelet):
     agent.host.install(profile("mi300x"))
     agent.inject(module_loaded=False)
     kubelet.start()
@@ -88,7 +88,7 @@ def test_an_uncorrectable_error_reaches_every_partition_and_lasts_until_a_reboot
     agent.start(simulate="mi300x-cpx").inject(files=(UNCORRECTED,))
     kubelet.wait_for_healthy({"gpu": 56})
     series = agent.wait_for_series("a scrape", bool)
-    assert [each.value for each in series.all("gpu_health")] == [1] * 8 + [0] * 8 + [1] * 48
+    assert [sample.value for sample in series.all("gpu_health")] == [1] * 8 + [0] * 8 + [1] * 48
 
     agent.kill()
     before = kubelet.sessions[-1]
@@ -110,9 +110,9 @@ def test_an_uncorrectable_error_reaches_every_partition_and_lasts_until_a_reboot
         (Faults(unlisted=(1,)), "gpu.unbound"),
         (Faults(removed=(1,)), "gpu.missing"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_one_odd_gpu_costs_only_itself_and_returns(agent, kubelet, trouble, code):
+def test_a_failing_gpu_affects_no_other_and_recovers(agent, kubelet, trouble, code):
     kubelet.start()
     agent.start(simulate="mi300x-cpx")
     session = kubelet.watching()
@@ -173,7 +173,7 @@ def test_a_mode_that_the_driver_cannot_tell_withdraws_nothing(agent):
     assert resource["healthy"] == 8
 
 
-def test_a_restart_during_a_reset_offers_no_partition_as_a_whole_gpu(agent):
+def test_a_restart_during_a_reset_advertises_no_partition_as_a_whole_gpu(agent):
     settings = {"simulate": "mi300x-cpx", "amd": {"naming": "mixed"}}
     agent.start(**settings).stop()
     agent.inject(CallFault("UNKNOWN", gpu=1))
@@ -193,13 +193,13 @@ def test_the_boards_memory_in_use_appears_once_where_partitions_have_no_count(ag
     assert [len(series.all(f"gpu_{part}_vram")) for part in ("total", "used")] == [64, 8]
 
 
-def test_both_vendors_are_served_side_by_side(agent, kubelet):
+def test_both_vendors_are_advertised_side_by_side(agent, kubelet):
     kubelet.start()
     with socket.create_server(("127.0.0.1", 0)) as spare:
         second = f"127.0.0.1:{spare.getsockname()[1]}"
     metrics = SETTINGS["metrics"] | {"also_listen": second, "amd_prefix": "amd_"}
     status = agent.start(simulate="two-vendors", metrics=metrics).wait_until_ok()
-    assert {each["name"]: each["healthy"] for each in status["resources"]} == {
+    assert {item["name"]: item["healthy"] for item in status["resources"]} == {
         "nvidia.com/gpu": 1,
         "amd.com/gpu": 1,
     }
@@ -217,7 +217,7 @@ def test_both_vendors_are_served_side_by_side(agent, kubelet):
     agent.wait_for("NVIDIA's alone", lambda s: [g["healthy"] for g in s["gpus"]] == [False, True])
 
 
-def test_an_nvidia_host_hears_nothing_of_amd(agent):
+def test_an_nvidia_host_reports_nothing_about_amd(agent):
     status = agent.start().status()
 
     assert [driver["vendor"] for driver in status["drivers"]] == ["nvidia"]
@@ -246,10 +246,10 @@ def test_who_finds_a_process_on_its_partition(agent, scratch_host):
 
 
 @pytest.mark.parametrize("name", ["mi300x-cpx", "two-vendors"])
-def test_a_capture_serves_as_its_host_did(agent, root, name):
+def test_a_capture_behaves_like_the_host_it_came_from(agent, root, name):
     def seen():
         series = agent.wait_for_series("a scrape", bool)
-        of_amd = [each for each in series.samples if each.name.startswith(("gpu_", "pcie_"))]
+        of_amd = [sample for sample in series.samples if sample.name.startswith(("gpu_", "pcie_"))]
         return sorted(map(str, of_amd)), {
             k: v for k, v in agent.ask("labels").items() if "amd" in k
         }

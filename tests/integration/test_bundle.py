@@ -30,8 +30,8 @@ def bundle(agent, root):
         done = agent.cli("bundle", "--output", root / "bundle.tar.gz", *options)
         with tarfile.open(root / "bundle.tar.gz") as archive:
             files = {
-                each.name.partition("/")[2]: archive.extractfile(each).read().decode()
-                for each in archive
+                member.name.partition("/")[2]: archive.extractfile(member).read().decode()
+                for member in archive
             }
         return done, files, json.loads(files["manifest.json"])["omissions"]
 

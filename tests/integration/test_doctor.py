@@ -14,7 +14,7 @@ from helpers.tools import need_root
 from lab.cluster import kubeconfig
 from lab.pki import Authority
 
-DRIVER_LINKS = ("pci", "module", "library", "devices", "fabric")
+DRIVER_STAGES = ("pci", "module", "library", "devices", "fabric")
 
 
 def examine(agent, *options):
@@ -23,7 +23,7 @@ def examine(agent, *options):
     return json.loads(done.stdout)
 
 
-def findings(agent, *options, links=DRIVER_LINKS):
+def findings(agent, *options, links=DRIVER_STAGES):
     return {f["id"]: f for f in examine(agent, *options)["findings"] if f["link"] in links}
 
 
@@ -32,7 +32,7 @@ def edited_profile(root, old, new):
     return str(root / "profile.yaml")
 
 
-def test_it_walks_the_chain_in_order_and_changes_nothing_where_no_agent_has_run(agent, root):
+def test_it_checks_the_stages_in_order_and_changes_nothing_where_no_agent_has_run(agent, root):
     agent.configure()
     before = sorted(root.rglob("*"))
 
@@ -53,7 +53,7 @@ def test_it_walks_the_chain_in_order_and_changes_nothing_where_no_agent_has_run(
     )
 
 
-def test_the_text_leads_with_the_first_broken_link(agent):
+def test_the_text_leads_with_the_first_broken_stage(agent):
     agent.configure()
 
     shown = agent.cli("doctor", "--expected-gpus=9", "--minimum-driver=570")
@@ -72,7 +72,7 @@ def test_a_passed_through_gpu_is_a_note_and_no_fault(agent, scratch_host):
 
     found = findings(agent)
 
-    assert {name: each["severity"] for name, each in found.items()} == {
+    assert {name: problem["severity"] for name, problem in found.items()} == {
         "hardware.passed_through": "note",
         "hardware.too_few": "warning",
     }
@@ -85,7 +85,7 @@ def test_with_the_agent_stopped_it_sees_a_lost_gpu_and_missing_uvm_nodes(agent, 
     (root / "dev/nvidia-uvm").unlink()
     (root / "dev/char/120:255").unlink()
 
-    found = findings(agent, links=(*DRIVER_LINKS, "agent"))
+    found = findings(agent, links=(*DRIVER_STAGES, "agent"))
 
     assert "GPU 3 at 0000:5d:00.0" in found["gpu.unreadable"]["seen"]
     assert found["devices.missing"]["seen"].endswith(": /dev/nvidia-uvm")
@@ -95,7 +95,7 @@ def test_with_the_agent_stopped_it_sees_a_lost_gpu_and_missing_uvm_nodes(agent, 
     assert not (root / "dev/nvidia-uvm").exists()
 
 
-def test_under_the_direct_reply_it_says_what_an_image_with_an_old_compat_libcuda_needs(agent):
+def test_without_cdi_it_says_what_an_image_with_an_old_compat_libcuda_needs(agent):
     agent.start().wait_for("the reply", lambda status: status["resources"])
 
     note = findings(agent, links=["agent"])["injection.no_hooks"]
@@ -117,13 +117,15 @@ def test_it_says_who_may_open_the_device_nodes(agent, root, group, mode, expecte
     assert list(findings(agent)) == expected
 
 
-def test_one_cause_is_one_finding(agent, root):
+def test_one_cause_is_one_problem(agent, root):
     agent.start().stop()
     (root / "dev/nvidia-uvm").unlink()
 
     report = examine(agent)
 
-    assert [f["id"] for f in report["findings"] if f["link"] in DRIVER_LINKS] == ["devices.missing"]
+    assert [f["id"] for f in report["findings"] if f["link"] in DRIVER_STAGES] == [
+        "devices.missing"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_it_passes_on_what_only_the_running_agent_knows(agent):
         assert list(found) == ["metrics.cannot_listen", "injection.no_hooks"]
 
 
-def test_a_bad_configuration_is_a_finding_and_the_rest_is_still_checked(agent, scratch_host):
+def test_a_bad_configuration_is_a_problem_and_the_rest_is_still_checked(agent, scratch_host):
     scratch_host.add_card(0x18)
     agent.configure(simulate=None, metric={})
 
@@ -189,7 +191,7 @@ def test_a_bad_configuration_is_a_finding_and_the_rest_is_still_checked(agent, s
 
 
 @pytest.mark.parametrize(
-    ("name", "is_listening", "is_rival"),
+    ("name", "is_listening", "conflicts"),
     [
         ("nvidia-gpu.sock", True, True),
         ("nvidia-gpu.sock", False, False),
@@ -197,7 +199,7 @@ def test_a_bad_configuration_is_a_finding_and_the_rest_is_still_checked(agent, s
         ("gpunode-nvidia.com_gpu.sock", True, False),
     ],
 )
-def test_only_a_live_plugin_for_the_same_gpus_is_a_rival(agent, root, name, is_listening, is_rival):
+def test_only_a_live_plugin_for_the_same_gpus_conflicts(agent, root, name, is_listening, conflicts):
     directory = root / "var/lib/kubelet/device-plugins"
     directory.mkdir(parents=True)
     with socket.socket(socket.AF_UNIX) as plugin:
@@ -205,4 +207,4 @@ def test_only_a_live_plugin_for_the_same_gpus_is_a_rival(agent, root, name, is_l
         if is_listening:
             plugin.listen()
 
-        assert ("kubelet.rival_plugin" in findings(agent, links=["kubelet"])) == is_rival
+        assert ("kubelet.rival_plugin" in findings(agent, links=["kubelet"])) == conflicts

@@ -37,14 +37,14 @@ def version(host):
 
 
 def examine(host):
-    """Without the right to make nodes, which the library would use on this machine's /dev."""
+    """Runs the doctor without the right to create nodes, which NVML would do in the real /dev."""
     environment = ENVIRONMENT | {"LD_LIBRARY_PATH": str(host.root.path(DIRECTORY))}
     doctor = [*COMMAND, "--root", host.root.directory, "doctor", "--json", "--timeout=100"]
     done = run("setpriv", "--bounding-set=-mknod", *doctor, env=environment, check=False)
     return json.loads(done.stdout)
 
 
-def test_half_a_driver_is_broken_at_the_module_and_the_library_is_not_blamed(host, version):
+def test_a_library_without_a_module_is_broken_at_the_module_stage(host, version):
     report = examine(host)
 
     assert report["findings"][0]["id"] == "driver.module_missing"
@@ -55,7 +55,7 @@ def test_half_a_driver_is_broken_at_the_module_and_the_library_is_not_blamed(hos
     }
 
 
-def test_the_librarys_own_answer_is_shown_where_the_kernel_seems_well(host, version):
+def test_the_librarys_own_answer_is_shown_where_the_module_seems_healthy(host, version):
     host.load_module(version)
     host.write("/proc/devices", "Character devices:\n120 nvidia\n121 nvidia-uvm\n")
     host.root.path("/dev").mkdir()

@@ -93,7 +93,7 @@ def test_it_tells_the_four_states_apart(agent, kubelet, scratch_host, in_pod):
 
 
 def test_a_completed_pod_that_kubelet_still_lists_has_ended(agent, kubelet, scratch_host, root):
-    """Kubelet lists such pods until 1.34. The real containerd knows better."""
+    """Kubelet lists such pods until 1.34. The real containerd reports that it has ended."""
     need_root()
     need("apt-get", "busybox")
     agent.start()
@@ -117,7 +117,7 @@ def test_a_completed_pod_that_kubelet_still_lists_has_ended(agent, kubelet, scra
         runtime.stop()
 
 
-def test_a_pod_is_at_home_on_its_own_slice_alone(agent, kubelet, in_pod):
+def test_a_pod_is_allocated_only_its_own_partition(agent, kubelet, in_pod):
     slices = agent.start(simulate="a100-mig", mig_strategy="mixed").status()["gpus"][0]["slices"]
     kubelet.run_pod("a/infer", slices[1]["resource"], [slices[1]["id"]])
     in_pod(10, "a/infer", "/dev/nvidia0")

@@ -1,4 +1,4 @@
-"""`gpunode bundle`."""
+"""`gpunode bundle`, which writes a support bundle."""
 
 import socket
 import time
@@ -23,7 +23,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import printable
 
-# The doctor needs the rest of a step's time to report what did not answer.
+# The doctor gets this share of a step's timeout, and needs the rest to report what did not answer.
 DOCTOR_SHARE = 0.8
 
 
@@ -50,7 +50,8 @@ def bundle(
     except GpunodeError:
         if config_file:
             raise
-        config = Config()  # The step that copies it says what is wrong.
+        # The step for config.json reports the error.
+        config = Config()
 
     moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     name = f"gpunode-{socket.gethostname().replace('/', '_')}-{moment}"

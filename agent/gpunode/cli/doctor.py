@@ -1,4 +1,4 @@
-"""`gpunode doctor`, its unattended form, and `gpunode compare` for its reports from many hosts."""
+"""`gpunode doctor`, its unattended form `checkup`, and `compare` for reports from many hosts."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +30,7 @@ EXITS = {
     "fault": exits.FAULT,
     "unchecked": exits.COULD_NOT_CHECK,
 }
-# Of the time-out, a check may wait for this share. It needs the rest to start and to report.
+# A check may wait for this share of the timeout. It needs the rest to start and to report.
 CHECK_SHARE = 0.75
 CHECKUP_TIMEOUT = 120
 
@@ -42,13 +42,13 @@ CHECKUP_TIMEOUT = 120
     type=click.IntRange(min=0),
     default=1,
     metavar="N",
-    help="Fewer than this is a fault.",
+    help="Report a fault if the host has fewer GPUs than this.",
 )
 @click.option(
     "--minimum-driver",
     type=spelled(r"\d+(\.\d+)*", "a version such as 550.90"),
     metavar="VERSION",
-    help="An older driver is a fault.",
+    help="Report a fault if the driver is older than this.",
 )
 @click.option("--cdi", is_flag=True, help="Require a runtime that honours CDI devices.")
 @click.option(
@@ -77,7 +77,7 @@ def doctor(
     timeout: int,
     as_json: bool,
 ) -> int:
-    """Find the first broken link between the GPUs and the Node. Changes nothing."""
+    """Find the first broken stage between the GPUs and the Node. Changes nothing."""
 
     installed = _read(daemonsets, parse_daemonsets) if daemonsets else None
     outcome = diagnose(root, config_file, timeout, expected_gpus, minimum_driver, cdi, installed)
@@ -89,7 +89,7 @@ def doctor(
 @config_option
 @click.pass_obj
 def checkup(root: Root, config_file: Path | None) -> None:
-    """Leave the doctor's findings for the metrics. Asks no driver and no API server."""
+    """Save the doctor's results for the metrics. Asks no driver and no API server."""
 
     outcome = diagnose(root, config_file, CHECKUP_TIMEOUT, is_passive=True)
     result_file(root).save(as_checkup(root, outcome))
@@ -99,7 +99,7 @@ def checkup(root: Root, config_file: Path | None) -> None:
 @click.argument("file", type=click.File("rb"))
 @json_option
 def compare(file: BinaryIO, as_json: bool) -> int:
-    """Group alike hosts and show the outliers. FILE has each `doctor --json` by host name."""
+    """Group identical hosts and show the outliers. FILE has each `doctor --json` by host name."""
 
     outcome = _read(file, fleet.compare)
     print_report(outcome, as_json, doctor_view.print_fleet)

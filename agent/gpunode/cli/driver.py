@@ -1,4 +1,4 @@
-"""`gpunode driver`."""
+"""`gpunode driver`, which installs the GPUs' drivers."""
 
 import os
 from functools import partial
@@ -50,21 +50,21 @@ def driver() -> None:
     type=click.Choice(["distribution", "nvidia"]),
     default="distribution",
     show_default=True,
-    help="Whose package names to use.",
+    help="Use the distribution's package names, or NVIDIA's.",
 )
 @click.option(
     "--flavour",
     type=click.Choice(["auto", "open", "proprietary"]),
     default="auto",
     show_default=True,
-    help="Which kernel module.",
+    help="Which of NVIDIA's kernel modules to install. With auto, the GPUs decide.",
 )
 @click.option(
     "--fabric-manager",
     type=click.Choice(["auto", "yes", "no"]),
     default="auto",
     show_default=True,
-    help="With auto, where there are NVSwitches.",
+    help="Whether to install Fabric Manager. With auto, it is installed if there are NVSwitches.",
 )
 @click.option(
     "--toolkit-version",
@@ -86,7 +86,7 @@ def driver() -> None:
     type=PACKAGE,
     multiple=True,
     metavar="NAME",
-    help="For AMD: use these, not the distribution's module and firmware. Repeatable.",
+    help="For AMD: use these packages instead of the distribution's. Repeatable.",
 )
 @click.option(
     "--repository",
@@ -118,7 +118,7 @@ def install(
     as_json: bool,
     **other_options: Any,
 ) -> int:
-    """Install and hold one version of NVIDIA's driver, and what amdgpu lacks. Never reboots."""
+    """Install NVIDIA's driver at a held version, and any missing part of amdgpu. Never reboots."""
     if key_files and not repositories:
         raise click.UsageError("--repository-key needs a --repository to go with it")
     try:
@@ -145,7 +145,7 @@ def _warn(warning: str) -> None:
 @json_option
 @click.pass_obj
 def wait_idle(root: Root, timeout: int, as_json: bool) -> int:
-    """Wait until no job has the driver open, and name what else does. Needs root."""
+    """Wait until no job has a GPU open, then name the daemons that still do. Needs root."""
 
     if root.is_real and os.geteuid():
         raise GpunodeError("only root can see other users' processes: use sudo")

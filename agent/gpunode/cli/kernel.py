@@ -1,4 +1,4 @@
-"""`gpunode kernel`."""
+"""`gpunode kernel`, which loads modules, raises limits and installs kernels."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ from gpunode.kubelet.discovery import find_kubelet
 from gpunode.util.root import Root
 from gpunode.vendors.registry import container_toolkit, real_vendors
 
-# The kernel keeps these limits in an int, and rounds that of open files down to this.
+# The kernel stores these limits in an int, and rounds the limit on open files down to this value.
 LIMIT = click.IntRange(1, 2147483584)
 MODULE = spelled(r"\w[\w-]{0,55}", "a module's name, such as br_netfilter")
 UNIT = spelled(r"\w[\w.@:-]{0,200}", "a unit's name, such as containerd.service")
@@ -30,16 +30,23 @@ def kernel() -> None:
 
 @kernel.command()
 @click.option(
-    "--module", "modules", type=MODULE, multiple=True, metavar="NAME", help="Load it too."
+    "--module", "modules", type=MODULE, multiple=True, metavar="NAME", help="Also load this module."
 )
-@click.option("--no-usual-modules", is_flag=True, help="Only the GPUs' modules and --module.")
+@click.option("--no-usual-modules", is_flag=True, help="Load only the GPUs' modules and --module.")
 @click.option("--peermem", is_flag=True, help="Load nvidia-peermem, for legacy GPUDirect RDMA.")
-@floor_option("--inotify-instances", default=Floors.inotify_instances, help="For each user.")
-@floor_option("--inotify-watches", default=Floors.inotify_watches, help="For each user.")
+@floor_option(
+    "--inotify-instances", default=Floors.inotify_instances, help="Minimum for each user."
+)
+@floor_option("--inotify-watches", default=Floors.inotify_watches, help="Minimum for each user.")
 @floor_option("--open-files", default=Floors.open_files, help="The units' soft limit.")
-@floor_option("--open-files-hard", default=Floors.open_files_hard, help="Their hard limit.")
+@floor_option("--open-files-hard", default=Floors.open_files_hard, help="The units' hard limit.")
 @click.option(
-    "--unit", "units", type=UNIT, multiple=True, metavar="UNIT", help="Raise its limit too."
+    "--unit",
+    "units",
+    type=UNIT,
+    multiple=True,
+    metavar="UNIT",
+    help="Also raise this unit's limit on open files.",
 )
 @dry_run_option
 @json_option
@@ -55,7 +62,7 @@ def configure(
     as_json: bool,
     **limits: int,
 ) -> int:
-    """Load what the GPUs and Kubernetes need. Each limit is a floor: a higher one is kept."""
+    """Load the modules that GPUs and Kubernetes need, and raise limits. No limit is lowered."""
 
     floors = Floors(**limits)
     if floors.open_files > floors.open_files_hard:

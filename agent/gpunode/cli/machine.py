@@ -1,4 +1,7 @@
-"""Puts the real host together, or a simulated one if the configuration asks for it."""
+"""Loads the config, and builds the Machine for the real host or for a simulated one.
+
+The simulator is imported only where it is used, so that it does not slow a real agent's start.
+"""
 
 import contextlib
 import tempfile
@@ -19,7 +22,10 @@ from gpunode.vendors.registry import real_vendors
 
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
-    """The configuration, if the agent could start with it."""
+    """Returns the config, or raises if the agent could not start with it.
+
+    `chosen` is the file that --config names, or None for the default one.
+    """
     return _checked(load_config(root, chosen), root, chosen)
 
 
@@ -37,6 +43,7 @@ def load_config_in_force(root: Root, chosen: Path | None) -> Config:
 
 
 def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
+    """Checks what the schema cannot, and returns the config with the vendors' warnings added."""
     vendors = real_vendors(root)
     try:
         _health_rules(vendors, config)
@@ -84,6 +91,7 @@ def partitioners(root: Root, machine: Machine, config: Config) -> dict[str, Part
 
 
 def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
+    """Returns the Machine. Unless `dry_run`, it first sets up any simulation in the config."""
     if not config.simulate:
         return Machine(root, real_vendors(root), KernelLog(root), LedgerStore(root))
 
@@ -98,7 +106,10 @@ def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
 
 @contextlib.contextmanager
 def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
-    """The host, untouched. A simulation that has not started yet is set up elsewhere."""
+    """Yields the Machine without changing the host.
+
+    A simulation that has not started yet is set up in a temporary directory.
+    """
     if not config.simulate:
         yield open_machine(root, config)
         return

@@ -1,4 +1,4 @@
-"""`gpunode mig`."""
+"""`gpunode mig`, which partitions NVIDIA GPUs."""
 
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ layout_argument = click.argument("layout", required=False)
 
 @click.group()
 def mig() -> None:
-    """Divide NVIDIA GPUs, by a LAYOUT in mig-parted's FILE or else by the stored one."""
+    """Partition NVIDIA GPUs by a LAYOUT in a mig-parted FILE, or by the stored layout."""
 
 
 @mig.command()
@@ -51,7 +51,7 @@ def apply(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    """Divide the GPUs that differ, now and at each boot. Refuses those that are in use."""
+    """Partition the GPUs that differ, now and at each boot. Refuses if one of them is in use."""
 
     def change() -> Changes:
         return _partitioner(root, config_file).apply(file, layout, agent_pause(root), dry_run)
@@ -65,7 +65,7 @@ def apply(
 @json_option
 @click.pass_obj
 def keep(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
-    """Restore at each boot the slices that are there now."""
+    """Store the current MIG devices, so that they are restored at each boot."""
 
     change = partial(_partitioner(root, config_file).keep, dry_run)
     return change_host(root, change, dry_run, as_json)

@@ -1,4 +1,4 @@
-"""`gpunode runtime`."""
+"""`gpunode runtime`, which configures the container runtime."""
 
 import contextlib
 import os
@@ -59,7 +59,7 @@ def configure(
     restarted only if a file changed, and the change is rolled back if CRI does not come back.
     """
 
-    choice = RuntimeOverrides(
+    overrides = RuntimeOverrides(
         config=_absolute(config) if config else None,
         service=service.removesuffix(".service") + ".service" if service else None,
         socket=_absolute(socket.removeprefix("unix://")) if socket else None,
@@ -69,7 +69,7 @@ def configure(
         lambda: configure_runtime(
             root,
             container_toolkit(root).handler,
-            choice,
+            overrides,
             set_default=set_default,
             may_restart=not no_restart,
             dry_run=dry_run,
@@ -86,7 +86,7 @@ def configure(
 @json_option
 @click.pass_obj
 def revert(root: Root, no_restart: bool, dry_run: bool, as_json: bool) -> int:
-    """Take out what `configure` put in, and keep what others have changed since."""
+    """Undo what `configure` changed, and keep what others have changed since."""
 
     return change_host(
         root,
@@ -97,7 +97,7 @@ def revert(root: Root, no_restart: bool, dry_run: bool, as_json: bool) -> int:
 
 
 def _needs_cdi(root: Root, next_file: Path | None) -> bool:
-    """Whether a strategy needs CDI, in the agent's present configuration or in its next one."""
+    """Returns whether a strategy needs CDI, in the agent's current config or in its next one."""
 
     configs = [load_config(root, next_file)]
     if next_file:
@@ -112,4 +112,4 @@ def _needs_cdi(root: Root, next_file: Path | None) -> bool:
 
 
 def _absolute(path: Path | str) -> str:
-    return os.path.abspath(path)  # noqa: PTH100 (resolve() would follow links outside the root)
+    return os.path.abspath(path)  # noqa: PTH100 (resolve() would follow symlinks out of the root)

@@ -1,4 +1,8 @@
-"""The commands that the systemd units run."""
+"""The commands that the systemd units run.
+
+Most imports are inside the commands, so that `run` ignores SIGHUP before the slow ones, and so that
+neither command loads what only the other needs.
+"""
 
 import contextlib
 import signal
@@ -29,7 +33,8 @@ def run(root: Root, config_file: Path | None) -> None:
     # A reload that comes before the agent listens for it must not end the process.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    # httpx would load its own command line, with rich and pygments, for nothing.
+    # httpx would otherwise import its own command line, with rich and pygments, which is never
+    # used.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
 
     import asyncio
@@ -51,7 +56,8 @@ def run(root: Root, config_file: Path | None) -> None:
         set_log_level(config.log_level)
         with sole_agent(open_machine(root, config, dry_run=True), notifier, clock) as lock:
             agent = Agent(open_machine(root, config), config, load, notifier, clock)
-            # What is loaded stays, and a collection that walked it would hold up an admission.
+            # Everything loaded so far stays in use, and a garbage collection that scanned it would
+            # delay a pod's admission.
             gc.freeze()
             asyncio.run(first_of(agent.run_until_signalled(), keep_lock(lock, clock)))
     except GpunodeError as error:
@@ -71,14 +77,14 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
     try:
         config = load_config_in_force(root, config_file)
     except GpunodeError as error:
-        # A running agent outlives a bad file, and still needs its devices.
-        click.echo(f"{error}\nGoing on with the defaults.", err=True)
+        # A running agent survives an invalid config file, and still needs its device nodes.
+        click.echo(f"{error}\nContinuing with the defaults.", err=True)
         config = Config()
 
     machine = open_machine(root, config, dry_run)
-    _make_room_for_labels(root, config, dry_run)
-    # A restart of the agent runs this, and must not load a module that is being replaced.
-    # It does not wait, since the command that is at work may itself be waiting for the agent.
+    _create_label_directories(root, config, dry_run)
+    # Each restart of the agent runs this command, which must not load a module that is being
+    # replaced. It does not wait for the other command, which may itself be waiting for the agent.
     if command := command_changing_gpus(root):
         click.echo(f"nothing is done while {command} is changing the GPUs")
         return
@@ -109,9 +115,12 @@ def _prepare(root: Root, machine: "Machine", config: Config, dry_run: bool) -> I
             click.echo(warning, err=True)
 
 
-def _make_room_for_labels(root: Root, config: Config, dry_run: bool) -> None:
-    """The agent's unit can make only a directory writable that is there when it starts."""
+def _create_label_directories(root: Root, config: Config, dry_run: bool) -> None:
+    """Creates the directory of each label file.
+
+    The agent's unit can make a directory writable only if it exists when the unit starts.
+    """
     for profile in (config.base_profile, *config.profiles.values()):
         if profile.labels.output == "file" and not dry_run:
-            with contextlib.suppress(OSError):  # The agent reports it.
+            with contextlib.suppress(OSError):  # The agent reports the failure.
                 make_public_directory(root.path(profile.labels.file).parent)

@@ -1,4 +1,4 @@
-"""`gpunode who`."""
+"""`gpunode who`, which shows who uses the GPUs."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ from gpunode.util.root import Root
 @json_option
 @click.pass_obj
 def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> int:
-    """Show who holds each GPU, who uses it, and where the two differ. Needs root."""
+    """Show which pod is allocated each GPU, who uses it, and where the two differ. Needs root."""
 
     if root.is_real and os.geteuid():
         click.echo("gpunode: only root can see other users' processes: use sudo", err=True)
@@ -40,12 +40,13 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
     status = ask_agent(root, "status")
     try:
         config = load_config_in_force(root, config_file)
-    except GpunodeError:  # A running agent outlives a bad file.
+    except GpunodeError:
+        # A running agent survives an invalid config file.
         config = Config()
     vendors = open_machine(root, config, dry_run=True).vendors
     report = asyncio.run(Survey(root, Clock(), timeout).take(vendors, status))
     print_report(report, as_json, print_who)
-    states = {claim["state"] for gpu in report["gpus"] for claim in gpu["claims"]}
+    states = {usage["state"] for gpu in report["gpus"] for usage in gpu["claims"]}
     if states & {"unallocated", "orphaned"}:
         return exits.WARNING
     return exits.COULD_NOT_CHECK if report["gaps"] else exits.FINE

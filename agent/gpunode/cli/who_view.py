@@ -1,4 +1,4 @@
-"""`gpunode who` for people."""
+"""The text output of `gpunode who`."""
 
 from typing import Any
 
@@ -16,40 +16,41 @@ ADVICE = {
 
 
 def print_who(report: dict[str, Any]) -> None:
+    """Prints a row for each owner of each GPU, and then notes on what needs attention."""
     console, gpus = open_console(), report["gpus"]
     headings = "GPU", "STATE", "BUSY", "MiB", "OWNER", "RESOURCE", "PROCESSES"
     table = Table(*headings, box=None, pad_edge=False)
     for gpu, name in zip(gpus, gpu_names(gpus), strict=True):
         busy = number(gpu["utilization_percent"], "%")
-        for claim in gpu["claims"]:
-            part = f":{claim['slice']['index']}" if claim["slice"] else ""
-            state = Text(claim["state"].value, COLOURS[claim["state"].value])
-            table.add_row(name + part, state, busy, *map(plain, _cells(claim)))
+        for usage in gpu["claims"]:
+            partition = f":{usage['slice']['index']}" if usage["slice"] else ""
+            state = Text(usage["state"].value, COLOURS[usage["state"].value])
+            table.add_row(name + partition, state, busy, *map(plain, _cells(usage)))
         if not gpu["claims"]:
             table.add_row(name, "free", busy)
     console.print(table)
 
-    states = {claim["state"].value for gpu in gpus for claim in gpu["claims"]}
+    states = {usage["state"].value for gpu in gpus for usage in gpu["claims"]}
     notes = [text for state, text in ADVICE.items() if state in states]
-    if context := [each for gpu in gpus for each in gpu["services"]]:
-        notes.append(f"Also open in these services: {_processes(context)}")
+    if services := [process for gpu in gpus for process in gpu["services"]]:
+        notes.append(f"Also open in these services: {_processes(services)}")
     notes += (f"Not checked: {gap}" for gap in report["gaps"])
     if notes:
         console.print()
         console.print(*map(plain, notes), sep="\n")
 
 
-def _cells(claim: dict[str, Any]) -> tuple[str, ...]:
-    sizes = [each["memory_bytes"] for each in claim["processes"] if each["memory_bytes"]]
-    containers = f" ({', '.join(claim['containers'])})" if claim["containers"] else ""
-    count = f" x{claim['devices']}" if claim["devices"] > 1 else ""
+def _cells(usage: dict[str, Any]) -> tuple[str, ...]:
+    sizes = [process["memory_bytes"] for process in usage["processes"] if process["memory_bytes"]]
+    containers = f" ({', '.join(usage['containers'])})" if usage["containers"] else ""
+    count = f" x{usage['devices']}" if usage["devices"] > 1 else ""
     return (
         mebibytes(sum(sizes) or None),
-        (claim["pod"] or claim["unit"]) + containers,
-        (claim["resource"] or UNKNOWN) + count,
-        _processes(claim["processes"]) or UNKNOWN,
+        (usage["pod"] or usage["unit"]) + containers,
+        (usage["resource"] or UNKNOWN) + count,
+        _processes(usage["processes"]) or UNKNOWN,
     )
 
 
 def _processes(processes: list[dict[str, Any]]) -> str:
-    return listed(dict.fromkeys(f"{each['name']} ({each['pid']})" for each in processes))
+    return listed(dict.fromkeys(f"{process['name']} ({process['pid']})" for process in processes))

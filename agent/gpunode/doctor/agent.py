@@ -1,4 +1,4 @@
-"""The agent, and the problems that it knows of."""
+"""Checks the agent, and passes on the problems that it reports."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,24 +8,26 @@ from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
 
-NOT_SERVED = "Without the agent, kubelet is told of no GPU."
+WHY = "Without the agent, no GPU is advertised to kubelet."
 # The doctor has checks of its own for these, so it does not repeat what the agent reports.
-SEEN_AFRESH = ("hardware.", "node.", problem_ids.DRIVER_MODULE_MISSING)
+CHECKED_BY_DOCTOR = ("hardware.", "node.", problem_ids.DRIVER_MODULE_MISSING)
 
 
 def examine(
     root: Root, vendors: Sequence[Vendor], status: dict[str, Any] | None
 ) -> Iterator[Fact | Problem]:
+    """Checks that the agent is running. `status` is its answer, or None if it gave none."""
     if status is None and programs.find(root, "gpunode"):
         seen, fix = "the agent is not running", "systemctl restart gpunode; journalctl -u gpunode"
-        yield Problem(problem_ids.AGENT_STOPPED, Severity.FAULT, seen, fix, why=NOT_SERVED)
+        yield Problem(problem_ids.AGENT_STOPPED, Severity.FAULT, seen, fix, why=WHY)
     elif status is None:
         seen, fix = "the agent is not installed", "ansible-playbook playbooks/site.yml"
-        yield Problem(problem_ids.AGENT_ABSENT, Severity.FAULT, seen, fix, why=NOT_SERVED)
+        yield Problem(problem_ids.AGENT_ABSENT, Severity.FAULT, seen, fix, why=WHY)
     else:
         yield Fact(Stage.AGENT, f"gpunode {status['version']}")
-        for each in status["resources"]:
-            yield Fact(Stage.AGENT, f"{each['name']}: {each['healthy']} of {each['total']} healthy")
+        for resource in status["resources"]:
+            name, healthy, total = resource["name"], resource["healthy"], resource["total"]
+            yield Fact(Stage.AGENT, f"{name}: {healthy} of {total} healthy")
         yield from _examine_injection(vendors, status)
 
 
@@ -40,8 +42,8 @@ def _examine_injection(vendors: Sequence[Vendor], status: dict[str, Any]) -> Ite
 
 
 def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) -> list[Problem]:
-    """What the agent has seen over time, and one look did not show."""
-    known = {each.id for each in results if isinstance(each, Problem)}
+    """Returns the problems that the agent has seen over time and the doctor's checks did not."""
+    known = {result.id for result in results if isinstance(result, Problem)}
     return [
         Problem(
             problem["id"],
@@ -51,12 +53,12 @@ def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) 
             why=_why(Severity(problem["severity"])),
         )
         for problem in status["problems"]
-        if problem["id"] not in known and not problem["id"].startswith(SEEN_AFRESH)
+        if problem["id"] not in known and not problem["id"].startswith(CHECKED_BY_DOCTOR)
     ]
 
 
 def as_unresponsive(result: Fact | Problem) -> Fact | Problem:
-    """Corrects a result of `examine` for an agent that is known to be running."""
+    """Turns "stopped" or "absent" into "unresponsive", for an agent that is known to be running."""
     if not isinstance(result, Problem) or result.id not in (
         problem_ids.AGENT_STOPPED,
         problem_ids.AGENT_ABSENT,
@@ -67,7 +69,7 @@ def as_unresponsive(result: Fact | Problem) -> Fact | Problem:
         Severity.UNCHECKED,
         seen="the agent is running, but does not answer",
         fix="systemctl status gpunode; journalctl -u gpunode",
-        why="It is starting, frozen or starved of CPU. It may still hold the GPUs and offer them.",
+        why="It is starting, frozen or starved of CPU. It may still advertise the GPUs.",
     )
 
 
@@ -80,5 +82,5 @@ def invalid_config(cause: str) -> Problem:
 
 def _why(severity: Severity) -> str:
     if severity is Severity.FAULT:
-        return "The agent reports that GPUs are, or may be, out of service for this."
-    return "The agent reports that part of its work waits for this."
+        return "The agent reports that GPUs are, or may be, out of service because of this."
+    return "The agent reports that this holds up part of its work."

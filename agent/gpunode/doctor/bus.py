@@ -1,4 +1,4 @@
-"""The GPUs on the PCI bus, whoever made them."""
+"""Checks the GPUs of every vendor on the PCI bus."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from gpunode.vendors.interface import Vendor
 
 
 def examine(vendors: Sequence[Vendor], expected: int) -> Iterator[Fact | Problem]:
+    """Counts the GPUs by model, and yields a problem if there are fewer than `expected`."""
     by_vendor = [vendor.source.pci_gpus() for vendor in vendors]
     if None in by_vendor:
         yield Problem(
@@ -21,21 +22,25 @@ def examine(vendors: Sequence[Vendor], expected: int) -> Iterator[Fact | Problem
         )
         return
     found = [gpu for gpus in by_vendor for gpu in gpus or ()]
-    ours = [gpu for gpu in found if gpu.is_expected]
-    models = sorted(Counter(map(_model, ours)).items())
+    usable = [gpu for gpu in found if gpu.is_expected]
+    models = sorted(Counter(map(_model, usable)).items())
     yield Fact(Stage.PCI, ", ".join(f"{count} x {model}" for model, count in models) or "no GPU")
 
-    if set_aside := [f"{gpu.address} ({gpu.driver})" for gpu in found if gpu.is_passed_through]:
+    if passed_through := [
+        f"{gpu.address} ({gpu.driver})" for gpu in found if gpu.is_passed_through
+    ]:
         yield Problem(
             problem_ids.HARDWARE_PASSED_THROUGH,
             Severity.NOTE,
-            seen=f"set aside for virtual machines: {listed(set_aside)}",
-            fix="Nothing. To serve one here: driverctl unset-override ADDRESS",
+            seen=f"set aside for virtual machines: {listed(passed_through)}",
+            fix="Nothing. To use one on this host: driverctl unset-override ADDRESS",
             why="That is deliberate, so these GPUs are left alone and not counted.",
         )
-    if len(ours) < expected:
+    if len(usable) < expected:
         yield _too_few(
-            ours, expected, is_deliberate=bool(set_aside) and len(ours) + len(set_aside) >= expected
+            usable,
+            expected,
+            is_deliberate=bool(passed_through) and len(usable) + len(passed_through) >= expected,
         )
 
 

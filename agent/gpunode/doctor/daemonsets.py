@@ -1,4 +1,4 @@
-"""GPU DaemonSets that would come to this node because of our labels."""
+"""Finds the GPU DaemonSets that select this node, or will once it has gpunode's labels."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,17 +16,20 @@ GPU_STACK = re.compile("|".join(vendor.daemonset_pattern for vendor in VENDORS))
 
 @dataclass(frozen=True)
 class DaemonSet:
+    """What the doctor needs to know about a DaemonSet."""
+
     namespace: str
     name: str
     images: Sequence[str]
-    # It runs where all requirements of any one of these hold.
+    # It runs on a node that meets all the requirements of any one alternative.
     alternatives: Sequence[Sequence[Requirement]]
 
     def selects(self, labels: Labels) -> bool:
-        return any(all(each.is_met_by(labels) for each in terms) for terms in self.alternatives)
+        return any(all(rule.is_met_by(labels) for rule in rules) for rules in self.alternatives)
 
 
 def parse_daemonsets(listing: Any) -> list[DaemonSet]:
+    """Parses the output of `kubectl get daemonsets -o json`, which is a list or one DaemonSet."""
     try:
         return [_parse(item) for item in listing.get("items", [listing])]
     except (AttributeError, KeyError, TypeError):
@@ -36,14 +39,18 @@ def parse_daemonsets(listing: Any) -> list[DaemonSet]:
 def examine(
     daemonsets: Sequence[DaemonSet], without_ours: Labels, with_ours: Labels
 ) -> Iterator[Problem]:
-    for each in daemonsets:
-        is_gpu_stack = any(map(GPU_STACK.search, (each.name, *each.images)))
-        if is_gpu_stack and each.selects(with_ours):
-            cause = "selects this node" if each.selects(without_ours) else "follows our labels"
+    """Yields a warning for each GPU DaemonSet that selects a Node with gpunode's labels.
+
+    `without_ours` and `with_ours` are the Node's labels before and after gpunode adds its own.
+    """
+    for daemonset in daemonsets:
+        is_gpu_stack = any(map(GPU_STACK.search, (daemonset.name, *daemonset.images)))
+        if is_gpu_stack and daemonset.selects(with_ours):
+            cause = "selects this node" if daemonset.selects(without_ours) else "follows our labels"
             yield Problem(
                 problem_ids.NODE_GPU_DAEMONSET,
                 Severity.WARNING,
-                seen=f"the DaemonSet {each.namespace}/{each.name} {cause}",
+                seen=f"the DaemonSet {daemonset.namespace}/{daemonset.name} {cause}",
                 fix="ansible-playbook playbooks/migrate.yml  # or keep that DaemonSet off the node",
                 why="Its pod would compete with the agent, or replace the driver or runtime.",
             )
@@ -51,12 +58,15 @@ def examine(
 
 def _parse(item: Any) -> DaemonSet:
     pod = item["spec"]["template"]["spec"]
-    selector = [Requirement(k, "In", [v]) for k, v in (pod.get("nodeSelector") or {}).items()]
+    selector = [
+        Requirement(key, "In", [value]) for key, value in (pod.get("nodeSelector") or {}).items()
+    ]
     affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    terms = [each.get("matchExpressions") for each in (required or {}).get("nodeSelectorTerms", ())]
+    terms = [term.get("matchExpressions") for term in (required or {}).get("nodeSelectorTerms", ())]
     alternatives = [
-        selector + [Requirement(e["key"], e["operator"], e.get("values") or []) for e in term]
+        selector
+        + [Requirement(rule["key"], rule["operator"], rule.get("values") or []) for rule in term]
         for term in filter(None, terms)
     ]
     return DaemonSet(

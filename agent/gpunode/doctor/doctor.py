@@ -1,4 +1,4 @@
-"""Puts the checks of the whole chain together."""
+"""Lists the checks of every stage, and runs them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,14 +16,16 @@ from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
 from gpunode.vendors.registry import container_toolkit, injection_configs
 
-# A long time-out is meant for NVML, not for an API server that is down.
+# A long timeout is meant for NVML, and should not be spent on an API server that is down.
 MAX_API_TIMEOUT = 15
-# How many the runtime's check runs, one after another.
+# The runtime's check runs this many programs, one after another, which share its timeout.
 RUNTIME_PROGRAMS = 3
 
 
 @dataclass(frozen=True)
 class Doctor:
+    """One run of the doctor on a host."""
+
     root: Root
     vendors: Sequence[Vendor]
     config: Config
@@ -64,20 +66,20 @@ class Doctor:
             timeout = min(options.timeout, MAX_API_TIMEOUT)
             return node.examine(root, self.config.node, vendors, self.daemonsets, self.ask, timeout)
 
-        of_host = [
+        passive = [
             Check(Stage.PCI, "the PCI bus", partial(bus.examine, vendors, options.expected_gpus)),
             *(check for vendor in vendors for check in vendor.diagnostics.checks(options)),
             Check(Stage.MODULE, "the other modules", partial(limits.examine_boot_modules, root)),
             Check(Stage.LIMITS, "the limits", partial(limits.examine_settings, root)),
-            Check(Stage.LIMITS, "what processes hold open", partial(usage.examine, root)),
+            Check(Stage.LIMITS, "what processes have open", partial(usage.examine, root)),
             Check(Stage.RUNTIME, "the container runtime", self._examine_runtime),
             Check(Stage.KUBELET, "kubelet", examine_kubelet),
         ]
-        asking = [
+        active = [
             Check(Stage.AGENT, "the agent", examine_agent),
             Check(Stage.NODE, "the Node", examine_node),
         ]
-        return of_host if options.is_passive else of_host + asking
+        return passive if options.is_passive else passive + active
 
     def _examine_runtime(self) -> Iterator[Fact | Problem]:
         toolkit = container_toolkit(self.root)

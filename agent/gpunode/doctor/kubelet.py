@@ -1,4 +1,4 @@
-"""Kubelet, and other device plugins that offer it the same GPUs."""
+"""Checks kubelet, and looks for conflicting device plugins that advertise the same GPUs."""
 
 import socket
 import struct
@@ -14,7 +14,7 @@ PEER_CREDENTIALS = struct.Struct("iII")
 
 
 def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterator[Fact | Problem]:
-    """`sockets` has a pattern for the rivals' names, by vendor."""
+    """Checks kubelet. `sockets` has each vendor's pattern for conflicting plugins' socket names."""
     if kubelet.pid:
         cgroups = f", {kubelet.cgroup_driver} cgroups" if kubelet.cgroup_driver else ""
         yield Fact(Stage.KUBELET, f"{kubelet.distribution.value} runs{cgroups}")
@@ -32,11 +32,12 @@ def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterato
             Severity.FAULT,
             seen=f"another GPU device plugin{_server_of(root, path)} listens on {path}",
             fix="ansible-playbook playbooks/migrate.yml",
-            why="Two plugins would hand out the same GPUs, so the agent waits.",
+            why="Two plugins would allocate the same GPUs, so the agent waits.",
         )
 
 
 def _server_of(root: Root, path: str) -> str:
+    """Returns a clause that names the process listening on a socket, if it answers."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(1)
         if connection.connect_ex(str(root.path(path))):

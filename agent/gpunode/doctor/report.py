@@ -1,4 +1,4 @@
-"""What the checks found, in the order of the chain, as the JSON that `doctor --json` prints."""
+"""Builds the report that `doctor --json` prints, whose `links` are the stages."""
 
 import socket
 from collections.abc import Iterable, Sequence
@@ -11,12 +11,15 @@ from gpunode.host.system import read_system
 from gpunode.model import Checkup, Fact, Problem, Severity, Stage
 from gpunode.util.root import Root
 
-GRAVEST_FIRST = (Severity.FAULT, Severity.UNCHECKED, Severity.WARNING, Severity.NOTE)
+MOST_SEVERE_FIRST = (Severity.FAULT, Severity.UNCHECKED, Severity.WARNING, Severity.NOTE)
 
 
 def describe(root: Root, results: Sequence[Fact | Problem], simulated: bool) -> dict[str, Any]:
-    findings = _in_order(_without_repeats(each for each in results if isinstance(each, Problem)))
-    state = _state(findings)
+    """Returns the report on these results, with the most important problem first."""
+    problems = _in_order(
+        _without_repeats(result for result in results if isinstance(result, Problem))
+    )
+    state = _state(problems)
     return {
         "version": __version__,
         "host": socket.gethostname(),
@@ -24,9 +27,9 @@ def describe(root: Root, results: Sequence[Fact | Problem], simulated: bool) -> 
         "kernel": running_kernel(root),
         "simulated": simulated,
         "state": state,
-        "first_broken": None if state == "ok" else findings[0].stage,
-        "links": [_describe_link(link, results, findings) for link in Stage],
-        "findings": [_describe_problem(finding) for finding in findings],
+        "first_broken": None if state == "ok" else problems[0].stage,
+        "links": [_describe_stage(stage, results, problems) for stage in Stage],
+        "findings": [_describe_problem(problem) for problem in problems],
     }
 
 
@@ -47,14 +50,20 @@ def _describe_problem(problem: Problem) -> dict[str, str]:
     return {"id": problem.id, "link": problem.stage, **problem.as_json(), "why": problem.why}
 
 
-def _without_repeats(findings: Iterable[Problem]) -> list[Problem]:
-    return list({(finding.id, finding.seen): finding for finding in findings}.values())
+def _without_repeats(problems: Iterable[Problem]) -> list[Problem]:
+    return list({(problem.id, problem.seen): problem for problem in problems}.values())
 
 
-def _in_order(findings: Iterable[Problem]) -> list[Problem]:
-    """The first broken link leads, since what follows it is often only its echo."""
-    links = list(Stage)
-    return sorted(findings, key=lambda f: (GRAVEST_FIRST.index(f.severity), links.index(f.stage)))
+def _in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """Sorts by severity and then by stage, since a later fault often follows from an earlier."""
+    stages = list(Stage)
+    return sorted(
+        problems,
+        key=lambda problem: (
+            MOST_SEVERE_FIRST.index(problem.severity),
+            stages.index(problem.stage),
+        ),
+    )
 
 
 def _state(ordered: Sequence[Problem]) -> str:
@@ -62,9 +71,9 @@ def _state(ordered: Sequence[Problem]) -> str:
     return "ok" if is_fine else ordered[0].severity.value
 
 
-def _describe_link(
-    link: Stage, results: Sequence[Fact | Problem], findings: Sequence[Problem]
+def _describe_stage(
+    stage: Stage, results: Sequence[Fact | Problem], problems: Sequence[Problem]
 ) -> dict[str, Any]:
-    facts = [each.text for each in results if isinstance(each, Fact) and each.stage is link]
-    own = [finding for finding in findings if finding.stage is link]
-    return {"name": link, "state": _state(own) if facts or own else "skipped", "facts": facts}
+    facts = [fact.text for fact in results if isinstance(fact, Fact) and fact.stage is stage]
+    own = [problem for problem in problems if problem.stage is stage]
+    return {"name": stage, "state": _state(own) if facts or own else "skipped", "facts": facts}

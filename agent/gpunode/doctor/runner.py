@@ -1,4 +1,4 @@
-"""Runs the checks side by side, and stops waiting for them at the deadline."""
+"""Runs the checks in parallel, and stops waiting for them at the deadline."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from gpunode.host.programs import ProgramStarvedError
-from gpunode.model import Check, Fact, Problem, Severity, problem_ids
+from gpunode.model import Check, Fact, Problem, ProblemId, Severity, problem_ids
 from gpunode.util.deadline import Deadline
 from gpunode.util.errors import describe
 from gpunode.util.threads import read_threads
@@ -16,8 +16,9 @@ WHY = "What could not be checked may be broken."
 
 
 def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Problem]:
+    """Returns the results of all checks, with a problem for each one that failed or timed out."""
     results: list[list[Fact | Problem]] = [[] for _ in checks]
-    # Daemon threads, since one that is stuck cannot be cancelled and must not hold up our exit.
+    # These are daemon threads, since a stuck one cannot be cancelled and must not delay the exit.
     threads = [
         threading.Thread(target=_collect, args=pair, daemon=True)
         for pair in zip(checks, results, strict=True)
@@ -33,15 +34,7 @@ def run_checks(checks: Sequence[Check], timeout: float) -> list[Fact | Problem]:
         elif is_late:
             seen = f"the check of {check.subject} did not end in {timeout:g} s"
             fix = f"gpunode doctor --timeout {max(60, 2 * timeout):g}"
-            late = Problem(
-                problem_ids.DOCTOR_TIMED_OUT,
-                Severity.UNCHECKED,
-                seen,
-                fix,
-                why=WHY,
-                found_at=check.stage,
-            )
-            gathered.append(late)
+            gathered.append(_unchecked(check, problem_ids.DOCTOR_TIMED_OUT, seen, fix))
     return gathered
 
 
@@ -63,9 +56,11 @@ def _host_busy(check: Check) -> Problem:
     seen = f"{check.subject} could not be checked, since the host is short of CPU time or memory"
     why = "This says nothing about the GPUs or the driver."
     fix = "systemd-run --scope --slice=gpunode.slice gpunode doctor --timeout 120"
-    return Problem(
-        problem_ids.DOCTOR_HOST_BUSY, Severity.UNCHECKED, seen, fix, why=why, found_at=check.stage
-    )
+    return _unchecked(check, problem_ids.DOCTOR_HOST_BUSY, seen, fix, why)
+
+
+def _unchecked(check: Check, problem_id: ProblemId, seen: str, fix: str, why: str = WHY) -> Problem:
+    return Problem(problem_id, Severity.UNCHECKED, seen, fix, why, found_at=check.stage)
 
 
 def _collect(check: Check, results: list[Fact | Problem]) -> None:
@@ -74,16 +69,8 @@ def _collect(check: Check, results: list[Fact | Problem]) -> None:
             results.append(result)
     except (WorkerStarvedError, ProgramStarvedError):
         results.append(_host_busy(check))
-    except Exception as error:  # A broken host is the usual case, and costs only this check.
+    except Exception as error:
+        # The doctor often runs on a broken host, where one failure must not stop the other checks.
         seen = f"{check.subject} could not be checked: {describe(error)}"
-        fix = "sudo gpunode doctor" if os.geteuid() else "Mend that, and run gpunode doctor again."
-        results.append(
-            Problem(
-                problem_ids.DOCTOR_FAILED,
-                Severity.UNCHECKED,
-                seen,
-                fix,
-                why=WHY,
-                found_at=check.stage,
-            )
-        )
+        fix = "sudo gpunode doctor" if os.geteuid() else "Fix that, and run gpunode doctor again."
+        results.append(_unchecked(check, problem_ids.DOCTOR_FAILED, seen, fix))

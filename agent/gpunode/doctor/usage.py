@@ -1,4 +1,4 @@
-"""How near the host is to running out of inotify and descriptors, and who holds them."""
+"""Checks how near the host is to its limits on inotify and open files, and who uses the most."""
 
 import os
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from gpunode.host.processes import Process, processes
 from gpunode.model import Headroom, Problem, Severity, problem_ids
 from gpunode.util.root import Root
 
-NEAR = 0.8
+WARNING_SHARE = 0.8
 TOP = 3
 INOTIFY = "anon_inode:inotify"
 INOTIFY_LIMITS = {"instances": sysctl.INOTIFY_INSTANCES, "watches": sysctl.INOTIFY_WATCHES}
@@ -21,11 +21,12 @@ WHY = 'At the limit, pods and services fail to start with "too many open files" 
 
 
 class LimitUsage:
-    """One look at every process."""
+    """The file descriptors, inotify instances and inotify watches of every process."""
 
     def __init__(self, root: Root) -> None:
         self.descriptors: Counter[Process] = Counter()
-        # By the limit's name, and then by real user, for whom each inotify limit counts.
+        # This is keyed by the limit's name and then by real UID, since inotify's limits are per
+        # user.
         self.inotify: dict[str, defaultdict[int | None, Counter[Process]]] = {
             name: defaultdict(Counter) for name in INOTIFY_LIMITS
         }
@@ -39,45 +40,50 @@ class LimitUsage:
 
 
 def headroom(root: Root) -> Iterator[Headroom]:
+    """Yields the highest use of each limit, for the metrics."""
     usage = LimitUsage(root)
     for name, key in INOTIFY_LIMITS.items():
         if limit := sysctl.live(root, key):
-            most = max((each.total() for each in usage.inotify[name].values()), default=0)
+            most = max(
+                (counts_by_process.total() for counts_by_process in usage.inotify[name].values()),
+                default=0,
+            )
             yield Headroom(f"inotify_{name}", most, limit)
     if counts := _system_files(root):
         yield Headroom("system_files", counts[0], counts[-1])
-    if shares := _against_their_limits(usage.descriptors):
+    if shares := _with_limits(usage.descriptors):
         _, count, limit = max(shares, key=lambda share: share[1] / share[2])
         yield Headroom("process_files", count, limit)
 
 
 def examine(root: Root) -> Iterator[Problem]:
+    """Yields a warning for each limit that is nearly used up."""
     usage = LimitUsage(root)
     for name, key in INOTIFY_LIMITS.items():
         limit = sysctl.live(root, key)
-        for user, holders in usage.inotify[name].items():
-            if limit and holders.total() >= NEAR * limit:
-                seen = f"user {user} holds {holders.total()} of {limit} ({key}): {_top(holders)}"
+        for user, consumers in usage.inotify[name].items():
+            if limit and (used := consumers.total()) >= WARNING_SHARE * limit:
+                seen = f"user {user} holds {used} of {limit} ({key}): {_top(consumers)}"
                 fix = f"gpunode kernel configure --inotify-{name} {2 * limit}"
                 yield Problem(INOTIFY_IDS[name], Severity.WARNING, seen, fix, why=WHY)
     yield from _examine_descriptors(root, usage.descriptors)
     if root.is_real and os.geteuid():
-        seen = "only root can see what other users' processes hold open"
+        seen = "only root can see what other users' processes have open"
         fix = "sudo gpunode doctor"
         yield Problem(problem_ids.LIMITS_UNSEEN, Severity.UNCHECKED, seen, fix, why=WHY)
 
 
-def _examine_descriptors(root: Root, held: Counter[Process]) -> Iterator[Problem]:
+def _examine_descriptors(root: Root, open_files: Counter[Process]) -> Iterator[Problem]:
     counts = _system_files(root)
-    if counts and counts[0] >= NEAR * counts[-1]:
-        seen = f"{counts[0]} of {counts[-1]} files are open ({sysctl.SYSTEM_FILES}): {_top(held)}"
+    if counts and counts[0] >= WARNING_SHARE * counts[-1]:
+        seen = f"{counts[0]} of {counts[-1]} files are open ({sysctl.SYSTEM_FILES}): {_top(open_files)}"
         fix = f"sysctl {sysctl.SYSTEM_FILES}={2 * counts[-1]}"
         yield Problem(problem_ids.LIMITS_SYSTEM_FILES, Severity.WARNING, seen, fix, why=WHY)
 
     crowded = [
         f"{_name(process)} holds {count} of {limit}"
-        for process, count, limit in _against_their_limits(held)
-        if count >= NEAR * limit
+        for process, count, limit in _with_limits(open_files)
+        if count >= WARNING_SHARE * limit
     ]
     if crowded:
         seen = f"near their limit of open files: {', '.join(crowded[:TOP])}"
@@ -86,21 +92,23 @@ def _examine_descriptors(root: Root, held: Counter[Process]) -> Iterator[Problem
 
 
 def _system_files(root: Root) -> list[int]:
-    """First how many are open, and last the limit."""
+    """Returns the fields of fs.file-nr, which start with the open files and end with the limit."""
     return [int(word) for word in (root.read("/proc/sys/fs/file-nr") or "").split()]
 
 
-def _against_their_limits(held: Counter[Process]) -> list[tuple[Process, int, int]]:
-    # A sandboxed process drops its limit below what it holds, and on purpose.
+def _with_limits(open_files: Counter[Process]) -> list[tuple[Process, int, int]]:
+    """Returns each process with its number of open files and its soft limit."""
+    # A sandboxed process lowers its limit on purpose, even below what it has open, so it is
+    # skipped.
     return [
         (process, count, limits[0])
-        for process, count in held.most_common()
+        for process, count in open_files.most_common()
         if (limits := process.open_files_limits) and count <= limits[0] > 64
     ]
 
 
-def _top(holders: Counter[Process]) -> str:
-    return ", ".join(f"{_name(process)} {count}" for process, count in holders.most_common(TOP))
+def _top(consumers: Counter[Process]) -> str:
+    return ", ".join(f"{_name(process)} {count}" for process, count in consumers.most_common(TOP))
 
 
 def _name(process: Process) -> str:

@@ -1,4 +1,4 @@
-"""What the doctor asks and finds."""
+"""The doctor's checks, their options and their results."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from gpunode.model.problems import Problem
 
 @dataclass(frozen=True)
 class Fact:
-    """What a link looks like, broken or not. Alike hosts have equal facts."""
+    """Something that the doctor saw at a stage, broken or not. Identical hosts have equal facts."""
 
     stage: Stage
     text: str
@@ -17,7 +17,10 @@ class Fact:
 
 @dataclass(frozen=True)
 class Check:
-    """One look at the host. Checks run side by side, so one that hangs costs only its own news."""
+    """One of the doctor's checks.
+
+    They run in parallel, so one that hangs loses only its results.
+    """
 
     stage: Stage
     subject: str
@@ -26,20 +29,20 @@ class Check:
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """What the operator expects of the host, and how long a slow answer is waited for."""
+    """What the operator expects of the host, and how long a check may wait for an answer."""
 
     timeout: float
     expected_gpus: int = 1
     minimum_driver_version: str | None = None
-    # A simulated driver has no files on disk to look at.
+    # A simulated driver has no files on disk to check.
     simulated: bool = False
-    # Ask no driver and no API server, so that it can be repeated without harm.
+    # A passive run asks no driver and no API server, so it can be repeated without harm.
     is_passive: bool = False
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """How much of a kernel limit is taken, by whoever is nearest to it."""
+    """How much of a kernel limit is used by the user or process that is nearest to it."""
 
     limit: str
     used: int
@@ -52,5 +55,5 @@ class Checkup:
 
     problems: tuple[Problem, ...] = ()
     headroom: tuple[Headroom, ...] = ()
-    # None if the next boot was not, or could not be, examined.
+    # This is None if the next boot was not, or could not be, checked.
     is_reboot_safe: bool | None = None

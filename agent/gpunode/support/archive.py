@@ -1,4 +1,4 @@
-"""Runs the steps side by side, each within the deadline, and packs what they gave."""
+"""Collects the files of a support bundle in parallel, and packs them without secrets."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from gpunode.util.text import timestamp
 
 FORMAT = 1
 MAX_CHARACTERS = 16 * 1024 * 1024
-# No step reads a credential. This is for one that an error message or a log has quoted.
+# No step reads a credential, but an error message or a log may quote one.
 SECRETS = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\]*(-----END [A-Z ]*-----)?"
     r"|(?<=://)[^\s/@\"]{1,256}(?=@)"
@@ -28,12 +28,13 @@ SECRETS = re.compile(
     r"|\beyJ[\w-]+\.[\w-]+\.[\w-]+"
 )
 
+# For each file of the bundle, a function that returns its text.
 Steps = Mapping[str, Callable[[], str]]
 
 
 @contextlib.contextmanager
 def created(path: Path) -> Iterator[BinaryIO]:
-    """A new file that only its owner may read, and that is deleted unless it is finished."""
+    """Opens a new file that only its owner may read, and deletes it if the block fails."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
             yield file
@@ -46,10 +47,10 @@ def created(path: Path) -> Iterator[BinaryIO]:
 def write(
     file: BinaryIO, directory: str, steps: Steps, skipped: Mapping[str, str], timeout: float
 ) -> dict[str, str]:
-    """Returns why each step that gave nothing did not."""
-    recorder = dict(zip(steps, asyncio.run(_run(steps, timeout)), strict=True))
-    files = {name: text for name, text in recorder.items() if isinstance(text, str)}
-    failed = {name: error for name, error in recorder.items() if not isinstance(error, str)}
+    """Runs the steps and writes the archive. Returns the reason for each file that is left out."""
+    outcomes = dict(zip(steps, asyncio.run(_run(steps, timeout)), strict=True))
+    files = {name: text for name, text in outcomes.items() if isinstance(text, str)}
+    failed = {name: error for name, error in outcomes.items() if not isinstance(error, str)}
     omissions = {**skipped, **{name: _redacted(describe(error)) for name, error in failed.items()}}
     manifest = {
         "format": FORMAT,
@@ -69,6 +70,7 @@ def write(
 
 
 def as_json(answer: Callable[[], object]) -> str:
+    """Calls the function, and returns its result as the text of a JSON file."""
     return json.dumps(answer(), indent=2) + "\n"
 
 

@@ -1,7 +1,7 @@
-"""What the host knows of its GPUs without asking their driver.
+"""The files of a support bundle that can be collected without calling the GPUs' driver.
 
-Only named files and matching lines are taken. The rest of the kernel's log and its command line
-are not, since audit records quote the arguments of jobs.
+Only named files and matching log lines are taken. The rest of the kernel's log and its command line
+are left out, since audit records quote the arguments of jobs.
 """
 
 import json
@@ -45,6 +45,7 @@ PCI_FILES = (
 def of_host(
     root: Root, vendors: Sequence[Vendor], store: LedgerStore, timeout: float
 ) -> dict[str, Callable[[], str]]:
+    """Returns a function for each file, which returns that file's text."""
     # These are the drivers' own lines, and any that a PCI device logs under its address.
     patterns = *(vendor.diagnostics.log_pattern for vendor in vendors), rf"\S+ {pci.ADDRESS}:"
     about_gpus = re.compile("|".join(patterns))
@@ -73,7 +74,9 @@ def of_host(
 def _pci(root: Root, vendors: Sequence[Vendor]) -> str:
     gpus = [gpu for vendor in vendors for gpu in vendor.source.pci_gpus() or ()]
     addresses = sorted({address for gpu in gpus for address in (gpu.address, *gpu.bridges)})
-    return root.read_all(f"{pci.DEVICES}/{each}/{name}" for each in addresses for name in PCI_FILES)
+    return root.read_all(
+        f"{pci.DEVICES}/{address}/{name}" for address in addresses for name in PCI_FILES
+    )
 
 
 def _kernel_log(root: Root, about_gpus: re.Pattern[str]) -> str:
@@ -82,8 +85,8 @@ def _kernel_log(root: Root, about_gpus: re.Pattern[str]) -> str:
         reader, lines = kmsg.Reader(descriptor), []
         while True:
             batch = reader.read()
-            wanted = (each for each in batch.messages if about_gpus.match(each.text))
-            lines += [f"[{each.seconds_since_boot:12.6f}] {each.text}\n" for each in wanted]
+            wanted = (line for line in batch.messages if about_gpus.match(line.text))
+            lines += [f"[{line.seconds_since_boot:12.6f}] {line.text}\n" for line in wanted]
             if batch.is_last:
                 return "".join(lines)
     finally:

@@ -1,4 +1,4 @@
-"""Gathers what `gpunode who` joins, and gives the JSON that it prints. It asks no API server."""
+"""Builds the report of `gpunode who` from the host alone, without asking the API server."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -11,18 +11,20 @@ from gpunode.kubelet.discovery import Kubelet, find_kubelet
 from gpunode.model import Allocation, Gpu, GpuProcess, GpuTopology, Partition, Readings
 from gpunode.runtime import cri
 from gpunode.runtime.discovery import RuntimeOverrides, find_runtime
-from gpunode.support.usage import Owner, Usage, claims
+from gpunode.support.usage import Owner, Usage, find_usages
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 from gpunode.util.tasks import in_thread
 from gpunode.vendors.interface import Vendor
 
-NO_KUBELET = "kubelet does not answer, so its checkpoint stands in, which may list ended pods"
+NO_KUBELET = "kubelet does not answer, so its checkpoint is used, which may list ended pods"
 PAUSED = "the driver is not asked during a pause, so only open device files are shown"
 
 
 class Survey:
+    """Finds who has been allocated each GPU and who uses it, and notes what it could not check."""
+
     def __init__(self, root: Root, clock: Clock, timeout: float) -> None:
         self._root = root
         self._clock = clock
@@ -30,18 +32,20 @@ class Survey:
         self._gaps: list[str] = []
 
     async def take(self, vendors: Sequence[Vendor], status: Mapping[str, Any]) -> dict[str, Any]:
-        """`status` is the agent's, which knows the GPUs even while their driver does not."""
+        """Returns the report. `status` is the agent's, which lists even GPUs that do not answer."""
         gpus, uses = [], []
         for vendor in vendors:
             name = vendor.name
-            if own := [_gpu_of(each) for each in status["gpus"] if each["vendor"] == name]:
-                gpus += own
-                uses += await self._uses(vendor, own, is_paused=bool(status["maintenance"]))
+            if vendor_gpus := [_gpu_of(gpu) for gpu in status["gpus"] if gpu["vendor"] == name]:
+                gpus += vendor_gpus
+                uses += await self._uses(vendor, vendor_gpus, is_paused=bool(status["maintenance"]))
         allocations, owner_of = await self._pods()
         owners = {use.pid: owner_of(Process(self._root, use.pid)) for use in uses}
-        context = [use for use in uses if use.is_service and not owners[use.pid].is_pod]
-        found = list(claims(gpus, allocations, [use for use in uses if use not in context], owners))
-        vendors_by_id = {each["id"]: each["vendor"] for each in status["gpus"]}
+        services = [use for use in uses if use.is_service and not owners[use.pid].is_pod]
+        usages = list(
+            find_usages(gpus, allocations, [use for use in uses if use not in services], owners)
+        )
+        vendors_by_id = {gpu["id"]: gpu["vendor"] for gpu in status["gpus"]}
         return {
             "gpus": [
                 {
@@ -49,8 +53,8 @@ class Survey:
                     "index": gpu.index,
                     "vendor": vendors_by_id[gpu.id],
                     "utilization_percent": gpu.readings.utilization_percent,
-                    "claims": [self._describe(each) for each in found if each.gpu is gpu],
-                    "services": [self._process(use) for use in context if use.gpu_id == gpu.id],
+                    "claims": [self._describe(usage) for usage in usages if usage.gpu is gpu],
+                    "services": [self._process(use) for use in services if use.gpu_id == gpu.id],
                 }
                 for gpu in gpus
             ],
@@ -68,20 +72,21 @@ class Survey:
             contexts = vendor.processes.contexts
             return list(await contexts(self._clock, self._timeout)) if contexts else []
 
-        # The files first, or our own question would be among their holders.
-        uses = [*await self._tolerantly(from_files), *await self._tolerantly(from_driver)]
+        # The files are read first. Otherwise the worker that asks the driver would show up in them.
+        uses = [*await self._or_note_gap(from_files), *await self._or_note_gap(from_driver)]
         working = {(use.pid, use.gpu_id) for use in uses if use.has_context}
-        # An open file of the whole GPU says nothing more of a process that has a context.
+        # If a process has a context on a GPU, its open file of the whole GPU adds nothing.
         kept = (
-            u
-            for u in uses
-            if u.has_context or u.instance is not None or (u.pid, u.gpu_id) not in working
+            use
+            for use in uses
+            if use.has_context or use.instance is not None or (use.pid, use.gpu_id) not in working
         )
         return sorted(set(kept), key=lambda use: (use.pid, use.instance or 0))
 
-    async def _tolerantly(
+    async def _or_note_gap(
         self, read: Callable[[], Awaitable[list[GpuProcess]]]
     ) -> list[GpuProcess]:
+        """Returns what `read` returns or, if it fails, records why and returns no process."""
         try:
             return await read()
         except (GpunodeError, OSError) as error:
@@ -89,14 +94,18 @@ class Survey:
             return []
 
     async def _pods(self) -> tuple[Sequence[Allocation], Callable[[Process], Owner]]:
+        """Returns the allocations, and a function that finds the owner of a process."""
         root, tracker = self._root, AllocationTracker(self._root, self._clock)
         allocations = (await tracker.in_use()).allocations
         if tracker.pods is None:
             self._gaps.append(NO_KUBELET)
-        # Where kubelet keeps its logs elsewhere, the devices tie a UID to its name.
+        # Pod names come from the log directories or, if kubelet logs elsewhere, from the
+        # allocations.
         logged = names_by_uid(root)
         names = {
-            each.pod_uid: each.pod for each in allocations if each.pod_uid not in logged
+            allocation.pod_uid: allocation.pod
+            for allocation in allocations
+            if allocation.pod_uid not in logged
         } | logged
         kubelet = find_kubelet(root)
         directories = root.names(f"{kubelet.root_directory}/pods") or []
@@ -115,17 +124,18 @@ class Survey:
         except (GpunodeError, OSError):
             return None
 
-    def _describe(self, claim: Usage) -> dict[str, Any]:
-        owner, part = claim.owner, claim.part
+    def _describe(self, usage: Usage) -> dict[str, Any]:
+        owner, partition = usage.owner, usage.partition
         return {
-            "state": claim.state,
-            "slice": part and {"id": part.id, "index": part.index, "profile": part.profile},
+            "state": usage.state,
+            "slice": partition
+            and {"id": partition.id, "index": partition.index, "profile": partition.profile},
             "pod": owner.name if owner.is_pod else None,
             "unit": None if owner.is_pod else owner.name,
-            "containers": sorted({each.container for each in claim.allocations} - {""}),
-            "resource": claim.allocations[0].resource if claim.allocations else None,
-            "devices": len({each for own in claim.allocations for each in own.device_ids}),
-            "processes": [self._process(use) for use in claim.uses],
+            "containers": sorted({allocation.container for allocation in usage.allocations} - {""}),
+            "resource": usage.allocations[0].resource if usage.allocations else None,
+            "devices": len({device for item in usage.allocations for device in item.device_ids}),
+            "processes": [self._process(use) for use in usage.uses],
         }
 
     def _process(self, use: GpuProcess) -> dict[str, Any]:
@@ -146,23 +156,30 @@ def _owner(
     sandboxes: Collection[str] | None,
     process: Process,
 ) -> Owner:
+    """Returns the owner of a process, and whether that owner is a pod that has ended.
+
+    `names` maps pod UIDs to names, `pods` are the names that kubelet lists, `uids` are kubelet's
+    pod directories, and `sandboxes` are the UIDs that the runtime runs. None means no answer.
+    """
     uid = pod_uid(process)
     if uid is None:
         return Owner(service_of(process) or "the host", is_pod=False)
     name = names.get(uid)
-    # Before 1.34 kubelet also lists the pods that have ended, so the runtime's word comes first.
+    # Before 1.34, kubelet also lists pods that have ended, so the runtime's answer is preferred.
     if sandboxes is not None:
         return Owner(name or f"pod {uid}", is_pod=True, has_ended=uid not in sandboxes)
     if name is None or pods is None:
         return Owner(name or f"pod {uid}", is_pod=True, has_ended=uid not in uids)
     # A StatefulSet's next pod has the same name, and another UID.
-    newest = [each for each, its_name in names.items() if its_name == name][-1]
+    newest = [candidate for candidate, pod_name in names.items() if pod_name == name][-1]
     return Owner(name, is_pod=True, has_ended=name not in pods or uid != newest)
 
 
 def _gpu_of(described: Mapping[str, Any]) -> Gpu:
+    """Returns the GPU that an item of the agent's status describes."""
     slices = (
-        Partition(s["id"], s["index"], s["instance"], s["profile"]) for s in described["slices"]
+        Partition(item["id"], item["index"], item["instance"], item["profile"])
+        for item in described["slices"]
     )
     return Gpu(
         described["id"],

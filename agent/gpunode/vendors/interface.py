@@ -1,4 +1,4 @@
-"""The interface behind which all knowledge of one GPU vendor lives."""
+"""The interfaces that a GPU vendor implements, and the values that are passed to them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import (
@@ -53,19 +53,19 @@ KernelExtrasInstaller = Callable[[Sequence[str], "InstallMode"], list[str]]
 
 @dataclass(frozen=True)
 class SourceContext:
-    """What the daemon lends to a source."""
+    """What the daemon provides to a source."""
 
     clock: Clock
     poll_interval: Callable[[], float]
-    # Has `Admin.prepare` run with the privileges that the daemon lacks. Returns what went wrong.
+    # Runs `Admin.prepare` with the privileges that the agent lacks, and returns what went wrong.
     request_preparation: Callable[[], Awaitable[Problem | None]]
-    report_events: Callable[[Sequence[HardwareEvent]], None] = lambda _signals: None
-    # Counts the reasons for polling without delay.
+    report_events: Callable[[Sequence[HardwareEvent]], None] = lambda _events: None
+    # This is incremented whenever something calls for an immediate poll.
     poll_requests: Watchable[int] = field(default_factory=lambda: Watchable(0))
     metrics: Callable[[], MetricsConfig] = MetricsConfig
-    # Counts the operator's releases. After each, the GPUs that do not answer are tried at once.
+    # This is incremented at each `gpunode release`, after which unresponsive GPUs are retried.
     releases: Watchable[int] = field(default_factory=lambda: Watchable(0))
-    # Shows a problem while a poll is still under way, or with None takes it away.
+    # Reports a problem while a poll is still under way. None clears it.
     report_problem: Callable[[Problem | None], None] = lambda _problem: None
 
     def request_poll(self) -> None:
@@ -125,7 +125,7 @@ class Source(Protocol):
 
     @property
     def empty_inventory(self) -> Inventory:
-        """The inventory that stands in until the first observation."""
+        """The inventory to use until the first poll has ended."""
 
     @property
     def rules(self) -> Sequence[Rule]:
@@ -133,7 +133,7 @@ class Source(Protocol):
 
     @property
     def reset_command(self) -> str:
-        """The command that resets the GPU whose PCI address is appended. It is only ever quoted."""
+        """The command that resets the GPU whose PCI address is appended. It is shown, never run."""
 
     def pci_gpus(self) -> tuple[PciDevice, ...] | None:
         """Returns the GPUs on the PCI bus, with or without a driver. None if there is no sysfs."""
@@ -150,7 +150,7 @@ class Devices(Protocol):
 
     @property
     def plugin_sockets(self) -> str:
-        """A pattern for the names of the sockets of other device plugins for these GPUs."""
+        """A regular expression for the socket names of other device plugins for these GPUs."""
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
         """Returns every GPU and partition, as the vendor's plugin would configure it."""
@@ -195,10 +195,10 @@ class Processes(Protocol):
         """Names the processes that have a device open, or returns None if there are none."""
 
     def jobs(self) -> str | None:
-        """Names those of the holders that are neither the vendor's daemons nor our workers."""
+        """Names the processes that have a device open, except vendors' daemons and our workers."""
 
     def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
-        """Returns the processes on these GPUs, as far as the kernel's files show them."""
+        """Returns the processes on these GPUs, as far as /proc and /sys show them."""
 
     @property
     def contexts(self) -> Callable[[Clock, float], Awaitable[Iterable[GpuProcess]]] | None:
@@ -219,7 +219,7 @@ class Diagnostics(Protocol):
         """Returns the doctor's checks of the driver."""
 
     def evidence(self, timeout: float) -> Mapping[str, Callable[[], str]]:
-        """Returns a step for each file that the vendor's support asks for. A step may hang."""
+        """Returns a function for each file that the vendor's support asks for. It may hang."""
 
 
 class Admin(Protocol):
@@ -288,7 +288,7 @@ class MpsControl(Protocol):
         """Blocks until the GPU's daemon has stopped."""
 
     def edits(self, device: Device, resource: str) -> ContainerEdits:
-        """Returns what a client needs besides its GPU. A pure function."""
+        """Returns the container edits that a client needs besides its GPU. A pure function."""
 
 
 class Vendor(ABC):

@@ -1,4 +1,4 @@
-"""What the operator is told when a busy host does not run a vendor's worker."""
+"""The problems that are reported when a busy host does not run a vendor's worker."""
 
 from collections.abc import Callable
 
@@ -13,12 +13,13 @@ FIX = (
 
 
 def unwatched(cause: str) -> Problem:
+    """Returns the fault for a worker that was starved for too long to go on waiting."""
     seen = f"the GPUs are not being watched, because the worker that reads them failed: {cause}"
     return Problem(problem_ids.AGENT_UNWATCHED, Severity.FAULT, seen, FIX)
 
 
 class StarvationWarning:
-    """Shows `agent.starved` from a poll that is long delayed until one that is not."""
+    """Reports `agent.starved` from a long-delayed poll until the next poll that is on time."""
 
     def __init__(self, report: Callable[[Problem | None], None]) -> None:
         self._report = report

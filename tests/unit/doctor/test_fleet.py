@@ -1,4 +1,4 @@
-"""DaemonSets that our labels would attract, and the table of many hosts."""
+"""The doctor's check of GPU DaemonSets, and the comparison of many hosts."""
 
 import json
 
@@ -30,12 +30,13 @@ def found(item, others=None):
     ours = others | PCI_LABEL | {"nvidia.com/gpu.count": "8"}
     installed = daemonsets.parse_daemonsets({"items": [item]})
     return [
-        each.seen for each in daemonsets.examine(installed, others, ours | operator_labels(ours))
+        problem.seen
+        for problem in daemonsets.examine(installed, others, ours | operator_labels(ours))
     ]
 
 
 @pytest.mark.parametrize(
-    ("terms", "is_attracted"),
+    ("terms", "is_selected"),
     [
         ([[expression(*PCI_LABEL, "In", "true")], [expression("other", "Exists")]], True),
         ([[expression(*PCI_LABEL, "Exists"), expression("other", "Exists")]], False),
@@ -47,8 +48,8 @@ def found(item, others=None):
         ([[]], False),
     ],
 )
-def test_node_affinity_is_judged_as_the_scheduler_does(terms, is_attracted):
-    expected = ["the DaemonSet gpu/nvidia-device-plugin follows our labels"] * is_attracted
+def test_node_affinity_is_evaluated_as_the_scheduler_does(terms, is_selected):
+    expected = ["the DaemonSet gpu/nvidia-device-plugin follows our labels"] * is_selected
 
     assert found(daemonset("nvidia-device-plugin", terms=terms)) == expected
 
@@ -61,7 +62,7 @@ def test_the_operators_daemonsets_follow_the_pci_label_unless_the_node_opts_out(
     assert found(driver, {"nvidia.com/gpu.deploy.driver": "false"}) == []
 
 
-def test_a_gpu_daemonset_is_known_by_its_name_or_image_and_others_are_welcome():
+def test_a_gpu_daemonset_is_known_by_its_name_or_image_and_others_are_ignored():
     assert found(daemonset("cache-warmer", selector=PCI_LABEL)) == []
     assert (
         found(
@@ -86,7 +87,7 @@ def test_other_json_than_daemonsets_is_refused(listing):
 
 
 def report(driver="550.163.01", finding=None):
-    findings = [{"id": finding, "severity": "fault", "seen": "it is off", "fix": "mend it"}]
+    findings = [{"id": finding, "severity": "fault", "seen": "it is off", "fix": "fix it"}]
     return {
         "state": "fault" if finding else "ok",
         "system": "Debian 12",
@@ -111,7 +112,7 @@ REPORTS = {
 }
 
 
-def test_alike_hosts_are_one_group_and_the_others_say_how_they_differ():
+def test_identical_hosts_are_one_group_and_the_others_say_how_they_differ():
     groups = fleet.compare(REPORTS)["groups"]
 
     assert [(group["hosts"], group["differs_in"]) for group in groups] == [
@@ -123,7 +124,7 @@ def test_alike_hosts_are_one_group_and_the_others_say_how_they_differ():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_table(agent, root, encoding):
+def test_compare_prints_a_table_of_the_groups(agent, root, encoding):
     (root / "fleet.json").write_text(json.dumps(REPORTS), encoding)
 
     shown = agent.cli("compare", root / "fleet.json")
@@ -139,7 +140,7 @@ def test_the_table(agent, root, encoding):
         "                      module   535.1\n"
         "    1  fault        gpu-4\n"
         "                      fault    devices.missing: it is off\n"
-        "                      fix      mend it\n"
+        "                      fix      fix it\n"
         "    3  unreachable  gpu-5, gpu-6, gpu-7\n"
         "                      gpu-5: no route to ?[2J5\n"
         "                      gpu-6: no route to ?[2J6\n"

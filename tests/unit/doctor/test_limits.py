@@ -1,3 +1,5 @@
+"""The doctor's checks of the kernel's limits and boot modules."""
+
 import contextlib
 import os
 
@@ -26,7 +28,7 @@ def add_process(host, pid, name, uid=0, instances=0, files=0, limit=1024):
         host.link(f"/proc/{pid}/fd/{number}", target)
 
 
-def test_instances_count_for_each_real_user_and_the_top_holders_are_named(host):
+def test_instances_count_for_each_real_user_and_the_top_consumers_are_named(host):
     host.write(f"{INOTIFY}/max_user_instances", 10)
     add_process(host, 10, "kubelet", instances=2)
     add_process(host, 11, "promtail", instances=5)
@@ -34,14 +36,14 @@ def test_instances_count_for_each_real_user_and_the_top_holders_are_named(host):
     assert by_id(usage.examine(host.root)) == {}
 
     add_process(host, 13, "fluentd", instances=1)
-    [finding] = usage.examine(host.root)
+    [problem] = usage.examine(host.root)
 
-    assert finding.id == "limits.inotify_instances"
-    assert finding.seen == (
+    assert problem.id == "limits.inotify_instances"
+    assert problem.seen == (
         "user 0 holds 8 of 10 (fs.inotify.max_user_instances): "
         "promtail (pid 11) 5, kubelet (pid 10) 2, fluentd (pid 13) 1"
     )
-    assert finding.fix == "gpunode kernel configure --inotify-instances 20"
+    assert problem.fix == "gpunode kernel configure --inotify-instances 20"
 
 
 def test_watches_are_counted_as_the_real_kernel_shows_them(host, tmp_path):
@@ -63,13 +65,13 @@ def test_descriptors_near_the_systems_limit_and_near_a_processs_own(host):
     add_process(host, 10, "containerd", files=90, limit=100)
     add_process(host, 11, "sshd", files=5, limit=1)
 
-    findings = by_id(usage.examine(host.root))
+    problems = by_id(usage.examine(host.root))
 
-    assert "900 of 1000 files" in findings["limits.system_files"].seen
-    assert findings["limits.open_files"].seen.endswith(": containerd (pid 10) holds 90 of 100")
+    assert "900 of 1000 files" in problems["limits.system_files"].seen
+    assert problems["limits.open_files"].seen.endswith(": containerd (pid 10) holds 90 of 100")
 
 
-def test_the_floor_is_what_was_configured_or_else_the_usual_one(host):
+def test_the_minimum_is_the_configured_value_or_the_default(host):
     host.write(f"{INOTIFY}/max_user_instances", 128)
     assert "is 128, below 8192" in by_id(limits.examine_settings(host.root))["limits.low"].seen
 
@@ -95,9 +97,9 @@ def test_a_later_file_that_undoes_ours_is_named(host, file, line, undoes):
     host.write(OURS, "fs.inotify.max_user_instances = 8192\n")
     host.write(file, f"{line}\n")
 
-    findings = by_id(limits.examine_settings(host.root))
+    problems = by_id(limits.examine_settings(host.root))
 
-    assert [each.seen.split()[0] for each in findings.values()] == [file] * undoes
+    assert [problem.seen.split()[0] for problem in problems.values()] == [file] * undoes
 
 
 def test_a_built_in_module_counts_as_loaded(host):
@@ -105,6 +107,6 @@ def test_a_built_in_module_counts_as_loaded(host):
     host.write("/lib/modules/6.1.0-9-amd64/modules.builtin", "kernel/drivers/i2c/i2c-core.ko\n")
     host.write("/sys/module/overlay/refcnt", 0)
 
-    [finding] = limits.examine_boot_modules(host.root)
+    [problem] = limits.examine_boot_modules(host.root)
 
-    assert finding.seen.endswith("asks: ipmi_msghandler")
+    assert problem.seen.endswith("asks: ipmi_msghandler")

@@ -1,4 +1,4 @@
-"""The doctor's checks of amdgpu. They read no file that could block in a reset."""
+"""The doctor's checks of amdgpu. They read no file that could block during a GPU reset."""
 
 import re
 import shlex
@@ -31,6 +31,7 @@ UNIT = "gpunode.service"
 
 
 def driver_checks(root: Root, options: CheckOptions) -> list[Check]:
+    """Returns the checks, of which a host without AMD GPUs has none."""
     gpus = kernel.find_host_gpus(root)
     if not gpus:
         return []
@@ -39,7 +40,7 @@ def driver_checks(root: Root, options: CheckOptions) -> list[Check]:
         Check(Stage.DEVICES, "KFD and its device nodes", partial(_examine_devices, root, gpus)),
         Check(Stage.DEVICES, "the agent's unit", partial(_examine_hardening, root)),
     ]
-    # A host that only has its console on an APU does not depend on it.
+    # A host whose only AMD GPU is an APU for its display does not depend on amdgpu.
     if not options.simulated and any(map(models.is_discrete, gpus)):
         checks.append(Check(Stage.REBOOT, "amdgpu at the next boot", partial(_examine_boot, root)))
     return checks
@@ -56,7 +57,7 @@ def _examine_module(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | Pr
         return
     yield Fact(Stage.MODULE, f"amdgpu {kernel.module_version(root) or 'of the kernel'}")
     if unbound := [gpu.address for gpu in gpus if gpu.driver != MODULE]:
-        seen, fix = f"amdgpu has not taken up {listed(unbound)}", KERNEL_LOG
+        seen, fix = f"amdgpu is not bound to {listed(unbound)}", KERNEL_LOG
         if not has_firmware(root):
             seen, fix = f"{seen}, and has no firmware", f"{INSTALL}  # then reboot"
         yield Problem(problem_ids.GPU_UNBOUND, Severity.FAULT, seen, fix, why=NO_JOBS)
@@ -66,15 +67,15 @@ def _examine_devices(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | P
     bound = [gpu for gpu in gpus if gpu.driver == MODULE]
     partitions = read_topology(root, [gpu.address for gpu in bound]).partitions
     if unlisted := [
-        g.address for g in bound if models.is_discrete(g) and not partitions[g.address]
+        gpu.address for gpu in bound if models.is_discrete(gpu) and not partitions[gpu.address]
     ]:
         seen = f"KFD does not list {listed(unlisted)}"
         yield Problem(problem_ids.GPU_NO_COMPUTE, Severity.FAULT, seen, KERNEL_LOG, why=NO_JOBS)
-    working = [each for own in partitions.values() for each in own]
+    working = [partition for of_gpu in partitions.values() for partition in of_gpu]
     if not working:
         return
     yield Fact(Stage.DEVICES, f"KFD lists {counted(len(working), 'GPU node')}")
-    nodes = [KFD_NODE, *(node for each in working for node in each.device_nodes)]
+    nodes = [KFD_NODE, *(node for partition in working for node in partition.device_nodes)]
     if missing := [node for node in nodes if root.device_number(node) is None]:
         seen, fix = f"missing: {listed(missing)}", "findmnt /dev  # it must be a devtmpfs"
         yield Problem(problem_ids.DEVICES_KFD_MISSING, Severity.FAULT, seen, fix, why=NO_JOBS)
@@ -84,29 +85,33 @@ def _examine_devices(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | P
 
 
 def _examine_hardening(root: Root) -> Iterator[Problem]:
-    # ProtectClock and DeviceAllow each close the policy too.
-    shown = units.properties(
+    # ProtectClock and DeviceAllow each restrict the device policy too.
+    settings = units.properties(
         root, UNIT, "PrivateDevices", "ProtectClock", "DevicePolicy", "DeviceAllow"
     )
-    hiding = [name for name, value in shown.items() if name != "LoadState" and not _is_open(value)]
-    if hiding:
+    restricting = [
+        name
+        for name, value in settings.items()
+        if name != "LoadState" and not _is_unrestricted(value)
+    ]
+    if restricting:
         yield Problem(
             problem_ids.AGENT_HARDENED,
             Severity.FAULT,
-            seen=f"{UNIT} has {listed(sorted(hiding))} set",
-            fix=f"systemctl cat {UNIT}  # and take those settings out of its drop-in",
+            seen=f"{UNIT} has {listed(sorted(restricting))} set",
+            fix=f"systemctl cat {UNIT}  # and remove those settings from its drop-in",
             why="KFD shows a GPU only to a process that may open its render node.",
         )
 
 
-def _is_open(setting: str) -> bool:
+def _is_unrestricted(setting: str) -> bool:
     return bool(re.fullmatch("|no|auto", setting))
 
 
 def _examine_boot(root: Root) -> Iterator[Fact | Problem]:
     chosen = boot.next_kernel(root)
     release = chosen.release if chosen else boot.running_kernel(root)
-    yield Fact(Stage.REBOOT, f"amdgpu was looked for in kernel {release}")
+    yield Fact(Stage.REBOOT, f"amdgpu was checked in kernel {release}")
     if fault := _why_unloadable(root, release):
         yield at_next_boot(fault)
 

@@ -1,4 +1,4 @@
-"""GPUs and partitions as AMD's plugin offers them, and what it gives their containers."""
+"""Advertises GPUs and partitions as AMD's device plugin does, with the same device nodes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from gpunode.util.text import listed
 from gpunode.vendors.amd import problems
 from gpunode.vendors.amd.inventory import MODE
 
-# Not amd.com, whose names amd-ctk's own spec may hold: a runtime drops a name that is there twice.
+# This is not amd.com, which amd-ctk's own spec may use: a runtime drops a CDI name defined twice.
 CDI_VENDOR = "k8s.device-plugin.amd.com"
 
 
@@ -30,18 +30,23 @@ def _all_devices(inventory: Inventory, naming: str) -> list[Device]:
 
 
 def _of_gpu(gpu: Gpu, resource: str, naming: str) -> Iterator[Device]:
-    """A divided GPU is never offered whole, and its first partition has its ID."""
+    """Yields a GPU's devices. A partitioned GPU is never advertised whole.
+
+    The first partition has the same ID as its GPU.
+    """
     mode = gpu.topology.traits.get(MODE)
     name = f"{resource.partition('/')[0]}/{mode}" if mode and naming == "mixed" else resource
     device = Device(gpu.id, gpu.id, str(gpu.index), name, ResourceConfig(name), gpu.numa_node)
     device = replace(device, fault=gpu.fault, is_named_by_index=False)
     if not gpu.topology.slices:
         yield replace(device, device_nodes=gpu.device_nodes)
-    for part in gpu.topology.slices:
-        nodes = part.device_nodes if gpu.device_nodes else ()
-        fault = gpu.fault or (None if nodes else problems.nodes_missing([f"those of {part.id}"]))
-        index = f"{gpu.index}:{part.index}"
-        yield replace(device, id=part.id, index=index, device_nodes=nodes, fault=fault)
+    for partition in gpu.topology.slices:
+        nodes = partition.device_nodes if gpu.device_nodes else ()
+        fault = gpu.fault or (
+            None if nodes else problems.nodes_missing([f"those of {partition.id}"])
+        )
+        index = f"{gpu.index}:{partition.index}"
+        yield replace(device, id=partition.id, index=index, device_nodes=nodes, fault=fault)
 
 
 class AmdDevices:
@@ -55,26 +60,31 @@ class AmdDevices:
     def validate(
         self, inventory: Inventory, devices: Sequence[Device], profile: Profile
     ) -> tuple[Sequence[Device], Sequence[Problem]]:
+        """Withdraws the default resource's devices if they are partitions of different sizes."""
         modes = {gpu.id: gpu.topology.traits.get(MODE) for gpu in inventory.gpus}
-        stock = [
+        default = [
             device
             for device in devices
             if device.config and device.config.resource == inventory.resource
         ]
-        kinds = {mode for device in stock if not device.fault and (mode := modes[device.gpu_id])}
+        kinds = {mode for device in default if not device.fault and (mode := modes[device.gpu_id])}
         if len(kinds) < 2:
             return list(devices), []
         seen = f"{inventory.resource} would stand for {listed(sorted(kinds))}"
-        fix = "Set amd.naming to mixed, divide all GPUs alike, or give the others a pool."
-        unlike = Problem(problem_ids.POOL_UNLIKE_PARTITIONS, Severity.FAULT, seen, fix)
-        return [replace(u, fault=u.fault or unlike) if u in stock else u for u in devices], [unlike]
+        fix = "Set amd.naming to mixed, partition all GPUs alike, or put the others in a pool."
+        problem = Problem(problem_ids.POOL_UNLIKE_PARTITIONS, Severity.FAULT, seen, fix)
+        return [
+            replace(device, fault=device.fault or problem) if device in default else device
+            for device in devices
+        ], [problem]
 
     def injection_config(self, profile: Profile) -> InjectionConfig:
         return InjectionConfig((profile.amd.injection,))
 
     def injection_spec(self, inventory: Inventory, config: InjectionConfig) -> InjectionSpec:
+        """Returns the device nodes, which is all that is needed: ROCm comes with the image."""
         nodes = {device.id: device.device_nodes for device in _all_devices(inventory, "single")}
-        reachable = {hardware_id: own for hardware_id, own in nodes.items() if own}
+        reachable = {hardware_id: paths for hardware_id, paths in nodes.items() if paths}
         return InjectionSpec(
             inventory.vendor, CDI_VENDOR, DeviceSpec(inventory.shared_device_nodes), reachable
         )

@@ -11,7 +11,7 @@ from gpunode.util.root import Root
 from gpunode.util.worker_client import WorkerProcess
 from gpunode.vendors.amd import kernel
 from gpunode.vendors.amd.checks import driver_checks
-from gpunode.vendors.amd.report import Report, parse_report
+from gpunode.vendors.amd.report import SysfsReport, parse_report
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class AmdDiagnostics:
 
         return {"amd/sysfs.json": sysfs} if kernel.find_host_gpus(self.root) else {}
 
-    async def report(self, clock: Clock, timeout: float) -> Report:
+    async def report(self, clock: Clock, timeout: float) -> SysfsReport:
         """Returns one reading of sysfs, taken by a worker that is started for it."""
         worker = WorkerProcess(self.worker_command, clock)
         gpus = kernel.find_host_gpus(self.root)

@@ -1,4 +1,4 @@
-"""Pure functions from what sysfs said to an inventory."""
+"""Pure functions that build an inventory from the worker's report."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -21,30 +21,34 @@ from gpunode.vendors.amd.sensors import MIB
 from gpunode.vendors.amd.topology import KfdPartition
 
 EMPTY = Inventory("amd", "amd.com/gpu")
-# The names of traits. Those of a partition are the labels' own.
+# These are keys of `traits`. Those in the second line are also the names of labels.
 MODE, DEVICE_ID, FAMILY = "mode", "device-id", "family"
 VRAM, SIMDS, UNITS = "vram", "simd-count", "cu-count"
 
 
 def without_gpus(devices: Sequence[PciDevice], state: DriverState, problem: Problem) -> Inventory:
+    """Returns an inventory that has no usable GPU, because of this problem."""
     return replace(EMPTY, driver=Driver(state), pci_devices=tuple(devices), problems=(problem,))
 
 
 def build_inventory(
     devices: Sequence[PciDevice], report: Report, nodes: Collection[str], indexes: Mapping[str, int]
 ) -> Inventory:
-    """`nodes` are the device nodes that exist."""
+    """Returns the inventory.
+
+    `nodes` are the device nodes that exist, and `indexes` is by address.
+    """
     cards = {card.address: card for card in report.cards}
-    # An APU that can run no job is only the host's console.
+    # An APU that can run no job only drives the host's display, so it is left out.
     devices = [
-        each
-        for each in devices
-        if models.is_discrete(each) or cards.get(each.address, Card("")).partitions
+        device
+        for device in devices
+        if models.is_discrete(device) or cards.get(device.address, Card("")).partitions
     ]
     gpus = tuple(
-        _gpu(each, indexes[each.address], cards.get(each.address), nodes)
-        for each in devices
-        if not each.is_passed_through
+        _gpu(device, indexes[device.address], cards.get(device.address), nodes)
+        for device in devices
+        if not device.is_passed_through
     )
     if not gpus:
         return without_gpus(devices, DriverState.NO_HARDWARE, problems.no_hardware())
@@ -65,16 +69,16 @@ def _gpu(device: PciDevice, index: int, card: Card | None, nodes: Collection[str
         return replace(gpu, fault=problems.unbound(index, address))
     texts, meters = card.texts, card.meters
     total, used = (meters.get(f"gpu_{part}_vram") for part in ("total", "used"))
-    of_partitions = sum(each.vram_bytes or 0 for each in card.partitions)
+    partitions_total = sum(partition.vram_bytes or 0 for partition in card.partitions)
     return replace(
         gpu,
         product=texts.get("product_name") or texts.get("table_name"),
         is_product_guessed=not texts.get("product_name"),
         unread_traits=() if _mode(texts) else (MODE,),
         serial=texts.get("serial_number"),
-        memory_bytes=int(total * MIB) if total else of_partitions or None,
-        device_nodes=_present(card.partitions[0], nodes) if card.partitions else (),
-        topology=_makeup(device, card, nodes)
+        memory_bytes=int(total * MIB) if total else partitions_total or None,
+        device_nodes=_existing_nodes(card.partitions[0], nodes) if card.partitions else (),
+        topology=_topology(device, card, nodes)
         if card.partitions and not card.failure
         else GpuTopology(),
         readings=Readings(
@@ -99,10 +103,11 @@ def _fault(index: int, card: Card, nodes: Collection[str]) -> Problem | None:
     return problems.nodes_missing(missing) if missing else None
 
 
-def _makeup(device: PciDevice, card: Card, nodes: Collection[str]) -> GpuTopology:
+def _topology(device: PciDevice, card: Card, nodes: Collection[str]) -> GpuTopology:
     texts, first = card.texts, card.partitions[0]
     mode = _mode(texts)
-    # Cards before Navi have no table of their blocks, and their targets begin alike.
+    # Cards before Navi have no IP discovery table, but their gfx target starts with the core's
+    # version.
     core_version = texts.get("core_version") or str((first.target or 0) // 10000)
     traits = {
         MODE: mode,
@@ -110,21 +115,28 @@ def _makeup(device: PciDevice, card: Card, nodes: Collection[str]) -> GpuTopolog
         FAMILY: models.family(core_version),
     }
     is_partitioned = len(card.partitions) > 1
-    slices = (
+    partitions = (
         Partition(
-            each.id, at, at, mode or "partition", _present(each, nodes), _traits(each), not mode
+            partition.id,
+            position,
+            position,
+            mode or "partition",
+            _existing_nodes(partition, nodes),
+            _traits(partition),
+            not mode,
         )
-        for at, each in enumerate(card.partitions)
+        for position, partition in enumerate(card.partitions)
     )
     return GpuTopology(
         is_partitioned,
-        tuple(slices) if is_partitioned else (),
+        tuple(partitions) if is_partitioned else (),
         dict.fromkeys(card.xgmi_peers, 1),
         {**texts, **_traits(first), **{name: text for name, text in traits.items() if text}},
     )
 
 
 def _mode(texts: Mapping[str, str]) -> str | None:
+    """Returns the compute and memory partition modes as one name, such as `cpx_nps4`."""
     modes = texts.get("compute_mode"), texts.get("memory_mode")
     return "{}_{}".format(*modes) if all(modes) else None
 
@@ -135,6 +147,7 @@ def _traits(partition: KfdPartition) -> dict[str, str]:
     return {name: str(value) for name, value in traits.items() if value}
 
 
-def _present(partition: KfdPartition, nodes: Collection[str]) -> tuple[str, ...]:
-    is_whole = all(node in nodes for node in partition.device_nodes)
-    return tuple(partition.device_nodes) if is_whole else ()
+def _existing_nodes(partition: KfdPartition, nodes: Collection[str]) -> tuple[str, ...]:
+    """Returns the partition's device nodes, or none if any of them is missing."""
+    has_all = all(node in nodes for node in partition.device_nodes)
+    return tuple(partition.device_nodes) if has_all else ()

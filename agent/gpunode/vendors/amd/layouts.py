@@ -1,6 +1,7 @@
-"""Where each revision of the `gpu_metrics` table keeps the fields that we use.
+"""Where each revision of the `gpu_metrics` table keeps the fields that gpunode uses.
 
-Revisions 1.0 to 1.5, 2.x and 3.0 are as Linux 6.12 has them. The later ones have met no real table.
+Revisions 1.0 to 1.5, 2.x and 3.0 follow Linux 6.12. The others have not been checked against a real
+table.
 """
 
 import struct
@@ -11,17 +12,19 @@ PARTITIONS = 8
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
+    """The size of one revision of the table, and the offset and format of each field."""
+
     size: int
     fields: Fields
-    # Where the first partition's block begins, how long each is, and what it holds.
+    # Each partition has a block. These are the first block's offset, a block's size and its fields.
     blocks_at: int = 0
     block_size: int = 0
     block_fields: Fields = field(default_factory=dict)
 
 
 def _fields(text: str) -> Fields:
-    """Each is name@offset:format, in the `struct` module's letters."""
+    """Parses words of the form name@offset:format, whose format is in `struct`'s letters."""
     words = (word.replace("@", ":").split(":") for word in text.split())
     return {name: (int(offset), struct.Struct(f"<{form}")) for name, offset, form in words}
 
@@ -75,23 +78,23 @@ BLOCK_1_6 = _fields("gfx_busy@0:8I jpeg_busy@32:32H vcn_busy@96:4H")
 BLOCK_1_8 = _fields("gfx_busy@0:8I jpeg_busy@32:40H vcn_busy@112:4H")
 
 LAYOUTS = {
-    (1, 0): Layout(80, V1_0),
-    (1, 1): Layout(96, V1_1),
-    (1, 2): Layout(104, V1_1),
-    (1, 3): Layout(120, V1_1),
-    (1, 4): Layout(288, V1_4),
-    (1, 5): Layout(360, V1_5),
-    (1, 6): Layout(1664, V1_6, 312, 168, BLOCK_1_6),
-    (1, 7): Layout(2208, V1_7, 344, 232, BLOCK_1_6),
-    (1, 8): Layout(3872, V1_7, 344, 440, BLOCK_1_8),
-    (2, 0): Layout(120, V2_0),
-    (2, 1): Layout(120, V2_1),
-    (2, 2): Layout(128, V2_1),
-    (2, 3): Layout(152, V2_1),
-    (2, 4): Layout(168, V2_1),
-    (3, 0): Layout(264, V3_0),
+    (1, 0): TableLayout(80, V1_0),
+    (1, 1): TableLayout(96, V1_1),
+    (1, 2): TableLayout(104, V1_1),
+    (1, 3): TableLayout(120, V1_1),
+    (1, 4): TableLayout(288, V1_4),
+    (1, 5): TableLayout(360, V1_5),
+    (1, 6): TableLayout(1664, V1_6, 312, 168, BLOCK_1_6),
+    (1, 7): TableLayout(2208, V1_7, 344, 232, BLOCK_1_6),
+    (1, 8): TableLayout(3872, V1_7, 344, 440, BLOCK_1_8),
+    (2, 0): TableLayout(120, V2_0),
+    (2, 1): TableLayout(120, V2_1),
+    (2, 2): TableLayout(128, V2_1),
+    (2, 3): TableLayout(152, V2_1),
+    (2, 4): TableLayout(168, V2_1),
+    (3, 0): TableLayout(264, V3_0),
 }
-# Revision 1.9 describes itself, and has a number for each field.
+# Revision 1.9 has no fixed layout. Each field comes after a tag, which has one of these numbers.
 TAGGED = (1, 9)
 TAGS = {
     0: "hotspot",

@@ -1,7 +1,7 @@
-"""What amdgpu writes to the kernel log.
+"""Parses the hardware events that amdgpu writes to the kernel's log.
 
-Other lines of its quote a process's name, which a tenant chooses, so each pattern starts at the
-beginning of the line.
+Some of its other lines quote a process's name, which a pod can choose. Each pattern therefore
+matches from the start of the line, so that a pod cannot forge an event.
 """
 
 import re
@@ -15,9 +15,9 @@ PREFIX = re.compile(
     rf"(?:amdgpu (?P<address>{ADDRESS}): (?:amdgpu: )?|(?=\[drm:amdgpu_job_timedout))"
     r"(?:\[drm[^ \]]*(?: \[amdgpu\])?\] )?(?:\*ERROR\* )?(?:\{[0-9]+\} ?)?"
 )
-# The last line of any reset that fails, and the only one if the driver gives up early.
+# This is the last line of any failed reset, and the only one if the driver gives up early.
 RESET_ENDED_BADLY = re.compile(r"GPU reset end with ret = -?[1-9]")
-# In place of a reset that is not possible, the driver stops the jobs of the whole XGMI hive.
+# If a reset is not possible, the driver stops the jobs of the whole XGMI hive instead.
 JOBS_STOPPED = re.compile(r"GPU jobs stop begin!")
 EVENTS = {
     "amdgpu.ring_timeout": re.compile(r"ring \S+ timeout\b"),
@@ -36,11 +36,12 @@ EVENTS = {
 
 
 def signals(message: str) -> list[HardwareEvent]:
+    """Returns the hardware events in one message of the kernel's log."""
     if not (prefix := PREFIX.match(message)):
         return []
     address, text = prefix["address"], message[prefix.end() :]
     if address and RESET_ENDED_BADLY.match(text):
-        # On a channel of its own, so that it counts once with the "failed" line before it.
+        # This event has its own channel, so that it is merged with the "failed" line before it.
         return [HardwareEvent("amdgpu.reset_failed", address, "log text", text)]
     if address and JOBS_STOPPED.match(text):
         return [HardwareEvent("amdgpu.reset_failed", address, "log", text, reaches_peers=True)]

@@ -19,7 +19,7 @@ LIMITS = {
     "vr_thermal": "the regulators' heat",
     "hbm_thermal": "the memory's heat",
 }
-# Each with its meaning, and the labels that it has besides a partition's. All are gauges.
+# Each series has its help text, and its labels besides those of the partition. All are gauges.
 SERIES: dict[str, tuple[str, str]] = {
     "gpu_nodes_total": ("GPUs and partitions on the host.", ""),
     "gpu_health": ("1 if this GPU or partition may take new pods.", ""),
@@ -29,7 +29,7 @@ SERIES: dict[str, tuple[str, str]] = {
     "gpu_hbm_temperature": ("One memory stack's temperature, degrees Celsius.", "hbm_index"),
     "gpu_package_power": ("Power now, watts.", ""),
     "gpu_average_package_power": ("Average power, watts.", ""),
-    "gpu_power_usage": ("Whichever of those two the GPU has, watts.", ""),
+    "gpu_power_usage": ("Power now or, failing that, average power, watts.", ""),
     "gpu_energy_consumed": ("Energy so far, microjoules.", ""),
     "gpu_gfx_activity": ("Load of the graphics engine, percent.", ""),
     "gpu_umc_activity": ("Load of the memory controller, percent.", ""),
@@ -43,22 +43,22 @@ SERIES: dict[str, tuple[str, str]] = {
     },
     "gpu_vram_max_bandwidth": ("The memory's bandwidth at its top clock, GB a second.", ""),
     "gpu_clock": ("A clock now, MHz.", CLOCK),
-    "gpu_min_clock": ("Its lowest level, MHz.", CLOCK),
-    "gpu_max_clock": ("Its highest level, MHz.", CLOCK),
-    "pcie_speed": ("The link's speed now, GT a second.", ""),
-    "pcie_max_speed": ("Its top speed, GT a second.", ""),
+    "gpu_min_clock": ("A clock's lowest level, MHz.", CLOCK),
+    "gpu_max_clock": ("A clock's highest level, MHz.", CLOCK),
+    "pcie_speed": ("The PCIe link's speed now, GT a second.", ""),
+    "pcie_max_speed": ("The PCIe link's top speed, GT a second.", ""),
     "pcie_bandwidth": ("Traffic now, as the firmware gives it.", ""),
     "pcie_bidirectional_bandwidth": ("Accumulated traffic, as the firmware gives it.", ""),
     "pcie_replay_count": ("Packets sent again.", ""),
     "pcie_recovery_count": ("Recoveries of the link.", ""),
     "pcie_replay_rollover_count": ("Rollovers of the replay counter.", ""),
     "pcie_nack_sent_count": ("Packets that the GPU refused.", ""),
-    "pcie_nack_received_count": ("Packets that were refused to it.", ""),
+    "pcie_nack_received_count": ("Packets from the GPU that were refused.", ""),
     "gpu_xgmi_link_rx": ("Read over one XGMI link so far, KB.", "link_index"),
     "gpu_xgmi_link_tx": ("Written over one XGMI link so far, KB.", "link_index"),
     "gpu_violation_current_accumulated_counter": ("Ticks in which limits were checked.", ""),
     **{
-        f"gpu_violation_{name}_residency_accumulated": (f"Those held back by {cause}.", "")
+        f"gpu_violation_{name}_residency_accumulated": (f"Ticks throttled by {cause}.", "")
         for name, cause in LIMITS.items()
     },
     **{
@@ -73,19 +73,24 @@ IN_MIB = tuple(f"_{kind}" for kind in MEMORIES.values())
 def samples(
     inventory: Inventory, config: MetricsConfig, scrape: ScrapeContext
 ) -> Iterator[Samples]:
-    """The board's values go with its first partition alone, so that sums stay right."""
+    """Yields the series of each GPU and partition.
+
+    A GPU's own values are reported only with its first partition, so that sums are correct.
+    """
     prefix = config.amd_prefix
     count = 0
     for gpu in inventory.gpus:
-        of_gpu, slices = (
+        gpu_labels, partitions = (
             _labels(inventory, gpu) | {"hostname": scrape.hostname},
             gpu.topology.slices,
         )
-        for position, unit_id in enumerate([each.id for each in slices] or [gpu.id]):
-            is_known = slices or "compute_mode" in gpu.topology.traits
+        for position, device_id in enumerate(
+            [partition.id for partition in partitions] or [gpu.id]
+        ):
+            is_known = partitions or "compute_mode" in gpu.topology.traits
             labels = {"gpu_id": str(count), "gpu_partition_id": str(position) if is_known else "NA"}
             meters = {**({} if position else gpu.meters), **gpu.instance_meters.get(position, {})}
-            labels |= of_gpu | scrape.pod_labels([unit_id])
+            labels |= gpu_labels | scrape.pod_labels([device_id])
             yield from _grouped(meters | {"gpu_health": gpu.healthy}, labels, prefix)
             count += 1
     yield from _grouped({"gpu_nodes_total": count}, {"hostname": scrape.hostname}, prefix)
@@ -108,14 +113,15 @@ def _labels(inventory: Inventory, gpu: Gpu) -> dict[str, str]:
 
 
 def _grouped(meters: Mapping[str, float], labels: dict[str, str], prefix: str) -> Iterator[Samples]:
+    """Yields the meters as series, grouped by the labels that their keys add."""
     groups: dict[tuple[tuple[str, str], ...], list[tuple[Metric, float]]] = {}
     for key, value in meters.items():
         name, *label_values = key.split("/")
         if name in SERIES:
-            own = tuple(zip(SERIES[name][1].split(), label_values, strict=True))
+            extra_labels = tuple(zip(SERIES[name][1].split(), label_values, strict=True))
             number = math.floor(value) if name.endswith(IN_MIB) else value
-            groups.setdefault(own, []).append((_metric(prefix, name), number))
-    return (Samples(labels | dict(own), values) for own, values in groups.items())
+            groups.setdefault(extra_labels, []).append((_metric(prefix, name), number))
+    return (Samples(labels | dict(extra_labels), values) for extra_labels, values in groups.items())
 
 
 @lru_cache(maxsize=2 * len(SERIES))

@@ -8,14 +8,14 @@ from gpunode.util.root import Root
 LIBDRM_IDS = "/usr/share/libdrm/amdgpu.ids"
 PCI_IDS = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids")
 ACCELERATOR_CLASS = 0x12
-# Vega 20, Vega 10, and everything since. An older card is a GPU only if KFD lists it.
+# These are Vega 20, Vega 10 and all later cards. An older card counts only if KFD lists it.
 DISCRETE = (
     range(0x66A0, 0x66B0),
     range(0x6860, 0x6880),
     range(0x7300, 0x7600),
 )
 
-# The IDs that AMD's operator knows, by the name to use where the host has none.
+# These are the IDs that AMD's operator knows, by the name to use if the host's tables have none.
 INSTINCTS = {
     "MI100": (0x738C, 0x738E),
     "MI210": (0x740F,),
@@ -52,12 +52,15 @@ RADEON_PROS = (
     0x7551,
 )
 RADEONS = (0x7550, 0x7590, 0x744C, 0x73AF, 0x73BF)
-PHYSICAL = {*RADEON_PROS, *RADEONS, *(each for ids in INSTINCTS.values() for each in ids)}
-VIRTUAL = {0x7461, 0x73AE, *(each for ids in INSTINCT_VFS.values() for each in ids)}
+PHYSICAL = {*RADEON_PROS, *RADEONS, *(device_id for ids in INSTINCTS.values() for device_id in ids)}
+VIRTUAL = {0x7461, 0x73AE, *(device_id for ids in INSTINCT_VFS.values() for device_id in ids)}
 NAMES = {
-    each: f"AMD Instinct {name}" for name, ids in (INSTINCTS | INSTINCT_VFS).items() for each in ids
+    device_id: f"AMD Instinct {name}"
+    for name, ids in (INSTINCTS | INSTINCT_VFS).items()
+    for device_id in ids
 }
-# The driver's families, by the start of the graphics core's version. The longest match counts.
+# The driver's families are keyed by the start of the graphics core's version. The longest match
+# wins.
 FAMILIES = {
     "6": "SI",
     "7": "CI",
@@ -80,17 +83,22 @@ FAMILIES = {
 
 
 def is_discrete(gpu: PciDevice) -> bool:
+    """Returns whether this is an accelerator or a recent card, and not an APU or an old card."""
     is_accelerator = gpu.class_code >> 16 == ACCELERATOR_CLASS
-    return is_accelerator or any(gpu.device_id in each for each in DISCRETE)
+    return is_accelerator or any(gpu.device_id in ids for ids in DISCRETE)
 
 
 def family(core_version: str) -> str | None:
+    """Returns the driver's name for the family of a graphics core, such as `AI` for 9.4.3."""
     matching = [start for start in FAMILIES if f"{core_version}.".startswith(f"{start}.")]
     return FAMILIES[max(matching, key=len)] if matching else None
 
 
 def product_name(root: Root, device_id: int, revision: int | None) -> str | None:
-    """libdrm's name is the one that AMD's labeller gives. Ours are the same as those."""
+    """Returns a GPU's name from libdrm's table, our own table or pci.ids, in that order.
+
+    AMD's labeller uses libdrm's names, and ours are the same as those.
+    """
     if revision is not None:
         row = rf"^{device_id:04X},\s*{revision:02X},\s*(\S.*?)\s*$"
         if found := re.search(row, root.read(LIBDRM_IDS) or "", re.M | re.I):

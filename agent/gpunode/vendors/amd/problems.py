@@ -1,4 +1,4 @@
-"""What can be wrong with an AMD host, in the operator's terms."""
+"""The problems of an AMD host that the agent reports."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,19 +6,22 @@ from gpunode.model import PciDevice, Problem, Severity, problem_ids
 from gpunode.util.text import counted, listed
 
 SEE_KERNEL_LOG = "Look for amdgpu lines in `journalctl -k`"
-REBOOT_IF_IT_STAYS = f"{SEE_KERNEL_LOG}; if it stays, drain the node and reboot."
+REBOOT_IF_IT_STAYS = f"{SEE_KERNEL_LOG}. If the fault stays, drain the node and reboot."
 
 
 def no_hardware() -> Problem:
-    fix = "If this host should serve GPUs, look for them with `lspci -k -d 1002:`."
+    fix = "If this host should have GPUs, look for them with `lspci -k -d 1002:`."
     return Problem(
-        problem_ids.HARDWARE_ABSENT, Severity.WARNING, "no AMD GPU is this host's to serve", fix
+        problem_ids.HARDWARE_ABSENT,
+        Severity.WARNING,
+        "this host has no AMD GPU that it can use",
+        fix,
     )
 
 
 def module_missing(gpus: Sequence[PciDevice]) -> Problem:
     seen = f"the PCI bus has {counted(len(gpus), 'AMD GPU')}, and the amdgpu module is not loaded"
-    fix = "`gpunode doctor` says why. Once it is loaded, gpunode picks it up by itself."
+    fix = "`gpunode doctor` says why. Once it is loaded, the agent notices it without a restart."
     return Problem(problem_ids.DRIVER_MODULE_MISSING, Severity.FAULT, seen, fix)
 
 
@@ -35,7 +38,7 @@ def unreadable(index: int, address: str, cause: str) -> Problem:
 
 
 def unbound(index: int, address: str) -> Problem:
-    seen = f"amdgpu is loaded, and has not taken up GPU {index} at {address}"
+    seen = f"amdgpu is loaded, but is not bound to GPU {index} at {address}"
     fix = f"{SEE_KERNEL_LOG}, or run `gpunode doctor`: its firmware may be missing."
     return Problem(problem_ids.GPU_UNBOUND, Severity.FAULT, seen, fix)
 
@@ -48,5 +51,5 @@ def no_compute(index: int, address: str) -> Problem:
 
 def nodes_missing(paths: Iterable[str]) -> Problem:
     seen = f"these device nodes are missing: {listed(sorted(paths))}"
-    fix = "The kernel makes them in /dev as amdgpu loads. `gpunode doctor` says more."
+    fix = "The kernel creates them in /dev when amdgpu loads. `gpunode doctor` says more."
     return Problem(problem_ids.DEVICES_MISSING, Severity.FAULT, seen, fix)

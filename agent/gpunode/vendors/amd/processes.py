@@ -1,4 +1,4 @@
-"""Who uses the GPUs, by KFD's list of processes and by open device files."""
+"""Finds the processes that use AMD's GPUs, from KFD's list and from open device nodes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from gpunode.vendors.amd import kernel
 from gpunode.vendors.amd.sysfs import Directory
 from gpunode.vendors.amd.topology import KFD, read_topology
 
-# As /proc has them, cut to 15 characters. The first two hold every card for the console.
+# These are not jobs. The first two keep every card open for the console. /proc cuts a name to 15
+# characters.
 SERVICES = ("systemd", "systemd-logind", "gpuagent", "amd-metrics-exp", "rdcd")
 
 

@@ -1,4 +1,4 @@
-"""What the worker tells the agent."""
+"""The report that AMD's worker sends to the agent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,37 +7,41 @@ from typing import Any
 from gpunode.vendors.amd.topology import KfdPartition
 
 FIRMWARE = "firmware."
-# As a question's first word: also read the GPUs on which an earlier read is still stuck.
+# As a request's first word, this also has GPUs read on which an earlier read is still stuck.
 RETRY = "retry"
 
 
 @dataclass(frozen=True)
 class Card:
-    """One PCI function that amdgpu holds."""
+    """What the worker read from one PCI function that amdgpu is bound to."""
 
     address: str
     partitions: Sequence[KfdPartition] = ()
     xgmi_peers: Sequence[str] = ()
-    # Names, versions and modes. What the GPU does not say is left out.
+    # These are names, versions and modes. Those that the GPU does not report are left out.
     texts: Mapping[str, str] = field(default_factory=dict)
     meters: Mapping[str, float] = field(default_factory=dict)
     partition_meters: Sequence[Mapping[str, float]] = ()
     probes: Mapping[str, str | None] = field(default_factory=dict)
-    # Why its files could not be read.
+    # This says why the card's files could not be read.
     failure: str | None = None
 
 
 @dataclass(frozen=True)
-class Report:
+class SysfsReport:
+    """One reading of all the requested GPUs."""
+
     cards: Sequence[Card] = ()
-    # Of the driver and the host.
+    # These describe the driver and the host.
     texts: Mapping[str, str] = field(default_factory=dict)
 
 
-def parse_report(data: dict[str, Any]) -> Report:
-    """The inverse of `dataclasses.asdict`."""
+def parse_report(data: dict[str, Any]) -> SysfsReport:
+    """Returns the report that `dataclasses.asdict` turned into this data."""
     cards = [
-        Card(**card | {"partitions": [KfdPartition(**each) for each in card["partitions"]]})
+        Card(
+            **card | {"partitions": [KfdPartition(**partition) for partition in card["partitions"]]}
+        )
         for card in data["cards"]
     ]
-    return Report(cards, data["texts"])
+    return SysfsReport(cards, data["texts"])

@@ -1,6 +1,6 @@
-"""One GPU's readings, under the names and in the units of AMD's exporter. Any read may block.
+"""Reads one GPU's sensors, under the names and in the units of AMD's exporter.
 
-A meter's name is followed by its labels' values, as in `gpu_clock/system/0`.
+Any read may block. A meter's name is followed by its labels' values, as in `gpu_clock/system/0`.
 """
 
 import errno
@@ -30,7 +30,7 @@ COUNTS = {
 }
 MEMORIES = {"vram": "vram", "vis_vram": "visible_vram", "gtt": "gtt"}
 CLOCKS = {"sclk": "system", "mclk": "memory", "socclk": "soc", "vclk": "video", "dclk": "data"}
-# By the table's field: the meter, where {} stands for the engine or link, and the factor.
+# Each field of the table has a meter, in which {} stands for the engine or link, and a factor.
 TABLE = {
     "edge": ("gpu_edge_temperature", 1),
     "hotspot": ("gpu_junction_temperature", 1),
@@ -75,23 +75,27 @@ PERCENTAGES = ("gfx", "umc", "gfx_busy", "vcn_busy", "jpeg_busy")
 
 
 def read_sensors(device: Directory) -> tuple[Meters, list[Meters]]:
-    """The board's, and each partition's own. A plain file counts for more than the table."""
+    """Returns the GPU's meters and each partition's. A plain file overrides the metrics table."""
     meters = dict(_memory(device))
-    # A read would wake a GPU that sleeps, and keep it awake.
+    # Reading the sensors would wake a suspended GPU, and keep it awake.
     if device.text("power/runtime_status") == "suspended":
         return meters, []
     table = parse_table(device.data("gpu_metrics")) or Table({})
     meters |= _from_table(table.board) | dict(_files(device)) | dict(_clock_ranges(device))
-    # The file is about the link to a bridge on the card, if it has one. Old tables hold no speed.
+    # On a card with its own bridge, the file gives the speed of the link to that bridge, so the
+    # table is preferred. Old tables have no valid speed.
     if (speed := _from_table(table.board).get("pcie_speed", 0)) >= SLOWEST_LINK:
         meters["pcie_speed"] = speed
     power = meters.get("gpu_package_power", meters.get("gpu_average_package_power"))
     meters |= {} if power is None else {"gpu_power_usage": power}
-    return meters, [_from_table(each) for each in table.partitions]
+    return meters, [_from_table(values) for values in table.partitions]
 
 
 def is_resetting(device: Directory) -> bool:
-    """amdgpu then refuses its readings, as newer ones also do while a GPU sleeps."""
+    """Returns whether the GPU is being reset.
+
+    amdgpu refuses reads during a reset. Newer versions also refuse them while a GPU is suspended.
+    """
 
     def is_awake() -> bool:
         return device.text("power/runtime_status") not in ("suspending", "suspended", "resuming")
@@ -101,6 +105,7 @@ def is_resetting(device: Directory) -> bool:
 
 
 def memory_meters(kind: str, total: int | None, used: int | None) -> Meters:
+    """Returns the total, used and free MiB of one kind of memory, as far as they are known."""
     free = None if total is None or used is None else max(0, total - used)
     sizes = {"total": total, "used": used, "free": free}
     return {f"gpu_{part}_{kind}": size / MIB for part, size in sizes.items() if size is not None}
@@ -137,7 +142,7 @@ def _files(device: Directory) -> Iterator[tuple[str, float]]:
 
 def _clock_ranges(device: Directory) -> Iterator[tuple[str, float]]:
     for file, kind in CLOCKS.items():
-        # The level "S" is deep sleep, and no part of the range.
+        # The level "S" is deep sleep, which is not part of the range.
         levels = re.findall(
             r"^[0-9]+: *([0-9]{1,9})mhz", device.text(f"pp_dpm_{file}"), re.I | re.M
         )

@@ -19,18 +19,20 @@ from gpunode.util.worker_client import (
 from gpunode.vendors import starvation
 from gpunode.vendors.amd import kernel, log, problems
 from gpunode.vendors.amd.inventory import EMPTY, build_inventory, without_gpus
-from gpunode.vendors.amd.report import RETRY, Report, parse_report
+from gpunode.vendors.amd.report import RETRY, SysfsReport, parse_report
 from gpunode.vendors.amd.rules import RULES
 from gpunode.vendors.interface import SourceContext
 from gpunode.vendors.pacing import Pacing
 
-# With the longest poll interval, under the 30 s in which a hang must show.
+# Even with the longest poll interval, this keeps within the 30 s in which a hang must be reported.
 DEADLINE = 16
-# The worker has to start, perhaps on a host that is busy booting.
+# The first poll also starts the worker, perhaps on a host that is busy booting.
 FIRST_DEADLINE = 60
 
 
 class SysfsPoller:
+    """Polls the GPUs through one worker, for as long as `observe` is iterated."""
+
     def __init__(
         self, root: Root, worker_command: Sequence[str], context: SourceContext, stuck: StuckWorkers
     ) -> None:
@@ -40,7 +42,7 @@ class SysfsPoller:
         self._deadline = FIRST_DEADLINE
         self._warning = starvation.StarvationWarning(context.report_problem)
         self._releases = context.releases.value
-        # Every GPU that was ever seen, so that none changes its index when another is lost.
+        # This has every GPU ever seen, so that no GPU changes its index when another is lost.
         self._addresses: set[str] = set()
 
     async def observe(self) -> AsyncGenerator[Inventory, None]:
@@ -57,20 +59,20 @@ class SysfsPoller:
 
     async def _poll(self) -> Inventory:
         devices = kernel.find_gpus(self._root) or ()
-        own = [each for each in devices if not each.is_passed_through]
-        if not own:
+        host_gpus = [device for device in devices if not device.is_passed_through]
+        if not host_gpus:
             await self._worker.stop()
             return without_gpus(devices, DriverState.NO_HARDWARE, problems.no_hardware())
         if not kernel.is_loaded(self._root):
             problem = await self._context.request_preparation()
-            waiting = without_gpus(devices, DriverState.WAITING, problems.module_missing(own))
+            waiting = without_gpus(devices, DriverState.WAITING, problems.module_missing(host_gpus))
             if not kernel.is_loaded(self._root):
                 return replace(waiting, problems=(*waiting.problems, *filter(None, [problem])))
             devices = kernel.find_gpus(self._root) or ()
         return await self._read(devices)
 
     async def _read(self, devices: Sequence[PciDevice]) -> Inventory:
-        bound = [each.address for each in devices if each.driver == kernel.MODULE]
+        bound = [device.address for device in devices if device.driver == kernel.MODULE]
         try:
             report = await self._report(bound)
         except WorkerStarvedError as error:
@@ -79,20 +81,20 @@ class SysfsPoller:
             problem = problems.reader_failed(str(error), isinstance(error, WorkerHungError))
             return without_gpus(devices, DriverState.FAILED, problem)
         self._deadline = DEADLINE
-        self._addresses |= {each.address for each in devices if not each.is_passed_through}
+        self._addresses |= {device.address for device in devices if not device.is_passed_through}
         indexes = {address: index for index, address in enumerate(sorted(self._addresses))}
         return build_inventory(devices, report, kernel.existing_nodes(self._root), indexes)
 
-    async def _report(self, addresses: Sequence[str]) -> Report:
-        seen, self._releases = self._releases, self._context.releases.value
-        question = " ".join(addresses if seen == self._releases else [RETRY, *addresses])
+    async def _report(self, addresses: Sequence[str]) -> SysfsReport:
+        earlier_releases, self._releases = self._releases, self._context.releases.value
+        request = " ".join(addresses if earlier_releases == self._releases else [RETRY, *addresses])
         ask = partial(
-            self._worker.ask, question, self._deadline, MAX_DELAY, self._warning.note_delay
+            self._worker.ask, request, self._deadline, MAX_DELAY, self._warning.note_delay
         )
         try:
             return parse_report(await ask())
         except (WorkerStoppedError, WorkerKilledError):
-            # One signal from outside says nothing of the driver, so a new worker is asked.
+            # A single signal from outside says nothing about the driver, so a new worker is asked.
             return parse_report(await ask())
 
 
@@ -107,7 +109,8 @@ class AmdSource:
     def __init__(self, root: Root, worker_command: Sequence[str]) -> None:
         self._root = root
         self._worker_command = worker_command
-        # This outlives each poller, so that a pause or a restart does not lift the limit on them.
+        # This outlives each poller, so that a pause or restart does not reset the limit on stuck
+        # workers.
         self._stuck_workers = StuckWorkers()
 
     def pci_gpus(self) -> tuple[PciDevice, ...] | None:

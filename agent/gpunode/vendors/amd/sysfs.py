@@ -1,4 +1,4 @@
-"""Small kernel files. One that is absent, refused or garbled costs only its value."""
+"""Reads small sysfs files. A file that is absent, unreadable or malformed reads as empty."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from gpunode.util.root import Root
 
 @dataclass(frozen=True)
 class Directory:
+    """A directory in sysfs."""
+
     root: Root
     path: str
 
@@ -18,6 +20,7 @@ class Directory:
         return self.root.names(self.path) or []
 
     def numbered(self) -> list[int]:
+        """Returns the entries whose names are numbers, in order."""
         return sorted(int(name) for name in self.names() if re.fullmatch(r"[0-9]{1,9}", name))
 
     def text(self, name: str) -> str:
@@ -30,6 +33,7 @@ class Directory:
         return int(text) if re.fullmatch(r"-?[0-9]{1,20}", text) else None
 
     def properties(self, name: str = "properties") -> dict[str, int]:
+        """Parses a file that has a name and a number on each line."""
         pairs = re.findall(r"^(\w+):? ([0-9]{1,20})$", self.text(name), re.M)
         return {key: int(value) for key, value in pairs}
 

@@ -1,4 +1,4 @@
-"""Parses the `gpu_metrics` table. Any bytes give a table or None."""
+"""Parses the binary `gpu_metrics` table. No input makes it raise."""
 
 import struct
 from dataclasses import dataclass
@@ -9,18 +9,20 @@ HEADER = struct.Struct("<HBB")
 COUNT, TAG = struct.Struct("<I"), struct.Struct("<Q")
 TAG_TYPES = "BbHhIiQq"
 
-# Each field is a list, of one value or of one for each engine or link. None: not available.
+# Each field has one value, or one for each engine or link. None means "not available".
 Values = dict[str, list[int | None]]
 
 
 @dataclass(frozen=True)
 class Table:
+    """The values of the whole GPU, and those of each partition."""
+
     board: Values
     partitions: tuple[Values, ...] = ()
 
 
 def parse_table(data: bytes) -> Table | None:
-    """None for a revision that we do not know, and for a table that is cut short."""
+    """Returns the table, or None if its revision is unknown or it is truncated."""
     try:
         size, *revision = HEADER.unpack_from(data)
         if tuple(revision) == TAGGED:
@@ -28,12 +30,14 @@ def parse_table(data: bytes) -> Table | None:
     except (struct.error, IndexError):
         return None
     layout = LAYOUTS.get((revision[0], revision[1]))
-    # Under a known number, another size means that the fields have moved.
+    # If a known revision has another size, its fields have moved.
     if layout is None or not layout.size == size <= len(data):
         return None
     starts = range(PARTITIONS) if layout.block_fields else ()
-    blocks = (data[layout.blocks_at + each * layout.block_size :] for each in starts)
-    return Table(_read(data, layout.fields), tuple(_read(b, layout.block_fields) for b in blocks))
+    blocks = (data[layout.blocks_at + position * layout.block_size :] for position in starts)
+    return Table(
+        _read(data, layout.fields), tuple(_read(block, layout.block_fields) for block in blocks)
+    )
 
 
 def _read(data: bytes, fields: Fields) -> Values:
@@ -41,11 +45,13 @@ def _read(data: bytes, fields: Fields) -> Values:
 
 
 def _unpack(data: bytes, offset: int, form: struct.Struct) -> list[int | None]:
+    """Returns a field's values, with None for all ones, which means "not available" here."""
     all_ones = form.unpack(b"\xff" * form.size)[:1]
     return [None if value in all_ones else value for value in form.unpack_from(data, offset)]
 
 
 def _tagged(data: bytes) -> Values:
+    """Parses revision 1.9, in which a tag gives each field's number, type and count."""
     [count], offset = COUNT.unpack_from(data, HEADER.size), HEADER.size + COUNT.size
     values: Values = {}
     for _ in range(count):

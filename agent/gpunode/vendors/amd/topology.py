@@ -1,4 +1,4 @@
-"""Which compute partitions each GPU has, by KFD's topology and the DRM nodes in sysfs."""
+"""Finds each GPU's compute partitions, from KFD's topology and the DRM nodes in sysfs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,9 +17,9 @@ XGMI = 11
 
 @dataclass(frozen=True)
 class KfdPartition:
-    """One of KFD's nodes. A GPU that is not divided has one."""
+    """One node of KFD's topology. A GPU that is not partitioned has one."""
 
-    # The name that AMD's plugin gives it: its GPU's address for the first, or a platform device.
+    # AMD's plugin names the first partition by its GPU's address, and others by a platform device.
     id: str
     node: int
     device_nodes: Sequence[str]
@@ -27,13 +27,15 @@ class KfdPartition:
     cu_count: int | None = None
     vram_bytes: int | None = None
     kfd_id: int | None = None
-    # As 90402 for gfx942.
+    # This is the gfx target as a number, such as 90402 for gfx942.
     target: int | None = None
 
 
 @dataclass(frozen=True)
 class Topology:
-    # By a GPU's address. One that KFD does not list has none.
+    """The partitions and XGMI peers of each GPU, by its PCI address."""
+
+    # A GPU that KFD does not list has no partitions.
     partitions: dict[str, list[KfdPartition]]
     xgmi_peers: dict[str, list[str]]
 
@@ -43,7 +45,7 @@ def node_directory(root: Root, node: int) -> Directory:
 
 
 def read_topology(root: Root, addresses: Sequence[str]) -> Topology:
-    """`addresses` are those of the PCI functions that amdgpu holds."""
+    """Returns the topology of the GPUs at these addresses, which amdgpu must be bound to."""
     platform = filter(PLATFORM_DEVICE.fullmatch, Directory(root, PLATFORM).names())
     places = {address: f"{pci.DEVICES}/{address}" for address in addresses}
     places |= {name: f"{PLATFORM}/{name}" for name in platform}
@@ -53,7 +55,8 @@ def read_topology(root: Root, addresses: Sequence[str]) -> Topology:
         for minor, nodes in _drm_nodes(Directory(root, f"{path}/drm"))
     }
     partitions: dict[str, list[KfdPartition]] = {address: [] for address in addresses}
-    # A platform device has no link to its GPU, whose own node comes first among those of its slot.
+    # Nothing links a platform device to its GPU, but the GPU's own node comes first in its PCI
+    # slot.
     latest_in_slot: dict[tuple[int, int], str] = {}
     for node in Directory(root, f"{KFD}/topology/nodes").numbered():
         values = node_directory(root, node).properties()
@@ -69,7 +72,7 @@ def read_topology(root: Root, addresses: Sequence[str]) -> Topology:
 
 
 def _drm_nodes(drm: Directory) -> Iterator[tuple[int, list[str]]]:
-    """The render node's minor number, and the nodes that go with it."""
+    """Yields each render node's minor number, and the device nodes that go with it."""
     names = drm.names()
     cards = [f"{DRI}/{name}" for name in names if re.fullmatch(r"card[0-9]+", name)]
     for name in names:
@@ -80,13 +83,13 @@ def _drm_nodes(drm: Directory) -> Iterator[tuple[int, list[str]]]:
 def _partition(
     root: Root, name: str, node: int, device_nodes: Sequence[str], values: dict[str, int]
 ) -> KfdPartition:
-    directory, per_unit = node_directory(root, node), values.get("simd_per_cu")
+    directory, simds_per_cu = node_directory(root, node), values.get("simd_per_cu")
     return KfdPartition(
         id=name,
         node=node,
         device_nodes=device_nodes,
         simd_count=values["simd_count"],
-        cu_count=values["simd_count"] // per_unit if per_unit else None,
+        cu_count=values["simd_count"] // simds_per_cu if simds_per_cu else None,
         vram_bytes=directory.properties("mem_banks/0/properties").get("size_in_bytes"),
         kfd_id=directory.number("gpu_id"),
         target=values.get("gfx_target_version"),
@@ -94,14 +97,22 @@ def _partition(
 
 
 def _xgmi_peers(root: Root, partitions: dict[str, list[KfdPartition]]) -> dict[str, list[str]]:
-    """A GPU's first partition has the same links as its others, and there may be thousands."""
-    owners = {each.node: address for address, own in partitions.items() for each in own}
+    """Returns the addresses of each GPU's XGMI peers.
+
+    Only the first partition's links are read. The others have the same ones, and there may be
+    thousands in all.
+    """
+    owners = {
+        partition.node: address for address, of_gpu in partitions.items() for partition in of_gpu
+    }
     peers: dict[str, list[str]] = {}
-    for address, own in partitions.items():
+    for address, of_gpu in partitions.items():
         kinds = [
-            node_directory(root, p.node) / k for p in own[:1] for k in ("io_links", "p2p_links")
+            node_directory(root, first.node) / name
+            for first in of_gpu[:1]
+            for name in ("io_links", "p2p_links")
         ]
         links = [(kind / str(link)).properties() for kind in kinds for link in kind.numbered()]
-        ends = (owners.get(each.get("node_to", -1)) for each in links if each.get("type") == XGMI)
+        ends = (owners.get(link.get("node_to", -1)) for link in links if link.get("type") == XGMI)
         peers[address] = sorted({end for end in ends if end and end != address})
     return peers

@@ -1,4 +1,7 @@
-"""What NVIDIA's support asks for. Not nvidia-bug-report.sh, which lists the arguments of jobs."""
+"""Examines NVIDIA's driver for the doctor and the support bundle.
+
+The bundle does not use nvidia-bug-report.sh, which would list the arguments of jobs.
+"""
 
 import asyncio
 import json
@@ -14,7 +17,7 @@ from gpunode.util.root import Root
 from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.checks import devices, fabric, library, module, reboot
 
-# Up to the next heading that we know, or the next GPU.
+# This matches nvidia-smi's list of processes, up to the next known heading or the next GPU.
 PROCESS_LIST = re.compile(
     r"^    Processes\b.*?(?=^    Capabilities$|^GPU [0-9A-F]+:|\Z)", re.M | re.S
 )

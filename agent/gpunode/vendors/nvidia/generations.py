@@ -10,12 +10,19 @@ from gpunode.util.text import version_key
 
 
 class Flavour(str, Enum):
+    """NVIDIA's two kernel modules."""
+
     OPEN = "open"
     PROPRIETARY = "proprietary"
 
 
 @dataclass(frozen=True)
 class Generation:
+    """A range of GPU architectures, and the modules and driver branches that can run it.
+
+    None means that there is no restriction.
+    """
+
     name: str
     only_flavour: Flavour | None = None
     last_branch: int | None = None
@@ -23,18 +30,18 @@ class Generation:
 
 
 KEPLER = Generation("Kepler or older", Flavour.PROPRIETARY, 470)
-# A card with display outputs. Those made only for computing are 3D controllers.
+# This is the PCI class of a card with display outputs. A compute-only card is a 3D controller.
 VGA_CLASS = 0x0300
-# Each generation's first PCI device ID. NVIDIA hands them out in order.
+# Each generation is listed with its first PCI device ID, since NVIDIA assigns them in order.
 GENERATIONS = (
     (0x2900, Generation("Blackwell or newer", Flavour.OPEN, first_branch=570)),
     (0x1E00, Generation("Turing to Hopper")),
     (0x1340, Generation("Maxwell to Volta", Flavour.PROPRIETARY, 580)),
     (0x0000, KEPLER),
 )
-# What the open module calls "self-hosted" Hopper.
+# The open module calls these "self-hosted" Hopper.
 GRACE_HOPPER_IDS = range(0x2340, 0x2380)
-# Its "self-hosted" Blackwell: GB200 and GB300.
+# The open module calls these, GB200 and GB300, "self-hosted" Blackwell.
 GRACE_BLACKWELL_IDS = frozenset((*range(0x2940, 0x2980), 0x31A1, *range(0x31C0, 0x3200)))
 
 
@@ -43,7 +50,7 @@ def generation(gpu: PciDevice) -> Generation:
         return Generation("unknown")
     if gpu.device_id in GRACE_HOPPER_IDS:
         return Generation("Grace Hopper", Flavour.OPEN, first_branch=535)
-    return next(each for first_id, each in GENERATIONS if gpu.device_id >= first_id)
+    return next(candidate for first_id, candidate in GENERATIONS if gpu.device_id >= first_id)
 
 
 def is_console(gpu: PciDevice, gpus: Sequence[PciDevice]) -> bool:
@@ -52,13 +59,13 @@ def is_console(gpu: PciDevice, gpus: Sequence[PciDevice]) -> bool:
     A Kepler card counts whatever its class, since its last driver is too old for today's CUDA.
     """
     own = generation(gpu)
-    last_branches = (generation(each).last_branch for each in gpus if not each.is_passed_through)
+    last_branches = (generation(card).last_branch for card in gpus if not card.is_passed_through)
     has_newer = any((last or math.inf) > (own.last_branch or math.inf) for last in last_branches)
     return has_newer and (gpu.class_code >> 8 == VGA_CLASS or own is KEPLER)
 
 
 def is_too_old(gpu: PciDevice, flavour: Flavour | None, version: str | None) -> bool:
-    """Returns whether this module has dropped the GPU's generation, or never had it."""
+    """Returns whether the GPU is too old for the module of this flavour and version."""
     last = generation(gpu).last_branch
     return bool(last and (flavour is Flavour.OPEN or version_key(version or "")[:1] > (last,)))
 

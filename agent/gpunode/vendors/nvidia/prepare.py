@@ -1,4 +1,4 @@
-"""The privileged boot work. Loading NVIDIA's modules creates no device nodes by itself."""
+"""The privileged work at boot. Loading NVIDIA's modules creates no device nodes by itself."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,14 @@ from gpunode.vendors.nvidia import kernel, vgpu
 
 
 def prepare(root: Root, dry_run: bool) -> Iterator[str]:
+    """Loads the modules, creates the device nodes and their symlinks, and yields each change."""
     gpus = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
     if not kernel.is_loaded(root) and all(gpu.is_passed_through for gpu in gpus):
         return
     if not dry_run:
         vgpu.keep_copies(root, (gpu.address for gpu in gpus if not gpu.is_passed_through))
-    # The GPUs' nodes are made before UVM is tried, so that NVML works even if UVM will not load.
+    # The GPUs' nodes are created before UVM is loaded, so that NVML works even if UVM fails to
+    # load.
     done: set[str] = set()
     steps = {kernel.MODULE: kernel.is_loaded, kernel.UVM_MODULE: kernel.is_uvm_loaded}
     for module, is_loaded in steps.items():

@@ -1,4 +1,4 @@
-"""What can be wrong with an NVIDIA host, in the operator's terms."""
+"""The problems of an NVIDIA host, which both the agent and the doctor report."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,7 +21,7 @@ def no_hardware(passed_through: int) -> Problem:
         seen = f"every NVIDIA GPU ({passed_through}) is set aside for virtual machines"
     else:
         seen = "no supported GPU is on the PCI bus"
-    fix = "If this host should serve GPUs, look for them with `lspci -k`."
+    fix = "If this host should have GPUs, look for them with `lspci -k`."
     return Problem(problem_ids.HARDWARE_ABSENT, Severity.WARNING, seen, fix)
 
 
@@ -34,7 +34,7 @@ def module_missing(gpus: Sequence[PciDevice]) -> Problem:
     seen = f"{found}, and the nvidia module is not loaded"
     fix = f"Install the driver. {NO_RESTART} If it is installed, run `gpunode prepare`."
     if any(gpu.driver == "nouveau" for gpu in gpus):
-        seen += ": nouveau holds the hardware"
+        seen += ": nouveau is bound to the hardware"
         fix = "Install NVIDIA's driver, blacklist nouveau, run `update-initramfs -u` and reboot."
     return Problem(problem_ids.DRIVER_MODULE_MISSING, Severity.FAULT, seen, fix)
 
@@ -57,7 +57,7 @@ def nvml_failed(cause: str) -> Problem:
 
 
 def nvml_hung(cause: str) -> Problem:
-    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying, but a wedged driver usually needs a reboot."
+    fix = f"{SEE_KERNEL_LOG}. gpunode keeps trying, but a hung driver usually needs a reboot."
     return Problem(problem_ids.DRIVER_HUNG, Severity.FAULT, f"NVML hangs: {cause}", fix)
 
 
@@ -65,7 +65,7 @@ def gpu_failed(index: int, address: str | None, failure: report.Failure) -> Prob
     place = f" at {address}" if address else ""
     seen = f"NVML cannot read GPU {index}{place}: {failure.message}"
     action = "reset the GPU" if failure.code == report.RESET_REQUIRED else "reboot"
-    fix = f"{SEE_KERNEL_LOG}; if it stays, drain the node and {action}."
+    fix = f"{SEE_KERNEL_LOG}. If the fault stays, drain the node and {action}."
     return Problem(problem_ids.GPU_UNREADABLE, Severity.FAULT, seen, fix)
 
 
@@ -78,13 +78,16 @@ def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
 def events_unheard(cause: str) -> Problem:
     seen = f"NVML gives no events ({cause}), so Xids are known from the kernel log alone"
     return Problem(
-        problem_ids.DRIVER_NO_EVENTS, Severity.WARNING, seen, "Nothing: GPUs are served as usual."
+        problem_ids.DRIVER_NO_EVENTS,
+        Severity.WARNING,
+        seen,
+        "Nothing: GPUs are advertised as usual.",
     )
 
 
 def nodes_missing(paths: Iterable[str]) -> Problem:
     seen = f"device nodes are missing or stale: {', '.join(sorted(paths))}"
-    fix = "gpunode has asked for them. If they do not appear, run `gpunode prepare` to see why."
+    fix = "The agent is trying to create them. If they do not appear, run `gpunode prepare`."
     return Problem(problem_ids.DEVICES_MISSING, Severity.FAULT, seen, fix)
 
 
@@ -94,6 +97,7 @@ def node_unknown(index: int) -> Problem:
 
 
 def cuda_missing(version: str, is_certain: bool) -> Problem:
+    """Returns the problem of a missing libcuda, which is only a warning unless `is_certain`."""
     library = f"libcuda.so.{version}" if version else "libcuda.so"
     seen = f"{library} is not installed, so pods would get no CUDA"
     fix = f"Install libcuda1 (Debian) or libnvidia-compute-N-server (Ubuntu). {NO_RESTART}"
@@ -103,15 +107,20 @@ def cuda_missing(version: str, is_certain: bool) -> Problem:
 
 
 def no_toolkit() -> Problem:
-    seen = "envvar and volume-mounts need NVIDIA's container runtime, which is not in sight"
-    fix = "Leave the strategy out, for `auto`, or install the container toolkit."
+    seen = "envvar and volume-mounts need NVIDIA's container runtime, which was not found"
+    fix = "Remove the strategy from the config to use `auto`, or install the container toolkit."
     return Problem(problem_ids.INJECTION_NO_TOOLKIT, Severity.WARNING, seen, fix)
 
 
 def extra_missing(name: str, is_required: bool) -> Problem:
     severity = Severity.FAULT if is_required else Severity.WARNING
     seen = f"the configuration asks for {name}, and the host has no device node for it"
-    return Problem(problem_ids.INJECTION_EXTRA_MISSING, severity, seen, f"Provide it. {NO_RESTART}")
+    return Problem(
+        problem_ids.INJECTION_EXTRA_MISSING,
+        severity,
+        seen,
+        f"Provide the device node. {NO_RESTART}",
+    )
 
 
 def no_hooks(cause: str) -> Problem:

@@ -1,4 +1,4 @@
-"""Who uses the GPUs, and so would be harmed by a change to the driver, a reboot or a reload."""
+"""Finds the processes that use NVIDIA's GPUs, which a driver change or a reboot would harm."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from gpunode.vendors.nvidia import fabric_manager, kernel
 from gpunode.vendors.nvidia.nvml.client import ask_worker
 from gpunode.vendors.nvidia.nvml.report import NvmlRequest
 
-# As /proc has them, cut to 15 characters. Each holds the GPUs for as long as it runs.
+# These daemons keep the GPUs open for as long as they run. /proc cuts a name to 15 characters.
 NVIDIA_DAEMONS = (
     fabric_manager.PROCESS_NAME,
     "nv-hostengine",
@@ -25,42 +25,45 @@ NVIDIA_DAEMONS = (
     "nvidia-persiste",
     "nvidia-powerd",
 )
-# The command line of our NVML worker. The package in the middle is left open, since the playbooks
-# run this code beside an installed agent of any version, whose worker must not count as a job.
+# This matches the command line of our NVML worker. Any parent package is accepted, since the
+# playbooks run this code beside an installed agent of any version, whose worker is not a job.
 OWN_WORKER = re.compile(r"gpunode\.\w+\.nvidia\.worker\.session")
 
 
 def jobs(root: Root) -> str | None:
-    """Names the processes that have the GPUs open."""
+    """Names the processes that have a GPU open, except NVIDIA's daemons and our worker."""
     return named(filter(_is_job, processes(root)))
 
 
 def holders(root: Root) -> str | None:
-    """Names those that stand in the way of a reset, which daemons do as well as jobs."""
-    return named(filter(_holds_a_node, processes(root)))
+    """Names every process that has a GPU open, since a daemon prevents a reset just as a job does."""
+    return named(filter(_has_device_open, processes(root)))
 
 
 def reload_hazard(root: Root) -> str | None:
-    # Not the others, such as nvidia-caps, which a hook mounts without granting access.
+    """Names the containers that would lose their GPUs at a `systemctl daemon-reload`."""
+    # Only the GPUs' own nodes count. A hook mounts others, such as nvidia-caps, without granting
+    # access to them.
     nodes = [node for node in kernel.existing_nodes(root) if node[len("/dev/nvidia") :].isdecimal()]
     exposed = exposed_to_reload(root, nodes)
     return exposed and f"a reload of systemd would take the GPUs from the containers of {exposed}"
 
 
-def _holds_a_node(process: Process) -> bool:
+def _has_device_open(process: Process) -> bool:
     return any(path.startswith("/dev/nvidia") for path in process.open_files().values())
 
 
 def _is_job(process: Process) -> bool:
-    return _holds_a_node(process) and not is_service(process)
+    return _has_device_open(process) and not is_service(process)
 
 
 def is_service(process: Process) -> bool:
+    """Returns whether the process is one of NVIDIA's daemons or our NVML worker."""
     return process.name in NVIDIA_DAEMONS or bool(OWN_WORKER.search(process.read("cmdline")))
 
 
 def _nodes_of(root: Root, gpu: Gpu) -> list[str]:
-    """Of a GPU that the agent cannot see, which is when its holders matter most."""
+    """Returns the device node of a GPU that the agent cannot read, when its users matter most."""
     minor = kernel.gpu_information(root, gpu.pci_address or "").minor
     return [] if minor is None else [kernel.gpu_node(minor)]
 
@@ -98,14 +101,14 @@ class NvidiaProcesses:
             raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
         return [
             GpuProcess(
-                each.pid,
+                process.pid,
                 gpu.identity.uuid,
-                each.instance,
-                each.memory_bytes,
+                process.instance,
+                process.memory_bytes,
                 True,
-                is_service(Process(self.root, each.pid)),
+                is_service(Process(self.root, process.pid)),
             )
             for gpu in report.gpus
             if gpu.identity
-            for each in gpu.processes
+            for process in gpu.processes
         ]

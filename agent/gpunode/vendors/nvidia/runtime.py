@@ -4,9 +4,9 @@ from gpunode.util.root import Root
 
 HANDLER_NAME = "nvidia"
 HANDLER_PROGRAM = "nvidia-container-runtime"
-# Where gpu-operator installs its copy of the toolkit.
+# gpu-operator installs its copy of the toolkit here.
 OPERATOR_TOOLKIT = "/usr/local/nvidia/toolkit"
-# In other modes the runtime looks a GPU up in CDI specs that we do not write.
+# In other modes, NVIDIA's runtime looks a GPU up in CDI specs that gpunode does not write.
 SELF_SUFFICIENT_MODES = ("auto", "legacy", "jit-cdi")
 ACCEPTS_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
 
@@ -18,10 +18,10 @@ def config_file(program: str) -> str:
 
 
 def obeys_visible_devices(root: Root, program: str | None) -> bool:
-    """Whether this handler program gives any container the GPUs in its NVIDIA_VISIBLE_DEVICES."""
+    """Returns whether this program gives any container the GPUs in its NVIDIA_VISIBLE_DEVICES."""
     if not program or program.rpartition("/")[2] != HANDLER_PROGRAM:
         return False
-    import tomlkit  # It is slow to import, and few hosts come this far.
+    import tomlkit  # It is slow to import, and few hosts need it.
 
     try:
         config = tomlkit.loads(root.read(config_file(program)) or "").unwrap()

@@ -17,11 +17,13 @@ class Captured:
         root = around_topology(host, spelling)
         self.inventory = amd_inventory(root)
         self.partitions = read_topology(root, [gpu.id for gpu in self.inventory.gpus]).partitions
-        self.ids = {each.node: each.id for own in self.partitions.values() for each in own}
+        self.ids = {
+            partition.node: partition.id for own in self.partitions.values() for partition in own
+        }
         self.labels = inventory_labels(self.inventory)
 
     def place(self, size, free=None, taken=(), required=()):
-        """In KFD's node numbers."""
+        """Returns the devices that placement chooses. All are given as KFD's node numbers."""
         available = [self.ids[node] for node in free or self.ids if node not in taken]
         offer = resource(self.inventory, "amd.com/gpu")
         chosen = prefer(offer, available, [self.ids[node] for node in required], size)
@@ -69,7 +71,7 @@ def test_mi308xs_in_two_pci_domains(tmp_path):
     host = Captured(unpack("kfd-mi308x-cpx", tmp_path))
 
     minors = {
-        address[:7]: [int(each.device_nodes[1][-3:]) for each in own]
+        address[:7]: [int(partition.device_nodes[1][-3:]) for partition in own]
         for address, own in host.partitions.items()
     }
     slots = "0000:0a", "0000:80", "0000:a4", "0000:c8", "0001:0b", "0001:81", "0001:a5", "0001:c9"
@@ -119,7 +121,7 @@ def test_radeons_and_apus(tmp_path, name, device_id, busy, temperatures, watts, 
     assert (gpu.readings.memory_used_bytes, gpu.memory_bytes) == vram
     assert found["amd.com/gpu.device-id"] == device_id
     assert not [meter for meter in gpu.meters if "hbm" in meter]
-    if name == "rx9070":  # Its own bridge's link runs at 32.
+    if name == "rx9070":  # The link to the card's own bridge runs at 32 GT/s.
         assert gpu.meters["pcie_speed"] == 16
     if name in families:
         assert (found["amd.com/gpu.family"], found["amd.com/gpu.cu-count"]) == (
@@ -148,7 +150,7 @@ def test_radeons_and_apus(tmp_path, name, device_id, busy, temperatures, watts, 
         ("strixpoint-v3.0", {"apu_gfx_power": 1536}),
     ],
 )
-def test_tables(tmp_path, name, expected):
+def test_captured_metrics_tables_give_the_expected_values(tmp_path, name, expected):
     table = parse_table((unpack("gpu-metrics", tmp_path) / f"{name}.bin").read_bytes())
 
     assert {field: table.board[field][0] for field in expected} == expected

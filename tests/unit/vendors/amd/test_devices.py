@@ -28,7 +28,7 @@ def changed(host, gpu=None, **files):
     return amd_inventory(host.root)
 
 
-def test_single_naming_refuses_unlike_gpus_and_mixed_tells_them_apart(root):
+def test_single_naming_refuses_different_modes_and_mixed_tells_them_apart(root):
     host, whole = fit(root, "mi300x")
     assert counts(planned(whole)[0]) == {"amd.com/gpu": 8}
     uneven = changed(host, 2, partitions="2", current_compute_partition="DPX")
@@ -71,7 +71,7 @@ def test_excluding_a_gpu_by_its_address_takes_all_its_partitions(root):
         ({"resource": "example.com/a", "vendor": "amd"}, ["nvidia.com/gpu", "example.com/a"]),
     ],
 )
-def test_a_resource_has_one_vendor_and_a_bare_index_is_the_firsts(root, pool, expected):
+def test_a_resource_has_one_vendor_and_a_bare_index_means_the_first_vendor(root, pool, expected):
     host, nvidia = fit(root, "two-vendors")
 
     units, _ = plan_for(profile_of({"pools": [pool, pool]}), nvidia, amd_inventory(host.root))
@@ -85,7 +85,7 @@ def test_a_fleets_pool_for_nvidia_leaves_an_amd_host_alone(root):
     assert counts(planned(fit(root, "radeon")[1], pools=pools)[0]) == {"amd.com/gpu": 1}
 
 
-def test_a_new_index_is_no_harm_to_a_pod_and_a_new_render_node_is(root):
+def test_a_changed_render_node_is_a_fault_and_a_changed_index_is_not(root):
     [device] = planned(fit(root, "radeon")[1])[0]
     served = plan_transition([device], {}, AllocationView()).served
     reply = ContainerEdits(devices={node: node for node in device.device_nodes})
@@ -112,7 +112,7 @@ def test_packing_uses_the_fewest_gpus(gpus, needed):
     assert sum(taken) == min(needed, sum(free))
     assert all(0 <= count <= limit for count, limit in zip(taken, free, strict=True))
     own = {gpu for gpu in numbers if held[gpu]}
-    groups = (own.union(each) for size in range(9) for each in combinations(numbers, size))
+    groups = (own.union(group) for size in range(9) for group in combinations(numbers, size))
     fewest = min(len(group) for group in groups if sum(free[gpu] for gpu in group) >= sum(taken))
     assert len(own | {gpu for gpu in numbers if taken[gpu]}) == fewest
 
@@ -130,7 +130,7 @@ def test_packing_uses_the_fewest_gpus(gpus, needed):
         ("(" + "long " * 20, "", "long_" * 12 + "lon"),
     ],
 )
-def test_any_product_name_makes_a_label_and_costs_no_other(root, name, table, value):
+def test_any_product_name_makes_a_label_and_affects_no_other(root, name, table, value):
     [gpu] = profile("radeon").amd.gpus
     files = {**gpu.files, "product_name": name, "revision": "0x01"}
     gpu = replace(gpu, pci=replace(gpu.pci, device_id=0x740C), files=files)

@@ -38,17 +38,17 @@ AT = "amdgpu 0000:27:00.0: "
     ],
 )
 def test_a_line_of_the_log_names_its_event_and_a_process_cannot_forge_one(line, code):
-    assert [(each.code, each.gpu) for each in signals(line)] == [(code, "0000:27:00.0")] * bool(
+    assert [(event.code, event.gpu) for event in signals(line)] == [(code, "0000:27:00.0")] * bool(
         code
     )
 
 
 def test_an_older_kernels_timeout_names_no_gpu():
-    [signal] = signals(
+    [event] = signals(
         "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=6"
     )
 
-    assert (signal.code, signal.gpu) == ("amdgpu.ring_timeout", None)
+    assert (event.code, event.gpu) == ("amdgpu.ring_timeout", None)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_ras_files_give_their_probes(root, file, text, probes):
     assert {code: found.get(code, "unread") for code in probes} == probes
 
 
-def findings(root, **inquiry):
-    return by_id(run_checks(Amd(root).diagnostics.checks(CheckOptions(60, **inquiry)), timeout=90))
+def findings(root, **options):
+    return by_id(run_checks(Amd(root).diagnostics.checks(CheckOptions(60, **options)), timeout=90))
 
 
 @pytest.fixture
@@ -105,13 +105,13 @@ def test_the_doctor_follows_a_host_from_nothing_to_an_unbound_gpu(bare):
 @pytest.mark.parametrize(
     ("device", "driver"), [(0x515E, None), (0x164E, None), (0x6779, "radeon"), (0x67DF, None)]
 )
-def test_a_console_is_no_gpu_to_wait_for(scratch_host, device, driver):
+def test_a_display_only_card_is_not_checked(scratch_host, device, driver):
     scratch_host.add_card(5, device, driver, vendor=0x1002, pci_class=0x030000)
 
     assert (Amd(scratch_host.root).source.pci_gpus(), findings(scratch_host.root)) == ((), {})
 
 
-def test_nomodeset_is_no_obstacle_where_the_gpus_work_with_it(scratch_host):
+def test_nomodeset_is_no_problem_where_the_gpus_work_with_it(scratch_host):
     scratch_host.add_card(5, 0x74A1, "amdgpu", vendor=0x1002, pci_class=0x120000)
     scratch_host.write("/lib/firmware/amdgpu/gc_9_4_3_mec.bin", "")
     scratch_host.write("/proc/cmdline", "quiet nomodeset")
@@ -132,7 +132,7 @@ def test_the_doctor_names_what_is_wrong_with_kfd_and_its_nodes(root, scratch_hos
         "systemctl", "echo LoadState=loaded; echo PrivateDevices=yes; echo DevicePolicy=auto"
     )
 
-    assert {key: each.seen for key, each in findings(host.root, simulated=True).items()} == {
+    assert {key: problem.seen for key, problem in findings(host.root, simulated=True).items()} == {
         "gpu.no_compute": "KFD does not list 0000:8b:00.0",
         "devices.kfd_missing": "missing: /dev/kfd",
         "devices.root_only": "only root may open /dev/dri/renderD128",

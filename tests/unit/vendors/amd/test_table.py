@@ -52,7 +52,7 @@ def test_any_bytes_give_a_table_of_their_own_or_none(data):
 
 
 @given(REVISIONS, st.binary(min_size=1, max_size=64), st.data())
-def test_padding_changes_nothing_and_a_cut_gives_none(revision, filling, data):
+def test_padding_changes_nothing_and_truncation_gives_none(revision, filling, data):
     whole = table(revision, filling)
 
     assert parse_table(whole).board
@@ -102,7 +102,7 @@ def test_the_load_is_the_boards_average_and_not_a_partitions_instant(tmp_path):
     assert sensors(tmp_path, table((1, 3), at16=12))[0] == {"gpu_gfx_activity": 12}
 
 
-def test_the_revision_that_describes_itself(tmp_path):
+def test_the_tagged_revision_is_parsed(tmp_path):
     data = tagged((0, 2, [71]), (999, 0, [1, 2, 3]), (29, 6, [2**64 - 1, 5]), (17, 2, [320]))
 
     board, _ = sensors(tmp_path, data)
@@ -116,7 +116,7 @@ def test_the_revision_that_describes_itself(tmp_path):
     [b"", table((1, 6), at4=99)[:400], b"\x78\0\1\x63" + bytes(116), b"\x78\0\1\6" + bytes(2000)],
     ids=["empty", "truncated", "unknown", "resized"],
 )
-def test_a_table_that_cannot_be_trusted_leaves_hwmon(tmp_path, data):
+def test_hwmon_is_still_read_when_the_table_is_invalid(tmp_path, data):
     board, _ = sensors(tmp_path, data, temp2_input=41000, power1_input=138_000_000)
 
     assert board == {

@@ -32,7 +32,7 @@ def ids(host, **expectations):
     return host.driver_findings(**expectations).keys() - NO_NODES
 
 
-def test_a_working_driver_has_no_finding_and_is_left_as_it_was(working):
+def test_a_working_driver_has_no_problem_and_is_left_as_it_was(working):
     before = working.files()
 
     assert ids(working, minimum_driver_version="550.90") == set()
@@ -92,7 +92,7 @@ def test_a_module_built_for_another_kernel(host):
         ("/etc/modprobe.d/nvidia.conf", "install nvidia modprobe -i nvidia-current", False),
     ],
 )
-def test_a_module_that_is_switched_off(host, file, text, is_disabled):
+def test_a_module_that_is_disabled_is_reported(host, file, text, is_disabled):
     host.install_module()
     host.write(file, text)
 
@@ -249,7 +249,7 @@ def test_the_next_kernel_is_the_one_that_grub_will_choose(working, default, envi
     assert ids(working) == (set() if survives else {"reboot.module_missing"})
 
 
-def test_the_next_kernel_may_have_a_stale_module_or_a_free_nouveau(working):
+def test_the_next_kernel_may_have_a_stale_module_or_nouveau_not_blacklisted(working):
     working.install_module(NEWER_KERNEL, version="550.90.07")
     working.install_module(NEWER_KERNEL, name="nouveau")
 
@@ -319,7 +319,7 @@ def test_a_container_whose_gpu_systemd_does_not_know_of(working, shown, is_expos
     )
 
 
-def test_a_check_that_fails_is_unchecked_and_costs_no_other(working):
+def test_a_check_that_fails_is_unchecked_and_affects_no_other(working):
     working.script("nv-fabricmanager", "")
     working.root.path("/usr/bin/modinfo").unlink()
     working.load_module("550.90.07")

@@ -168,7 +168,7 @@ def test_fabric_manager_is_advised_only_where_the_host_has_the_switches(scratch_
     assert not_ready(scratch_host).fix.endswith(f"--version {DRIVER} --fabric-manager yes")
 
 
-def test_a_gpu_that_was_divided_too_early_is_told_to_create_its_slices_again(host):
+def test_a_gpu_that_was_partitioned_too_early_needs_its_mig_devices_again(host):
     finding = not_ready(host, DIVIDED_TOO_EARLY)
     assert "MIG slices" in finding.seen
     assert finding.fix.startswith("gpunode mig keep && gpunode mig apply")
@@ -177,7 +177,7 @@ def test_a_gpu_that_was_divided_too_early_is_told_to_create_its_slices_again(hos
     assert not_ready(host, DIVIDED_TOO_EARLY).fix.startswith("gpunode mig apply")
 
 
-def test_the_fabric_is_fixed_first_while_a_gpu_without_slices_is_outside_too(host):
+def test_the_fabric_is_fixed_first_while_a_gpu_without_mig_devices_is_outside_too(host):
     install_modules(host)
 
     assert "systemctl restart" in not_ready(host, WAITING, DIVIDED_TOO_EARLY).fix

@@ -29,6 +29,6 @@ BLACKWELL = (Flavour.OPEN, 570, None)
         (None, ANY),
     ],
 )
-def test_what_each_generation_demands(device_id, demands):
+def test_each_generation_has_its_flavour_and_branches(device_id, demands):
     found = generation(PciDevice("0000:01:00.0", 0x10DE, device_id, 0x030200))
     assert (found.only_flavour, found.first_branch, found.last_branch) == demands

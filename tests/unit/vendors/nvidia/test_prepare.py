@@ -48,7 +48,7 @@ def nodes(host):
     return {name: (os.major(number), os.minor(number)) for name, number in found.items()}
 
 
-def test_modules_nodes_and_links_are_made_once(host):
+def test_modules_nodes_and_symlinks_are_made_once(host):
     assert "load the module nvidia-uvm" in changes(host)
 
     assert nodes(host) == {
@@ -62,7 +62,7 @@ def test_modules_nodes_and_links_are_made_once(host):
     assert changes(host) == []
 
 
-def test_a_bad_configuration_does_not_keep_the_devices_away(host, agent):
+def test_a_bad_configuration_does_not_stop_the_preparation(host, agent):
     agent.configure(log_levle="debug")
 
     done = agent.cli("prepare")
@@ -95,7 +95,7 @@ def test_the_modules_own_owner_and_mode_are_honoured(host):
     assert (status.st_gid, stat.S_IMODE(status.st_mode)) == (44, 0o660)
 
 
-def test_a_site_that_makes_its_own_nodes_gets_only_the_links(host):
+def test_a_site_that_makes_its_own_nodes_gets_only_the_symlinks(host):
     (host / "proc/driver/nvidia/params").write_text("ModifyDeviceFiles: 0\n")
     (host / "dev/nvidia-caps").mkdir(parents=True)
     os.mknod(host / "dev/nvidia-caps/nvidia-cap1", stat.S_IFCHR, os.makedev(123, 1))

@@ -1,4 +1,4 @@
-"""The nodes in /dev."""
+"""Checks NVIDIA's device nodes in /dev, and the containers' access to them."""
 
 import re
 from collections.abc import Iterator
@@ -13,12 +13,13 @@ from gpunode.vendors.nvidia import kernel, problems, processes
 
 PREPARE = "gpunode prepare"
 GPU_NODE = re.compile(r"/dev/nvidia\d+")
-OPEN_NODES = (
+OPEN_NODES_FIX = (
     "Set NVreg_DeviceFileMode=0666, or a group with NVreg_DeviceFileGID, in /etc/modprobe.d."
 )
 
 
 def examine(root: Root) -> Iterator[Fact | Problem]:
+    """Checks that the device nodes exist, have their symlinks, and can be opened by pods."""
     if not kernel.is_loaded(root):
         return
     missing = sorted(kernel.missing_nodes(root, ()) & set(kernel.ESSENTIAL_NODES))
@@ -34,14 +35,15 @@ def examine(root: Root) -> Iterator[Fact | Problem]:
 
     nodes = kernel.existing_nodes(root)
     if unlinked := [path for path, number in nodes.items() if not devices.has_link(root, number)]:
-        seen = f"/dev/char has no link to {listed(unlinked, 4)}"
+        seen = f"/dev/char has no symlink to {listed(unlinked, 4)}"
         why = "`systemctl daemon-reload` then takes the GPUs from running containers."
         yield Problem(problem_ids.DEVICES_UNLINKED, Severity.WARNING, seen, PREPARE, why=why)
     needed = [path for path in nodes if path in kernel.ESSENTIAL_NODES or GPU_NODE.fullmatch(path)]
-    yield from examine_access(root, needed, "GPU", problem_ids.DEVICES_GPU_GROUP, OPEN_NODES)
+    yield from examine_access(root, needed, "GPU", problem_ids.DEVICES_GPU_GROUP, OPEN_NODES_FIX)
 
 
 def examine_containers(root: Root) -> Iterator[Problem]:
+    """Yields a warning if a running container would lose its GPU when systemd reloads."""
     if hazard := processes.reload_hazard(root):
         yield Problem(
             problem_ids.DEVICES_RELOAD_UNSAFE,
@@ -53,7 +55,11 @@ def examine_containers(root: Root) -> Iterator[Problem]:
 
 
 def are_ready_for_nvml(root: Root) -> bool:
-    """Otherwise NVML would load the module or make the nodes itself, and the doctor only reads."""
+    """Returns whether the module is loaded and the device nodes that NVML needs exist.
+
+    Otherwise NVML, as root, would load the module or create the nodes itself, and the doctor and
+    the support bundle must change nothing.
+    """
     has_module = kernel.is_loaded(root) or not root.exists("/sys/module")
     has_control_node = root.exists(kernel.CONTROL_NODE)
     is_stale = kernel.CONTROL_NODE in kernel.missing_nodes(root, ())
@@ -61,6 +67,6 @@ def are_ready_for_nvml(root: Root) -> bool:
 
 
 def _gpus_without_node(root: Root) -> int:
-    # By count, since asking which node is whose can hang.
+    # The nodes are only counted, since asking the driver which GPU has which node can hang.
     nodes = [path for path in kernel.existing_nodes(root) if GPU_NODE.fullmatch(path)]
     return max(0, len(root.names(f"{kernel.PROC}/gpus") or ()) - len(nodes))

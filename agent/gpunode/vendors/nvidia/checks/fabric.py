@@ -1,4 +1,4 @@
-"""The NVSwitch fabric, and Fabric Manager, which sets it up."""
+"""Checks the NVSwitch fabric, and Fabric Manager, which sets it up."""
 
 import re
 import shlex
@@ -40,23 +40,24 @@ CHECK_HYPERVISOR = (
 
 
 def examine_manager(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
+    """Checks that Fabric Manager, if needed, is installed, matches the driver and runs."""
     needs = read_needs(root)
     if not needs.fabric_manager:
         return
     driver = kernel.module_version(root)
     install = f"gpunode driver install --version {driver or 'VERSION'} --fabric-manager yes"
     if not programs.find(root, PROGRAM):
-        places = (
+        location = (
             listed(switch.address for switch in kernel.find_switches(root)) or "a ConnectX card"
         )
-        seen = f"there are NVSwitches at {places}, and Fabric Manager is not installed"
+        seen = f"there are NVSwitches at {location}, and Fabric Manager is not installed"
         yield Problem(problem_ids.FABRIC_MANAGER_ABSENT, Severity.FAULT, seen, install, why=WHY)
         return
 
-    said = programs.run(root, PROGRAM, "--version", timeout=options.timeout, check=False).stdout
-    version = next(iter(re.findall(r"\d+\.[\d.]*\d", said)), None)
+    output = programs.run(root, PROGRAM, "--version", timeout=options.timeout, check=False).stdout
+    version = next(iter(re.findall(r"\d+\.[\d.]*\d", output)), None)
     yield Fact(Stage.FABRIC, f"Fabric Manager {version or 'of unknown version'}")
-    state = unit_state(root, "ActiveState") or "active"
+    state = _unit_property(root, "ActiveState") or "active"
     if version and driver and version != driver:
         seen = f"Fabric Manager is {version}, and the driver is {driver}"
         yield Problem(problem_ids.FABRIC_MANAGER_MISMATCH, Severity.FAULT, seen, install, why=WHY)
@@ -66,14 +67,14 @@ def examine_manager(root: Root, options: CheckOptions) -> Iterator[Fact | Proble
         yield Problem(problem_ids.FABRIC_MANAGER_DOWN, Severity.FAULT, seen, fix, why=WHY)
 
 
-def unit_state(root: Root, name: str) -> str | None:
-    """None where there is no systemd to ask."""
+def _unit_property(root: Root, name: str) -> str | None:
+    """Returns a property of Fabric Manager's unit, or None if the host has no systemd to ask."""
     unit = units.properties(root, UNIT, name)
     return unit.get(name, "masked or missing") if units.has_systemd(root) else None
 
 
 def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Problem]:
-    """What the GPUs themselves say, which from Hopper on is the last word."""
+    """Checks the fabric state that the GPUs report, which is authoritative from Hopper on."""
     members = [gpu for gpu in nvml.gpus if gpu.telemetry.fabric_state]
     outside = [
         gpu
@@ -94,7 +95,7 @@ def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
     needs = read_needs(root)
     if not needs.fabric_manager or not programs.find(root, PROGRAM):
         return
-    if (state := unit_state(root, "UnitFileState")) in ("disabled", "masked or missing"):
+    if (state := _unit_property(root, "UnitFileState")) in ("disabled", "masked or missing"):
         fix = f"systemctl unmask {UNIT}; systemctl enable {UNIT}"
         yield reboot_warning(problem_ids.REBOOT_FABRIC_DISABLED, f"{UNIT} is {state}", fix)
     if not needs.subnet_manager:
@@ -109,7 +110,7 @@ def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
 
 
 def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | None:
-    """Returns a clause and the fix if MIG slices keep all of these GPUs out of the fabric."""
+    """Returns a clause and the fix if MIG devices keep all of these GPUs out of the fabric."""
     if not all(
         report.is_cut_off_by_mig(gpu.telemetry.fabric_state, bool(gpu.structure.mig_devices))
         for gpu in outside
@@ -118,8 +119,8 @@ def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | N
     stored = store.load_or_nothing(root)
     is_stored = all(gpu.identity and gpu.identity.pci_address in stored for gpu in outside)
     keep = "" if is_stored else "gpunode mig keep && "
-    fix = f"{keep}gpunode mig apply  # creates the slices again once the GPUs have joined"
-    return " before MIG slices were created, which keep a GPU out", fix
+    fix = f"{keep}gpunode mig apply  # creates the MIG devices again once the GPUs have joined"
+    return " before MIG devices were created, which keep a GPU out", fix
 
 
 def _joining_advice(root: Root, driver_version: str | None) -> tuple[str, str]:
@@ -151,7 +152,7 @@ def _restart_advice(root: Root, needs: Needs) -> tuple[str, str]:
 
 
 def _package_command(root: Root, release: str) -> str | None:
-    """Returns the command that adds the modules to a kernel. Only Ubuntu packages them apart."""
+    """Returns the command that adds the modules to a kernel. Only Ubuntu has such a package."""
     package = shlex.quote(switch_modules.PACKAGE_PREFIX + release)
     return f"apt install {package}" if read_system(root).id == "ubuntu" else None
 

@@ -1,4 +1,4 @@
-"""NVML: its file, and what it says of the GPUs."""
+"""Checks NVML: the library's file, and what the library reports about the GPUs."""
 
 import asyncio
 import subprocess
@@ -28,9 +28,11 @@ from gpunode.vendors.nvidia.source import view_kernel
 
 
 def examine_file(root: Root) -> Iterator[Fact | Problem]:
+    """Checks that the library is installed, and has the same version as the loaded module."""
     library, loaded = find_library(root), kernel.module_version(root)
     if library is None:
-        if not devices.are_ready_for_nvml(root):  # Where NVML can be tried, the loader has the say.
+        # Where NVML can be tried, `examine_nvml` finds out whether the dynamic loader has it.
+        if not devices.are_ready_for_nvml(root):
             yield _as_finding(problems.library_missing())
         return
     yield Fact(Stage.LIBRARY, f"libnvidia-ml {library.version or 'of unknown version'}")
@@ -43,33 +45,35 @@ def examine_file(root: Root) -> Iterator[Fact | Problem]:
 def examine_nvml(
     root: Root, worker_command: Sequence[str], options: CheckOptions
 ) -> Iterator[Fact | Problem]:
+    """Reads the GPUs through NVML once, and yields the problems that the agent would report."""
     if not devices.are_ready_for_nvml(root):
         return
-    news: list[Any] = []
+    updates: list[Any] = []
     try:
-        report = asyncio.run(read_nvml(worker_command, options.timeout, news.append))
+        report = asyncio.run(read_nvml(worker_command, options.timeout, updates.append))
     except WorkerHungError as error:
         yield Problem(
             problem_ids.DRIVER_NO_ANSWER,
             Severity.UNCHECKED,
-            seen=f"NVML gave {error}{_place(news)}",
+            seen=f"NVML gave {error}{_current_gpu(updates)}",
             fix=f"gpunode doctor --timeout {FIRST_DEADLINE}  # if that fails too, drain and reboot",
-            why="The driver is wedged, or is slow to start because persistence mode is off.",
+            why="The driver is hung, or is slow to start because persistence mode is off.",
         )
         return
     except (WorkerStarvedError, WorkerStoppedError, WorkerKilledError):
-        raise  # None of these is NVML's doing, so the check is reported as not run.
+        # NVML causes none of these, so the check is reported as not run.
+        raise
     except WorkerError as error:
-        yield _as_finding(problems.nvml_failed(f"{error}{_place(news)}"))
+        yield _as_finding(problems.nvml_failed(f"{error}{_current_gpu(updates)}"))
         return
 
     inventory = build_inventory(view_kernel(root, report.minors), report)
     found = [*inventory.problems, *(gpu.fault for gpu in inventory.gpus if gpu.fault)]
-    # Other checks have told of the shared nodes, and of the library's file.
-    told = {problem_ids.DRIVER_MISMATCH} if inventory.gpus and not options.simulated else set()
+    # Other checks already report the shared device nodes and the library's file.
+    reported = {problem_ids.DRIVER_MISMATCH} if inventory.gpus and not options.simulated else set()
     if kernel.missing_nodes(root, ()) & set(kernel.ESSENTIAL_NODES):
-        told.add(problem_ids.DEVICES_MISSING)
-    yield from (_as_finding(each) for each in found if each.id not in told)
+        reported.add(problem_ids.DEVICES_MISSING)
+    yield from (_as_finding(problem) for problem in found if problem.id not in reported)
     if products := sorted({gpu.product or "unnamed" for gpu in inventory.gpus}):
         count = counted(len(inventory.gpus), "GPU")
         yield Fact(Stage.LIBRARY, f"NVML lists {count}: {listed(products)}")
@@ -82,7 +86,9 @@ async def read_nvml(
     deadline: float,
     on_news: Callable[[Any], None] = lambda _news: None,
 ) -> Report:
-    # A worker stuck in the kernel outlives us, and must not hold our caller's pipe open.
+    """Returns one NVML report, from a worker that is started for it."""
+    # A worker that is stuck in the kernel outlives this process, and must not keep the stderr pipe
+    # of whoever ran the command open.
     worker = WorkerProcess(worker_command, Clock(), stderr=subprocess.DEVNULL, on_news=on_news)
     try:
         return await ask_worker(worker, deadline)
@@ -90,9 +96,9 @@ async def read_nvml(
         await worker.stop()
 
 
-def _place(news: Sequence[Any]) -> str:
-    """Returns words that name the GPU at which the worker last was, if it was at one."""
-    last = parse_news(news[-1]) if news else None
+def _current_gpu(updates: Sequence[Any]) -> str:
+    """Returns a clause that names the GPU which the worker was reading, if it was reading one."""
+    last = parse_news(updates[-1]) if updates else None
     if isinstance(last, Progress) and last.index is not None:
         return f" while reading GPU {last.index}"
     return ""
@@ -105,7 +111,7 @@ def _examine_persistence(report: Report) -> Iterator[Problem]:
             Severity.WARNING,
             seen=f"persistence mode is off on GPU {listed(off, 16)}",
             fix="systemctl enable --now nvidia-persistenced && nvidia-smi --persistence-mode=1",
-            why="An idle GPU is torn down, so jobs start slowly and its error counts are lost.",
+            why="An idle GPU is shut down, so jobs start slowly and its error counts are lost.",
         )
 
 

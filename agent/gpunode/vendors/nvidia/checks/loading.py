@@ -1,4 +1,4 @@
-"""Why a kernel, the running one or the next, cannot drive these GPUs."""
+"""Finds why the nvidia module of a kernel, the running one or the next, cannot run the GPUs."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from gpunode.vendors.checks import module_disabled, module_fault
 from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.generations import Flavour, generation, with_consoles_marked
 
-# Debian renames the file after its package, and reaches it through modprobe's install rules.
+# Debian names the file after its package, and loads it through modprobe's install rules.
 MODULE_NAMES = r"nvidia(_current(_open)?|_tesla(_\d+)?|_legacy_\d+xx)?"
 INSTALL = "gpunode driver install --version VERSION"
 
@@ -25,6 +25,7 @@ def find_module(root: Root, release: str, timeout: float) -> ModuleFile | None:
 def why_unusable(
     root: Root, release: str, module: ModuleFile | None, gpus: Sequence[PciDevice]
 ) -> Problem | None:
+    """Returns the first fault that keeps this kernel's module from loading or running the GPUs."""
     if module is None:
         return _why_absent(root, release)
     if module.built_for not in (None, release):
@@ -44,26 +45,26 @@ def flavour_of(module: ModuleFile) -> Flavour:
 def why_unsupported(
     gpus: Sequence[PciDevice], flavour: Flavour | None, version: str | None
 ) -> Problem | None:
-    """Returns why a module that loads would leave some of these GPUs alone, if it would.
+    """Returns the fault of a module that loads but does not support all of these GPUs, if any.
 
-    It may leave a console card alone, unless the running module drives that card.
+    An unsupported display card is no fault, unless the running module is bound to that card.
     """
     marked = with_consoles_marked(gpus, flavour, version)
     gpus = [gpu for gpu in marked if not gpu.is_ignored or gpu.driver == kernel.MODULE]
     branch = version_key(version or "")[:1]
     for gpu in gpus:
         needs = generation(gpu)
-        alike = listed(each.address for each in gpus if generation(each) == needs)
+        addresses = listed(card.address for card in gpus if generation(card) == needs)
         if needs.last_branch and branch > (needs.last_branch,):
-            seen = f"driver {version} no longer runs {needs.name} GPUs: {alike}"
+            seen = f"driver {version} no longer runs {needs.name} GPUs: {addresses}"
             fix = f"gpunode driver install --version {needs.last_branch}"
             return module_fault(problem_ids.DRIVER_BRANCH_TOO_NEW, seen, fix)
         if needs.first_branch and (0,) < branch < (needs.first_branch,):
-            seen = f"driver {version} is older than {needs.name} GPUs: {alike}"
+            seen = f"driver {version} is older than {needs.name} GPUs: {addresses}"
             fix = f"gpunode driver install --version {needs.first_branch}  # or newer"
             return module_fault(problem_ids.DRIVER_BRANCH_TOO_OLD, seen, fix)
         if flavour and needs.only_flavour and flavour is not needs.only_flavour:
-            seen = f"the {flavour.value} module cannot run {needs.name} GPUs: {alike}"
+            seen = f"the {flavour.value} module cannot run {needs.name} GPUs: {addresses}"
             fix = f"{INSTALL} --flavour {needs.only_flavour.value}"
             return module_fault(problem_ids.DRIVER_WRONG_FLAVOUR, seen, fix)
     return None
@@ -82,7 +83,7 @@ def _why_absent(root: Root, release: str) -> Problem:
             problem_ids.DRIVER_HEADERS_MISSING, seen, f"apt install {headers} && {build}"
         )
     releases = root.names("/lib/modules") or ()
-    if others := [each for each in releases if module_files.find(root, each, MODULE_NAMES)]:
+    if others := [name for name in releases if module_files.find(root, name, MODULE_NAMES)]:
         seen += f", though {listed(others)} has"
     return module_fault(problem_ids.DRIVER_MODULE_MISSING, seen, INSTALL)
 

@@ -1,4 +1,4 @@
-"""The module in the running kernel."""
+"""Checks the nvidia module of the running kernel."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,9 +23,10 @@ REBUILD_INITRAMFS = "update-initramfs -u -k all"
 
 
 def examine(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
+    """Checks that the module is loaded and supports the GPUs, or says why it is not loaded."""
     gpus = kernel.find_host_gpus(root)
-    if held := [gpu for gpu in gpus if gpu.driver == "nouveau"]:
-        yield _held_by_nouveau(root, held)
+    if on_nouveau := [gpu for gpu in gpus if gpu.driver == "nouveau"]:
+        yield _nouveau_fault(root, on_nouveau)
     if kernel.is_loaded(root):
         version = kernel.module_version(root)
         flavour = None if options.simulated else kernel.loaded_flavour(root)
@@ -34,18 +35,18 @@ def examine(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
             yield fault
         yield from _compare_with_minimum(version, options)
     elif gpus:
-        yield from _examine_unloaded(root, gpus, options, is_held=bool(held))
+        yield from _examine_unloaded(root, gpus, options, has_nouveau=bool(on_nouveau))
 
 
 def _examine_unloaded(
-    root: Root, gpus: Sequence[PciDevice], options: CheckOptions, is_held: bool
+    root: Root, gpus: Sequence[PciDevice], options: CheckOptions, has_nouveau: bool
 ) -> Iterator[Fact | Problem]:
     yield Fact(Stage.MODULE, "nvidia is not loaded")
     release = boot.running_kernel(root)
     module = loading.find_module(root, release, options.timeout)
     if fault := loading.why_unusable(root, release, module, gpus):
         yield fault
-    elif module and not is_held:
+    elif module and not has_nouveau:
         seen = f"{module.path} ({module.version or 'no version'}) is installed and not loaded"
         yield module_fault(problem_ids.DRIVER_MODULE_UNLOADED, seen, "gpunode prepare")
     yield from _compare_with_minimum(module.version if module else None, options)
@@ -57,18 +58,18 @@ def _compare_with_minimum(version: str | None, options: CheckOptions) -> Iterato
         yield Problem(
             problem_ids.DRIVER_TOO_OLD,
             Severity.FAULT,
-            seen=f"the nvidia driver is {version}, and at least {minimum} is wanted",
+            seen=f"the nvidia driver is {version}, and at least {minimum} is required",
             fix=loading.INSTALL,
             why="Images built for a newer CUDA do not start on an older driver.",
         )
 
 
-def _held_by_nouveau(root: Root, held: Sequence[PciDevice]) -> Problem:
-    seen = f"nouveau holds {listed(gpu.address for gpu in held)}"
+def _nouveau_fault(root: Root, on_nouveau: Sequence[PciDevice]) -> Problem:
+    seen = f"nouveau is bound to {listed(gpu.address for gpu in on_nouveau)}"
     fix = f"{REBUILD_INITRAMFS}  # then drain the node and reboot"
-    if place := module_files.blacklisting_file(root, "nouveau"):
-        seen += f", though {place} blacklists it: the initramfs or this boot is older than that"
+    if file := module_files.blacklisting_file(root, "nouveau"):
+        seen += f", though {file} blacklists it: the initramfs or this boot is older than that"
     else:
         fix = f"{BLACKLIST_NOUVEAU} && {fix}"
-    why = "NVIDIA's module cannot take a card that another driver holds."
+    why = "NVIDIA's module cannot use a card that another driver is bound to."
     return Problem(problem_ids.DRIVER_NOUVEAU, Severity.FAULT, seen, fix, why=why)

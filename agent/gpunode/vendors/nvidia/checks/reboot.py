@@ -1,4 +1,4 @@
-"""Whether the GPUs will come back from the next reboot."""
+"""Checks whether the GPUs will still work after the next reboot."""
 
 import shlex
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from gpunode.vendors.nvidia.library import find_library
 def examine(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
     if not (gpus := kernel.find_host_gpus(root)):
         return
-    unseen = boot.NextKernel(boot.running_kernel(root), "as now, since /boot shows none")
-    chosen = boot.next_kernel(root) or unseen
+    current = boot.NextKernel(boot.running_kernel(root), "as now, since /boot shows none")
+    chosen = boot.next_kernel(root) or current
     yield Fact(Stage.REBOOT, f"starts kernel {chosen.release} ({chosen.reason})")
     module = loading.find_module(root, chosen.release, options.timeout)
     if fault := loading.why_unusable(root, chosen.release, module, gpus):
@@ -38,7 +38,7 @@ def _examine_surroundings(root: Root, release: str, module: ModuleFile) -> Itera
         )
     has_nouveau = module_files.find(root, release, "nouveau")
     if has_nouveau and not module_files.blacklisting_file(root, "nouveau"):
-        seen = "nouveau is not blacklisted, and may take the cards first"
+        seen = "nouveau is not blacklisted, and may bind to the cards first"
         yield reboot_warning(
             problem_ids.REBOOT_NOUVEAU, seen, f"{BLACKLIST_NOUVEAU} && {REBUILD_INITRAMFS}"
         )
@@ -46,9 +46,10 @@ def _examine_surroundings(root: Root, release: str, module: ModuleFile) -> Itera
 
 
 def _examine_jobs(root: Root, module: ModuleFile) -> Iterator[Problem]:
+    """Yields a note if a new module is waiting for a reboot that would end running jobs."""
     running = kernel.module_version(root), kernel.loaded_flavour(root)
     is_due = kernel.is_loaded(root) and running != (module.version, loading.flavour_of(module))
     if is_due and (jobs := processes.jobs(root)):
-        seen = f"another module awaits a reboot, and the GPUs are in use by {jobs}"
+        seen = f"a different module loads at the next boot, and the GPUs are in use by {jobs}"
         why, fix = "A reboot now would end those jobs.", "kubectl drain NODE --ignore-daemonsets"
         yield Problem(problem_ids.REBOOT_GPUS_IN_USE, Severity.NOTE, seen, fix, why=why)
