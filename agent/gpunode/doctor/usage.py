@@ -76,7 +76,8 @@ def examine(root: Root) -> Iterator[Problem]:
 def _examine_descriptors(root: Root, open_files: Counter[Process]) -> Iterator[Problem]:
     counts = _system_files(root)
     if counts and counts[0] >= WARNING_SHARE * counts[-1]:
-        seen = f"{counts[0]} of {counts[-1]} files are open ({sysctl.SYSTEM_FILES}): {_top(open_files)}"
+        seen = f"{counts[0]} of {counts[-1]} files are open ({sysctl.SYSTEM_FILES})"
+        seen += f": {_top(open_files)}"
         fix = f"sysctl {sysctl.SYSTEM_FILES}={2 * counts[-1]}"
         yield Problem(problem_ids.LIMITS_SYSTEM_FILES, Severity.WARNING, seen, fix, why=WHY)
 

@@ -16,7 +16,7 @@ from gpunode.model import (
 )
 from gpunode.vendors.amd import models, problems
 from gpunode.vendors.amd.kernel import KFD_NODE
-from gpunode.vendors.amd.report import Card, Report
+from gpunode.vendors.amd.report import Card, SysfsReport
 from gpunode.vendors.amd.sensors import MIB
 from gpunode.vendors.amd.topology import KfdPartition
 
@@ -32,7 +32,7 @@ def without_gpus(devices: Sequence[PciDevice], state: DriverState, problem: Prob
 
 
 def build_inventory(
-    devices: Sequence[PciDevice], report: Report, nodes: Collection[str], indexes: Mapping[str, int]
+    devices: Sequence[PciDevice], report: SysfsReport, nodes: Collection[str], indexes: Mapping[str, int]
 ) -> Inventory:
     """Returns the inventory.
 

@@ -36,7 +36,7 @@ def jobs(root: Root) -> str | None:
 
 
 def holders(root: Root) -> str | None:
-    """Names every process that has a GPU open, since a daemon prevents a reset just as a job does."""
+    """Names every process that has a GPU open, since a daemon prevents a reset as a job does."""
     return named(filter(_has_device_open, processes(root)))
 
 

@@ -99,7 +99,7 @@ def test_the_doctor_follows_a_host_from_nothing_to_an_unbound_gpu(bare):
     assert "mode setting" in findings(bare.root)["driver.module_disabled"].seen
     bare.write("/proc/cmdline", "quiet")
     bare.write("/sys/module/amdgpu/initstate", "live")
-    assert findings(bare.root)["gpu.unbound"].seen == "amdgpu has not taken up 0000:05:00.0"
+    assert findings(bare.root)["gpu.unbound"].seen == "amdgpu is not bound to 0000:05:00.0"
 
 
 @pytest.mark.parametrize(

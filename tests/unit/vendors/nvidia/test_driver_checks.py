@@ -103,7 +103,7 @@ def test_nouveau_is_told_apart_from_a_blacklist_that_has_not_taken_effect(host):
     host.install_module()
     host.add_card(0x2A, driver="nouveau")
     finding = host.driver_findings()["driver.nouveau"]
-    assert finding.seen == "nouveau holds 0000:2a:00.0"
+    assert finding.seen == "nouveau is bound to 0000:2a:00.0"
     assert finding.fix.startswith("echo 'blacklist nouveau'")
 
     host.write("/etc/modprobe.d/site.conf", "blacklist nouveau\n")

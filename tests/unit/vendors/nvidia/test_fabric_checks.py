@@ -170,7 +170,7 @@ def test_fabric_manager_is_advised_only_where_the_host_has_the_switches(scratch_
 
 def test_a_gpu_that_was_partitioned_too_early_needs_its_mig_devices_again(host):
     finding = not_ready(host, DIVIDED_TOO_EARLY)
-    assert "MIG slices" in finding.seen
+    assert "MIG devices" in finding.seen
     assert finding.fix.startswith("gpunode mig keep && gpunode mig apply")
 
     store.store(host.root, {"0000:18:00.0": Target(True, {"7g.80gb": 1})})
