@@ -288,7 +288,11 @@ class MpsControl(Protocol):
         """Blocks until the GPU's daemon has stopped."""
 
     def edits(self, device: Device, resource: str) -> ContainerEdits:
-        """Returns the container edits that a client needs besides its GPU. A pure function."""
+        """Returns the container edits that a client needs besides its GPU. A pure function.
+
+        The host path of at least one mount must contain mps/GPU-ID, by which a checkpointed
+        response is recognised as belonging to a client.
+        """
 
 
 class Vendor(ABC):
