@@ -32,7 +32,10 @@ def without_gpus(devices: Sequence[PciDevice], state: DriverState, problem: Prob
 
 
 def build_inventory(
-    devices: Sequence[PciDevice], report: SysfsReport, nodes: Collection[str], indexes: Mapping[str, int]
+    devices: Sequence[PciDevice],
+    report: SysfsReport,
+    nodes: Collection[str],
+    indexes: Mapping[str, int],
 ) -> Inventory:
     """Returns the inventory.
 
