@@ -1,25 +1,29 @@
-"""`gpunode bundle`."""
+"""`gpunode bundle`, which writes a support bundle."""
 
-import json
 import socket
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from gpunode.cli import exits
 from gpunode.cli.doctor import diagnose
+from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
 from gpunode.cli.options import FILE, config_option, json_option
+from gpunode.cli.printing import print_report
 from gpunode.config.settings import Config
 from gpunode.daemon.control.client import ask_agent
+from gpunode.support import archive, evidence
+from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import printable
 
-# The doctor needs the rest of a step's time to report what did not answer.
+# The doctor gets this share of a step's timeout, and needs the rest to report what did not answer.
 DOCTOR_SHARE = 0.8
 
 
@@ -40,16 +44,14 @@ def bundle(
     root: Root, config_file: Path | None, output: Path | None, timeout: int, as_json: bool
 ) -> int:
     """Write an archive for a support case or an RMA, without credentials or job arguments."""
-    from gpunode.cli.machine import load_checked_config, load_config_in_force, observe_machine
-    from gpunode.support import archive, evidence
-    from gpunode.util.clock import Clock
 
     try:
         config = load_config_in_force(root, config_file)
     except GpunodeError:
         if config_file:
             raise
-        config = Config()  # The step that copies it says what is wrong.
+        # The step for config.json reports the error.
+        config = Config()
 
     moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     name = f"gpunode-{socket.gethostname().replace('/', '_')}-{moment}"
@@ -71,10 +73,11 @@ def bundle(
         steps |= {name: partial(archive.as_json, answer) for name, answer in answers.items()}
         omissions = archive.write(file, name, steps, skipped, timeout)
 
-    if as_json:
-        click.echo(json.dumps({"path": str(output), "omissions": omissions}, indent=2))
-    else:
-        click.echo(f"wrote {output}")
-        for step, cause in omissions.items():
-            click.echo(printable(f"without {step}: {cause}"))
+    print_report({"path": str(output), "omissions": omissions}, as_json, _print_outcome)
     return exits.WARNING if omissions else exits.FINE
+
+
+def _print_outcome(outcome: dict[str, Any]) -> None:
+    click.echo(f"wrote {outcome['path']}")
+    for name, cause in outcome["omissions"].items():
+        click.echo(printable(f"without {name}: {cause}"))

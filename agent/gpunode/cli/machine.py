@@ -1,8 +1,11 @@
-"""Puts the real host together, or a simulated one if the configuration asks for it."""
+"""Loads the config, and builds the Machine for the real host or for a simulated one.
+
+The simulator is imported only where it is used, so that it does not slow a real agent's start.
+"""
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,19 +14,18 @@ from gpunode.daemon.machine import Machine
 from gpunode.health.rules import Rules
 from gpunode.health.store import LedgerStore
 from gpunode.host.kmsg import KernelLog
+from gpunode.model import Withdrawal
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
-from gpunode.vendors.amd.vendor import Amd
-from gpunode.vendors.interface import Vendor
-from gpunode.vendors.nvidia.vendor import Nvidia
-
-
-def real_vendors(root: Root) -> tuple[Vendor, ...]:
-    return Nvidia(root), Amd(root)
+from gpunode.vendors.interface import PartitionContext, Partitioner, Vendor
+from gpunode.vendors.registry import real_vendors
 
 
 def load_checked_config(root: Root, chosen: Path | None) -> Config:
-    """The configuration, if the agent could start with it."""
+    """Returns the config, or raises if the agent could not start with it.
+
+    `chosen` is the file that --config names, or None for the default one.
+    """
     return _checked(load_config(root, chosen), root, chosen)
 
 
@@ -41,12 +43,18 @@ def load_config_in_force(root: Root, chosen: Path | None) -> Config:
 
 
 def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
+    """Checks what the schema cannot, and returns the config with the vendors' warnings added."""
     vendors = real_vendors(root)
     try:
-        Rules((rule for vendor in vendors for rule in vendor.source.rules), config.health.rules)
+        _health_rules(vendors, config)
     except GpunodeError as error:
         raise GpunodeError(f"{chosen or root.path(DEFAULT_FILE)}: {error}") from None
-    warnings = (each for vendor in vendors for each in vendor.config_warnings(config.metrics))
+    warnings = (
+        warning
+        for vendor in vendors
+        if vendor.config_warnings
+        for warning in vendor.config_warnings(config.metrics)
+    )
     config = replace(config, warnings=(*config.warnings, *warnings))
     if config.simulate:
         from gpunode.sim.host import SimulatedHost
@@ -60,7 +68,30 @@ def _checked(config: Config, root: Root, chosen: Path | None) -> Config:
     return config
 
 
+def _health_rules(vendors: Sequence[Vendor], config: Config) -> Rules:
+    return Rules((rule for vendor in vendors for rule in vendor.source.rules), config.health.rules)
+
+
+def partitioners(root: Root, machine: Machine, config: Config) -> dict[str, Partitioner]:
+    """Returns the Partitioner of each vendor that has one, by the vendor's name."""
+    rules = _health_rules(machine.vendors, config)
+
+    def lasting_faults(gpu_id: str) -> list[str]:
+        faults = {record.id: record.entries for record in machine.store.peek().records}
+        lasting = (Withdrawal.UNTIL_PROOF, Withdrawal.UNTIL_RELEASE)
+        unproven = (fault for fault in faults.get(gpu_id, ()) if not fault.proof)
+        return sorted({fault.code for fault in unproven if fault.withdrawal in lasting})
+
+    context = PartitionContext(root, lambda code: rules[code].withdraws, lasting_faults)
+    return {
+        vendor.name: partitioner
+        for vendor in machine.vendors
+        if (partitioner := vendor.partitioner(context))
+    }
+
+
 def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
+    """Returns the Machine. Unless `dry_run`, it first sets up any simulation in the config."""
     if not config.simulate:
         return Machine(root, real_vendors(root), KernelLog(root), LedgerStore(root))
 
@@ -75,7 +106,10 @@ def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
 
 @contextlib.contextmanager
 def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
-    """The host, untouched. A simulation that has not started yet is set up elsewhere."""
+    """Yields the Machine without changing the host.
+
+    A simulation that has not started yet is set up in a temporary directory.
+    """
     if not config.simulate:
         yield open_machine(root, config)
         return

@@ -1,4 +1,4 @@
-"""The agent, and the problems that it knows of."""
+"""Checks the agent, and passes on the problems that it reports."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,50 +6,44 @@ from typing import Any
 from gpunode.host import programs
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
+from gpunode.vendors.interface import Vendor
 
-NOT_SERVED = "Without the agent, kubelet is told of no GPU."
+WHY = "Without the agent, no GPU is advertised to kubelet."
 # The doctor has checks of its own for these, so it does not repeat what the agent reports.
-SEEN_AFRESH = ("hardware.", "node.", problem_ids.DRIVER_MODULE_MISSING)
+CHECKED_BY_DOCTOR = ("hardware.", "node.", problem_ids.DRIVER_MODULE_MISSING)
 
 
-def examine(root: Root, status: dict[str, Any] | None) -> Iterator[Fact | Problem]:
+def examine(
+    root: Root, vendors: Sequence[Vendor], status: dict[str, Any] | None
+) -> Iterator[Fact | Problem]:
+    """Checks that the agent is running. `status` is its answer, or None if it gave none."""
     if status is None and programs.find(root, "gpunode"):
         seen, fix = "the agent is not running", "systemctl restart gpunode; journalctl -u gpunode"
-        yield Problem(problem_ids.AGENT_STOPPED, Severity.FAULT, seen, fix, why=NOT_SERVED)
+        yield Problem(problem_ids.AGENT_STOPPED, Severity.FAULT, seen, fix, why=WHY)
     elif status is None:
         seen, fix = "the agent is not installed", "ansible-playbook playbooks/site.yml"
-        yield Problem(problem_ids.AGENT_ABSENT, Severity.FAULT, seen, fix, why=NOT_SERVED)
+        yield Problem(problem_ids.AGENT_ABSENT, Severity.FAULT, seen, fix, why=WHY)
     else:
         yield Fact(Stage.AGENT, f"gpunode {status['version']}")
-        for each in status["resources"]:
-            yield Fact(Stage.AGENT, f"{each['name']}: {each['healthy']} of {each['total']} healthy")
-        yield from _examine_replies(status)
+        for resource in status["resources"]:
+            name, healthy, total = resource["name"], resource["healthy"], resource["total"]
+            yield Fact(Stage.AGENT, f"{name}: {healthy} of {total} healthy")
+        yield from _examine_injection(vendors, status)
 
 
-def _examine_replies(status: dict[str, Any]) -> Iterator[Problem]:
-    """Yields a note if NVIDIA's GPUs get the direct reply, under which no hook runs."""
-    # An agent that has not been upgraded yet does not name its reply.
-    if not any((r["vendor"], r.get("reply")) == ("nvidia", "direct") for r in status["resources"]):
-        return
-    cause = status["cdi"]["obstacle"] or "the strategy is `direct`, or the CDI specs are missing"
-    yield Problem(
-        problem_ids.INJECTION_NO_HOOKS,
-        Severity.NOTE,
-        seen=f"pods get the direct reply, which cannot update their ld cache: {cause}",
-        fix=(
-            "Use CDI, with containerd 1.7.2 or later, kubelet 1.31 or later and `gpunode runtime "
-            "configure`. Or put /usr/local/nvidia/lib64 first in such a pod's LD_LIBRARY_PATH."
-        ),
-        why=(
-            "An image whose ld cache names an older compat libcuda, and whose LD_LIBRARY_PATH "
-            "lacks /usr/local/nvidia/lib64, fails with CUDA error 803. vLLM 0.9 and 0.10 do."
-        ),
-    )
+def _examine_injection(vendors: Sequence[Vendor], status: dict[str, Any]) -> Iterator[Problem]:
+    """Yields a note for each vendor whose pods lack something with the direct Allocate response."""
+    # An agent that has not been upgraded yet has no `reply` in its status.
+    direct = {item["vendor"] for item in status["resources"] if item.get("reply") == "direct"}
+    for vendor in vendors:
+        if vendor.name in direct and vendor.direct_injection_note:
+            default_cause = "the strategy is `direct`, or the CDI specs are missing"
+            yield vendor.direct_injection_note(status["cdi"]["obstacle"] or default_cause)
 
 
 def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) -> list[Problem]:
-    """What the agent has seen over time, and one look did not show."""
-    known = {each.id for each in results if isinstance(each, Problem)}
+    """Returns the problems that the agent has seen over time and the doctor's checks did not."""
+    known = {result.id for result in results if isinstance(result, Problem)}
     return [
         Problem(
             problem["id"],
@@ -59,12 +53,12 @@ def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) 
             why=_why(Severity(problem["severity"])),
         )
         for problem in status["problems"]
-        if problem["id"] not in known and not problem["id"].startswith(SEEN_AFRESH)
+        if problem["id"] not in known and not problem["id"].startswith(CHECKED_BY_DOCTOR)
     ]
 
 
-def without_answer(result: Fact | Problem) -> Fact | Problem:
-    """Corrects a result of `examine` for an agent that is known to be running."""
+def as_unresponsive(result: Fact | Problem) -> Fact | Problem:
+    """Turns "stopped" or "absent" into "unresponsive", for an agent that is known to be running."""
     if not isinstance(result, Problem) or result.id not in (
         problem_ids.AGENT_STOPPED,
         problem_ids.AGENT_ABSENT,
@@ -75,7 +69,7 @@ def without_answer(result: Fact | Problem) -> Fact | Problem:
         Severity.UNCHECKED,
         seen="the agent is running, but does not answer",
         fix="systemctl status gpunode; journalctl -u gpunode",
-        why="It is starting, frozen or starved of CPU. It may still hold the GPUs and offer them.",
+        why="It is starting, frozen or starved of CPU. It may still advertise the GPUs.",
     )
 
 
@@ -88,5 +82,5 @@ def invalid_config(cause: str) -> Problem:
 
 def _why(severity: Severity) -> str:
     if severity is Severity.FAULT:
-        return "The agent reports that GPUs are, or may be, out of service for this."
-    return "The agent reports that part of its work waits for this."
+        return "The agent reports that GPUs are, or may be, out of service because of this."
+    return "The agent reports that this holds up part of its work."

@@ -1,7 +1,7 @@
-"""What the host knows of its GPUs without asking their driver.
+"""The files of a support bundle that can be collected without calling the GPUs' driver.
 
-Only named files and matching lines are taken. The rest of the kernel's log and its command line
-are not, since audit records quote the arguments of jobs.
+Only named files and matching log lines are taken. The rest of the kernel's log and its command line
+are left out, since audit records quote the arguments of jobs.
 """
 
 import json
@@ -16,8 +16,6 @@ from gpunode.host.boot import BOOT_ID
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
 
-# The drivers' own lines, and any that a PCI device logs under its address.
-ABOUT_GPUS = re.compile(rf"NVRM:|nvidia[\w-]*:|amdgpu:|kfd |\[drm:amdgpu|\S+ {pci.ADDRESS}:")
 JOURNAL_LINES = "--lines=20000"
 UNITS = ("--unit=gpunode.service", "--unit=gpunode-prepare.service")
 BOARD = ("sys_vendor", "product_name", "product_serial", "board_name", "bios_version")
@@ -47,6 +45,11 @@ PCI_FILES = (
 def of_host(
     root: Root, vendors: Sequence[Vendor], store: LedgerStore, timeout: float
 ) -> dict[str, Callable[[], str]]:
+    """Returns a function for each file, which returns that file's text."""
+    # These are the drivers' own lines, and any that a PCI device logs under its address.
+    patterns = *(vendor.diagnostics.log_pattern for vendor in vendors), rf"\S+ {pci.ADDRESS}:"
+    about_gpus = re.compile("|".join(patterns))
+
     def journal(*arguments: str) -> str:
         return programs.run(
             root, "journalctl", "--quiet", JOURNAL_LINES, *arguments, timeout=timeout
@@ -56,12 +59,12 @@ def of_host(
         if not re.search(r"^\s*-1 ", journal("--list-boots"), re.M):
             return ""
         lines = journal("--dmesg", "--boot=-1", "--output=short-iso").splitlines(keepends=True)
-        return "".join(line for line in lines if ABOUT_GPUS.match(line.partition(" kernel: ")[2]))
+        return "".join(line for line in lines if about_gpus.match(line.partition(" kernel: ")[2]))
 
     return {
         "host.txt": partial(root.read_all, HOST_FILES),
         "pci.txt": partial(_pci, root, vendors),
-        "kernel.log": partial(_kernel_log, root),
+        "kernel.log": partial(_kernel_log, root, about_gpus),
         "kernel-earlier-boot.log": earlier_boot,
         "gpunode.log": partial(journal, "--output=short-iso", *UNITS),
         "ledger.json": lambda: json.dumps(json.loads(store.encode(store.peek())), indent=2),
@@ -71,17 +74,19 @@ def of_host(
 def _pci(root: Root, vendors: Sequence[Vendor]) -> str:
     gpus = [gpu for vendor in vendors for gpu in vendor.source.pci_gpus() or ()]
     addresses = sorted({address for gpu in gpus for address in (gpu.address, *gpu.bridges)})
-    return root.read_all(f"{pci.DEVICES}/{each}/{name}" for each in addresses for name in PCI_FILES)
+    return root.read_all(
+        f"{pci.DEVICES}/{address}/{name}" for address in addresses for name in PCI_FILES
+    )
 
 
-def _kernel_log(root: Root) -> str:
+def _kernel_log(root: Root, about_gpus: re.Pattern[str]) -> str:
     descriptor = os.open(root.path(kmsg.DEVICE), os.O_RDONLY | os.O_NONBLOCK)
     try:
         reader, lines = kmsg.Reader(descriptor), []
         while True:
             batch = reader.read()
-            wanted = (each for each in batch.messages if ABOUT_GPUS.match(each.text))
-            lines += [f"[{each.seconds_since_boot:12.6f}] {each.text}\n" for each in wanted]
+            wanted = (line for line in batch.messages if about_gpus.match(line.text))
+            lines += [f"[{line.seconds_since_boot:12.6f}] {line.text}\n" for line in wanted]
             if batch.is_last:
                 return "".join(lines)
     finally:

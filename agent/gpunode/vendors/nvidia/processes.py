@@ -1,7 +1,7 @@
-"""Who uses the GPUs, and so would be harmed by a change to the driver, a reboot or a reload."""
+"""Finds the processes that use NVIDIA's GPUs, which a driver change or a reboot would harm."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpunode.host.containers import exposed_to_reload
@@ -15,7 +15,7 @@ from gpunode.vendors.nvidia import fabric_manager, kernel
 from gpunode.vendors.nvidia.nvml.client import ask_worker
 from gpunode.vendors.nvidia.nvml.report import NvmlRequest
 
-# As /proc has them, cut to 15 characters. Each holds the GPUs for as long as it runs.
+# These daemons keep the GPUs open for as long as they run. /proc cuts a name to 15 characters.
 NVIDIA_DAEMONS = (
     fabric_manager.PROCESS_NAME,
     "nv-hostengine",
@@ -25,76 +25,45 @@ NVIDIA_DAEMONS = (
     "nvidia-persiste",
     "nvidia-powerd",
 )
-# The command line of our NVML worker. The package in the middle is left open, since the playbooks
-# run this code beside an installed agent of any version, whose worker must not count as a job.
+# This matches the command line of our NVML worker. Any parent package is accepted, since the
+# playbooks run this code beside an installed agent of any version, whose worker is not a job.
 OWN_WORKER = re.compile(r"gpunode\.\w+\.nvidia\.worker\.session")
 
 
 def jobs(root: Root) -> str | None:
-    """Names the processes that have the GPUs open."""
+    """Names the processes that have a GPU open, except NVIDIA's daemons and our worker."""
     return named(filter(_is_job, processes(root)))
 
 
 def holders(root: Root) -> str | None:
-    """Names those that stand in the way of a reset, which daemons do as well as jobs."""
-    return named(filter(_holds_a_node, processes(root)))
-
-
-def uses(root: Root, gpus: Sequence[Gpu]) -> Iterator[GpuProcess]:
-    gpu_ids = {node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(root, gpu)}
-    for process in processes(root):
-        for node in gpu_ids.keys() & process.open_files().values():
-            yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
-
-
-async def contexts(
-    root: Root, command: Sequence[str], clock: Clock, timeout: float
-) -> list[GpuProcess]:
-    worker = WorkerProcess(command, clock)
-    try:
-        report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
-    except WorkerError as error:
-        raise GpunodeError(f"NVML does not list the processes: {error}") from None
-    finally:
-        await worker.stop()
-    if report.failure:
-        raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
-    return [
-        GpuProcess(
-            each.pid,
-            gpu.identity.uuid,
-            each.instance,
-            each.memory_bytes,
-            True,
-            is_service(Process(root, each.pid)),
-        )
-        for gpu in report.gpus
-        if gpu.identity
-        for each in gpu.processes
-    ]
+    """Names every process that has a GPU open, since a daemon prevents a reset as a job does."""
+    return named(filter(_has_device_open, processes(root)))
 
 
 def reload_hazard(root: Root) -> str | None:
-    # Not the others, such as nvidia-caps, which a hook mounts without granting access.
+    """Names the containers that would lose their GPUs at a `systemctl daemon-reload`."""
+    # Only the GPUs' own nodes count. A hook mounts others, such as nvidia-caps, without granting
+    # access to them.
     nodes = [node for node in kernel.existing_nodes(root) if node[len("/dev/nvidia") :].isdecimal()]
     exposed = exposed_to_reload(root, nodes)
     return exposed and f"a reload of systemd would take the GPUs from the containers of {exposed}"
 
 
-def _holds_a_node(process: Process) -> bool:
+def _has_device_open(process: Process) -> bool:
     return any(path.startswith("/dev/nvidia") for path in process.open_files().values())
 
 
 def _is_job(process: Process) -> bool:
-    return _holds_a_node(process) and not is_service(process)
+    return _has_device_open(process) and not is_service(process)
 
 
 def is_service(process: Process) -> bool:
+    """Returns whether the process is one of NVIDIA's daemons or our NVML worker."""
     return process.name in NVIDIA_DAEMONS or bool(OWN_WORKER.search(process.read("cmdline")))
 
 
 def _nodes_of(root: Root, gpu: Gpu) -> list[str]:
-    """Of a GPU that the agent cannot see, which is when its holders matter most."""
+    """Returns the device node of a GPU that the agent cannot read, when its users matter most."""
     minor = kernel.gpu_information(root, gpu.pci_address or "").minor
     return [] if minor is None else [kernel.gpu_node(minor)]
 
@@ -113,7 +82,33 @@ class NvidiaProcesses:
         return jobs(self.root)
 
     def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
-        return uses(self.root, gpus)
+        gpu_ids = {
+            node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(self.root, gpu)
+        }
+        for process in processes(self.root):
+            for node in gpu_ids.keys() & process.open_files().values():
+                yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
 
     async def contexts(self, clock: Clock, timeout: float) -> Iterable[GpuProcess]:
-        return await contexts(self.root, self.worker_command, clock, timeout)
+        worker = WorkerProcess(self.worker_command, clock)
+        try:
+            report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
+        except WorkerError as error:
+            raise GpunodeError(f"NVML does not list the processes: {error}") from None
+        finally:
+            await worker.stop()
+        if report.failure:
+            raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
+        return [
+            GpuProcess(
+                process.pid,
+                gpu.identity.uuid,
+                process.instance,
+                process.memory_bytes,
+                True,
+                is_service(Process(self.root, process.pid)),
+            )
+            for gpu in report.gpus
+            if gpu.identity
+            for process in gpu.processes
+        ]
