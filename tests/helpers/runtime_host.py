@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.cli.runtime import NVIDIA_HANDLER
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.model import Fact, Problem
 from gpunode.runtime.checks import RuntimeRequirements, examine_runtime
 from gpunode.runtime.configure import configure
 from gpunode.runtime.discovery import RuntimeOverrides
+from gpunode.runtime.handler import Handler
 from gpunode.runtime.revert import revert
 from gpunode.util.root import Root
-from gpunode.vendors.nvidia.runtime import obeys_visible_devices
+from gpunode.vendors.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM, obeys_visible_devices
 from helpers.tools import need
 from lab.containerd import containerd_binaries
 from lab.support import PROJECT, LabError, run
@@ -26,6 +26,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+NVIDIA_HANDLER = Handler(HANDLER_NAME, HANDLER_PROGRAM, "Risk as default.", "Risk if missing.")
 CONFIG = "/etc/containerd/config.toml"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
 V2 = 'plugins."io.containerd.grpc.v1.cri"'
@@ -45,7 +46,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROJECT / "agent")}
 
 
 def read_toml(text):
-    """By a strict parser that is not the product's."""
+    """Parses TOML with a strict parser that the product does not use."""
     return tomllib.loads(text.removeprefix("\ufeff"))
 
 
@@ -62,6 +63,8 @@ def _fetch(series):
 
 
 class RuntimeHost:
+    """A directory that stands in for a host, where containerd can be installed and started."""
+
     def __init__(self, directory):
         self.directory = directory
         self.root = Root(directory)
@@ -86,6 +89,7 @@ class RuntimeHost:
         self.path(host_path).chmod(0o755)
 
     def install(self, series, config=None, program="/usr/bin/containerd"):
+        """Installs a containerd release series, and its main file if one is given."""
         if isinstance(binary := _fetch(series), LabError):
             skip_unless_ci(f"containerd {series} cannot be fetched: {binary}")
         self.program = self.path(program)
@@ -97,6 +101,7 @@ class RuntimeHost:
         return self
 
     def process(self, pid, name, *arguments, unit="kubelet.service", uid=0, nested=False):
+        """Writes the /proc files of a pretend process."""
         self.write(f"/proc/{pid}/comm", f"{name}\n")
         self.write(f"/proc/{pid}/cmdline", "\0".join(arguments) + "\0")
         self.write(f"/proc/{pid}/cgroup", f"0::/system.slice/{unit}\n")
@@ -107,7 +112,7 @@ class RuntimeHost:
         self.process(700, "kubelet", "/usr/bin/kubelet", *flags)
 
     def files(self):
-        """All that a command of ours could leave behind."""
+        """Returns the contents of every place where a gpunode command could leave a file."""
         paths = [
             *self.path("/etc").rglob("*"),
             *self.path("/var/lib").glob("gpunode*"),
@@ -122,7 +127,7 @@ class RuntimeHost:
         }
 
     def dump(self, config=CONFIG):
-        """Straight from containerd, on the files where they lie."""
+        """Returns `containerd config dump` of the files in place, without the product's code."""
         files = (config, self.program.readlink(), self.files())
         if files != self._dumped_from:
             self._dump = run(self.program, "-c", self.path(config), "config", "dump").stdout
@@ -136,9 +141,9 @@ class RuntimeHost:
     def handlers(self, config=CONFIG):
         return self.cri(config)["containerd"]["runtimes"]
 
-    def configure(self, set_default=False, may_restart=True, dry_run=False, **choice):
+    def configure(self, set_default=False, may_restart=True, dry_run=False, **overrides):
         options = {"set_default": set_default, "may_restart": may_restart, "dry_run": dry_run}
-        return configure(self.root, NVIDIA_HANDLER, RuntimeOverrides(**choice), **options)
+        return configure(self.root, NVIDIA_HANDLER, RuntimeOverrides(**overrides), **options)
 
     def revert(self, may_restart=True, dry_run=False):
         return revert(self.root, may_restart=may_restart, dry_run=dry_run)
@@ -148,15 +153,16 @@ class RuntimeHost:
         return run(*command, env=ENVIRONMENT, check=False)
 
     def examine(self, cdi=False, toolkit=False):
-        """The fact, and the findings by id."""
+        """Runs the runtime checks. Returns the fact's text, and the problems by id."""
         needs = RuntimeRequirements(
             cdi, NVIDIA_HANDLER, toolkit, functools.partial(obeys_visible_devices, self.root)
         )
-        seen = list(examine_runtime(self.root, find_kubelet(self.root), needs))
-        fact = next((each.text for each in seen if isinstance(each, Fact)), None)
-        return fact, {each.id: each for each in seen if isinstance(each, Problem)}
+        results = list(examine_runtime(self.root, find_kubelet(self.root), needs))
+        fact = next((result.text for result in results if isinstance(result, Fact)), None)
+        return fact, {result.id: result for result in results if isinstance(result, Problem)}
 
     def boot(self, unit="containerd.service", arguments=""):
+        """Starts containerd in its own namespaces, under a stand-in for systemctl."""
         need("unshare", "setsid")
         if run("unshare", "--map-root-user", "--mount", "--net", "true", check=False).returncode:
             pytest.skip("needs user namespaces, to run containerd away from this machine's files")

@@ -1,4 +1,4 @@
-"""Edits of containerd's files, judged by the real 1.6, 1.7 and 2.x. No daemon runs here."""
+"""Edits of containerd's files, verified by the real 1.6, 1.7 and 2.x. No daemon runs here."""
 
 import json
 import os
@@ -30,6 +30,7 @@ def runtime_table(cri, name, program="", cgroup="true"):
 
 
 def set_values(tree, above=()):
+    """Returns the values of a tree that are not false, zero or empty, by key."""
     values = {}
     for name, value in tree.items():
         if isinstance(value, dict):
@@ -56,7 +57,7 @@ def assert_only_ours_changed(before, after):
     assert {key for key in changed if not {"enable_cdi", "nvidia"} & set(key)} == set()
 
 
-def assert_settles_and_reverts(host, original):
+def assert_idempotent_and_revertible(host, original):
     assert not host.configure().changed
     host.revert()
     assert host.files() == original
@@ -73,7 +74,7 @@ def assert_refused(host, reason, **options):
 @pytest.mark.parametrize(
     "sample", sorted(SAMPLES.glob("*.toml")) or [NO_SAMPLES], ids=lambda path: path and path.stem
 )
-def test_real_configurations(host, series, sample):
+def test_real_configurations_are_edited_and_reverted(host, series, sample):
     text = sample.read_text()
     original = host.install(series, text).files()
     program_reads = 2 if series != "2" else host.dump("/none")["version"]
@@ -91,9 +92,13 @@ def test_real_configurations(host, series, sample):
     if not before["disabled_plugins"]:
         assert_only_ours_changed(before, host.dump())
     remaining = iter(host.read().splitlines())
-    kept = [x for x in text.splitlines() if not re.match(r"\s*(enable_cdi|disabled_plugins)", x)]
+    kept = [
+        line
+        for line in text.splitlines()
+        if not re.match(r"\s*(enable_cdi|disabled_plugins)", line)
+    ]
     assert all(line in remaining for line in kept)
-    return assert_settles_and_reverts(host, original)
+    return assert_idempotent_and_revertible(host, original)
 
 
 @every_series
@@ -105,7 +110,7 @@ def test_a_host_with_no_cri_settings_keeps_its_runc(host, series, text):
     assert list(host.handlers()) == ["nvidia", "runc"]
     assert host.dump()["disabled_plugins"] == []
     assert read_toml(host.read())["version"] == (3 if series == "2" else 2)
-    assert_settles_and_reverts(host, original)
+    assert_idempotent_and_revertible(host, original)
 
 
 @every_series
@@ -119,7 +124,7 @@ def test_version_1_stays_version_1(host, series):
 
 
 RUNC = 'runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = true }'
-SPELLINGS = [
+STYLES = [
     KUBEADM,
     f"version = 2\n[{V2}]\ncontainerd = {{ runtimes = {{ runc = {{ {RUNC} }} }} }}\n",
     f"version = 2\n{V2} = {{ containerd.runtimes.runc = {{ {RUNC} }} }}\n",
@@ -137,13 +142,13 @@ EXTRAS = [
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     series=st.sampled_from(list(SUITES)),
-    spelling=st.sampled_from(SPELLINGS),
+    style=st.sampled_from(STYLES),
     extras=st.lists(st.sampled_from(EXTRAS), unique=True),
     newline=st.sampled_from(["\n", "\r\n"]),
     set_default=st.booleans(),
 )
-def test_any_spelling(host, series, spelling, extras, newline, set_default):
-    text = (spelling + "".join(extras)).rstrip().replace("\n", newline)
+def test_any_toml_style_is_edited_and_reverted(host, series, style, extras, newline, set_default):
+    text = (style + "".join(extras)).rstrip().replace("\n", newline)
     original = host.install(series, text).files()
     host.configure(set_default)
     assert assert_gpu_ready(host, series)[0]["options"]["SystemdCgroup"] is True
@@ -153,18 +158,18 @@ def test_any_spelling(host, series, spelling, extras, newline, set_default):
     assert host.files() == original
 
 
-def test_bytes_that_only_1_x_accepts(host):
+def test_bytes_that_only_1_x_accepts_are_kept(host):
     text = f"\ufeff{KUBEADM}# caf\udce9\n"
     assert_refused(host.install("2", text), "without a byte order mark")
     original = host.install("1.7").files()
     host.configure()
     assert_gpu_ready(host, "1.7")
     assert host.read().startswith(text)
-    assert_settles_and_reverts(host, original)
+    assert_idempotent_and_revertible(host, original)
 
 
 @pytest.mark.parametrize("series", ["1.7", "2"])
-def test_cri_settings_in_an_import(host, series):
+def test_cri_settings_in_an_import_are_edited(host, series):
     host.install(series, 'version = 2\nimports = ["conf.d/*.toml"]\n')
     host.write("/etc/containerd/conf.d/10-cri.toml", f"{KUBEADM}[{V2}]\nenable_cdi = false\n")
     host.write("/etc/containerd/conf.d/20-debug.toml", "version = 2\n[debug]\nlevel = 'warn'\n")
@@ -172,7 +177,7 @@ def test_cri_settings_in_an_import(host, series):
     host.configure()
     assert assert_gpu_ready(host, series)[0]["options"]["SystemdCgroup"] is True
     assert_only_ours_changed(before, host.dump())
-    assert_settles_and_reverts(host, original)
+    assert_idempotent_and_revertible(host, original)
 
 
 def test_1_6_does_not_look_for_a_relative_pattern_beside_the_file(host):
@@ -223,7 +228,7 @@ def test_a_file_that_cannot_be_edited_safely_is_left_alone(host, text, reason):
 
 
 def test_an_edit_with_a_side_effect_is_refused(host):
-    """As a later containerd might have one: this one changes the sandbox image along with CDI."""
+    """This stand-in for a later containerd changes the sandbox image along with CDI."""
     host.install("1.7", KUBEADM, program="/opt/containerd")
     host.script(
         "/usr/bin/containerd",
@@ -232,7 +237,7 @@ def test_an_edit_with_a_side_effect_is_refused(host):
     assert_refused(host, "would also change .*sandbox_image")
 
 
-def test_a_link_is_written_through_and_the_mode_kept(host):
+def test_a_symlink_is_written_through_and_the_mode_kept(host):
     host.install("1.7").write("/etc/site/containerd.toml", KUBEADM)
     host.path("/etc/site/containerd.toml").chmod(0o600)
     host.path("/etc/containerd").mkdir()
@@ -251,7 +256,7 @@ def test_an_edit_that_someone_makes_meanwhile_is_not_overwritten(host):
     assert (host.read(), host.path("/var/lib/gpunode").exists()) == ("# Theirs.\n", False)
 
 
-def test_a_link_out_of_an_image_is_not_followed(host, tmp_path):
+def test_a_symlink_out_of_an_image_is_not_followed(host, tmp_path):
     (tmp_path / "outside.toml").write_text(KUBEADM)
     host.install("1.7").path("/etc/containerd").mkdir()
     host.path(CONFIG).symlink_to(tmp_path / "outside.toml")
@@ -282,7 +287,7 @@ def test_revert_keeps_later_edits_and_restores_the_default(host, series):
     assert not host.path("/var/lib/gpunode").exists()
 
 
-def test_edits_between_two_runs_outlive_the_revert(host):
+def test_edits_between_two_runs_are_kept_by_the_revert(host):
     host.install("1.7", KUBEADM).configure()
     host.write(CONFIG, "# Theirs.\n" + host.read())
     host.configure(set_default=True)
@@ -303,7 +308,7 @@ def test_revert_keeps_what_others_have_come_to_rely_on(host):
     assert any("runtimes.runc" in note for note in notes)
 
 
-def test_revert_does_not_take_away_the_default_handler(host):
+def test_revert_does_not_remove_the_default_handler(host):
     host.install("2", 'version = 3\nimports = ["conf.d/*.toml"]\n').configure()
     host.write(DROP_IN, f'version = 3\n[{V3}.containerd]\ndefault_runtime_name = "nvidia"\n')
     files = host.files()
@@ -330,7 +335,7 @@ def test_the_unit_says_which_file_and_program(host):
     assert [file.path for file in host.configure().files] == ["/etc/k8s.toml"]
 
 
-def test_the_command(host):
+def test_the_command_plans_configures_and_reverts_another_file(host):
     absent = host.cli("configure")
     assert (absent.returncode, "Neither containerd" in absent.stdout) == (0, True)
 

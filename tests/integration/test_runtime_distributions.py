@@ -1,4 +1,4 @@
-"""The distributions' files are laid out by the tests. Their containerd is real; CRI-O is not."""
+"""k3s, RKE2, k0s, MicroK8s and CRI-O, as files that the tests write. Only containerd is real."""
 
 import socket
 import threading
@@ -53,7 +53,7 @@ def test_an_older_k3s_gets_advice(host):
     assert host.examine()[0] == "containerd 1.7.24 of k3s, CDI off, handlers runc"
 
 
-def test_rke2_that_has_never_run_does_not_get_docker_s_containerd_changed(host):
+def test_rke2_that_has_never_run_does_not_get_dockers_containerd_changed(host):
     host.install("1.7", DOCKER).script("/usr/local/bin/rke2")
     changes = host.configure()
     assert (changes.changed, changes.warnings) == (False, [])
@@ -98,7 +98,7 @@ def test_k0s_gets_a_drop_in_and_restarts_containerd_itself(host):
     assert host.handlers(K0S_DROP_IN)["nvidia"]["options"]["SystemdCgroup"] is True
 
 
-def test_a_file_taken_over_from_k0s_is_edited(host):
+def test_a_file_that_k0s_does_not_manage_is_edited(host):
     k0s(host, marker="")
     host.configure()
     assert list(host.handlers("/etc/k0s/containerd.toml")) == ["nvidia", "runc"]

@@ -1,4 +1,7 @@
-"""Our drop-in across k0s's move to containerd 2. k0s's files are laid out; containerd is real."""
+"""Our drop-in across k0s's move to containerd 2.
+
+The tests write k0s's files; containerd is real.
+"""
 
 import json
 
@@ -14,7 +17,7 @@ MAIN = "/etc/k0s/containerd.toml"
 DROP_IN = "/etc/k0s/containerd.d/gpunode.toml"
 MERGED = "/run/k0s/containerd-cri.toml"
 OUTDATED = "runtime.drop_in_outdated"
-# As 0.1.0 wrote them.
+# These are the drop-ins that gpunode 0.1.0 wrote.
 FOR_CDI = f"version = 2  # added by gpunode\n\n[{V2}]  # added by gpunode\n  enable_cdi = true\n"
 FOR_HANDLER = f"""{FOR_CDI}
 [{V2}.containerd]  # added by gpunode
@@ -56,7 +59,7 @@ def upgrade_k0s(host, has_started):
 
 
 def passes_preflight(host):
-    """By ValidateConfigFile of k0s 1.36, which it applies to every drop-in."""
+    """Whether every drop-in passes the rules of ValidateConfigFile in k0s 1.36."""
     trees = [read_toml(path.read_text()) for path in host.path(DROP_IN).parent.glob("*.toml")]
     return all(
         tree.get("version", 3) == 3 and "io.containerd.grpc.v1.cri" not in tree.get("plugins", {})
@@ -91,8 +94,8 @@ def test_a_handler_is_written_with_a_warning_that_the_doctor_repeats(host):
 
     [warning] = host.configure().warnings
 
-    finding = host.examine()[1][OUTDATED]
-    assert (finding.severity, finding.fix in warning) == (Severity.WARNING, True)
+    problem = host.examine()[1][OUTDATED]
+    assert (problem.severity, problem.fix in warning) == (Severity.WARNING, True)
     assert not passes_preflight(host)
     host.revert()
     assert (passes_preflight(host), OUTDATED in host.examine()[1]) == (True, False)
@@ -119,7 +122,7 @@ def test_an_earlier_releases_handler_stays_while_k0s_accepts_it(host):
 
 @pytest.mark.parametrize("has_rebooted", [False, True])
 @pytest.mark.parametrize("command", ["configure", "revert"])
-def test_a_k0s_that_our_drop_in_keeps_from_starting_is_freed(host, command, has_rebooted):
+def test_a_drop_in_that_keeps_k0s_from_starting_is_removed(host, command, has_rebooted):
     configured_by_0_1_0(host, FOR_HANDLER)
     upgrade_k0s(host, has_started=False)
     if has_rebooted:
@@ -144,9 +147,9 @@ def test_under_containerd_2_the_handler_is_rewritten_and_stays_the_default(host)
     assert host.configure().warnings == []
 
     assert passes_preflight(host)
-    fact, findings = host.examine()
+    fact, problems = host.examine()
     assert fact.endswith("CDI on, handlers nvidia, runc")
-    assert not findings.keys() & {OUTDATED, "runtime.drift"}
+    assert not problems.keys() & {OUTDATED, "runtime.drift"}
     assert not host.configure().changed
     host.revert()
     assert not host.path(DROP_IN).parent.exists()
@@ -174,10 +177,10 @@ def test_what_someone_else_has_put_into_our_drop_in_is_kept_and_pointed_out(host
     assert read_toml(host.read(DROP_IN))["plugins"] == {
         "io.containerd.grpc.v1.cri": {"sandbox_image": "own"}
     }
-    assert "not on gpunode's record" in warnings[-1]
+    assert "gpunode did not write its settings" in warnings[-1]
 
 
-def test_a_handler_is_not_taken_from_running_pods(host, monkeypatch):
+def test_a_handler_is_not_removed_while_pods_use_it(host, monkeypatch):
     configured_by_0_1_0(host, FOR_HANDLER)
     upgrade_k0s(host, has_started=False)
     monkeypatch.setattr(

@@ -18,13 +18,13 @@ RESTART = ["restart containerd.service"]
 
 
 def state(host, socket=SOCKET):
-    """Once it has recovered its containers, which the first call may come too early for."""
+    """Returns the CRI state once containerd answers. It does not while it recovers containers."""
     wait_for("an answer", lambda: cri_state(host.root, socket) is not CriState.SILENT)
     return cri_state(host.root, socket)
 
 
 def break_with_our_change(host, arguments):
-    """A daemon that cannot bear the change, though its `config dump` found no fault in it."""
+    """Makes the daemon fail to start with our change, which `config dump` accepts."""
     host.write(
         "/systemd/before-start",
         f'if grep -qs nvidia "$root{CONFIG}"; then echo "{arguments}"; fi >"$state/arguments"',
@@ -40,7 +40,7 @@ CRI_ERROR = '[plugins."io.containerd.grpc.v1.cri".containerd]\ndefault_runtime_n
 
 
 @pytest.mark.parametrize("series", SUITES)
-def test_docker_s_containerd_gains_cri_and_loses_it_again(host, series):
+def test_dockers_containerd_gains_cri_and_loses_it_again(host, series):
     original = host.install(series, DOCKER).boot().files()
     assert state(host) is CriState.ABSENT
     assert host.configure(dry_run=True).actions == RESTART
@@ -98,7 +98,7 @@ def test_an_interrupted_change_is_rolled_back(host, number):
     assert (state(host), host.files()) == (CriState.READY, original)
 
 
-def test_the_next_run_rolls_back_for_one_that_was_killed(host):
+def test_the_next_run_rolls_back_for_a_run_that_was_killed(host):
     original = host.install("1.7", KUBEADM).boot().files()
     host.write("/systemd/before-start", 'kill -KILL "$PPID"')
     host.write("/systemd/arguments", "--no-such-flag")
@@ -120,7 +120,7 @@ def test_the_next_run_rolls_back_what_broke_a_later_restart(host):
     assert (state(host), host.files()) == (CriState.READY, original)
 
 
-def test_a_restart_that_was_put_off_is_done_by_a_later_run(host):
+def test_a_restart_that_was_postponed_is_done_by_a_later_run(host):
     changes = host.install("1.7", KUBEADM).boot().configure(may_restart=False)
     assert (changes.actions, "is due" in changes.warnings[0], host.restarts) == ([], True, [])
     assert list(host.examine()[1]) == ["runtime.restart_pending"]
@@ -144,7 +144,7 @@ def test_a_change_that_never_took_effect_is_reverted_without_a_restart(host):
     assert (host.restarts, host.files()) == ([], original)
 
 
-def test_a_revert_s_restart_can_be_put_off_too(host):
+def test_a_reverts_restart_can_be_postponed_too(host):
     original = host.install("1.7", KUBEADM).boot().files()
     host.configure()
     assert host.revert(may_restart=False).actions == []
@@ -190,7 +190,7 @@ def test_revert_does_not_cut_a_running_kubelet_off(host):
     assert (state(host), host.files()) == (CriState.READY, original)
 
 
-def test_the_containerd_behind_kubelet_s_socket_is_the_one_changed(host):
+def test_the_containerd_behind_kubelets_socket_is_the_one_changed(host):
     arguments = "--config /etc/k8s.toml --address /run/k8s.sock"
     host.install("1.7", DOCKER).write("/etc/k8s.toml", KUBEADM)
     host.boot("k8s.service", arguments)

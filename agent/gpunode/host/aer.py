@@ -1,4 +1,4 @@
-"""PCIe errors in the kernel log, as events of each GPU that they reach."""
+"""Turns the kernel log's PCIe errors (AER and DPC) into hardware events of the affected GPUs."""
 
 import re
 from collections.abc import Sequence
@@ -11,23 +11,25 @@ ERROR = re.compile(
     rf"\S+ ({ADDRESS}): +(?:AER: +)?PCIe Bus Error: severity=(?:Correct|Uncorrect\w+ \((Fatal|Non))"
 )
 CODES = {"Fatal": "pcie.fatal", "Non": "pcie.nonfatal", None: "pcie.corrected"}
-# The port has cut the link below it. It may go on to log the error too.
+# Downstream Port Containment means that a port has disabled the PCIe link below it. The port may
+# then log the error as well.
 CONTAINMENT = re.compile(rf"\S+ ({ADDRESS}): +DPC: containment event")
 
 
 def signals(message: str, gpus: Sequence[PciDevice]) -> list[HardwareEvent]:
+    """Returns an event for each GPU at or below the device that this log message names."""
     if error := ERROR.match(message):
         code, channel = CODES[error[2]], "log"
     elif error := CONTAINMENT.match(message):
         code, channel = "pcie.fatal", "log text"
     else:
         return []
-    reached = [gpu for gpu in gpus if error[1] in (gpu.address, *gpu.bridges)]
+    affected = [gpu for gpu in gpus if error[1] in (gpu.address, *gpu.bridges)]
     # A card's other functions, such as its audio and USB controllers, share the GPU's link.
-    reached = reached or [gpu for gpu in gpus if _slot(gpu.address) == _slot(error[1])]
+    affected = affected or [gpu for gpu in gpus if _slot(gpu.address) == _slot(error[1])]
     return [
         HardwareEvent(code, gpu.address, channel, message)
-        for gpu in reached
+        for gpu in affected
         if not gpu.is_passed_through
     ]
 

@@ -1,4 +1,4 @@
-"""Which kernel runs, and which one the next boot will start."""
+"""Tells which kernel is running, and which one the next boot will start."""
 
 import itertools
 import os
@@ -15,21 +15,24 @@ BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 @dataclass(frozen=True)
 class NextKernel:
+    """The kernel that the next boot will start."""
+
     release: str
-    # How we know, in a few words.
+    # How this was determined, in a few words for the operator.
     reason: str
 
 
 @dataclass
-class _Entry:
-    """An entry or a submenu of GRUB's menu, which goes by its title or its id."""
+class _MenuEntry:
+    """An entry or submenu of GRUB's menu. `names` holds its title and its id."""
 
     names: list[str]
     release: str | None = None
-    children: list["_Entry"] = field(default_factory=list)
+    children: list["_MenuEntry"] = field(default_factory=list)
 
 
 def boot_id(root: Root) -> str | None:
+    """Returns the kernel's random id for this boot."""
     return root.read(BOOT_ID) or None
 
 
@@ -38,7 +41,7 @@ def running_kernel(root: Root) -> str:
 
 
 def next_kernel(root: Root) -> NextKernel | None:
-    """None where /boot shows no kernel, as on a host that boots from the network."""
+    """Returns the kernel of the next boot. None if /boot has none, as after a network boot."""
     if chosen := _grub_choice(root):
         return chosen
     names = root.names("/boot") or ()
@@ -52,20 +55,20 @@ def _grub_choice(root: Root) -> NextKernel | None:
     script = root.read(f"{GRUB}/grub.cfg") or ""
     saved = dict(re.findall(r"^(\w+)=(.*)$", root.read(f"{GRUB}/grubenv") or "", re.M))
     defaults = re.findall(r"""^\s*set default=["']?(.*?)["']?\s*$""", script, re.M)
-    default = next((each for each in reversed(defaults) if "next_entry" not in each), "0")
+    default = next((value for value in reversed(defaults) if "next_entry" not in value), "0")
     if saved.get("next_entry"):
         choice, reason = saved["next_entry"], "chosen with grub-reboot"
     else:
         choice = saved.get("saved_entry", "0") if "saved_entry" in default else default
         reason = "GRUB's default"
     menu = _parse_menu(script)
-    # GRUB takes the first entry when the choice names none.
+    # GRUB boots the first entry if the choice matches none.
     entry = _follow(menu, choice) or _follow(menu, "0")
     return NextKernel(entry.release, reason) if entry and entry.release else None
 
 
-def _follow(menu: _Entry, choice: str) -> _Entry | None:
-    """Each step of a choice such as `1>2` is a position, a title or an id."""
+def _follow(menu: _MenuEntry, choice: str) -> _MenuEntry | None:
+    """Returns the entry for a choice such as `1>2`. Each step is a position, a title or an id."""
     for step in choice.split(">"):
         matches = (
             child
@@ -78,11 +81,11 @@ def _follow(menu: _Entry, choice: str) -> _Entry | None:
     return _follow(menu, "0") or menu
 
 
-def _parse_menu(script: str) -> _Entry:
-    open_blocks = [_Entry([])]
+def _parse_menu(script: str) -> _MenuEntry:
+    open_blocks = [_MenuEntry([])]
     for line in map(str.strip, script.splitlines()):
         if line.endswith("{") and not line.startswith("#"):
-            block = _Entry(_names_of(line))
+            block = _MenuEntry(_names_of(line))
             if line.startswith(("menuentry", "submenu")):
                 open_blocks[-1].children.append(block)
             open_blocks.append(block)

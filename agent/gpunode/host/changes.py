@@ -1,4 +1,4 @@
-"""What a command changed on the host, or would change."""
+"""The report of what a command changed on the host, or would change in a dry run."""
 
 import difflib
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class FileChange:
-    """None stands for a file that is not there."""
+    """A file's text before and after a change. None means that the file is absent."""
 
     path: str
     before: str | None
@@ -14,7 +14,7 @@ class FileChange:
 
     @property
     def diff(self) -> str:
-        # With no context, since the lines around ours may hold a registry's password.
+        # The diff has no context lines, since they may hold a container registry's password.
         lines = difflib.unified_diff(
             (self.before or "").splitlines(),
             (self.after or "").splitlines(),
@@ -28,8 +28,11 @@ class FileChange:
 
 @dataclass
 class Changes:
+    """A command's changed files, other actions, and messages for the operator."""
+
     files: list[FileChange] = field(default_factory=list)
-    # In the imperative, such as "restart containerd.service", so that they read as plan or record.
+    # Each action is in the imperative, such as "restart containerd.service", so that it reads both
+    # as a plan ("Would restart ...") and as a record.
     actions: list[str] = field(default_factory=list)
     # What the operator should know, in whole sentences.
     notes: list[str] = field(default_factory=list)

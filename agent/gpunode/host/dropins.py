@@ -1,19 +1,19 @@
-"""Directories such as sysctl.d, whose files apply in the order of their names."""
+"""Reads drop-in directories such as sysctl.d, whose files apply in the order of their names."""
 
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from gpunode.util.root import Root
 
-# A file hides those of the same name further along.
+# A file hides any file of the same name under a later prefix.
 PREFIXES = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
-USUAL_NAME = "90-gpunode.conf"
+DEFAULT_NAME = "90-gpunode.conf"
 
 
 def files(root: Root, *directories: str) -> list[str]:
-    """The .conf files of directories such as `sysctl.d`, the one that wins last."""
+    """Returns the .conf files of directories such as `sysctl.d`. A later file takes precedence."""
     by_name: dict[str, str] = {}
-    for directory in (f"{prefix}/{each}" for prefix in PREFIXES for each in directories):
+    for directory in (f"{prefix}/{relative}" for prefix in PREFIXES for relative in directories):
         for name in root.names(directory) or ():
             if name.endswith(".conf") and not name.startswith("."):
                 by_name.setdefault(name, f"{directory}/{name}")
@@ -21,14 +21,16 @@ def files(root: Root, *directories: str) -> list[str]:
 
 
 def text_of(root: Root, path: str) -> str:
+    """Returns a file's text, following symlinks. It is empty if the file cannot be read."""
     return (root.read(root.resolve(path)) or "").removeprefix("\N{BYTE ORDER MARK}")
 
 
 def is_ours(path: str) -> bool:
-    return path.endswith((f"/{USUAL_NAME}", "_gpunode.conf"))
+    """Whether the file has a name that `name_after` gives."""
+    return path.endswith((f"/{DEFAULT_NAME}", "_gpunode.conf"))
 
 
 def name_after(others: Iterable[str]) -> str:
-    """A name for our file that wins over these, and over as few more as can be."""
+    """Returns a name for our file that sorts after these files, and after few others."""
     last = max((PurePosixPath(path).name for path in others), default="")
-    return USUAL_NAME if last < USUAL_NAME else f"{last.removesuffix('.conf')}_gpunode.conf"
+    return DEFAULT_NAME if last < DEFAULT_NAME else f"{last.removesuffix('.conf')}_gpunode.conf"

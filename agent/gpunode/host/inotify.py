@@ -1,4 +1,4 @@
-"""Early notice of changes in a directory, for as long as the kernel has inotify to spare."""
+"""Watches a directory with inotify. Callers also poll, since inotify may be unavailable."""
 
 import asyncio
 import errno
@@ -15,7 +15,10 @@ CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flag
 
 
 class DirectoryWatch:
-    """Counts changes, and each renewal as one, so that a missed event costs only time."""
+    """Counts the changes in a directory.
+
+    Each renewal counts as a change too, so a missed event only delays the caller.
+    """
 
     def __init__(self, directory: Path) -> None:
         self.changes = Watchable(0)
@@ -23,12 +26,17 @@ class DirectoryWatch:
         self._inotify: INotify | None = None
 
     def renew(self) -> Problem | None:
-        """Watch whatever directory has the name now, or say what prevents it."""
+        """Watches the directory that is now at the path.
+
+        Returns what prevents that, if anything.
+        """
         self._count()
         try:
             if self._inotify is None:
                 self._inotify = INotify(nonblocking=True)
-                asyncio.get_running_loop().add_reader(self._inotify, self._drain, self._inotify)
+                asyncio.get_running_loop().add_reader(
+                    self._inotify, self._read_events, self._inotify
+                )
             self._inotify.add_watch(self._directory, CHANGES)
         except (FileNotFoundError, NotADirectoryError):
             pass
@@ -42,7 +50,7 @@ class DirectoryWatch:
             self._inotify.close()
             self._inotify = None
 
-    def _drain(self, inotify: INotify) -> None:
+    def _read_events(self, inotify: INotify) -> None:
         inotify.read(timeout=0)
         self._count()
 
@@ -51,24 +59,27 @@ class DirectoryWatch:
 
 
 def explain(error: OSError) -> Problem:
-    """Name the limit that ran out. The kernel says "too many open files" for two of them."""
+    """Returns the problem that names the limit behind an inotify error.
+
+    The kernel returns EMFILE both for too many inotify instances and for too many open files.
+    """
     if error.errno == errno.EMFILE and _has_free_descriptor():
-        return _exhausted("inotify_instances", "fs.inotify.max_user_instances")
+        return _exhausted(problem_ids.LIMITS_INOTIFY_INSTANCES, "fs.inotify.max_user_instances")
     if error.errno == errno.ENOSPC:
-        return _exhausted("inotify_watches", "fs.inotify.max_user_watches")
+        return _exhausted(problem_ids.LIMITS_INOTIFY_WATCHES, "fs.inotify.max_user_watches")
     if error.errno == errno.ENFILE:
-        return _exhausted("system_files", "fs.file-max")
+        return _exhausted(problem_ids.LIMITS_SYSTEM_FILES, "fs.file-max")
     if error.errno == errno.EMFILE:
-        return _exhausted("open_files", "the agent's LimitNOFILE", "systemctl edit gpunode")
+        limit = "the agent's LimitNOFILE"
+        return _exhausted(problem_ids.LIMITS_OPEN_FILES, limit, "systemctl edit gpunode")
     seen = f"inotify is unavailable ({describe(error)}), so kubelet's socket is polled instead"
-    return Problem(
-        problem_ids.LIMITS_INOTIFY, Severity.WARNING, seen, "Nothing: GPUs are served as usual."
-    )
+    fix = "No action is needed: GPUs are advertised as usual."
+    return Problem(problem_ids.LIMITS_INOTIFY, Severity.WARNING, seen, fix)
 
 
-def _exhausted(name: str, limit: str, tool: str = "sysctl, or run site.yml") -> Problem:
+def _exhausted(problem_id: ProblemId, limit: str, tool: str = "sysctl, or run site.yml") -> Problem:
     seen = f"{limit} has run out, so kubelet's socket is polled instead of watched"
-    return Problem(ProblemId(f"limits.{name}"), Severity.WARNING, seen, f"Raise it with {tool}.")
+    return Problem(problem_id, Severity.WARNING, seen, f"Raise it with {tool}.")
 
 
 def _has_free_descriptor() -> bool:

@@ -1,4 +1,4 @@
-"""The kernel's log, from the oldest message that it still holds. It knows only this boot."""
+"""Reads this boot's kernel log from /dev/kmsg, starting at the oldest message that it holds."""
 
 import asyncio
 import os
@@ -11,18 +11,21 @@ from gpunode.util.root import Root
 from gpunode.util.tasks import first_of
 
 DEVICE = "/dev/kmsg"
-# Priorities above 7 carry another facility. Only the kernel itself can write with its own.
+# A priority above 7 belongs to another facility. Matching only the kernel's own facility, which
+# user space cannot use, ignores messages that a process wrote.
 KERNEL_RECORD = re.compile(rb"[0-7],(\d{1,18}),(\d{1,17}),[^;]*;(.*)")
 MAX_RECORD_BYTES = 8192
 MAX_BATCH = 200
-# In case a wake-up is missed.
+# The log is also read this often, in case a wake-up is missed.
 POLL_INTERVAL = 5
-# Lets a storm gather into batches.
-BREATHER = 0.005
+# This pause lets a flood of messages gather into batches.
+BATCH_DELAY = 0.005
 
 
 @dataclass(frozen=True)
 class Message:
+    """One message of the kernel log. `position` is the kernel's sequence number."""
+
     position: int
     seconds_since_boot: float
     text: str
@@ -30,17 +33,23 @@ class Message:
 
 @dataclass(frozen=True)
 class Batch:
+    """The messages of one read."""
+
     messages: list[Message]
+    # Whether the read reached the end of the log.
     is_last: bool
+    # Whether the kernel overwrote messages before they were read.
     has_gap: bool
 
 
 class KernelLog:
+    """The host's kernel log."""
+
     def __init__(self, root: Root) -> None:
         self._path = root.path(DEVICE)
 
     async def follow(self, clock: Clock) -> AsyncGenerator[Batch, None]:
-        """Raises OSError if the log cannot be read."""
+        """Yields the existing messages and then new ones. Raises OSError if it cannot read."""
         descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             reader = Reader(descriptor)
@@ -50,12 +59,13 @@ class KernelLog:
                     await asyncio.sleep(0)
                     continue
                 if batch.messages:
-                    await clock.sleep(BREATHER)
+                    await clock.sleep(BATCH_DELAY)
                 await first_of(self.until_written(descriptor), clock.sleep(POLL_INTERVAL))
         finally:
             os.close(descriptor)
 
     async def until_written(self, descriptor: int) -> None:
+        """Waits until there is more to read. The simulator overrides this."""
         await until_readable(descriptor)
 
 
@@ -69,6 +79,7 @@ async def until_readable(descriptor: int) -> None:
 
 
 def parse(line: bytes) -> Message | None:
+    """Returns the message in a line of /dev/kmsg, or None if the kernel did not write it."""
     if not (record := KERNEL_RECORD.match(line)):
         return None
     text = record[3].decode(errors="replace").replace(r"\x0a", " ").strip()
@@ -76,6 +87,8 @@ def parse(line: bytes) -> Message | None:
 
 
 class Reader:
+    """Reads batches from a non-blocking descriptor of /dev/kmsg."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._unfinished = b""
@@ -88,7 +101,8 @@ class Reader:
                 data = os.read(self._descriptor, MAX_RECORD_BYTES)
             except BlockingIOError:
                 data = b""
-            except BrokenPipeError:  # The ring has come round. The next read goes on from its end.
+            except BrokenPipeError:
+                # The ring buffer has wrapped. The next read continues at its oldest message.
                 has_gap = True
                 continue
             *whole, rest = (self._unfinished + data).split(b"\n")

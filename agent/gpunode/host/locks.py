@@ -1,4 +1,4 @@
-"""The locks that keep gpunode's processes on one host out of each other's way."""
+"""The file locks that keep gpunode's processes on one host from interfering with each other."""
 
 import contextlib
 import fcntl
@@ -11,18 +11,18 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.files import make_public_directory
 from gpunode.util.root import Root
 
-# Outside /run/gpunode, so that deleting that directory lets no second command in.
+# The locks are outside /run/gpunode, so that deleting that directory does not release them.
 HOST_LOCK = "/run/gpunode-host.lock"
-# Held by the holder of the host's lock, for the part of its work that changes the GPUs.
+# The owner of the host lock also takes this one while it changes the GPUs.
 GPU_CHANGE_LOCK = "/run/gpunode-gpu-change.lock"
 HOST_LOCK_SECONDS = 30
-# `FileLock.holder` takes a free lock for a moment, so nobody gives up on one sooner than this.
+# Checking who owns a free lock takes it for a moment, so every caller waits at least this long.
 MIN_WAIT_SECONDS = 1
 RETRY_INTERVAL = 0.05
 
 
 class FileLock:
-    """An flock on a file that names its holder. The kernel releases it when the process ends.
+    """An flock on a file that names its owner. The kernel releases it when the process ends.
 
     The file is private, because whoever can open a file can lock it. It is deleted on release.
     """
@@ -33,7 +33,7 @@ class FileLock:
 
     @property
     def is_ours(self) -> bool:
-        """False too once the file has been deleted or replaced, since it then excludes nobody."""
+        """Whether we own the lock. A lock on a deleted or replaced file does not count."""
         if self._descriptor is None:
             return False
         try:
@@ -42,7 +42,7 @@ class FileLock:
             return False
 
     def acquire(self, name: str, seconds: float) -> bool:
-        """Takes the lock for the process called `name`, and returns whether it could in time."""
+        """Takes the lock under this name, waiting up to `seconds`. Returns whether it did."""
         deadline = time.monotonic() + seconds
         while not self._try(f"{name} (pid {os.getpid()})"):
             if time.monotonic() >= deadline:
@@ -57,7 +57,10 @@ class FileLock:
         self._close()
 
     def holder(self) -> str | None:
-        """The holder's name and pid. None if the lock is free, or this user may not look."""
+        """Returns the owner's name and pid.
+
+        None if the lock is free or this user cannot read it.
+        """
         with contextlib.suppress(OSError), self.path.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -65,8 +68,8 @@ class FileLock:
                 return file.read() or "another gpunode process"
         return None
 
-    def _try(self, holder: str) -> bool:
-        # The file may be deleted by its last holder between our opening and our locking it.
+    def _try(self, owner: str) -> bool:
+        # The previous owner may delete the file after we open it and before we lock it.
         while not self.is_ours:
             self._close()
             make_public_directory(self.path.parent)
@@ -78,9 +81,9 @@ class FileLock:
                 if isinstance(error, BlockingIOError):
                     return False
                 raise
-            with contextlib.suppress(OSError):  # A full disk costs only the name.
+            with contextlib.suppress(OSError):  # The lock works without the name on a full disk.
                 os.ftruncate(descriptor, 0)
-                os.write(descriptor, holder.encode())
+                os.write(descriptor, owner.encode())
         return True
 
     def _close(self) -> None:
@@ -91,15 +94,15 @@ class FileLock:
 
 @contextlib.contextmanager
 def host_lock(root: Root, command: str, announce: Callable[[str], None]) -> Iterator[None]:
-    """Keeps two of our commands from changing one host at once. `announce` is told of a wait."""
+    """Lets only one gpunode command change the host at a time. `announce` reports a wait."""
     lock = FileLock(root.path(HOST_LOCK))
     try:
         if not lock.acquire(command, MIN_WAIT_SECONDS):
-            holder = lock.holder() or "another gpunode command"
-            announce(f"waiting up to {HOST_LOCK_SECONDS} s for {holder} to finish")
+            owner = lock.holder() or "another gpunode command"
+            announce(f"waiting up to {HOST_LOCK_SECONDS} s for {owner} to finish")
             if not lock.acquire(command, HOST_LOCK_SECONDS):
                 raise GpunodeError(
-                    f"{lock.holder() or holder} is changing this host, so nothing was changed: "
+                    f"{lock.holder() or owner} is changing this host, so nothing was changed: "
                     "try again when it has finished"
                 )
         yield
@@ -109,7 +112,7 @@ def host_lock(root: Root, command: str, announce: Callable[[str], None]) -> Iter
 
 @contextlib.contextmanager
 def gpu_change_lock(root: Root, command: str) -> Iterator[None]:
-    """Shows other processes that the GPUs are being changed. The caller has the host's lock."""
+    """Shows other processes that the GPUs are being changed. The caller must own the host lock."""
     lock = FileLock(root.path(GPU_CHANGE_LOCK))
     try:
         if not lock.acquire(command, MIN_WAIT_SECONDS):
@@ -120,5 +123,5 @@ def gpu_change_lock(root: Root, command: str) -> Iterator[None]:
 
 
 def command_changing_gpus(root: Root) -> str | None:
-    """The name and pid of the command that is changing the GPUs now, if there is one."""
+    """Returns the name and pid of the command that is changing the GPUs, if there is one."""
     return FileLock(root.path(GPU_CHANGE_LOCK)).holder()

@@ -1,4 +1,4 @@
-"""A kernel's modules on disk, and whether that kernel would accept one."""
+"""Inspects a kernel's modules on disk, and what could keep one from loading."""
 
 import re
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
 
 @dataclass(frozen=True)
 class ModuleFile:
+    """What `modinfo` says of a module's file. `built_for` is a kernel release."""
+
     path: str
     version: str | None
     licence: str | None
@@ -20,11 +22,13 @@ class ModuleFile:
 
 
 def find(root: Root, release: str, pattern: str) -> str | None:
-    """The file that modprobe would load for a name of this pattern, the shortest name first."""
+    """Returns the file that modprobe would load for the first module name to match `pattern`."""
     directory = f"/lib/modules/{release}"
     listed = (line.partition(":")[0] for line in _lines(root, f"{directory}/modules.dep"))
     matching = sorted((path for path in listed if re.fullmatch(pattern, _name(path))), key=_name)
-    return next(filter(root.exists, (str(PurePosixPath(directory, p)) for p in matching)), None)
+    return next(
+        filter(root.exists, (str(PurePosixPath(directory, path)) for path in matching)), None
+    )
 
 
 def is_built_in(root: Root, release: str, name: str) -> bool:
@@ -32,8 +36,9 @@ def is_built_in(root: Root, release: str, name: str) -> bool:
 
 
 def describe(root: Root, path: str, timeout: float) -> ModuleFile:
-    shown = programs.run(root, "modinfo", root.path(path), timeout=timeout).stdout
-    fields = dict(re.findall(r"^(\w+):[ \t]*(\S.*)$", shown, re.M))
+    """Runs `modinfo` on a module's file."""
+    output = programs.run(root, "modinfo", root.path(path), timeout=timeout).stdout
+    fields = dict(re.findall(r"^(\w+):[ \t]*(\S.*)$", output, re.M))
     return ModuleFile(
         path=path,
         version=fields.get("version"),
@@ -48,35 +53,41 @@ def has_headers(root: Root, release: str) -> bool:
 
 
 def dkms_sources(root: Root, prefix: str) -> list[str]:
+    """Returns the DKMS source directories in /usr/src whose names start with `prefix`."""
     names = root.names("/usr/src") or ()
-    return [n for n in names if n.startswith(prefix) and root.exists(f"/usr/src/{n}/dkms.conf")]
+    return [
+        name
+        for name in names
+        if name.startswith(prefix) and root.exists(f"/usr/src/{name}/dkms.conf")
+    ]
 
 
 def blacklisting_file(root: Root, name: str) -> str | None:
-    """What keeps a module from loading by itself when its hardware is found."""
+    """Returns what keeps a module from loading automatically: a file or the command line."""
     if re.search(rf"blacklist=(\S*,)?{name}\b|\b{name}\.modeset=0", _command_line(root)):
         return "the kernel's command line"
     return _modprobe_file(root, rf"blacklist\s+{name}") or disabling_file(root, name)
 
 
 def disabling_file(root: Root, name: str) -> str | None:
-    """What keeps a module from loading even when it is asked for."""
+    """Returns what keeps a module from loading even on request: a file or the command line."""
     if re.search(rf"\bmodule_blacklist=(\S*,)?{name}(,|\s|$)", _command_line(root)):
         return "the kernel's command line"
     return _modprobe_file(root, rf"alias\s+{name}\s+off|install\s+{name}\s+\S*/(false|true)")
 
 
 def requires_signatures(root: Root) -> bool:
+    """Whether the running kernel loads only signed modules."""
     if root.read("/sys/module/module/parameters/sig_enforce") == "Y":
         return True
-    # Secure Boot acts through lockdown, which shim can be told to leave off.
+    # Secure Boot enforces signatures through lockdown, which shim can be told to leave off.
     if lockdown := root.read("/sys/kernel/security/lockdown"):
         return "[none]" not in lockdown
     return (root.read(SECURE_BOOT) or "").endswith("\x01")
 
 
 def is_distrusted(root: Root, signer: str) -> bool:
-    """The kernel shows its certificates, as it does to root, and none has this name."""
+    """Whether the kernel is known to lack this signer's certificate. Only root can see them."""
     certificates = [line for line in _lines(root, "/proc/keys") if " asymmetri" in line]
     return bool(certificates) and not any(signer in line for line in certificates)
 

@@ -1,4 +1,4 @@
-"""Kernel modules."""
+"""Loads kernel modules, and inspects those that are loaded or on disk."""
 
 import os
 
@@ -14,7 +14,10 @@ def is_loaded(root: Root, module: str) -> bool:
 
 
 def fingerprint(root: Root) -> object:
-    """Changes when a module is installed, or when one with devices is loaded or unloaded."""
+    """Returns a value that changes when a module is installed, or a driver is loaded or unloaded.
+
+    Only drivers that register devices in /proc/devices are noticed.
+    """
     index = root.path(f"/lib/modules/{os.uname().release}/modules.dep")
     return root.read("/proc/devices"), index.stat().st_mtime_ns if index.exists() else None
 

@@ -1,4 +1,4 @@
-"""Writes host files, and remembers what was there before so that it can be put back."""
+"""Writes host files, and saves their original text so that a revert can restore it."""
 
 import contextlib
 from collections.abc import Mapping
@@ -16,20 +16,39 @@ STATE_DIRECTORY = "/var/lib/gpunode"
 
 @dataclass(frozen=True)
 class Original:
-    """A file before our first change (None: absent), and as we last wrote it."""
+    """A file's text before our first change (None if it was absent), and as we last wrote it."""
 
     before: str | None
     written: str
+    # The directories that we created for the file, the deepest first.
     made_directories: list[str]
 
 
 @dataclass(frozen=True)
 class _StoredOriginals:
+    """The format of the file that holds the originals."""
+
     files: dict[str, Original]
 
 
+def missing_directories(root: Root, path: str) -> list[str]:
+    """Returns the directories that writing this file would create, the deepest first."""
+    return [parent for parent in map(str, PurePosixPath(path).parents) if not root.exists(parent)]
+
+
+def remove_file(root: Root, path: str, made_directories: list[str]) -> None:
+    """Removes a file, and the directories that were made for it if they are then empty."""
+    root.path(path).unlink(missing_ok=True)
+    for directory in made_directories:
+        with contextlib.suppress(OSError):
+            root.path(directory).rmdir()
+
+
 class Originals:
-    """One command's record. It is saved before each file is, so a crash loses no original."""
+    """The saved originals of the files that one command, the `owner`, has changed.
+
+    An original is saved before its file is written, so a crash never loses it.
+    """
 
     def __init__(self, root: Root, owner: str) -> None:
         self._root = root
@@ -39,34 +58,36 @@ class Originals:
         self.files = self._load()
 
     def write(self, path: str, text: str) -> None:
-        missing = [str(up) for up in PurePosixPath(path).parents if not self._root.exists(str(up))]
+        """Writes a host file, and saves its original if this is our first change to it."""
         known = self.files.get(path)
         before = known.before if known else read_exactly(self._root.path(path))
-        self.remember(path, Original(before, text, known.made_directories if known else missing))
+        directories = known.made_directories if known else missing_directories(self._root, path)
+        self.remember(path, Original(before, text, directories))
         make_public_directory(self._root.path(path).parent)
         write_atomically(self._root.path(path), text)
 
     def restore(self, path: str) -> None:
-        """Put back what was there before our first change, whatever is there now."""
+        """Restores a file's original, discarding any change that was made since."""
         original = self.files[path]
         if original.before is None:
-            self._root.path(path).unlink(missing_ok=True)
-            for directory in original.made_directories:
-                with contextlib.suppress(OSError):  # Someone else has put files there since.
-                    self._root.path(directory).rmdir()
+            remove_file(self._root, path, original.made_directories)
         else:
             write_atomically(self._root.path(path), original.before)
         self.remember(path, None)
 
     def remember(self, path: str, original: Original | None) -> None:
-        self.files = {name: each for name, each in self.files.items() if name != path}
+        """Saves a file's original, or forgets it if `original` is None."""
+        self.files = {name: saved for name, saved in self.files.items() if name != path}
         if original:
             self.files[path] = original
         self._save()
 
     def converge(self, wanted: Mapping[str, str], dry_run: bool) -> list[FileChange]:
-        """For files that are wholly ours: have exactly these, and take back any others."""
-        unwanted = {path: each.before for path, each in self.files.items() if path not in wanted}
+        """Writes the `wanted` files, and restores all others that we wrote. Returns the changes.
+
+        This suits only files that are wholly ours, since other people's edits are overwritten.
+        """
+        unwanted = {path: saved.before for path, saved in self.files.items() if path not in wanted}
         changes = [
             FileChange(path, read_exactly(self._root.path(path)), text)
             for path, text in {**wanted, **unwanted}.items()
@@ -83,7 +104,7 @@ class Originals:
             stored = self._file.load()
         except UnknownFormatError:
             raise GpunodeError(
-                f"{self._file.path} was written by a newer gpunode: use that one"
+                f"{self._file.path} was written by a newer gpunode: use that version"
             ) from None
         except StateFileError as error:
             raise GpunodeError(

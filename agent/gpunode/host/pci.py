@@ -1,4 +1,4 @@
-"""GPUs on the PCI bus, as sysfs shows them before any driver is there."""
+"""Finds GPUs and other devices on the PCI bus through sysfs, which needs no driver."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from gpunode.model import PciDevice
 from gpunode.util.root import Root
 
 DEVICES = "/sys/bus/pci/devices"
-# Display controllers, and processing accelerators such as AMD's MI300.
+# The PCI classes of display controllers, and of processing accelerators such as AMD's MI300.
 GPU_CLASSES = ("03", "12")
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 # QEMU's and VMware's emulated ports, whose width says nothing about the physical slot.
@@ -17,23 +17,23 @@ LINK_WIDTHS = ("1", "2", "4", "8", "12", "16", "32")
 
 
 def find_gpus(root: Root, vendor_id: int) -> tuple[PciDevice, ...] | None:
-    """The vendor's GPUs, without their audio functions or switches. None if there is no sysfs."""
+    """Returns the vendor's GPUs, without audio functions or switches. None if sysfs is missing."""
     return find_devices(root, vendor_id, GPU_CLASSES)
 
 
 def find_devices(
     root: Root, vendor_id: int, class_prefix: str | tuple[str, ...]
 ) -> tuple[PciDevice, ...] | None:
-    """The vendor's devices whose class, in six hexadecimal digits, begins so."""
+    """Returns the vendor's devices whose six-digit hexadecimal class starts with the prefix."""
     addresses = root.names(DEVICES)
     if addresses is None:
         return None
-    devices = (_read_device(root, address, vendor_id) for address in addresses)
-    return tuple(d for d in devices if d and f"{d.class_code:06x}".startswith(class_prefix))
+    found = filter(None, (_read_device(root, address, vendor_id) for address in addresses))
+    return tuple(device for device in found if f"{device.class_code:06x}".startswith(class_prefix))
 
 
 def slot_width(root: Root, address: str) -> int | None:
-    """The most lanes that the port above this device has. None if sysfs does not tell."""
+    """Returns the number of lanes of the port above this device, or None if that is unknown."""
     port = f"{DEVICES}/{address}/.."
     width = root.read(f"{port}/max_link_width") or ""
     is_emulated = root.read(f"{port}/vendor") in EMULATED_PORT_VENDORS
@@ -41,7 +41,7 @@ def slot_width(root: Root, address: str) -> int | None:
 
 
 def feature_labels(devices: Iterable[PciDevice]) -> dict[str, str]:
-    """node-feature-discovery's labels, by class and vendor and by vendor alone."""
+    """Returns node-feature-discovery's PCI labels, by class and vendor and by vendor alone."""
     labels = {}
     for device in devices:
         vendor = f"{device.vendor_id:04x}"

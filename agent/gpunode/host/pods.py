@@ -1,4 +1,4 @@
-"""Which pod a process belongs to, from its cgroup and kubelet's directories."""
+"""Tells which pod a process belongs to, from its cgroup and kubelet's log directories."""
 
 import contextlib
 import re
@@ -7,7 +7,7 @@ from gpunode.host.processes import Process, processes
 from gpunode.util.root import Root
 
 LOGS = "/var/log/pods"
-# The systemd driver writes a UID's hyphens as underscores. A static pod's has none.
+# The systemd cgroup driver writes a UID's hyphens as underscores. A static pod's UID has none.
 POD_CGROUP = re.compile(r"/kubepods[^\n]*?[/-]pod([0-9a-f][0-9a-f_-]{30,34}[0-9a-f])(?:\.slice)?/")
 
 
@@ -22,13 +22,16 @@ def running_pod_uids(root: Root) -> set[str]:
 
 
 def service_of(process: Process) -> str | None:
-    """The systemd unit of a process of the host."""
+    """Returns the systemd unit of a process that is not in a pod."""
     units = re.findall(r"/([^/\n]+\.(?:service|scope))(?=/|$)", process.read("cgroup"), re.M)
     return units[-1] if units else None
 
 
 def names_by_uid(root: Root) -> dict[str, str]:
-    """As namespace/name, from the oldest pod to the newest. A pod's logs outlast its processes."""
+    """Returns each pod's namespace/name by UID, from the oldest pod to the newest.
+
+    The names come from the log directories, which outlast a pod's processes.
+    """
     found = []
     for entry in root.names(LOGS) or ():
         with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Who runs on the host, and what they hold open. A process that ends meanwhile is left out."""
+"""Reads the host's processes and their open files from /proc."""
 
 import contextlib
 import os
@@ -15,10 +15,13 @@ NUM_THREADS_FIELD = 17
 
 @dataclass(frozen=True)
 class Process:
+    """A process of the host. It may end at any time, after which it reads as empty."""
+
     root: Root
     pid: int
 
     def read(self, name: str) -> str:
+        """Returns a file of the process's directory in /proc, or "" if it cannot be read."""
         texts = (self.root.read(f"{directory}/{name}") for directory in self._directories())
         return next(filter(None, texts), "")
 
@@ -30,7 +33,7 @@ class Process:
 
     @property
     def has_ended(self) -> bool:
-        """Whether all of its threads have ended. The state tells only of the main thread."""
+        """Whether all of its threads have ended. Its state describes only the main thread."""
         fields = self.stat
         return not fields or (fields[0] == "Z" and int(fields[NUM_THREADS_FIELD]) <= 1)
 
@@ -49,7 +52,7 @@ class Process:
 
     @property
     def open_files_limits(self) -> tuple[int, int] | None:
-        """The soft and the hard one."""
+        """The soft and hard limits on its open files."""
         limits = re.search(r"^Max open files +(\d+) +(\d+)", self.read("limits"), re.M)
         return (int(limits[1]), int(limits[2])) if limits else None
 
@@ -57,11 +60,11 @@ class Process:
         """Returns the path that each open descriptor leads to, by the descriptor's number."""
         targets = {}
         for directory in self._directories():
-            links = self.root.path(f"{directory}/fd")
+            descriptors = self.root.path(f"{directory}/fd")
             for number in self.root.names(f"{directory}/fd") or ():
                 with contextlib.suppress(OSError):
                     # A host can have a million descriptors, and a Path for each is slow.
-                    target = os.readlink(f"{links}/{number}")  # noqa: PTH115
+                    target = os.readlink(f"{descriptors}/{number}")  # noqa: PTH115
                     targets[number] = target.removesuffix(" (deleted)")
             if targets:
                 break
@@ -85,5 +88,9 @@ def processes(root: Root) -> Iterator[Process]:
 
 
 def named(found: Iterable[Process]) -> str | None:
+    """Lists processes by name and pid for a message. Returns None if there are none."""
     ordered = sorted(found, key=lambda process: process.pid)
-    return listed((f"{printable(each.name)} (pid {each.pid})" for each in ordered), 16) or None
+    return (
+        listed((f"{printable(process.name)} (pid {process.pid})" for process in ordered), 16)
+        or None
+    )

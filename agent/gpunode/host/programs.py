@@ -1,4 +1,4 @@
-"""The host's own programs: found under the root, never through a shell, always with a deadline."""
+"""Runs the host's programs, never through a shell and always with a deadline."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ TIMEOUT = 60
 
 
 class ProgramError(GpunodeError):
-    pass
+    """A program is missing, failed, or did not finish in time."""
 
 
 class ProgramStarvedError(ProgramError):
@@ -25,9 +25,13 @@ class ProgramStarvedError(ProgramError):
 
 
 def find(root: Root, program: str) -> str | None:
-    """The host path of a program given by name or by absolute path. The caller's PATH is unused."""
-    places = [program] if program.startswith("/") else [f"{each}/{program}" for each in DIRECTORIES]
-    return next((place for place in places if _is_executable(root.path(place))), None)
+    """Returns the host path of a program given by name or absolute path. PATH is not used."""
+    paths = (
+        [program]
+        if program.startswith("/")
+        else [f"{directory}/{program}" for directory in DIRECTORIES]
+    )
+    return next((path for path in paths if _is_executable(root.path(path))), None)
 
 
 def run(
@@ -46,12 +50,12 @@ def run(
     Time in which a busy host holds up the program, or the processes in `servers` that it talks to,
     extends that by up to `max_delay` seconds.
     """
-    place = find(root, program)
-    if place is None:
+    path = find(root, program)
+    if path is None:
         raise ProgramError(f"{program} is not installed")
     try:
         process = subprocess.Popen(
-            [root.path(place), *arguments],
+            [root.path(path), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -75,8 +79,8 @@ def run(
     if done is None:
         raise ProgramError(f"{program} gave no answer in {timeout:g} s")
     if check and done.returncode:
-        said = " ".join((done.stderr or done.stdout).split())[-1000:]
-        raise ProgramError(said or f"{program} ended with exit status {done.returncode}")
+        message = " ".join((done.stderr or done.stdout).split())[-1000:]
+        raise ProgramError(message or f"{program} ended with exit status {done.returncode}")
     return done
 
 

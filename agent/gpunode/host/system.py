@@ -1,4 +1,4 @@
-"""Which operating system the host runs."""
+"""Identifies the host's Linux distribution from os-release."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from gpunode.util.root import Root
 
 @dataclass(frozen=True)
 class System:
-    """As os-release has it. What it leaves out is empty: Debian's testing has no version."""
+    """The fields of os-release. A missing one is empty, as the version is on Debian testing."""
 
     id: str
     version: str

@@ -1,21 +1,21 @@
-"""systemd's units, through systemctl."""
+"""Queries systemd's units through systemctl, and tells what a daemon-reload would break."""
 
 from gpunode.host import programs
 from gpunode.util.root import Root
 
 
 def has_systemd(root: Root) -> bool:
-    """False in a chroot or container, as when an image is baked."""
+    """Whether systemd is running. It is not in a chroot or container, as when an image is built."""
     return root.exists("/run/systemd/system")
 
 
 def properties(root: Root, unit: str, *names: str) -> dict[str, str]:
-    """What systemd says of a unit. Empty if there is no such unit, or no systemd to ask."""
+    """Returns these properties of a unit. Empty if the unit does not exist or systemd is off."""
     if not has_systemd(root):
         return {}
     wanted = ",".join(("LoadState", *names))
-    shown = programs.run(root, "systemctl", "show", f"--property={wanted}", "--", unit).stdout
-    values = dict(line.partition("=")[::2] for line in shown.splitlines())
+    output = programs.run(root, "systemctl", "show", f"--property={wanted}", "--", unit).stdout
+    values = dict(line.partition("=")[::2] for line in output.splitlines())
     return values if values.get("LoadState") == "loaded" else {}
 
 

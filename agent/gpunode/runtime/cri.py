@@ -1,31 +1,45 @@
-"""Asks a runtime's socket what kubelet would ask, and who is behind it."""
+"""Queries a container runtime through its CRI socket, as kubelet does.
+
+The agent imports this module as it starts, so protobuf and grpclib are imported only when a call is
+made.
+"""
 
 import asyncio
 import socket
 import struct
 from collections.abc import Collection
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
-TIMEOUT = 2
-LIST_TIMEOUT = 30
-VERSION_CALL = "/runtime.v1.RuntimeService/Version"
-STATUS_CALL = "/runtime.v1.RuntimeService/Status"
-LIST_PODS_CALL = "/runtime.v1.RuntimeService/ListPodSandbox"
+if TYPE_CHECKING:
+    from gpunode.runtime.api.cri_pb2 import PodSandbox
+
+Response = TypeVar("Response")
+
+SERVICE = "runtime.v1.RuntimeService"
+PROBE_TIMEOUT = 2
+CALL_TIMEOUT = 30
+
+
+class NoCriError(GpunodeError):
+    """The daemon answers on its socket, but does not serve CRI."""
 
 
 class CriState(str, Enum):
+    """What a probe of the runtime's socket found. A value follows its name in messages."""
+
     READY = "serves CRI"
     ABSENT = "runs without CRI"
     SILENT = "does not answer CRI calls"
     STOPPED = "is not running"
-    FORBIDDEN = "may not be asked by this user"
+    FORBIDDEN = "cannot be queried by this user"
 
 
 def cri_state(root: Root, path: str) -> CriState:
+    """Probes the socket at this host path."""
     try:
         _connect(root, path).close()
     except PermissionError:
@@ -34,34 +48,42 @@ def cri_state(root: Root, path: str) -> CriState:
         return CriState.SILENT
     except OSError:
         return CriState.STOPPED
-    return asyncio.run(_ask_version(str(root.path(path))))
+    from gpunode.runtime.api.cri_pb2 import VersionResponse
+
+    try:
+        asyncio.run(_call(root, path, "Version", VersionResponse, timeout=PROBE_TIMEOUT))
+    except NoCriError:
+        return CriState.ABSENT
+    except GpunodeError:
+        # containerd gives other errors while it recovers its containers after a start.
+        return CriState.SILENT
+    return CriState.READY
 
 
 def pods_using(root: Root, path: str, handlers: Collection[str]) -> list[str]:
-    """The running pods, as namespace/name, that have asked for one of these handlers."""
+    """Returns the running pods that use one of these handlers, as namespace/name."""
     if not handlers or cri_state(root, path) is not CriState.READY:
         return []
-    return sorted(_pods_in(asyncio.run(_call(str(root.path(path)), LIST_PODS_CALL)), handlers))
+    pods = [pod for pod in asyncio.run(_ready_pods(root, path)) if pod.runtime_handler in handlers]
+    return sorted(f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in pods)
 
 
 async def ready_pod_uids(root: Root, path: str) -> set[str]:
-    """Returns the UIDs of the pods whose sandboxes run."""
-    uid = 2
-    pods = _ready_pods(await _call(str(root.path(path)), LIST_PODS_CALL))
-    return {metadata.get(uid, b"").decode() for metadata, _ in pods}
+    """Returns the UIDs of the pods whose sandboxes are running."""
+    return {pod.metadata.uid for pod in await _ready_pods(root, path)}
 
 
 async def describe_runtime(root: Root, path: str) -> tuple[str, str, str]:
-    """The running daemon's name, its version, and containerd's configuration as JSON."""
-    name, version, info, verbose = 2, 3, 2, b"\x08\x01"
-    said = dict(_fields(await _call(str(root.path(path)), VERSION_CALL)))
-    status = _fields(await _call(str(root.path(path)), STATUS_CALL, verbose))
-    entries = (dict(_fields(entry)) for number, entry in status if number == info)
-    config = next((each.get(2, b"") for each in entries if each.get(1) == b"config"), b"")
-    return said.get(name, b"").decode(), said.get(version, b"").decode(), config.decode()
+    """Returns the running daemon's name, its version, and containerd's configuration as JSON."""
+    from gpunode.runtime.api.cri_pb2 import StatusRequest, StatusResponse, VersionResponse
+
+    version = await _call(root, path, "Version", VersionResponse)
+    status = await _call(root, path, "Status", StatusResponse, StatusRequest(verbose=True))
+    return version.runtime_name, version.runtime_version, status.info.get("config", "")
 
 
 def listener_pid(root: Root, path: str) -> int | None:
+    """Returns the pid of the process that listens on a socket, or None if it cannot be reached."""
     credentials = struct.Struct("3i")
     try:
         with _connect(root, path) as connection:
@@ -72,7 +94,7 @@ def listener_pid(root: Root, path: str) -> int | None:
 
 
 def socket_identity(root: Root, path: str) -> str | None:
-    """Tells one run of a daemon from the next, since each makes its socket anew."""
+    """Returns a value that changes when a daemon restarts, since it then makes a new socket."""
     try:
         status = root.path(path).stat()
     except OSError:
@@ -83,7 +105,7 @@ def socket_identity(root: Root, path: str) -> str | None:
 def _connect(root: Root, path: str) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.settimeout(TIMEOUT)
+        connection.settimeout(PROBE_TIMEOUT)
         connection.connect(str(root.path(path)))
     except OSError:
         connection.close()
@@ -91,65 +113,34 @@ def _connect(root: Root, path: str) -> socket.socket:
     return connection
 
 
-async def _ask_version(path: str) -> CriState:
+async def _ready_pods(root: Root, path: str) -> list["PodSandbox"]:
+    from gpunode.runtime.api.cri_pb2 import SANDBOX_READY, ListPodSandboxResponse
+
+    response = await _call(root, path, "ListPodSandbox", ListPodSandboxResponse)
+    return [pod for pod in response.items if pod.state == SANDBOX_READY]
+
+
+async def _call(
+    root: Root,
+    path: str,
+    method: str,
+    response_type: type[Response],
+    request: object = None,
+    timeout: float = CALL_TIMEOUT,
+) -> Response:
+    """Calls a method of CRI's RuntimeService, by default with an empty request."""
     from google.protobuf.empty_pb2 import Empty
     from grpclib import GRPCError, Status
     from grpclib.client import Channel, UnaryUnaryMethod
     from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
-    async with Channel(path=path) as channel:
-        # Only the status matters, and any message can be read as an empty one.
-        version = UnaryUnaryMethod(channel, VERSION_CALL, Empty, Empty)
+    request = request or Empty()
+    failures = (GRPCError, OSError, asyncio.TimeoutError, ProtocolError, StreamTerminatedError)
+    async with Channel(path=str(root.path(path))) as channel:
+        call = UnaryUnaryMethod(channel, f"/{SERVICE}/{method}", type(request), response_type)
         try:
-            await asyncio.wait_for(version(Empty()), TIMEOUT)
-        except GRPCError as error:
-            # Any other error is what containerd gives while it recovers its containers.
-            return CriState.ABSENT if error.status is Status.UNIMPLEMENTED else CriState.SILENT
-        except (OSError, asyncio.TimeoutError, ProtocolError, StreamTerminatedError):
-            return CriState.SILENT
-    return CriState.READY
-
-
-async def _call(path: str, call: str, request: bytes = b"") -> bytes:
-    from google.protobuf.empty_pb2 import Empty
-    from grpclib import GRPCError
-    from grpclib.client import Channel, UnaryUnaryMethod
-    from grpclib.exceptions import ProtocolError, StreamTerminatedError
-
-    async with Channel(path=path) as channel:
-        method = UnaryUnaryMethod(channel, call, Empty, Empty)
-        try:
-            reply = await asyncio.wait_for(method(Empty.FromString(request)), LIST_TIMEOUT)
-        except (
-            GRPCError,
-            OSError,
-            asyncio.TimeoutError,
-            ProtocolError,
-            StreamTerminatedError,
-        ) as error:
-            raise GpunodeError(f"the runtime does not answer: {describe(error)}") from None
-    return reply.SerializeToString()
-
-
-def _fields(message: bytes) -> list[tuple[int, Any]]:
-    """Reading the few fields that we need by number spares us CRI's whole schema."""
-    from google.protobuf.empty_pb2 import Empty
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
-    unknown: Any = UnknownFieldSet(Empty.FromString(message))
-    return [(each.field_number, each.data) for each in unknown]
-
-
-def _ready_pods(reply: bytes) -> list[tuple[dict[int, Any], str]]:
-    """Returns the metadata and the handler of each sandbox that runs."""
-    metadata, state, handler = 2, 3, 7
-    pods = [dict(_fields(item)) for _, item in _fields(reply)]
-    # The state is left out when it is zero, which means ready.
-    ready = (pod for pod in pods if not pod.get(state))
-    return [(dict(_fields(pod[metadata])), pod.get(handler, b"").decode()) for pod in ready]
-
-
-def _pods_in(reply: bytes, handlers: Collection[str]) -> list[str]:
-    name, namespace = 1, 3
-    using = (metadata for metadata, handler in _ready_pods(reply) if handler in handlers)
-    return [f"{each.get(namespace, b'').decode()}/{each[name].decode()}" for each in using]
+            return await asyncio.wait_for(call(request), timeout)
+        except failures as error:
+            is_absent = isinstance(error, GRPCError) and error.status is Status.UNIMPLEMENTED
+            error_type = NoCriError if is_absent else GpunodeError
+            raise error_type(f"the runtime does not answer: {describe(error)}") from None

@@ -1,4 +1,4 @@
-"""Finds the runtime that kubelet uses, which need not be the one called containerd.service."""
+"""Finds the runtime that kubelet uses, which is not always the one in containerd.service."""
 
 import json
 import posixpath
@@ -14,20 +14,23 @@ from gpunode.kubelet.layouts import UNIT_DIRECTORIES, Distribution
 from gpunode.kubelet.settings import flag
 from gpunode.runtime.containerd.files import load_files
 from gpunode.runtime.cri import listener_pid
-from gpunode.runtime.trees import lookup
+from gpunode.runtime.toml_read import lookup
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.state_file import StateFile, StateFileError
 
-CHOICE_FILE = f"{STATE_DIRECTORY}/runtime-choice.json"
+OVERRIDES_FILE = f"{STATE_DIRECTORY}/runtime-choice.json"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 CRIO_SOCKET = "/run/crio/crio.sock"
-# Before version 4 of containerd's file, and since.
+# Where containerd's file sets its socket: before version 4 of the format, and from then on.
 ADDRESS_KEYS = (("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address"))
+UNKNOWN_SOCKET = "kubelet uses {}, which is neither containerd's socket nor CRI-O's"
 
 
 class RuntimeKind(str, Enum):
+    """Which runtime it is. A value is its name in messages."""
+
     CONTAINERD = "containerd"
     CRIO = "CRI-O"
     OTHER = "another runtime"
@@ -35,7 +38,10 @@ class RuntimeKind(str, Enum):
 
 @dataclass(frozen=True)
 class RuntimeOverrides:
-    """What the operator said in place of discovery. It is kept for `revert` and the doctor."""
+    """The operator's --config, --service and --socket, which take precedence over discovery.
+
+    They are saved, so that `revert` and the doctor find the same runtime.
+    """
 
     config: str | None = None
     service: str | None = None
@@ -43,10 +49,11 @@ class RuntimeOverrides:
 
     @classmethod
     def recall(cls, root: Root) -> "RuntimeOverrides":
+        """Returns the saved overrides, which are empty if none were saved."""
         try:
-            return StateFile(root.path(CHOICE_FILE), cls, format=None).load() or cls()
+            return StateFile(root.path(OVERRIDES_FILE), cls, format=None).load() or cls()
         except StateFileError:
-            raise GpunodeError(f"{CHOICE_FILE} is damaged: delete it") from None
+            raise GpunodeError(f"{OVERRIDES_FILE} is damaged: delete it") from None
 
     def as_text(self) -> str:
         return json.dumps(asdict(self)) + "\n"
@@ -54,11 +61,13 @@ class RuntimeOverrides:
 
 @dataclass(frozen=True)
 class Runtime:
+    """A container runtime on the host: its socket, systemd unit, program and main config file."""
+
     kind: RuntimeKind
     socket: str
-    # What must restart for a change to count. None: no daemon is known to read these files.
+    # The unit to restart after a change. None if no daemon is known to read the config file.
     unit: str | None = None
-    # None: a distribution that has not unpacked it yet.
+    # None if the distribution has not unpacked its containerd yet.
     program: str | None = None
     config: str = ""
     # The distribution that generates the configuration and runs the daemon, if one does.
@@ -66,8 +75,8 @@ class Runtime:
 
 
 @dataclass(frozen=True)
-class _Bundled:
-    """A distribution's own containerd. "{data}" stands for its data directory."""
+class _BundledContainerd:
+    """The paths of a distribution's own containerd. "{data}" stands for its data directory."""
 
     program: str
     config: str
@@ -75,20 +84,20 @@ class _Bundled:
 
 
 _BUNDLED = {
-    Distribution.K3S: _Bundled(
+    Distribution.K3S: _BundledContainerd(
         "{data}/data/current/bin/containerd",
         "{data}/agent/etc/containerd/config.toml",
         "/run/k3s/containerd/containerd.sock",
     ),
-    Distribution.RKE2: _Bundled(
+    Distribution.RKE2: _BundledContainerd(
         "{data}/bin/containerd",
         "{data}/agent/etc/containerd/config.toml",
         "/run/k3s/containerd/containerd.sock",
     ),
-    Distribution.K0S: _Bundled(
+    Distribution.K0S: _BundledContainerd(
         "{data}/bin/containerd", "/etc/k0s/containerd.toml", "/run/k0s/containerd.sock"
     ),
-    Distribution.MICROK8S: _Bundled(
+    Distribution.MICROK8S: _BundledContainerd(
         "/snap/microk8s/current/bin/containerd",
         "{data}/args/containerd.toml",
         "/var/snap/microk8s/common/run/containerd.sock",
@@ -96,26 +105,26 @@ _BUNDLED = {
 }
 
 
-def find_runtime(root: Root, kubelet: Kubelet, choice: RuntimeOverrides) -> Runtime | None:
-    """None if the host has no runtime at all."""
-    endpoint = choice.socket or kubelet.runtime_endpoint
+def find_runtime(root: Root, kubelet: Kubelet, overrides: RuntimeOverrides) -> Runtime | None:
+    """Returns the runtime that kubelet uses or will use, or None if the host has none."""
+    endpoint = overrides.socket or kubelet.runtime_endpoint
     socket = endpoint and _canonical(endpoint)
     bundled = _BUNDLED.get(kubelet.distribution)
     if bundled and socket in (None, bundled.socket):
-        return _of_distribution(root, kubelet, bundled)
-    if _is_crio(root, socket, choice):
+        return _bundled_runtime(root, kubelet, bundled)
+    if _is_crio(root, socket, overrides):
         program = programs.find(root, "crio")
-        unit = choice.service or "crio.service"
+        unit = overrides.service or "crio.service"
         crio = Runtime(
             RuntimeKind.CRIO, socket or CRIO_SOCKET, unit, program, "/etc/crio/crio.conf"
         )
         return crio if program else None
     if socket and "docker" in posixpath.basename(socket):
         return Runtime(RuntimeKind.OTHER, socket)
-    return _containerd(root, socket, choice)
+    return _containerd(root, socket, overrides)
 
 
-def _of_distribution(root: Root, kubelet: Kubelet, bundled: _Bundled) -> Runtime:
+def _bundled_runtime(root: Root, kubelet: Kubelet, bundled: _BundledContainerd) -> Runtime:
     data = kubelet.data_directory or ""
     is_snap = kubelet.distribution is Distribution.MICROK8S
     return Runtime(
@@ -128,34 +137,36 @@ def _of_distribution(root: Root, kubelet: Kubelet, bundled: _Bundled) -> Runtime
     )
 
 
-def _is_crio(root: Root, socket: str | None, choice: RuntimeOverrides) -> bool:
-    if socket or choice.service:
-        return "crio" in posixpath.basename(socket or choice.service or "")
-    if choice.config or not programs.find(root, "crio"):
+def _is_crio(root: Root, socket: str | None, overrides: RuntimeOverrides) -> bool:
+    if socket or overrides.service:
+        return "crio" in posixpath.basename(socket or overrides.service or "")
+    if overrides.config or not programs.find(root, "crio"):
         return False
     return root.exists(CRIO_SOCKET) or not programs.find(root, "containerd")
 
 
-def _containerd(root: Root, socket: str | None, choice: RuntimeOverrides) -> Runtime | None:
-    # With a unit named and no socket, whoever listens at the usual one may be another daemon.
-    daemon = _listener(root, socket or CONTAINERD_SOCKET) if socket or not choice.service else None
-    unit = choice.service or (daemon and unit_of(daemon)) or "containerd.service"
+def _containerd(root: Root, socket: str | None, overrides: RuntimeOverrides) -> Runtime | None:
+    # If the operator named a unit and no socket, the default socket may belong to another daemon.
+    daemon = (
+        _listener(root, socket or CONTAINERD_SOCKET) if socket or not overrides.service else None
+    )
+    unit = overrides.service or (daemon and unit_of(daemon)) or "containerd.service"
     command = daemon.arguments if daemon else _containerd_command(root, unit)
     program = programs.find(root, command[0] if command else "containerd")
     if program is None:
         return None
 
-    its_config = posixpath.join(
+    daemon_config = posixpath.join(
         "/", flag(command, "--config", "-config", "-c") or CONTAINERD_CONFIG
     )
-    config = choice.config or its_config
-    is_unread = command and root.path(config).resolve() != root.path(its_config).resolve()
+    config = overrides.config or daemon_config
+    is_unused = command and root.path(config).resolve() != root.path(daemon_config).resolve()
     if not daemon and socket != CONTAINERD_SOCKET:
         address = flag(command, "--address", "-address", "-a") or _address(root, config)
-        if socket and address and socket != _canonical(address) and choice == RuntimeOverrides():
+        if socket and address and socket != _canonical(address) and overrides == RuntimeOverrides():
             return Runtime(RuntimeKind.OTHER, socket)
         socket = socket or (address and _canonical(address))
-    unit_to_restart = None if is_unread else unit
+    unit_to_restart = None if is_unused else unit
     return Runtime(
         RuntimeKind.CONTAINERD, socket or CONTAINERD_SOCKET, unit_to_restart, program, config
     )
@@ -168,8 +179,13 @@ def _listener(root: Root, socket: str) -> Process | None:
 
 
 def _containerd_command(root: Root, unit: str) -> list[str]:
-    """From the unit's files, as there is no systemd to ask while an image is baked."""
-    main = next(filter(root.exists, (f"{each}/{unit}" for each in UNIT_DIRECTORIES)), None)
+    """Returns a unit's containerd command line, or an empty list if it cannot be told.
+
+    The unit's files are read directly, because systemd is not running while an image is built.
+    """
+    main = next(
+        filter(root.exists, (f"{directory}/{unit}" for directory in UNIT_DIRECTORIES)), None
+    )
     drop_ins = {
         name: f"{directory}/{unit}.d/{name}"
         for directory in reversed(UNIT_DIRECTORIES)
@@ -186,13 +202,16 @@ def _containerd_command(root: Root, unit: str) -> list[str]:
 
 
 def _address(root: Root, config: str) -> str | None:
-    """None if the files cannot be read. Whoever reads them next says what is wrong."""
+    """Returns the socket that containerd's files set, or None if they cannot be read.
+
+    The error is ignored here, since the next step that reads the files reports it.
+    """
     try:
-        files = load_files(root, config, globs_from_file=True, instead={})
+        files = load_files(root, config, globs_from_file=True, substitutes={})
     except (GpunodeError, OSError):
         return None
     stated = [lookup(file.tree, key) for file in files for key in ADDRESS_KEYS]
-    return next((str(each) for each in reversed(stated) if each), CONTAINERD_SOCKET)
+    return next((str(address) for address in reversed(stated) if address), CONTAINERD_SOCKET)
 
 
 def _canonical(endpoint: str) -> str:

@@ -1,6 +1,6 @@
-"""Changes that the runtime has not yet been seen to survive, and how to take them back.
+"""The runtime journal: file changes that still await a successful restart, and how to undo them.
 
-The file is under /run: a reboot restarts the runtime, and so settles what is written here.
+The file is in /run because a reboot restarts the runtime, after which the journal is obsolete.
 """
 
 from collections.abc import Mapping
@@ -16,14 +16,19 @@ JOURNAL_FILE = "/run/gpunode-runtime-restart.json"
 
 @dataclass(frozen=True)
 class FileState:
-    """A file's text (None: absent), and its entry among the originals (None: not ours)."""
+    """A file's text and its saved original.
+
+    `text` is None if the file is absent, and `record` is None if gpunode has not changed it.
+    """
 
     text: str | None
     record: Original | None
 
 
 @dataclass(frozen=True)
-class Step:
+class FileStep:
+    """A change to one file."""
+
     before: FileState
     after: FileState
 
@@ -33,14 +38,17 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Journal:
-    # Of the daemon that was running when the files changed.
-    incarnation: str | None
+class RuntimeJournal:
+    """The changes made since the runtime last started successfully, by path."""
+
+    # Identifies the daemon that was running when the files changed.
+    socket_identity: str | None
+    # Whether the new configuration has CRI enabled.
     serves_cri: bool
-    steps: Mapping[str, Step]
+    steps: Mapping[str, FileStep]
 
 
-def load_journal(root: Root) -> Journal | None:
+def load_journal(root: Root) -> RuntimeJournal | None:
     try:
         return _file(root).load()
     except StateFileError as error:
@@ -50,13 +58,16 @@ def load_journal(root: Root) -> Journal | None:
         ) from None
 
 
-def save_journal(root: Root, journal: Journal | None) -> None:
+def save_journal(root: Root, journal: RuntimeJournal | None) -> None:
+    """Saves the journal, or deletes it if it is None."""
     if journal is None:
         _file(root).delete()
     else:
         _file(root).save(journal)
 
 
-def _file(root: Root) -> StateFile[Journal]:
+def _file(root: Root) -> StateFile[RuntimeJournal]:
     # The file is private, since a configuration may hold a password.
-    return StateFile(root.path(JOURNAL_FILE), Journal, format=None, mode=0o600)
+    names = {"socket_identity": "incarnation"}
+    path = root.path(JOURNAL_FILE)
+    return StateFile(path, RuntimeJournal, format=None, mode=0o600, stored_names=names)

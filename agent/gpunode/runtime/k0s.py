@@ -1,19 +1,22 @@
-"""Our drop-in on k0s, which from 1.36 on refuses to start beside one for containerd 1.x."""
+"""Manages our drop-in on k0s across its move from containerd 1.x to 2.
+
+k0s 1.36 and later refuse to start while any drop-in has containerd 1.x's format, called the old
+format here.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from gpunode.host import programs
 from gpunode.host.originals import Original
-from gpunode.runtime import distributions, tomltext
+from gpunode.runtime import distributions
 from gpunode.runtime.containerd.effective import ENABLE_CDI, Containerd
 from gpunode.runtime.containerd.files import ConfigFile, cri_table
 from gpunode.runtime.discovery import Runtime
 from gpunode.runtime.distributions import K0S_DROP_IN
+from gpunode.runtime.handler import DesiredConfig, RuntimePlan
 from gpunode.runtime.ownership import our_settings, without_our_settings
-from gpunode.runtime.plan import DesiredConfig, RuntimePlan
-from gpunode.runtime.textfiles import read_config
-from gpunode.runtime.trees import leaves, lookup
+from gpunode.runtime.toml_read import leaves, lookup, parse, read_config
 from gpunode.util.root import Root
 from gpunode.util.text import version_key
 
@@ -27,6 +30,9 @@ NO_CDI = (
     "Pods get their GPUs without it."
 )
 
+# Makes the ordinary plan, assuming the given texts for some of the host's files.
+MakePlan = Callable[[DesiredConfig, dict[str, str | None]], RuntimePlan]
+
 
 def has_old_format(text: str | None) -> bool:
     """Whether k0s's pre-flight check refuses a drop-in for its version or for its CRI table."""
@@ -37,14 +43,15 @@ def has_old_format(text: str | None) -> bool:
 def refuses_old_format(root: Root, runtime: Runtime, timeout: float = programs.TIMEOUT) -> bool:
     """Whether the installed k0s is 1.36 or later.
 
-    k0s itself is asked first, since one that refuses to start has not unpacked its containerd.
+    k0s is asked before its containerd, since a k0s that refuses to start has not unpacked its own
+    containerd.
     """
     try:
-        said = programs.run(root, "k0s", "version", timeout=timeout).stdout
+        output = programs.run(root, "k0s", "version", timeout=timeout).stdout
     except programs.ProgramError:
-        said = ""
-    if said.startswith("v"):
-        return version_key(said) >= FIRST_WITH_CONTAINERD_2
+        output = ""
+    if output.startswith("v"):
+        return version_key(output) >= FIRST_WITH_CONTAINERD_2
     if runtime.program is None:
         return False
     return version_key(Containerd(root, runtime.program, runtime.config, timeout).version) >= (2,)
@@ -53,29 +60,30 @@ def refuses_old_format(root: Root, runtime: Runtime, timeout: float = programs.T
 def plan(
     root: Root,
     runtime: Runtime,
-    wishes: DesiredConfig,
+    desired: DesiredConfig,
     record: Original | None,
-    plan_as_usual: Callable[[DesiredConfig, dict[str, str | None]], RuntimePlan],
+    make_plan: MakePlan,
 ) -> RuntimePlan:
-    """The usual plan, with a drop-in in the old format only while one is needed and accepted.
+    """Returns the ordinary plan, keeping an old-format drop-in only if it is needed and accepted.
 
-    `record` is our drop-in's. `plan_as_usual` also takes the texts that it is to assume for files.
+    `record` is the drop-in's saved original, if gpunode wrote it.
     """
     text = read_config(root, K0S_DROP_IN)
     is_refused = refuses_old_format(root, runtime)
     if is_refused and record and has_old_format(text):
-        result = _plan_conversion(root, runtime, wishes, record, plan_as_usual)
+        result = _plan_conversion(root, runtime, desired, record, make_plan)
     else:
-        result = plan_as_usual(wishes, {})
+        result = make_plan(desired, {})
         planned = result.texts.get(K0S_DROP_IN, text)
         if has_old_format(planned) and is_refused:
-            # The containerd that was asked is still that of the k0s before the upgrade.
+            # The containerd that made this plan is left over from before k0s was upgraded.
             result = _without_drop_in(result, has_record=False)
-            result = replace(result, warnings=(*result.warnings, _run_again(wishes.set_default)))
+            result = replace(result, warnings=(*result.warnings, _run_again(desired.set_default)))
         elif has_old_format(planned) and _is_for_cdi_alone(planned):
-            # With a kubelet whose version it can ask, the agent may have given CDI devices to pods.
+            # The agent uses CDI only if it can run kubelet to learn its version. If it can, running
+            # pods may depend on this drop-in.
             may_be_used = text is not None and programs.find(root, "kubelet")
-            if not may_be_used and not wishes.needs_cdi():
+            if not may_be_used and not desired.needs_cdi():
                 result = _without_drop_in(result, has_record=record is not None)
                 result = replace(result, notes=(*result.notes, NO_CDI))
 
@@ -83,7 +91,7 @@ def plan(
         text = without_our_settings(record, text)
     if has_old_format(result.texts.get(K0S_DROP_IN, text)):
         is_ours = K0S_DROP_IN in result.texts or (record and K0S_DROP_IN not in result.reverted)
-        fix = UPGRADE_STEPS if is_ours else "What it holds is not on gpunode's record: delete it."
+        fix = UPGRADE_STEPS if is_ours else "gpunode did not write its settings: delete the file."
         result = replace(result, warnings=(*result.warnings, f"{REFUSAL}. {fix}"))
     return result
 
@@ -91,19 +99,19 @@ def plan(
 def _plan_conversion(
     root: Root,
     runtime: Runtime,
-    wishes: DesiredConfig,
+    desired: DesiredConfig,
     record: Original,
-    plan_as_usual: Callable[[DesiredConfig, dict[str, str | None]], RuntimePlan],
+    make_plan: MakePlan,
 ) -> RuntimePlan:
-    """Takes our old settings out, and writes them in the new format if containerd 2 is there."""
-    rest = without_our_settings(record, read_config(root, K0S_DROP_IN))
+    """Removes our old-format settings, and rewrites them if containerd 2 is already set up."""
+    remainder = without_our_settings(record, read_config(root, K0S_DROP_IN))
     was_default = any(setting.is_default_handler for setting in our_settings(record))
-    if not has_old_format(rest) and _has_started_containerd_2(root, runtime):
-        wishes = replace(wishes, set_default=wishes.set_default or was_default)
-        result = plan_as_usual(wishes, {K0S_DROP_IN: rest})
+    if not has_old_format(remainder) and _has_started_containerd_2(root, runtime):
+        desired = replace(desired, set_default=desired.set_default or was_default)
+        result = make_plan(desired, {K0S_DROP_IN: remainder})
         return result if K0S_DROP_IN in result.texts else replace(result, reverted=(K0S_DROP_IN,))
     return RuntimePlan(
-        reverted=(K0S_DROP_IN,), warnings=(_run_again(wishes.set_default or was_default),)
+        reverted=(K0S_DROP_IN,), warnings=(_run_again(desired.set_default or was_default),)
     )
 
 
@@ -119,7 +127,7 @@ def _has_started_containerd_2(root: Root, runtime: Runtime) -> bool:
 
 
 def _is_for_cdi_alone(text: str | None) -> bool:
-    keys = {key for key, _value in leaves(tomltext.parse(text or ""))}
+    keys = {key for key, _value in leaves(parse(text or ""))}
     return keys <= {("version",), (*cri_table(2), *ENABLE_CDI)}
 
 

@@ -1,4 +1,4 @@
-"""Tells our settings from other people's, by comparing a file before and after we wrote it."""
+"""Tells gpunode's settings from other people's, by comparing a file before and after our write."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,19 +6,22 @@ from typing import Any
 
 from gpunode.host.originals import Original, Originals
 from gpunode.runtime.containerd.files import CRI_PLUGIN
-from gpunode.runtime.discovery import CHOICE_FILE
-from gpunode.runtime.tomltext import assign, parse
-from gpunode.runtime.trees import Key, Tree, lookup, table_at
+from gpunode.runtime.discovery import OVERRIDES_FILE
+from gpunode.runtime.toml_edit import assign
+from gpunode.runtime.toml_read import Key, Tree, lookup, parse, table_at
 
 OWNER = "runtime"
 VERSION = ("version",)
-# containerd's and CRI-O's.
+# The key that names the default handler in containerd and in CRI-O.
 DEFAULT_HANDLER_KEYS = ("default_runtime_name", "default_runtime")
 
 
 @dataclass(frozen=True)
-class Setting:
-    """One value that we changed. A handler counts as one, since half of it is of no use."""
+class ChangedSetting:
+    """A value that gpunode changed.
+
+    A whole handler counts as one, since a part of it is useless.
+    """
 
     key: Key
     old: Any
@@ -26,41 +29,49 @@ class Setting:
 
     @property
     def handler(self) -> str | None:
+        """The handler's name, if this setting is a handler."""
         return self.key[-1] if self.key[-2:-1] == ("runtimes",) else None
 
     @property
     def is_default_handler(self) -> bool:
         return self.key[-1] in DEFAULT_HANDLER_KEYS
 
-    def stands_in(self, tree: Tree) -> bool:
+    def is_in(self, tree: Tree) -> bool:
+        """Whether the tree still has the value that gpunode wrote."""
         return bool(lookup(tree, self.key) == self.new)
 
 
 def config_records(originals: Originals) -> dict[str, Original]:
-    return {path: each for path, each in originals.files.items() if path != CHOICE_FILE}
+    """Returns the saved originals of the runtime's own files, by path."""
+    return {path: record for path, record in originals.files.items() if path != OVERRIDES_FILE}
 
 
-def all_our_settings(originals: Originals) -> list[Setting]:
-    return [each for record in config_records(originals).values() for each in our_settings(record)]
+def all_our_settings(originals: Originals) -> list[ChangedSetting]:
+    return [
+        setting for record in config_records(originals).values() for setting in our_settings(record)
+    ]
 
 
-def our_settings(original: Original) -> list[Setting]:
+def our_settings(original: Original) -> list[ChangedSetting]:
     return list(_changed(parse(original.before or ""), parse(original.written), ()))
 
 
 def without_our_settings(original: Original, text: str | None) -> str | None:
-    """The file as it would be had we never written it. What others have changed since is theirs."""
+    """Returns a file's text with our settings undone, or None if the file should be removed.
+
+    Whatever others have changed since is kept, and so is anything of ours that they rely on.
+    """
     if text is None or text == original.before:
         return text
     if text == original.written:
         return original.before
 
-    before, now = parse(original.before or ""), parse(text)
-    ours = [setting for setting in our_settings(original) if setting.stands_in(now)]
+    before, current = parse(original.before or ""), parse(text)
+    ours = [setting for setting in our_settings(original) if setting.is_in(current)]
     for setting in ours:
         if not setting.handler and setting.key != VERSION:
             text = _restore(text, setting, before)
-    # In the reverse of the order of writing, so that runc is the last to be considered.
+    # Handlers are removed in reverse order, since runc can go only after the others have.
     for setting in reversed(ours):
         if setting.handler and not _is_needed(setting, parse(text)):
             text = _restore(text, setting, before)
@@ -69,8 +80,8 @@ def without_our_settings(original: Original, text: str | None) -> str | None:
     return None if original.before is None and not text.strip() else text
 
 
-def _changed(old: Any, new: Any, key: Key) -> Iterator[Setting]:
-    setting = Setting(key, old, new)
+def _changed(old: Any, new: Any, key: Key) -> Iterator[ChangedSetting]:
+    setting = ChangedSetting(key, old, new)
     if isinstance(new, dict) and not setting.handler:
         for name, value in new.items():
             yield from _changed(lookup(old, (name,)), value, (*key, name))
@@ -78,9 +89,9 @@ def _changed(old: Any, new: Any, key: Key) -> Iterator[Setting]:
         yield setting
 
 
-def _restore(text: str, setting: Setting, before: Tree) -> str:
+def _restore(text: str, setting: ChangedSetting, before: Tree) -> str:
     text = assign(text, setting.key, setting.old)
-    # An empty table is not harmless: to containerd 1.x, an empty `runtimes` means no runc.
+    # Empty tables are removed too: to containerd 1.x, an empty `runtimes` means no runc.
     for length in range(len(setting.key) - 1, 0, -1):
         table = setting.key[:length]
         if lookup(parse(text), table) == {} and lookup(before, table) is None:
@@ -88,22 +99,23 @@ def _restore(text: str, setting: Setting, before: Tree) -> str:
     return text
 
 
-def _is_needed(setting: Setting, tree: Tree) -> bool:
+def _is_needed(setting: ChangedSetting, tree: Tree) -> bool:
+    """Whether a handler that we added must stay for the rest of the file to work."""
     if setting.handler == "runc":
-        # It only spells out the built-in one, which any other handler would displace.
+        # Our runc repeats the built-in one, which is lost once any other handler is declared.
         return len(table_at(tree, setting.key[:-1])) > 1
-    beside = table_at(tree, setting.key[:-2])
-    return any(beside.get(key) == setting.handler for key in DEFAULT_HANDLER_KEYS)
+    parent = table_at(tree, setting.key[:-2])
+    return any(parent.get(key) == setting.handler for key in DEFAULT_HANDLER_KEYS)
 
 
 def _restore_version(text: str) -> str:
-    """The version that we stated has to stay once others have written to it."""
+    """Removes the `version` that we added, unless others have added settings that depend on it."""
     tree = parse(text)
     if not any(tree.get(name) for name in ("plugins", "imports", "required_plugins")):
         return assign(text, VERSION, None)
     disabled = tree.get("disabled_plugins")
     if not isinstance(disabled, list):
         return text
-    # The short name does not load in any version but the first.
+    # The plugin's short name is valid only in version 1 of the format.
     names = [CRI_PLUGIN if name == "cri" else name for name in disabled]
     return assign(text, ("disabled_plugins",), names)

@@ -1,15 +1,14 @@
-"""Replaces the files, restarts the runtime and checks CRI, or else puts everything back."""
+"""Writes a runtime's files, restarts it and checks CRI. Any failure rolls the files back."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpunode.host.changes import Changes, FileChange
-from gpunode.host.originals import Original, Originals
+from gpunode.host.originals import Originals, remove_file
 from gpunode.runtime.cri import CriState
-from gpunode.runtime.journal import FileState, Journal, Step, load_journal, save_journal
-from gpunode.runtime.service import Service
-from gpunode.runtime.textfiles import ConfigError, read_config
+from gpunode.runtime.journal import FileState, FileStep, RuntimeJournal, load_journal, save_journal
+from gpunode.runtime.service import RuntimeService
+from gpunode.runtime.toml_read import ConfigError, read_config
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.files import make_public_directory, write_atomically
 from gpunode.util.interrupts import InterruptError, one_interrupt
@@ -19,27 +18,34 @@ from gpunode.util.text import listed
 
 @dataclass(frozen=True)
 class Transaction:
+    """Applies one command's file changes to the runtime, completely or not at all."""
+
     root: Root
     originals: Originals
-    # None: there is no daemon to restart.
-    service: Service | None
+    # None if there is no daemon to restart.
+    service: RuntimeService | None
     may_restart: bool
     dry_run: bool
 
-    def carry_out(self, steps: Mapping[str, Step], serves_cri: bool) -> Changes:
+    def apply(self, steps: Mapping[str, FileStep], serves_cri: bool) -> Changes:
+        """Applies the steps, and also finishes a restart that an earlier run left pending.
+
+        `serves_cri` says whether the new configuration has CRI enabled.
+        """
         edits = {path: step for path, step in steps.items() if step.changes_text}
         for path in edits:
-            self._check_place(path)
+            self._check_symlink(path)
         service = self.service
-        if edits and service and service.restarts_itself and self._must_wait(service):
+        would_restart = edits and service and service.restarts_itself and not self.may_restart
+        if would_restart and service and service.is_running():
             why = "k0s restarts containerd as soon as a drop-in changes"
             return Changes(warnings=[f"{listed(edits)} was left alone, as {why}."])
 
         files = [
-            FileChange(path, each.before.text, each.after.text) for path, each in edits.items()
+            FileChange(path, step.before.text, step.after.text) for path, step in edits.items()
         ]
         changes = Changes(files)
-        journal = self._journal(service, edits, serves_cri) if service else None
+        journal = self._pending_journal(service, edits, serves_cri) if service else None
         restart = None
         if service and journal:
             restart = service if self._decide_restart(service, changes) else None
@@ -49,39 +55,37 @@ class Transaction:
             self._commit(steps, journal, restart)
         return changes
 
-    def _must_wait(self, service: Service) -> bool:
-        return not self.may_restart and service.is_running()
-
-    def _check_place(self, path: str) -> None:
+    def _check_symlink(self, path: str) -> None:
         file = self.root.path(path)
         if file.is_symlink() and not file.exists():
-            raise ConfigError(f"{path} is a link that leads nowhere")
+            raise ConfigError(f"{path} is a broken symlink")
         if not file.resolve().is_relative_to(self.root.directory.resolve()):
-            raise ConfigError(f"{path} is a link that leads out of {self.root.directory}")
+            raise ConfigError(f"{path} is a symlink that leads out of {self.root.directory}")
 
-    def _journal(
-        self, service: Service, edits: Mapping[str, Step], serves_cri: bool
-    ) -> Journal | None:
-        """All that has changed since the runtime last started well. None if no restart is due."""
+    def _pending_journal(
+        self, service: RuntimeService, edits: Mapping[str, FileStep], serves_cri: bool
+    ) -> RuntimeJournal | None:
+        """Returns all changes since the last successful start, or None if no restart is due."""
         earlier = load_journal(self.root)
-        incarnation = service.incarnation()
-        # Restarted since, by an operator or by a run of ours that was then killed.
-        was_restarted = earlier is not None and service.has_ended_since(earlier.incarnation)
+        identity = service.socket_identity()
+        # The operator may have restarted it since, or a run of ours that was then killed.
+        was_restarted = earlier is not None and service.has_ended_since(earlier.socket_identity)
         is_broken = earlier is not None and was_restarted and service.is_broken(earlier.serves_cri)
         steps = dict(earlier.steps) if earlier and (is_broken or not was_restarted) else {}
         for path, step in edits.items():
-            follows_on = path in steps and steps[path].after.text == step.before.text
-            steps[path] = replace(step, before=steps[path].before) if follows_on else step
+            continues = path in steps and steps[path].after.text == step.before.text
+            steps[path] = replace(step, before=steps[path].before) if continues else step
         if is_broken or (
             any(step.changes_text for step in steps.values()) and service.is_running()
         ):
-            return Journal(incarnation, serves_cri, steps)
+            return RuntimeJournal(identity, serves_cri, steps)
         return None
 
-    def _decide_restart(self, service: Service, changes: Changes) -> bool:
-        if hindrance := service.hindrance():
+    def _decide_restart(self, service: RuntimeService, changes: Changes) -> bool:
+        """Adds the restart to `changes` as an action or a warning. Returns whether to do it."""
+        if obstacle := service.restart_obstacle():
             changes.warnings.append(
-                f"A restart of {service.name} is due, and is left to you: {hindrance}."
+                f"A restart of {service.name} is due, and is left to you: {obstacle}."
             )
         elif not self.may_restart:
             changes.warnings.append(
@@ -92,18 +96,21 @@ class Transaction:
         return bool(changes.actions)
 
     def _commit(
-        self, steps: Mapping[str, Step], journal: Journal | None, restart: Service | None
+        self,
+        steps: Mapping[str, FileStep],
+        journal: RuntimeJournal | None,
+        restart: RuntimeService | None,
     ) -> None:
         earlier = load_journal(self.root)
         served_cri = restart is not None and restart.cri_state() is CriState.READY
         with one_interrupt() as ignore_interrupts:
             try:
-                # First, so that the next run can finish the work even if this one is killed.
+                # The journal is saved first, so that the next run can finish if this one is killed.
                 save_journal(self.root, journal)
                 for path, step in steps.items():
                     if read_config(self.root, path) != step.before.text:
                         raise ConfigError(f"someone else has just changed {path}")
-                    self._put(path, step.after)
+                    self._write(path, step.after)
             except (GpunodeError, OSError) as error:
                 ignore_interrupts()
                 self._undo(steps)
@@ -111,27 +118,28 @@ class Transaction:
                 raise GpunodeError(f"{describe(error)}. Nothing was changed.") from None
             if restart and journal:
                 try:
-                    restart.restart(journal.incarnation, journal.serves_cri)
+                    restart.restart(journal.socket_identity, journal.serves_cri)
                 except (GpunodeError, OSError) as error:
                     ignore_interrupts()
-                    raise self._rolled_back(restart, journal, steps, served_cri, error) from None
+                    raise self._roll_back(restart, journal, steps, served_cri, error) from None
                 save_journal(self.root, None)
 
-    def _rolled_back(
+    def _roll_back(
         self,
-        service: Service,
-        journal: Journal,
-        steps: Mapping[str, Step],
+        service: RuntimeService,
+        journal: RuntimeJournal,
+        steps: Mapping[str, FileStep],
         served_cri: bool,
         cause: Exception,
     ) -> GpunodeError:
+        """Restores the files and restarts the daemon. Returns the error to report."""
         failed = f"{service.name} did not come back with the new configuration: {describe(cause)}"
         report = [describe(cause) if isinstance(cause, InterruptError) else failed]
-        incarnation = service.incarnation()
+        identity = service.socket_identity()
         try:
             if kept := self._undo({**steps, **journal.steps}):
                 report.append(f"Someone else has changed {listed(kept)} since, so it was kept")
-            service.restart(incarnation, served_cri)
+            service.restart(identity, served_cri)
         except (GpunodeError, OSError) as error:
             report.append(f"THE ROLLBACK FAILED TOO: {describe(error)}")
         else:
@@ -140,29 +148,30 @@ class Transaction:
         report.append(f"See `journalctl -u {service.runtime.unit}`")
         return GpunodeError(" ".join(f"{sentence.rstrip('.')}." for sentence in report))
 
-    def _undo(self, steps: Mapping[str, Step]) -> list[str]:
-        """Returns the files that were left alone, because they hold someone else's edit."""
+    def _undo(self, steps: Mapping[str, FileStep]) -> list[str]:
+        """Restores the files. Returns those left alone because someone else has edited them."""
         kept = []
         for path, step in reversed(list(steps.items())):
             if read_config(self.root, path) in (step.after.text, step.before.text):
-                self._put(path, step.before)
+                self._write(path, step.before)
             else:
                 kept.append(path)
         return kept
 
-    def _put(self, path: str, state: FileState) -> None:
-        """A file is on record whenever it holds anything of ours, so a crash loses no original."""
-        known: Original | None = self.originals.files.get(path)
-        if state.record and state.record != known:
+    def _write(self, path: str, state: FileState) -> None:
+        """Brings a file and its saved original to this state.
+
+        The original is saved before the write and forgotten only after it, so a crash never loses
+        it.
+        """
+        saved = self.originals.files.get(path)
+        if state.record and state.record != saved:
             self.originals.remember(path, state.record)
         file = self.root.path(path)
         if state.text is None:
-            file.unlink(missing_ok=True)
-            for directory in known.made_directories if known else ():
-                with contextlib.suppress(OSError):  # Someone else has put files there since.
-                    self.root.path(directory).rmdir()
+            remove_file(self.root, path, saved.made_directories if saved else [])
         elif state.text != read_config(self.root, path):
             make_public_directory(file.parent)
             write_atomically(file, state.text)
-        if known and state.record is None:
+        if saved and state.record is None:
             self.originals.remember(path, None)

@@ -1,3 +1,5 @@
+"""Finding GPUs and their slots in sysfs."""
+
 import pytest
 
 from gpunode.host.pci import feature_labels, find_gpus, slot_width
@@ -5,7 +7,7 @@ from gpunode.model import PciDevice
 from gpunode.util.root import Root
 
 
-def plug(root, address, driver=None, **attributes):
+def add_device(root, address, driver=None, **attributes):
     directory = root / "sys/bus/pci/devices" / address
     directory.mkdir(parents=True)
     for name, value in attributes.items():
@@ -16,12 +18,14 @@ def plug(root, address, driver=None, **attributes):
 
 def test_only_the_vendors_display_controllers_are_gpus(root):
     gpu = {"vendor": "0x10de", "class_": "0x030200", "device": "0x2330"}
-    plug(root, "0000:18:00.0", "nvidia", numa_node=1, sriov_totalvfs=32, **gpu)
-    plug(root, "0000:18:00.1", vendor="0x10de", class_="0x040300")
-    plug(root, "0000:05:00.0", vendor="0x10de", class_="0x068000")
-    plug(root, "0000:03:00.0", vendor="0x1a03", class_="0x030000")
-    plug(root, "10000:01:00.0", vendor="0x10de", class_="0x030000", numa_node=-1, device="junk")
-    plug(root, "0000:ff:00.0")
+    add_device(root, "0000:18:00.0", "nvidia", numa_node=1, sriov_totalvfs=32, **gpu)
+    add_device(root, "0000:18:00.1", vendor="0x10de", class_="0x040300")
+    add_device(root, "0000:05:00.0", vendor="0x10de", class_="0x068000")
+    add_device(root, "0000:03:00.0", vendor="0x1a03", class_="0x030000")
+    add_device(
+        root, "10000:01:00.0", vendor="0x10de", class_="0x030000", numa_node=-1, device="junk"
+    )
+    add_device(root, "0000:ff:00.0")
 
     assert find_gpus(Root(root), 0x10DE) == (
         PciDevice("0000:18:00.0", 0x10DE, 0x2330, 0x030200, 1, "nvidia", sriov_capable=True),
@@ -35,7 +39,7 @@ def test_no_sysfs_is_not_the_same_as_no_gpu(root):
     assert find_gpus(Root(root), 0x10DE) == ()
 
 
-def test_feature_labels_have_both_spellings():
+def test_feature_labels_are_given_with_and_without_the_class():
     assert feature_labels([PciDevice("0000:01:00.0", 0x10DE, 1, 0x030000)]) == {
         "feature.node.kubernetes.io/pci-0300_10de.present": "true",
         "feature.node.kubernetes.io/pci-10de.present": "true",

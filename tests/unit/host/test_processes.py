@@ -25,12 +25,12 @@ def job(tmp_path):
             process.kill()
 
 
-def test_it_still_holds_its_files_and_has_its_arguments(job, tmp_path):
+def test_a_process_without_its_main_thread_still_has_files_and_arguments(job, tmp_path):
     assert job.open_files()["1"] == str(tmp_path / "nvidia0")
     assert job.arguments == WITHOUT_MAIN_THREAD
 
 
-def test_it_has_ended_only_with_its_last_thread(job):
+def test_a_process_has_ended_only_with_its_last_thread(job):
     assert not job.has_ended
     assert start_time(job.pid) is not None
 

@@ -1,4 +1,4 @@
-"""`gpunode kernel` under a scratch root. The lab has it with the real systemd and modprobe."""
+"""`gpunode kernel` under a scratch root. The lab tests it with the real systemd and modprobe."""
 
 import json
 import os
@@ -51,7 +51,7 @@ def settings(host, name):
     return [line for line in host.read(name).splitlines() if not line.startswith("#")]
 
 
-def test_modules_and_floors_are_set_now_and_for_boot_and_only_once(host, kernel):
+def test_modules_and_limits_are_set_now_and_for_boot_and_only_once(host, kernel):
     assert kernel("configure")["actions"] == [
         "load the module br_netfilter",
         "load the module ipmi_msghandler",
@@ -136,7 +136,7 @@ def test_a_higher_value_for_the_next_boot_is_kept_even_if_it_comes_later(host, k
     assert host.read(INSTANCES) == "20000\n"
 
 
-def test_our_file_moves_behind_a_later_lower_one_which_is_left_alone(host, kernel):
+def test_our_file_is_renamed_to_override_a_later_file_with_a_lower_value(host, kernel):
     kernel("configure")
     host.write("/etc/sysctl.conf", "fs.inotify.max_user_instances=256\nfs.file-max=100000\n")
     host.link("/etc/sysctl.d/99-sysctl.conf", "../sysctl.conf")
@@ -170,12 +170,12 @@ def test_a_units_limits_are_each_raised_and_never_lowered(host, kernel, files, e
     for name, line in files.items():
         host.write(name, f"[Service]\n{line}\n")
 
-    written = [each["path"] for each in kernel("configure")["files"] if "systemd" in each["path"]]
+    written = [file["path"] for file in kernel("configure")["files"] if "systemd" in file["path"]]
 
     assert {path: settings(host, path)[1].partition("=")[2] for path in written} == expected
 
 
-def test_the_agent_gets_a_drop_in_only_for_a_floor_above_its_packages(host, kernel):
+def test_the_agent_gets_a_drop_in_only_for_a_minimum_above_its_packaged_limit(host, kernel):
     drop_in = DROP_IN.replace("containerd", "gpunode")
     kernel("configure", "--open-files", "100000")
     assert settings(host, drop_in) == ["[Service]", "LimitNOFILE=100000:1048576"]
@@ -186,7 +186,7 @@ def test_the_agent_gets_a_drop_in_only_for_a_floor_above_its_packages(host, kern
 
 def test_a_running_service_gets_its_limit_without_a_restart_and_it_is_read_back(host, agent):
     host.write("/usr/lib/systemd/system/containerd.service", "[Service]\nLimitNOFILE=100:1000\n")
-    floors = ["--open-files", "500", "--open-files-hard", "1000"]
+    minimums = ["--open-files", "500", "--open-files-hard", "1000"]
     with subprocess.Popen(["sleep", "120"]) as service:
         try:
             resource.prlimit(service.pid, resource.RLIMIT_NOFILE, (100, 1000))
@@ -194,15 +194,15 @@ def test_a_running_service_gets_its_limit_without_a_restart_and_it_is_read_back(
             shown = f"LoadState=loaded MainPID={service.pid} LimitNOFILE=1000"
             answer = f"case $* in *containerd*) printf '%s\\n' {shown} LimitNOFILESoft=SOFT; esac"
             host.script("systemctl", answer.replace("SOFT", "100"))
-            assert "reads back as 100:1000" in agent.cli("kernel", "configure", *floors).stderr
+            assert "reads back as 100:1000" in agent.cli("kernel", "configure", *minimums).stderr
 
             host.script("systemctl", answer.replace("SOFT", "500"))
-            assert agent.cli("kernel", "configure", *floors).returncode == 0
+            assert agent.cli("kernel", "configure", *minimums).returncode == 0
             assert resource.prlimit(service.pid, resource.RLIMIT_NOFILE) == (500, 1000)
 
-            # As kubelet does to itself.
+            # Kubelet lowers its own hard limit in this way.
             resource.prlimit(service.pid, resource.RLIMIT_NOFILE, (900, 900))
-            assert agent.cli("kernel", "configure", *floors).stdout == "nothing to change\n"
+            assert agent.cli("kernel", "configure", *minimums).stdout == "nothing to change\n"
         finally:
             service.kill()
 
@@ -219,7 +219,7 @@ def test_systemd_is_not_reloaded_under_a_container_that_would_lose_its_gpu(host,
     assert "daemon-reload" not in host.read("/calls")
 
 
-def test_while_an_image_is_baked_only_files_are_written(host, kernel):
+def test_while_an_image_is_built_only_files_are_written(host, kernel):
     host.root.path("/run/systemd/system/.booted").unlink()
     host.root.path("/run/systemd/system").rmdir()
 
@@ -231,7 +231,11 @@ def test_while_an_image_is_baked_only_files_are_written(host, kernel):
 def test_revert_leaves_the_files_as_they_were(host, kernel):
     def on_disk():
         live = ("proc", "sys")
-        return {p: c for p, c in host.files().items() if not set(live) & set(p.parts)}
+        return {
+            path: content
+            for path, content in host.files().items()
+            if not set(live) & set(path.parts)
+        }
 
     host.write("/usr/lib/systemd/system/containerd.service", "[Service]\n")
     host.write(MODULES, "someone's own\n")

@@ -1,3 +1,5 @@
+"""Which runtimes are known to accept CDI devices."""
+
 import json
 
 import pytest
@@ -21,6 +23,6 @@ ON = {"enableCDI": True, "cdiSpecDirs": ["/etc/cdi", "/var/run/cdi"]}
         ("docker", "27.0", ON, "not known"),
     ],
 )
-def test_cdi_is_taken_only_for_certain(name, version, config, words):
+def test_cdi_is_used_only_if_the_runtime_is_known_to_accept_it(name, version, config, words):
     obstacle = runtime_obstacle(name, version, json.dumps(config))
     assert words in obstacle if words else obstacle is None

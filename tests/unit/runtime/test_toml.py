@@ -1,3 +1,5 @@
+"""Editing one value in TOML text, checked on generated documents with an independent parser."""
+
 import copy
 import json
 
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 
 from gpunode.host.originals import Original
 from gpunode.runtime.ownership import without_our_settings
-from gpunode.runtime.tomltext import TomlError, assign
+from gpunode.runtime.toml_edit import assign
+from gpunode.runtime.toml_read import TomlError
 from helpers.runtime_host import read_toml
 
 NAMES = st.sampled_from(["a", "b", "io.x", "runc"])
@@ -24,13 +27,13 @@ TREES = st.recursive(
 )
 
 
-def spelt(key):
+def dotted(key):
     return ".".join(f'"{name}"' if "." in name else name for name in key)
 
 
 def inline(value):
     if isinstance(value, dict):
-        pairs = (f"{spelt([name])} = {inline(each)}" for name, each in value.items())
+        pairs = (f"{dotted([name])} = {inline(item)}" for name, item in value.items())
         return "{ " + ", ".join(pairs) + " }"
     return json.dumps(value)
 
@@ -39,10 +42,10 @@ def pairs_of(draw, key, value):
     if isinstance(value, dict) and value and draw(st.booleans()):
         return [line for name in value for line in pairs_of(draw, (*key, name), value[name])]
     if isinstance(value, list) and draw(st.booleans()):
-        return [f"{spelt(key)} = [", *(f"  {inline(each)}," for each in value), "]"]
+        return [f"{dotted(key)} = [", *(f"  {inline(item)}," for item in value), "]"]
     if value == "two\nlines":
-        return [f'{spelt(key)} = """two\\n\\', '  lines"""']
-    return [f"{spelt(key)} = {inline(value)}"]
+        return [f'{dotted(key)} = """two\\n\\', '  lines"""']
+    return [f"{dotted(key)} = {inline(value)}"]
 
 
 def sections_of(draw, key, table):
@@ -54,37 +57,43 @@ def sections_of(draw, key, table):
         for line in pairs_of(draw, (name,), table[name])
     ]
     is_implied = not key or (headed and not lines and draw(st.booleans()))
-    own = lines if is_implied else ["", f"# on {spelt(key)}", f"[{spelt(key)}]", *lines]
+    own = lines if is_implied else ["", f"# on {dotted(key)}", f"[{dotted(key)}]", *lines]
     return [
         own,
-        *(each for name in headed for each in sections_of(draw, (*key, name), table[name])),
+        *(section for name in headed for section in sections_of(draw, (*key, name), table[name])),
     ]
 
 
 @st.composite
 def documents(draw):
-    """Any mix of headers in any order, dotted keys and inline tables, as any editor saves it."""
+    """Generates TOML with headers in any order, dotted keys, inline tables and any line ending."""
     top, *sections = sections_of(draw, (), draw(TREES))
-    lines = ["# at the top", *top, *(x for each in draw(st.permutations(sections)) for x in each)]
+    lines = [
+        "# at the top",
+        *top,
+        *(line for section in draw(st.permutations(sections)) for line in section),
+    ]
     newline = draw(st.sampled_from(["\n", "\r\n"]))
     start, end = draw(st.sampled_from(["", "\ufeff"])), draw(st.sampled_from(["", newline]))
     return start + newline.join(lines) + end
 
 
 def with_value(tree, key, value):
-    """None where the way leads through something that is not a table."""
-    tree = holder = copy.deepcopy(tree)
+    """Returns a copy with the key set, or None if a parent of the key is not a table."""
+    tree = table = copy.deepcopy(tree)
     for name in key[:-1]:
-        holder = holder.setdefault(name, {})
-        if not isinstance(holder, dict):
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
             return None
-    holder[key[-1]] = value
+    table[key[-1]] = value
     return tree
 
 
 def pruned(tree):
-    tables = {name: pruned(each) if isinstance(each, dict) else each for name, each in tree.items()}
-    return {name: each for name, each in tables.items() if each not in ({}, None)}
+    tables = {
+        name: pruned(value) if isinstance(value, dict) else value for name, value in tree.items()
+    }
+    return {name: value for name, value in tables.items() if value not in ({}, None)}
 
 
 def comments(text):
@@ -107,7 +116,7 @@ def test_one_value_changes_and_the_rest_survives(text, key, value):
 
 @settings(max_examples=100)
 @given(documents(), st.lists(NAMES, max_size=2), st.lists(NAMES, max_size=2))
-def test_taking_our_settings_out_leaves_the_edits_of_others(text, our_table, their_table):
+def test_removing_our_settings_keeps_the_edits_of_others(text, our_table, their_table):
     ours, theirs = (*our_table, "runtimes", "nvidia"), (*their_table, "theirs")
     expected = with_value(read_toml(text), theirs, 7)
     if expected is None or with_value(read_toml(text), ours, 0) is None:
@@ -119,7 +128,7 @@ def test_taking_our_settings_out_leaves_the_edits_of_others(text, our_table, the
     assert comments(restored) == [*comments(text), "# their remark"]
 
 
-def test_a_key_joins_its_table_in_that_table_s_style():
+def test_a_key_joins_its_table_in_that_tables_style():
     text = "[a]\n    x = 1 # why\n\n# about b\n[b]\n"
     assert assign(text, ("a", "y"), True) == (
         "[a]\n    y = true  # added by gpunode\n    x = 1 # why\n\n# about b\n[b]\n"
@@ -127,7 +136,7 @@ def test_a_key_joins_its_table_in_that_table_s_style():
     assert assign(text, ("a", "x"), 2) == text.replace("1", "2")
 
 
-def test_comments_within_a_list_survive_the_loss_of_an_item():
+def test_comments_within_a_list_survive_the_removal_of_an_item():
     text = 'off = [\n  "zfs", # slow\n  "cri",\n]\n'
     assert assign(text, ("off",), ["zfs"]) == 'off = [\n  "zfs", # slow\n]\n'
 

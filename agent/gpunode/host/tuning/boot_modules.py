@@ -1,22 +1,27 @@
-"""Modules that are loaded now and at every boot."""
+"""Plans the kernel modules to load now and at every boot."""
 
 from collections.abc import Sequence
 from functools import partial
 
-from gpunode.host import boot, dropins, module_files, modules, programs
-from gpunode.host.tuning.plan import HEADER, Plan
+from gpunode.host import boot, dropins, modules, programs
+from gpunode.host.module_files import is_built_in
+from gpunode.host.tuning.floors import HEADER, TuningPlan
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 
 FILE = "/etc/modules-load.d/gpunode.conf"
-# For pod networks and images, and the two that NVIDIA's module has long been built against.
+# Pod networks need br_netfilter and images need overlay. NVIDIA's module has long depended on the
+# other two.
 USUAL_MODULES = ("br_netfilter", "i2c_core", "ipmi_msghandler", "overlay")
 
 
 def plan_modules(
-    plan: Plan, root: Root, names: Sequence[str], gpu_names: Sequence[str], is_booted: bool
+    plan: TuningPlan, root: Root, names: Sequence[str], gpu_names: Sequence[str], is_booted: bool
 ) -> None:
-    """A GPU's module may await its driver or a reboot, so only the others must load."""
+    """Adds the modules to the plan. Raises if one is missing, unless it is a GPU's.
+
+    A GPU's module may still be waiting for its driver package or a reboot.
+    """
     wanted = list(dict.fromkeys((*names, *gpu_names)))
     for name in [name for name in wanted if is_booted and not is_active(root, name)]:
         if programs.run(root, "modprobe", "--dry-run", "--", name, check=False).returncode == 0:
@@ -33,9 +38,9 @@ def plan_modules(
 
 
 def is_active(root: Root, name: str) -> bool:
-    """A built-in module is often in neither /proc/modules nor /sys/module."""
+    """Whether a module is loaded or built in. A built-in one is often missing from /sys/module."""
     release = boot.running_kernel(root)
-    return modules.is_loaded(root, name) or module_files.is_built_in(root, release, name)
+    return modules.is_loaded(root, name) or is_built_in(root, release, name)
 
 
 def is_listed(root: Root, file: str, name: str) -> bool:
@@ -44,7 +49,7 @@ def is_listed(root: Root, file: str, name: str) -> bool:
     return [name.replace("-", "_")] in (line.split()[:1] for line in lines)
 
 
-def _try_loading(plan: Plan, root: Root, name: str) -> None:
+def _try_loading(plan: TuningPlan, root: Root, name: str) -> None:
     try:
         modules.load(root, name)
     except GpunodeError as error:

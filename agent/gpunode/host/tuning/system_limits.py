@@ -1,37 +1,37 @@
-"""Floors for the kernel's own limits."""
+"""Plans the sysctls that limit inotify and open files."""
 
 from functools import partial
 
 from gpunode.host import dropins, sysctl
-from gpunode.host.tuning.floors import Floors
-from gpunode.host.tuning.plan import HEADER, Plan
+from gpunode.host.tuning.floors import HEADER, Floors, TuningPlan
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
 
-def plan_system_limits(plan: Plan, root: Root, floors: Floors, is_booted: bool) -> None:
-    """Keeps the highest of what is wanted, what is live and what the next boot would set."""
+def plan_system_limits(plan: TuningPlan, root: Root, floors: Floors, is_booted: bool) -> None:
+    """Plans each sysctl as the highest of its minimum, its live value and its value at boot."""
     lines, lower_files = [], []
-    for key, floor in (floors.inotify | floors.descriptors).items():
+    for key, minimum in (floors.inotify | floors.descriptors).items():
         settings = sysctl.at_boot(root, key)
-        ours = [each for each in settings if dropins.is_ours(each.file)]
-        others = [each for each in settings if each not in ours]
+        ours = [setting for setting in settings if dropins.is_ours(setting.file)]
+        others = [setting for setting in settings if setting not in ours]
         live = sysctl.live(root, key) if is_booted else None
-        known = [each.value for each in ours + others[-1:]] + ([] if live is None else [live])
-        # systemd raises these two to their maximum at boot, and a fixed number would undo that.
-        if key in floors.descriptors and not ours and min(known, default=floor) >= floor:
+        known = [setting.value for setting in ours + others[-1:]] + ([] if live is None else [live])
+        # systemd raises the two limits on open files to their maximum at boot, and a fixed number
+        # would undo that.
+        if key in floors.descriptors and not ours and min(known, default=minimum) >= minimum:
             continue
 
-        value = max([floor, *known])
+        value = max([minimum, *known])
         lines.append(f"{key} = {value}\n")
-        lower_files += [each.file for each in others if each.value < value]
+        lower_files += [setting.file for setting in others if setting.value < value]
         if live is not None and live < value:
             plan.steps[f"raise {key} from {live} to {value}"] = partial(_raise, root, key, value)
         for legacy in sysctl.in_file(root, sysctl.LEGACY_FILE, key):
             if legacy.value < value:
                 plan.warnings.append(
                     f"{legacy.file} sets {key} to {legacy.value}, which `sysctl --system` "
-                    "would bring back. Take that line out."
+                    "would restore. Remove that line."
                 )
     plan.files[f"/etc/sysctl.d/{dropins.name_after(lower_files)}"] = HEADER + "".join(lines)
 

@@ -1,54 +1,78 @@
-"""Writes settings into the file where containerd will heed them."""
+"""Decides which of containerd's settings must change, and in which file they take effect."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.runtime import tomltext
-from gpunode.runtime.containerd.effective import HANDLERS, Containerd, Effective
+from gpunode.runtime import toml_edit
+from gpunode.runtime.containerd.effective import (
+    DEFAULT_HANDLER,
+    ENABLE_CDI,
+    HANDLERS,
+    RUNC_SHIMS,
+    Containerd,
+    EffectiveConfig,
+)
 from gpunode.runtime.containerd.files import CRI_NAMES, ConfigFile, cri_table
-from gpunode.runtime.containerd.proof import prove_confined, prove_settings, prove_startable
-from gpunode.runtime.containerd.settings import Settings, missing_settings, written_out
-from gpunode.runtime.plan import DesiredConfig
-from gpunode.runtime.textfiles import ConfigError
-from gpunode.runtime.trees import Key, lookup
+from gpunode.runtime.containerd.verification import (
+    verify_no_other_change,
+    verify_settings,
+    verify_startable,
+)
+from gpunode.runtime.handler import DesiredConfig
+from gpunode.runtime.toml_read import (
+    ConfigError,
+    Key,
+    Tree,
+    errors_in,
+    lookup,
+    with_value,
+    without_zeros,
+)
 
+# Values by their key within the CRI table.
+Settings = dict[Key, Any]
+# The new text of each file, by its path.
 Texts = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Edit:
-    """A proven change: `texts` bring about `settings`, enable CRI, and do nothing else."""
+class VerifiedEdit:
+    """New file texts that enable CRI, apply `settings`, and are verified to do nothing else."""
 
-    before: Effective
+    before: EffectiveConfig
     settings: Settings
     texts: Texts
 
 
-def proven_edit(containerd: Containerd, wishes: DesiredConfig) -> Edit:
-    found = containerd.effective()
-    if found.release < (2,) and (newest := max(file.version for file in found.files)) > 2:
+def verified_edit(containerd: Containerd, desired: DesiredConfig) -> VerifiedEdit:
+    """Returns the edit that gives containerd the desired configuration. Writes nothing."""
+    current = containerd.effective()
+    if current.release < (2,) and (newest := max(file.version for file in current.files)) > 2:
         raise ConfigError(
-            f"{containerd.main_file} is of version {newest}, which containerd {found.version} "
+            f"{containerd.main_file} is of version {newest}, which containerd {current.version} "
             "does not understand: it runs with default CRI settings instead"
         )
 
-    texts = _with_cri_enabled(found.files)
-    before = containerd.effective(texts) if texts else found
-    prove_confined(found, before, ())
+    texts = _with_cri_enabled(current.files)
+    before = containerd.effective(texts) if texts else current
+    verify_no_other_change(current, before, ())
     if not before.cri_enabled:
         raise ConfigError(f"{containerd.main_file} disables CRI, and is not valid TOML")
 
-    settings = missing_settings(before, wishes)
+    settings = missing_settings(before, desired)
     if settings:
-        texts |= _first_that_holds(containerd, before, settings, texts)
+        texts |= _first_verified(containerd, before, settings, texts)
     elif texts:
-        prove_startable(before)
-    return Edit(before, settings, texts)
+        verify_startable(before)
+    return VerifiedEdit(before, settings, texts)
 
 
 def _with_cri_enabled(files: list[ConfigFile]) -> Texts:
-    """Docker's package disables CRI. The lists of all files add up, so each has to be mended."""
+    """Returns the texts that remove CRI from `disabled_plugins`, where Docker's package has it.
+
+    containerd adds up the lists of all files, so every file that names CRI must be edited.
+    """
     texts: Texts = {}
     for file in files:
         disabled = file.strings("disabled_plugins")
@@ -58,41 +82,45 @@ def _with_cri_enabled(files: list[ConfigFile]) -> Texts:
     return texts
 
 
-def _first_that_holds(
-    containerd: Containerd, before: Effective, settings: Settings, earlier: Texts
+def _first_verified(
+    containerd: Containerd, before: EffectiveConfig, settings: Settings, earlier: Texts
 ) -> Texts:
-    refusals = []
+    """Returns the first candidate edit that passes verification, or raises the first failure."""
+    errors = []
     for texts in _candidates(before, settings):
         try:
             after = containerd.effective(earlier | texts)
-            prove_settings(before, after, settings)
-            prove_startable(after)
-        except ConfigError as refusal:
-            refusals.append(refusal)
+            verify_settings(before, after, settings)
+            verify_startable(after)
+        except ConfigError as error:
+            errors.append(error)
         else:
             return texts
-    raise refusals[0]
+    raise errors[0]
 
 
-def _candidates(config: Effective, settings: Settings) -> Iterator[Texts]:
+def _candidates(config: EffectiveConfig, settings: Settings) -> Iterator[Texts]:
+    """Yields the ways to write the settings, the preferred one first."""
     main, *imports = config.files
     if not imports and _means_the_same_in_any_version(main):
-        # Version 1 is deprecated, and 2.1 drops its CRI settings without a word.
+        # A file with no version is version 1, which is deprecated, and whose CRI settings
+        # containerd 2.1 silently drops.
         version = 3 if config.release >= (2,) else 2
         texts: Texts = {}
         _assign(texts, main, ("version",), version)
-        yield _written(config, settings, main, cri_table(version), texts)
+        yield _with_settings(config, settings, main, cri_table(version), texts)
     elif config.release < (2,):
-        # The last version that is stated counts for all, and the last CRI table replaces the rest.
+        # In 1.x, the last version stated applies to all files, and the last CRI table replaces the
+        # earlier ones.
         stated = [file.version for file in config.files if file.version]
         table = cri_table(stated[-1] if stated else 1)
-        holders = [file for file in config.files if lookup(file.tree, table) is not None]
-        yield _written(config, settings, (holders or [main])[-1], table, {})
+        files_with_table = [file for file in config.files if lookup(file.tree, table) is not None]
+        yield _with_settings(config, settings, (files_with_table or [main])[-1], table, {})
     else:
         # How files of different versions merge varies from one 2.x release to the next.
-        for home in (main, *filter(_has_cri_table, reversed(imports))):
-            for version in (home.version,) if home.version > 1 else (1, 3):
-                yield _written(config, settings, home, cri_table(version), {})
+        for target in (main, *filter(_has_cri_table, reversed(imports))):
+            for version in (target.version,) if target.version > 1 else (1, 3):
+                yield _with_settings(config, settings, target, cri_table(version), {})
 
 
 def _means_the_same_in_any_version(file: ConfigFile) -> bool:
@@ -104,28 +132,78 @@ def _has_cri_table(file: ConfigFile) -> bool:
     return lookup(file.tree, cri_table(file.version)) is not None
 
 
-def _written(
-    config: Effective, settings: Settings, home: ConfigFile, table: Key, texts: Texts
+def _with_settings(
+    config: EffectiveConfig, settings: Settings, target: ConfigFile, table: Key, texts: Texts
 ) -> Texts:
-    later = config.files[config.files.index(home) + 1 :]
+    """Adds the settings to `target`, or to a later file that would override them there."""
+    later = config.files[config.files.index(target) + 1 :]
     for key, value in settings.items():
         overriding = [
             (file, cri_table(file.version))
             for file in later
             if lookup(file.tree, (*cri_table(file.version), *key)) is not None
         ]
-        file, its_table = overriding[-1] if overriding and config.release >= (2,) else (home, table)
-        is_first_handler = key[:-1] == HANDLERS and not lookup(file.tree, (*its_table, *HANDLERS))
+        file, file_table = (
+            overriding[-1] if overriding and config.release >= (2,) else (target, table)
+        )
+        is_first_handler = key[:-1] == HANDLERS and not lookup(file.tree, (*file_table, *HANDLERS))
         if is_first_handler and config.release < (2,):
-            # On 1.x, to declare any handler is to lose the built-in runc.
+            # In 1.x, declaring any handler removes the built-in runc, so that is written too.
             for name, handler in config.handlers.items():
-                _assign(texts, file, (*its_table, *HANDLERS, name), written_out(handler))
-        _assign(texts, file, (*its_table, *key), value)
+                _assign(texts, file, (*file_table, *HANDLERS, name), as_written(handler))
+        _assign(texts, file, (*file_table, *key), value)
     return texts
 
 
 def _assign(texts: Texts, file: ConfigFile, key: Key, value: Any) -> None:
-    try:
-        texts[file.path] = tomltext.assign(texts.get(file.path, file.text or ""), key, value)
-    except tomltext.TomlError as error:
-        raise ConfigError(f"{file.path}: {error}") from None
+    with errors_in(file.path):
+        texts[file.path] = toml_edit.assign(texts.get(file.path, file.text or ""), key, value)
+
+
+def missing_settings(config: EffectiveConfig, desired: DesiredConfig) -> Settings:
+    """Returns the settings of the CRI table that differ from what is desired."""
+    settings: Settings = {}
+    if config.release >= (1, 7) and not config.cdi_enabled:
+        settings[ENABLE_CDI] = True
+    if (handler := desired.handler) is None:
+        return settings
+
+    if desired.set_default and config.default_handler != handler.name:
+        settings[DEFAULT_HANDLER] = handler.name
+    key = (*HANDLERS, handler.name)
+    present = config.handlers.get(handler.name)
+    is_ours = desired.written_handler and without_zeros(desired.written_handler) == without_zeros(
+        present or {}
+    )
+    if present is None or is_ours:
+        source = _handler_to_copy(config, handler.name, desired.former_default)
+        if source is not None:
+            copy = with_value(as_written(source), ("options", "BinaryName"), handler.program)
+            if without_zeros(copy) != without_zeros(present or {}):
+                settings[key] = copy
+        elif present is None:
+            raise ConfigError(
+                f"the {handler.name} handler is made as a copy of the default one, and neither "
+                f"{config.default_handler!r} nor 'runc' is a handler of type {RUNC_SHIMS[0]}"
+            )
+    return settings
+
+
+def as_written(handler: Tree) -> Tree:
+    """Returns a handler from `containerd config dump` as a person would write it."""
+    # SystemdCgroup is written even when false, since people look for it and change it with sed.
+    cgroup = ("options", "SystemdCgroup")
+    return with_value(without_zeros(handler), cgroup, bool(lookup(handler, cgroup)))
+
+
+def _handler_to_copy(config: EffectiveConfig, ours: str, former_default: str | None) -> Tree | None:
+    """Returns the handler on which to base ours, or None if none is suitable.
+
+    A new handler inherits no settings, so it starts as a copy. Its source must use a runc shim,
+    since a sandbox such as Kata cannot run a wrapper around runc.
+    """
+    for name in (config.default_handler, former_default, "runc"):
+        handler = config.handlers.get(name or "", {})
+        if name != ours and handler.get("runtime_type") in RUNC_SHIMS:
+            return handler
+    return None

@@ -1,4 +1,4 @@
-"""The configuration that containerd's own program makes of its files."""
+"""containerd's effective configuration, as `containerd config dump` reports it."""
 
 import re
 import tempfile
@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 from gpunode.host import programs
-from gpunode.runtime import tomltext
 from gpunode.runtime.containerd.files import (
     CRI_NAMES,
     ConfigFile,
@@ -16,13 +15,21 @@ from gpunode.runtime.containerd.files import (
     cri_table,
     load_files,
 )
-from gpunode.runtime.summary import Cdi, HandlerSummary, Summary
-from gpunode.runtime.textfiles import ConfigError
-from gpunode.runtime.trees import Key, Tree, lookup, table_at, with_value
+from gpunode.runtime.handler import CdiState, ConfigSummary, HandlerSummary
+from gpunode.runtime.toml_read import (
+    BOM,
+    ConfigError,
+    Key,
+    Tree,
+    lookup,
+    parse,
+    table_at,
+    with_value,
+)
 from gpunode.util.root import Root
 from gpunode.util.text import version_key
 
-# Within the CRI table.
+# These keys are relative to the CRI table.
 ENABLE_CDI = ("enable_cdi",)
 DEFAULT_HANDLER = ("containerd", "default_runtime_name")
 HANDLERS = ("containerd", "runtimes")
@@ -32,7 +39,9 @@ FIRST_TO_TAKE_CDI_DEVICES = (1, 7, 2)
 
 
 @dataclass(frozen=True)
-class Effective:
+class EffectiveConfig:
+    """containerd's version, its files, and the tree that it makes of them and its defaults."""
+
     version: str
     files: list[ConfigFile]
     tree: Tree
@@ -43,11 +52,12 @@ class Effective:
 
     @property
     def table(self) -> Key:
+        """The key of the CRI table in `tree`."""
         return cri_table(3 if self.release >= (2,) else 2)
 
     @property
     def cri(self) -> Tree:
-        """Empty on 1.x while CRI is disabled."""
+        """The CRI table. In containerd 1.x it is empty while CRI is disabled."""
         return table_at(self.tree, self.table)
 
     @property
@@ -56,7 +66,7 @@ class Effective:
 
     @property
     def cdi_enabled(self) -> bool:
-        # The switch came with 1.7, and is to leave 2.x once CDI is always on.
+        # The setting came with 1.7, and is to be removed from 2.x once CDI is always on.
         return bool(self.cri.get("enable_cdi", self.release >= (2,)))
 
     @property
@@ -68,42 +78,48 @@ class Effective:
         return table_at(self.cri, HANDLERS)
 
     @property
-    def summary(self) -> Summary:
-        cdi = Cdi.ON if self.cdi_enabled else Cdi.OFF
-        return Summary(
+    def summary(self) -> ConfigSummary:
+        cdi = CdiState.ON if self.cdi_enabled else CdiState.OFF
+        return ConfigSummary(
             version=self.version,
             cri_enabled=self.cri_enabled,
-            cdi=cdi if self.release >= FIRST_TO_TAKE_CDI_DEVICES else Cdi.UNSUPPORTED,
+            cdi=cdi if self.release >= FIRST_TO_TAKE_CDI_DEVICES else CdiState.UNSUPPORTED,
             default_handler=self.default_handler,
             handlers={name: _summarize(table) for name, table in self.handlers.items()},
-            tells_cgroup_driver=self.release >= (2,),
+            reports_cgroup_driver=self.release >= (2,),
         )
 
 
 @dataclass(frozen=True)
 class Containerd:
+    """A containerd program and its main file. It is run only to print its version or config."""
+
     root: Root
     program: str
     main_file: str
     timeout: float = programs.TIMEOUT
-    # Texts that stand in for those of the host's files in every answer. None is an absent file.
+    # Texts to use in place of the host's files in every query. None stands for an absent file.
     assumed: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def version(self) -> str:
-        said = programs.run(self.root, self.program, "--version", timeout=self.timeout).stdout
-        if found := re.search(r"\sv?([0-9]+\.[0-9]+\.[0-9]+)", said):
+        output = programs.run(self.root, self.program, "--version", timeout=self.timeout).stdout
+        if found := re.search(r"\sv?([0-9]+\.[0-9]+\.[0-9]+)", output):
             return found[1]
-        raise programs.ProgramError(f"{self.program} --version names no version: {said[:200]!r}")
+        raise programs.ProgramError(
+            f"{self.program} --version printed no version: {output[:200]!r}"
+        )
 
-    def files(self, instead: Mapping[str, str | None]) -> list[ConfigFile]:
+    def files(self, substitutes: Mapping[str, str | None]) -> list[ConfigFile]:
         release = version_key(self.version)
         globs_from_file = release >= (1, 7, 16) or (1, 6, 29) <= release < (1, 7)
-        return load_files(self.root, self.main_file, globs_from_file, {**self.assumed, **instead})
+        return load_files(
+            self.root, self.main_file, globs_from_file, {**self.assumed, **substitutes}
+        )
 
-    def effective(self, instead: Mapping[str, str | None] | None = None) -> Effective:
-        """What it would run with if the files in `instead` had those texts. Changes nothing."""
-        files = self.files(instead or {})
+    def effective(self, substitutes: Mapping[str, str | None] | None = None) -> EffectiveConfig:
+        """Returns the configuration with `substitutes` in place of those files. Writes no file."""
+        files = self.files(substitutes or {})
         with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
             copies = copy_files(files, Path(directory))
             command = ("--config", copies[self.main_file], "config", "dump")
@@ -113,9 +129,9 @@ class Containerd:
         if done.returncode:
             reason = _reason(done.stderr, files, copies) or f"exit status {done.returncode}"
             raise ConfigError(f"containerd {self.version} rejects {self.main_file}: {reason}")
-        # `imports` names the copies, and what they hold has been merged already.
-        tree = with_value(tomltext.parse(done.stdout), ("imports",), None)
-        return Effective(self.version, files, tree)
+        # `imports` names the temporary copies, whose contents are already merged in.
+        tree = with_value(parse(done.stdout), ("imports",), None)
+        return EffectiveConfig(self.version, files, tree)
 
 
 def _summarize(handler: Tree) -> HandlerSummary:
@@ -127,15 +143,16 @@ def _summarize(handler: Tree) -> HandlerSummary:
 
 
 def _reason(stderr: str, files: list[ConfigFile], copies: Mapping[str, Path]) -> str:
+    """Returns containerd's error message in one line, with the host's paths for the copies'."""
     for path, copy in copies.items():
         stderr = stderr.replace(str(copy), path)
-    # Some mistakes make it panic, and the trace that follows is of no use to an operator.
-    verdict = stderr.rpartition("containerd: ")[2].partition("\ngoroutine ")[0]
-    verdict = re.sub(r'time="[^"]*" level=\w+ msg=', "", verdict)
-    reason = " ".join(verdict.split())[:500]
-    if blamed := re.search(r'msg="Failure unmarshaling TOML".* file=(\S+)', stderr):
-        reason += f" (in {blamed[1]})"
-    marked = [file.path for file in files if (file.text or "").startswith(tomltext.BOM)]
-    if marked and "row 1 column 1:" in reason:
-        reason += f"; save {marked[0]} without a byte order mark"
+    # Some mistakes make containerd panic, and the stack trace is of no use to an operator.
+    message = stderr.rpartition("containerd: ")[2].partition("\ngoroutine ")[0]
+    message = re.sub(r'time="[^"]*" level=\w+ msg=', "", message)
+    reason = " ".join(message.split())[:500]
+    if culprit := re.search(r'msg="Failure unmarshaling TOML".* file=(\S+)', stderr):
+        reason += f" (in {culprit[1]})"
+    with_bom = [file.path for file in files if (file.text or "").startswith(BOM)]
+    if with_bom and "row 1 column 1:" in reason:
+        reason += f"; save {with_bom[0]} without a byte order mark"
     return reason

@@ -1,11 +1,10 @@
-"""Changes one value in TOML text, and no other line.
+"""Changes one value in TOML text, and leaves every other line as it is.
 
-tomlkit reads and writes each statement, but is never handed the whole file to rewrite: it takes
-a comment along with the table above it, and misplaces keys among dotted and scattered tables.
+tomlkit reads and writes single statements here, but never rewrites the whole file. It would move a
+comment along with the table above it, and misplace keys among dotted and scattered tables.
 """
 
 import contextlib
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,21 +14,29 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
-from gpunode.runtime.trees import Key, Tree, differences, is_within, lookup, with_value
-from gpunode.util.errors import GpunodeError
+from gpunode.runtime.toml_read import (
+    BOM,
+    Key,
+    TomlError,
+    Tree,
+    differences,
+    dotted,
+    is_within,
+    lookup,
+    parse,
+    with_value,
+)
 
-BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 MARK = "  # added by gpunode"
 MAY_END_A_VALUE = re.compile(r"""[]}]|\"\"\"|'''""")
 
 
-class TomlError(GpunodeError):
-    pass
-
-
 @dataclass(frozen=True)
 class _Statement:
-    """A header (key == table), a key with its value, or a comment or blank line (no key)."""
+    """A table header, a key with its value, or a comment or blank line.
+
+    A header's `key` equals its `table`. A comment or a blank line has no key.
+    """
 
     text: str
     table: Key
@@ -48,21 +55,8 @@ class _Statement:
         return self.text[: len(self.text) - len(self.text.lstrip(" \t"))]
 
 
-@functools.lru_cache(maxsize=32)
-def parse(text: str) -> Tree:
-    """The result is shared between callers, as tomlkit is slow. Never change it in place."""
-    try:
-        return tomlkit.parse(text.removeprefix(BOM)).unwrap()
-    except (TOMLKitError, ValueError, RecursionError) as error:
-        raise TomlError(f"not valid TOML: {error}") from None
-
-
-def spell(key: Key) -> str:
-    return ".".join(tomlkit.key(name).as_string() for name in key)
-
-
 def assign(text: str, key: Key, value: Any) -> str:
-    """The text with `key` set to `value`, or without it if that is None."""
+    """Returns the text with `key` set to `value`, or removed if that is None."""
     tree = parse(text)
     old = lookup(tree, key)
     if old == value:
@@ -70,9 +64,9 @@ def assign(text: str, key: Key, value: Any) -> str:
     if isinstance(old, dict) and value is not None:
         return assign(assign(text, key, None), key, value)
 
-    for above in (key[:length] for length in range(1, len(key))):
-        if not isinstance(lookup(tree, above), dict | None):
-            raise TomlError(f"{spell(above)} is not a table")
+    for parent in (key[:length] for length in range(1, len(key))):
+        if not isinstance(lookup(tree, parent), dict | None):
+            raise TomlError(f"{dotted(parent)} is not a table")
 
     body = text.removeprefix(BOM)
     newline = "\r\n" if "\r\n" in body else "\n"
@@ -80,7 +74,7 @@ def assign(text: str, key: Key, value: Any) -> str:
         edited = "".join(_edited(list(_statements(body)), key, value, newline))
         if not differences(parse(edited), with_value(tree, key, value)):
             return text.removesuffix(body) + edited
-    raise TomlError(f"{spell(key)} cannot be changed without disturbing what is around it")
+    raise TomlError(f"{dotted(key)} cannot be changed without affecting other settings")
 
 
 def _statements(text: str) -> Iterator[_Statement]:
@@ -101,7 +95,7 @@ def _statements(text: str) -> Iterator[_Statement]:
 
 
 def _key_of(statement: str) -> Key | None:
-    """None if the statement goes on in the next line."""
+    """Returns a statement's key, or None if the statement continues on the next line."""
     try:
         item: Any = tomlkit.parse(statement)
     except TOMLKitError:
@@ -114,14 +108,14 @@ def _key_of(statement: str) -> Key | None:
 
 
 def _edited(statements: list[_Statement], key: Key, value: Any, newline: str) -> list[str]:
-    texts = [each.text for each in statements]
-    for index, each in enumerate(statements):
-        holds_it = each.is_pair and is_within(key, each.key or ())
-        if holds_it and (value is not None or each.key != key):
-            texts[index] = _rewritten(each.text, key[len(each.table) :], value)
+    texts = [statement.text for statement in statements]
+    for index, statement in enumerate(statements):
+        contains_key = statement.is_pair and is_within(key, statement.key or ())
+        if contains_key and (value is not None or statement.key != key):
+            texts[index] = _rewritten(statement.text, key[len(statement.table) :], value)
             return texts
     if value is None:
-        return _without(statements, key)
+        return _without_key(statements, key)
 
     index, lines = _addition(statements, key, value)
     if index and not texts[index - 1].endswith("\n"):
@@ -130,24 +124,24 @@ def _edited(statements: list[_Statement], key: Key, value: Any, newline: str) ->
 
 
 def _rewritten(statement: str, key: Key, value: Any) -> str:
-    """One statement, whose value is the key's own or an inline table on the way to it."""
+    """Returns one statement with the key changed. The key may lie within an inline table."""
     document = tomlkit.parse(statement)
-    holder: Any = document
-    while len(key) > 1 and key[0] in holder:
-        holder, key = holder[key[0]], key[1:]
-    old = holder.get(key[0])
+    table: Any = document
+    while len(key) > 1 and key[0] in table:
+        table, key = table[key[0]], key[1:]
+    old = table.get(key[0])
     if value is None:
-        del holder[key[0]]
-    elif isinstance(old, list) and isinstance(value, list) and _is_thinned(old, value):
-        # Item by item, which keeps the comments between them.
+        del table[key[0]]
+    elif isinstance(old, list) and isinstance(value, list) and _only_drops_items(old, value):
+        # Removing the items one by one keeps the comments between them.
         for item in [item for item in old if item not in value]:
             old.remove(item)
     else:
-        holder[key[0]] = _inline(with_value({}, key, value)[key[0]])
+        table[key[0]] = _inline(with_value({}, key, value)[key[0]])
     return document.as_string()
 
 
-def _is_thinned(old: list[Any], new: list[Any]) -> bool:
+def _only_drops_items(old: list[Any], new: list[Any]) -> bool:
     return [item for item in old if item in new] == new
 
 
@@ -155,46 +149,59 @@ def _inline(value: Any) -> Any:
     if not isinstance(value, dict):
         return tomlkit.item(value)
     table = tomlkit.inline_table()
-    table.update({name: _inline(each) for name, each in value.items()})
+    table.update({name: _inline(item) for name, item in value.items()})
     return table
 
 
-def _without(statements: list[_Statement], key: Key) -> list[str]:
-    doomed = [each.key is not None and is_within(each.key, key) for each in statements]
-    filled = {
-        each.table
-        for each, goes in zip(statements, doomed, strict=True)
-        if each.is_pair and not goes
+def _without_key(statements: list[_Statement], key: Key) -> list[str]:
+    """Returns the statements without a key, or any header of ours that this leaves empty."""
+    removed = [
+        statement.key is not None and is_within(statement.key, key) for statement in statements
+    ]
+    tables_in_use = {
+        statement.table
+        for statement, is_removed in zip(statements, removed, strict=True)
+        if statement.is_pair and not is_removed
     }
     kept: list[str] = []
-    for each, goes in zip(statements, doomed, strict=True):
-        is_our_header = each.is_header and MARK in each.text and is_within(key, each.table)
-        if not goes and not (is_our_header and each.table not in filled):
-            kept.append(each.text)
-        elif each.is_header and kept and kept[-1].isspace():
+    for statement, is_removed in zip(statements, removed, strict=True):
+        is_our_header = (
+            statement.is_header and MARK in statement.text and is_within(key, statement.table)
+        )
+        if not is_removed and not (is_our_header and statement.table not in tables_in_use):
+            kept.append(statement.text)
+        elif statement.is_header and kept and kept[-1].isspace():
             kept.pop()
     return kept
 
 
 def _addition(statements: list[_Statement], key: Key, value: Any) -> tuple[int, list[str]]:
-    """Where a new key goes, and its lines. TOML lets a table be opened only once."""
+    """Returns the index at which to insert a new key, and its lines.
+
+    The key joins its table if that is already in the file, since TOML lets a table be opened only
+    once.
+    """
     parent = key[:-1]
     if not parent and not isinstance(value, dict):
-        return _top(statements), [_pair(key, value) + MARK]
-    for index, each in enumerate(statements if not isinstance(value, dict) else ()):
-        if each.is_header and each.key == parent:
-            following = next((one for one in statements[index + 1 :] if one.key), each)
-            indent = following.indent if following.is_pair else each.indent
+        return _top_index(statements), [_pair(key, value) + MARK]
+    for index, statement in enumerate(statements if not isinstance(value, dict) else ()):
+        if statement.is_header and statement.key == parent:
+            following = next((later for later in statements[index + 1 :] if later.key), statement)
+            indent = following.indent if following.is_pair else statement.indent
             return index + 1, [indent + _pair(key[-1:], value) + MARK]
-        if each.is_pair and len(each.table) < len(parent) and is_within(each.key or (), parent):
-            return index + 1, [each.indent + _pair(key[len(each.table) :], value) + MARK]
+        if (
+            statement.is_pair
+            and len(statement.table) < len(parent)
+            and is_within(statement.key or (), parent)
+        ):
+            return index + 1, [statement.indent + _pair(key[len(statement.table) :], value) + MARK]
     lines = _section(key, value) if isinstance(value, dict) else _section(parent, {key[-1]: value})
     return len(statements), list(lines)[0 if statements else 1 :]
 
 
-def _top(statements: list[_Statement]) -> int:
-    """Above the first statement and the comment that belongs to it."""
-    index = next((index for index, each in enumerate(statements) if each.key), None)
+def _top_index(statements: list[_Statement]) -> int:
+    """Returns the index just above the first statement and the comment that belongs to it."""
+    index = next((index for index, statement in enumerate(statements) if statement.key), None)
     if index is None:
         return len(statements)
     while index and not statements[index - 1].text.isspace():
@@ -204,7 +211,7 @@ def _top(statements: list[_Statement]) -> int:
 
 def _section(key: Key, table: Tree) -> Iterator[str]:
     yield ""
-    yield f"[{spell(key)}]{MARK}"
+    yield f"[{dotted(key)}]{MARK}"
     subtables = {name: value for name, value in table.items() if isinstance(value, dict)}
     yield from (f"  {_pair((name,), table[name])}" for name in table if name not in subtables)
     for name, subtable in subtables.items():
@@ -212,4 +219,4 @@ def _section(key: Key, table: Tree) -> Iterator[str]:
 
 
 def _pair(key: Key, value: Any) -> str:
-    return f"{spell(key)} = {_inline(value).as_string()}"
+    return f"{dotted(key)} = {_inline(value).as_string()}"
