@@ -32,7 +32,6 @@ class _MenuEntry:
 
 
 def boot_id(root: Root) -> str | None:
-    """Returns the kernel's random id for this boot."""
     return root.read(BOOT_ID) or None
 
 

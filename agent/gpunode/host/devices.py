@@ -57,7 +57,6 @@ def link_path(number: int) -> str:
 
 
 def has_link(root: Root, number: int) -> bool:
-    """Whether the device has its symlink in /dev/char."""
     return is_in_place(root, link_path(number), number)
 
 

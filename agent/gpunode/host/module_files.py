@@ -36,7 +36,6 @@ def is_built_in(root: Root, release: str, name: str) -> bool:
 
 
 def describe(root: Root, path: str, timeout: float) -> ModuleFile:
-    """Runs `modinfo` on a module's file."""
     output = programs.run(root, "modinfo", root.path(path), timeout=timeout).stdout
     fields = dict(re.findall(r"^(\w+):[ \t]*(\S.*)$", output, re.M))
     return ModuleFile(

@@ -56,9 +56,7 @@ def configure(
 
     originals = Originals(root, OWNER)
     try:
-        desired = replace(
-            _desired_config(root, originals, handler, set_default), needs_cdi=needs_cdi
-        )
+        desired = _desired_config(root, originals, handler, set_default, needs_cdi)
         if runtime.owner is Distribution.K0S:
             record = originals.files.get(distributions.K0S_DROP_IN)
             plan = k0s.plan(root, runtime, desired, record, partial(_plan, root, runtime))
@@ -70,9 +68,8 @@ def configure(
         reverted = {path: originals.files[path] for path in plan.reverted}
         refuse_while_used(root, runtime, reverted)
         steps |= {path: reverting_step(root, path, record) for path, record in reverted.items()}
-        transaction = Transaction(
-            root, originals, runtime_service(root, runtime), may_restart, dry_run
-        )
+        service = runtime_service(root, runtime)
+        transaction = Transaction(root, originals, service, may_restart, dry_run)
         changes = transaction.apply(steps, serves_cri=True)
     except (ConfigError, TomlError) as error:
         raise ConfigError(f"{error}. Nothing was changed.") from None
@@ -82,29 +79,24 @@ def configure(
     changes.notes += plan.notes
     changes.warnings += plan.warnings
     if runtime.unit is None and runtime.owner is None:
-        changes.notes.append(f"containerd is started with a file other than {runtime.config}.")
+        changes.notes.append(f"containerd is not started with {runtime.config}.")
     if desired.handler is None:
         outcome = "cannot be the default" if set_default else "was not added"
-        messages = changes.warnings if set_default else changes.notes
-        messages.append(
-            f"{handler.program} is not installed: the {handler.name} handler {outcome}."
-        )
+        message = f"{handler.program} is not installed: the {handler.name} handler {outcome}."
+        (changes.warnings if set_default else changes.notes).append(message)
     return changes
 
 
 def _desired_config(
-    root: Root, originals: Originals, handler: Handler, set_default: bool
+    root: Root, saved: Originals, handler: Handler, set_default: bool, needs_cdi: Callable[[], bool]
 ) -> DesiredConfig:
     program = programs.find(root, handler.program)
     if program is None:
-        return DesiredConfig()
-    desired = DesiredConfig(replace(handler, program=program), set_default)
-    for setting in all_our_settings(originals):
-        if setting.handler == handler.name:
-            desired = replace(desired, written_handler=setting.new)
-        elif setting.is_default_handler:
-            desired = replace(desired, former_default=setting.old)
-    return desired
+        return DesiredConfig(needs_cdi=needs_cdi)
+    ours = all_our_settings(saved)[::-1]
+    written = next((setting.new for setting in ours if setting.handler == handler.name), None)
+    former = next((setting.old for setting in ours if setting.is_default_handler), None)
+    return DesiredConfig(replace(handler, program=program), set_default, written, former, needs_cdi)
 
 
 def _plan(
@@ -133,11 +125,7 @@ def _plan(
 
 
 def _require_program(containerd: Containerd, plan: RuntimePlan, name: str) -> None:
-    """Raises if the new default handler's program is missing.
-
-    The check after the restart would not notice: CRI would start normally, and then every pod would
-    fail.
-    """
+    """Raises if the new default's program is missing. CRI would start, and then no pod would."""
     handler = containerd.effective(plan.texts).summary.handlers.get(name)
     if handler and handler.program and not programs.find(containerd.root, handler.program):
         raise ConfigError(

@@ -1,7 +1,6 @@
 """Queries a container runtime through its CRI socket, as kubelet does.
 
-The agent imports this module as it starts, so protobuf and grpclib are imported only when a call is
-made.
+The agent imports this module as it starts, so protobuf and grpclib are imported only for a call.
 """
 
 import asyncio
@@ -39,7 +38,6 @@ class CriState(str, Enum):
 
 
 def cri_state(root: Root, path: str) -> CriState:
-    """Probes the socket at this host path."""
     try:
         _connect(root, path).close()
     except PermissionError:

@@ -8,10 +8,9 @@ import posixpath
 
 from gpunode.kubelet.layouts import Distribution
 from gpunode.runtime import toml_edit
-from gpunode.runtime.containerd.editing import VerifiedEdit, verified_edit
+from gpunode.runtime.containerd.editing import VerifiedEdit, verified_edit, verify_settings
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.containerd.files import cri_table
-from gpunode.runtime.containerd.verification import verify_settings
 from gpunode.runtime.discovery import Runtime
 from gpunode.runtime.handler import DesiredConfig, RuntimePlan
 from gpunode.runtime.toml_read import errors_in, read_config

@@ -1,8 +1,4 @@
-"""Manages our drop-in on k0s across its move from containerd 1.x to 2.
-
-k0s 1.36 and later refuse to start while any drop-in has containerd 1.x's format, called the old
-format here.
-"""
+"""Manages our drop-in on k0s, which from 1.36 refuses one in containerd 1.x's "old" format."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -6,8 +6,8 @@ from gpunode.host.changes import Changes
 from gpunode.host.originals import Original, Originals
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.runtime import distributions
+from gpunode.runtime.containerd.editing import verify_no_other_change, verify_startable
 from gpunode.runtime.containerd.effective import Containerd
-from gpunode.runtime.containerd.verification import verify_no_other_change, verify_startable
 from gpunode.runtime.cri import pods_using
 from gpunode.runtime.discovery import (
     OVERRIDES_FILE,
@@ -83,16 +83,12 @@ def reverting_step(root: Root, path: str, record: Original) -> FileStep:
     """Returns the step that removes our settings from one file."""
     current = read_config(root, path)
     with errors_in(path):
-        return FileStep(
-            FileState(current, record), FileState(without_our_settings(record, current), None)
-        )
+        reverted = without_our_settings(record, current)
+    return FileStep(FileState(current, record), FileState(reverted, None))
 
 
 def _verify(root: Root, runtime: Runtime, steps: Mapping[str, FileStep]) -> bool:
-    """Verifies that only our settings change and that containerd will start with the rest.
-
-    Returns whether it will then serve CRI.
-    """
+    """Verifies that the revert changes only our settings. Returns whether CRI will be served."""
     if runtime.kind is not RuntimeKind.CONTAINERD or runtime.program is None:
         return True
     if runtime.owner and not distributions.has_generated(root, runtime):

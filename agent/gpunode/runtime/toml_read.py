@@ -105,7 +105,6 @@ def without_zeros(tree: Tree) -> Tree:
 
 
 def differences(first: Tree, second: Tree) -> list[Key]:
-    """Returns the keys whose values differ between two trees."""
     left, right = dict(leaves(first)), dict(leaves(second))
     return [key for key in {**left, **right} if left.get(key) != right.get(key)]
 

@@ -36,15 +36,14 @@ class Transaction:
         for path in edits:
             self._check_symlink(path)
         service = self.service
-        would_restart = edits and service and service.restarts_itself and not self.may_restart
-        if would_restart and service and service.is_running():
+        must_not_restart = bool(edits) and not self.may_restart
+        if must_not_restart and service and service.restarts_itself and service.is_running():
             why = "k0s restarts containerd as soon as a drop-in changes"
             return Changes(warnings=[f"{listed(edits)} was left alone, as {why}."])
 
-        files = [
-            FileChange(path, step.before.text, step.after.text) for path, step in edits.items()
-        ]
-        changes = Changes(files)
+        changes = Changes()
+        for path, step in edits.items():
+            changes.files.append(FileChange(path, step.before.text, step.after.text))
         journal = self._pending_journal(service, edits, serves_cri) if service else None
         restart = None
         if service and journal:

@@ -19,7 +19,7 @@ ON = {"enableCDI": True, "cdiSpecDirs": ["/etc/cdi", "/var/run/cdi"]}
         ("containerd", "v1.7.1", ON, "not known"),
         ("containerd", "1.7.24", ON | {"enableCDI": False}, "enable_cdi is off"),
         ("containerd", "2.0.0", ON | {"cdiSpecDirs": ["/etc/cdi"]}, "does not read"),
-        ("containerd", "2.0.0", None, "does not show"),
+        ("containerd", "2.0.0", None, "does not report"),
         ("docker", "27.0", ON, "not known"),
     ],
 )

@@ -32,7 +32,7 @@ class RuntimeRequirements:
     """What the configured injection strategies need from the runtime."""
 
     cdi: bool
-    handler: Handler | None
+    handler: Handler
     # Whether the Allocate responses work only through the vendor's handler.
     toolkit: bool = False
     # Whether a handler with this program gives a container the GPUs that its environment names.
@@ -89,8 +89,7 @@ def _check_all(context: CheckContext, needs: RuntimeRequirements) -> Iterator[Pr
     if summary and summary.cri_enabled:
         if needs.cdi:
             yield from daemon.check_cdi(summary)
-        if needs.handler:
-            yield from handlers.check_vendor_handler(context, summary, needs.handler, needs.toolkit)
+        yield from handlers.check_vendor_handler(context, summary, needs.handler, needs.toolkit)
         yield from handlers.check_programs(context, summary, needs.handler)
         yield from handlers.check_default(context, summary, needs.handler, needs.obeys_images)
         yield from handlers.check_cgroup_drivers(context, summary)

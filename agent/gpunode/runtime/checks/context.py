@@ -33,7 +33,6 @@ def fault_if_kubelet_runs(kubelet: Kubelet) -> Severity:
 
 
 def unchecked(seen: str) -> Problem:
-    """Returns the problem for a check that could not be made."""
     return Problem(
         problem_ids.RUNTIME_UNCHECKED,
         Severity.UNCHECKED,

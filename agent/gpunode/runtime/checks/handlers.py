@@ -38,10 +38,10 @@ def check_vendor_handler(
 
 
 def check_programs(
-    context: CheckContext, summary: ConfigSummary, handler: Handler | None
+    context: CheckContext, summary: ConfigSummary, handler: Handler
 ) -> Iterator[Problem]:
     """Reports a missing program of the default handler or of the vendor's."""
-    in_use = (summary.default_handler, handler and handler.name)
+    in_use = (summary.default_handler, handler.name)
     for name, configured in summary.handlers.items():
         program = configured.program or ""
         # The daemon looks a bare name up in its own PATH, which a distribution extends.
@@ -60,12 +60,12 @@ def check_programs(
 def check_default(
     context: CheckContext,
     summary: ConfigSummary,
-    handler: Handler | None,
+    handler: Handler,
     exposes_gpus: Callable[[str | None], bool],
 ) -> Iterator[Problem]:
     """Reports a default handler that gives GPUs to pods that did not request them."""
     default = summary.handlers.get(summary.default_handler)
-    if handler and default and exposes_gpus(default.program):
+    if default and exposes_gpus(default.program):
         yield Problem(
             problem_ids.RUNTIME_GPUS_EXPOSED,
             Severity.NOTE,
@@ -84,9 +84,7 @@ def check_cgroup_drivers(context: CheckContext, summary: ConfigSummary) -> Itera
     drivers = {name: handler.cgroup_driver for name, handler in summary.handlers.items()}
     wanted, user = context.kubelet.cgroup_driver, "kubelet"
     differs = any(driver not in (None, wanted) for driver in drivers.values())
-    if wanted is None or (
-        differs and summary.reports_cgroup_driver and _kubelet_uses_runtime_driver(context)
-    ):
+    if wanted is None or (differs and summary.reports_cgroup_driver and _asks_runtime(context)):
         wanted, user = default.cgroup_driver if default else None, "the default handler"
     for name, driver in drivers.items():
         if wanted and driver and driver != wanted:
@@ -109,8 +107,8 @@ def check_cgroup_drivers(context: CheckContext, summary: ConfigSummary) -> Itera
             )
 
 
-def _kubelet_uses_runtime_driver(context: CheckContext) -> bool:
-    """Whether kubelet is new enough to prefer the runtime's cgroup driver to its own setting."""
+def _asks_runtime(context: CheckContext) -> bool:
+    """Whether kubelet is new enough to ask the runtime for the cgroup driver to use."""
     try:
         output = programs.run(context.root, "kubelet", "--version", timeout=context.timeout).stdout
     except programs.ProgramError:

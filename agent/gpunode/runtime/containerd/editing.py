@@ -1,6 +1,9 @@
-"""Decides which of containerd's settings must change, and in which file they take effect."""
+"""Decides which of containerd's settings must change, and in which file they take effect.
 
-from collections.abc import Iterator
+Every edit is verified by comparing containerd's effective configuration before and after it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,21 +17,20 @@ from gpunode.runtime.containerd.effective import (
     EffectiveConfig,
 )
 from gpunode.runtime.containerd.files import CRI_NAMES, ConfigFile, cri_table
-from gpunode.runtime.containerd.verification import (
-    verify_no_other_change,
-    verify_settings,
-    verify_startable,
-)
 from gpunode.runtime.handler import DesiredConfig
 from gpunode.runtime.toml_read import (
     ConfigError,
     Key,
     Tree,
+    differences,
+    dotted,
     errors_in,
+    is_within,
     lookup,
     with_value,
     without_zeros,
 )
+from gpunode.util.text import listed
 
 # Values by their key within the CRI table.
 Settings = dict[Key, Any]
@@ -207,3 +209,39 @@ def _handler_to_copy(config: EffectiveConfig, ours: str, former_default: str | N
         if name != ours and handler.get("runtime_type") in RUNC_SHIMS:
             return handler
     return None
+
+
+def verify_settings(
+    before: EffectiveConfig, after: EffectiveConfig, settings: Mapping[Key, Any]
+) -> None:
+    """Raises unless these settings of the CRI table take effect and nothing else changes."""
+    expected = before.tree
+    for key, value in settings.items():
+        expected = with_value(expected, (*before.table, *key), value)
+    verify_no_other_change(before, after, settings)
+    if missed := differences(without_zeros(expected), without_zeros(after.tree)):
+        raise ConfigError(f"containerd would ignore the new {listed(map(dotted, missed), 3)}")
+
+
+def verify_no_other_change(
+    before: EffectiveConfig, after: EffectiveConfig, settings: Iterable[Key]
+) -> None:
+    """Raises if anything changes except these CRI settings and whether CRI is enabled."""
+    allowed = [(*before.table, *key) for key in settings]
+    if before.cri_enabled != after.cri_enabled:
+        # A disabled plugin is left out of the dump.
+        allowed += [("disabled_plugins",), *(("plugins", name) for name in CRI_NAMES)]
+    changed = differences(without_zeros(before.tree), without_zeros(after.tree))
+    if unexpected := [
+        key for key in changed if not any(is_within(key, table) for table in allowed)
+    ]:
+        raise ConfigError(f"the edit would also change {listed(map(dotted, unexpected), 3)}")
+
+
+def verify_startable(config: EffectiveConfig) -> None:
+    """Raises if the default handler is undefined. `config dump` accepts that, but CRI does not."""
+    if config.cri_enabled and config.default_handler not in config.handlers:
+        raise ConfigError(
+            f"CRI would not start: the default handler {config.default_handler!r} is not defined "
+            f"in {config.files[0].path} or its imports"
+        )
