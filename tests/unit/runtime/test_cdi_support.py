@@ -1,3 +1,5 @@
+"""Which runtimes are known to accept CDI devices."""
+
 import json
 
 import pytest
@@ -17,10 +19,10 @@ ON = {"enableCDI": True, "cdiSpecDirs": ["/etc/cdi", "/var/run/cdi"]}
         ("containerd", "v1.7.1", ON, "not known"),
         ("containerd", "1.7.24", ON | {"enableCDI": False}, "enable_cdi is off"),
         ("containerd", "2.0.0", ON | {"cdiSpecDirs": ["/etc/cdi"]}, "does not read"),
-        ("containerd", "2.0.0", None, "does not show"),
+        ("containerd", "2.0.0", None, "does not report"),
         ("docker", "27.0", ON, "not known"),
     ],
 )
-def test_cdi_is_taken_only_for_certain(name, version, config, words):
+def test_cdi_is_used_only_if_the_runtime_is_known_to_accept_it(name, version, config, words):
     obstacle = runtime_obstacle(name, version, json.dumps(config))
     assert words in obstacle if words else obstacle is None

@@ -1,1 +1,4 @@
-"""containerd's configuration: its files, what they amount to, and edits that come with proof."""
+"""Reads and edits containerd's configuration.
+
+`files` loads the files, `effective` asks containerd what they amount to, and `editing` edits them.
+"""
