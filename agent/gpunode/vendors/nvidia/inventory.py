@@ -65,8 +65,8 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
     if unlisted := unlisted_gpus(view, nvml):
         found.append(problems.gpus_unlisted(unlisted))
     found += (_console_note(gpu) for gpu in view.pci_devices if gpu.is_ignored)
-    if nvml.deafness:
-        found.append(problems.events_unheard(nvml.deafness))
+    if nvml.event_error:
+        found.append(problems.events_unheard(nvml.event_error))
     return replace(
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),

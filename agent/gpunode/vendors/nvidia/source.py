@@ -121,7 +121,7 @@ class NvmlPoller:
                 for xid in news.xids
             ]
         )
-        if news.wants_poll:
+        if news.needs_poll:
             self._context.request_poll()
 
     async def _poll(self) -> Inventory:

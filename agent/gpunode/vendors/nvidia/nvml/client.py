@@ -1,4 +1,4 @@
-"""The agent's side of one NVML worker process."""
+"""Sends requests to one NVML worker process, and tracks which GPU it is reading."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -18,14 +18,18 @@ from gpunode.vendors.nvidia.nvml.report import (
     parse_report,
 )
 
-# The first call attaches every GPU, which is slow on a big host without persistence mode.
+# Seconds for a worker's first request. That request attaches every GPU, which is slow on a large
+# host without persistence mode.
 FIRST_DEADLINE = 120
-# A sound GPU is read with some milliseconds of CPU time.
+# The CPU time that a worker may spend on one GPU. A healthy GPU takes a few milliseconds.
 MAX_GPU_CPU_SECONDS = 3
 
 
 class GpuIndex(NamedTuple):
-    """A GPU's place in NVML's list. In a list of another length, it may be another GPU's."""
+    """A GPU's position in NVML's list, together with the length of that list.
+
+    In a list of another length, the same position may belong to another GPU.
+    """
 
     position: int
     total: int
@@ -33,32 +37,41 @@ class GpuIndex(NamedTuple):
 
 @dataclass(frozen=True)
 class Deadlines:
-    # Until NVML has counted the GPUs.
+    """How many seconds a worker may take for each step of a request."""
+
+    # For initialising NVML and counting the GPUs.
     start: float
     # For each GPU after that.
     gpu: float
 
 
 async def ask_worker(
-    child: WorkerProcess, deadline: float, question: NvmlRequest | None = None
+    process: WorkerProcess, deadline: float, request: NvmlRequest | None = None
 ) -> Report:
-    """Returns a report that came within `deadline` seconds in all, as a command needs it."""
-    return parse_report(await child.ask(json.dumps(asdict(question or NvmlRequest())), deadline))
+    """Returns one report, within `deadline` seconds in total. Commands use this, not the agent."""
+    return parse_report(await process.ask(json.dumps(asdict(request or NvmlRequest())), deadline))
 
 
-class Worker:
-    """A worker that has a deadline for each GPU, and is known to have been at one when it fails."""
+class NvmlWorker:
+    """A worker process that has a separate deadline for each GPU.
+
+    The worker announces each GPU before it calls NVML for it. After a crash or a hang,
+    `current_gpu` therefore says which GPU it was reading.
+    """
 
     def __init__(
         self,
         command: Sequence[str],
         clock: Clock,
         stuck: StuckWorkers,
-        on_news: Callable[[EventBatch], None],
+        on_events: Callable[[EventBatch], None],
         identities: dict[GpuIndex, Identity],
     ) -> None:
-        self._child = WorkerProcess(command, clock, on_news=self._take_news, stuck=stuck)
-        self._on_news = on_news
+        """The worker adds each GPU that it identifies to `identities`, which outlives it."""
+        self._process = WorkerProcess(
+            command, clock, on_news=self._handle_notification, stuck=stuck
+        )
+        self._on_events = on_events
         self._identities = identities
         self._deadlines = Deadlines(FIRST_DEADLINE, FIRST_DEADLINE)
         self._progress = Progress()
@@ -66,41 +79,47 @@ class Worker:
 
     @property
     def gpu_count(self) -> int:
-        """How many GPUs NVML listed for the latest question, or zero if it did not get so far."""
+        """How many GPUs NVML listed for the latest request, or zero if it has not counted them."""
         return self._progress.count
 
     @property
     def current_gpu(self) -> GpuIndex | None:
+        """The GPU that the worker last began to read, or None if it is not reading one."""
         index = self._progress.index
         return None if index is None else GpuIndex(index, self._progress.count)
 
     async def ask(
         self,
-        question: NvmlRequest,
+        request: NvmlRequest,
         deadlines: Deadlines,
         on_delay: Callable[[float], None] | None = None,
         subject: object = None,
     ) -> Report:
-        """A process that gets stuck is counted under `subject`, or else under its current GPU."""
+        """Returns the worker's report, or raises WorkerError.
+
+        If the process gets stuck in the kernel, StuckWorkers records it under `subject`, or under
+        the current GPU if there is no subject. `on_delay` is told how long a busy host has kept the
+        worker from running.
+        """
         self._deadlines, self._progress = deadlines, Progress()
-        self._subject = self._child.subject = subject
-        line = json.dumps(asdict(question))
-        return parse_report(await self._child.ask(line, deadlines.start, MAX_DELAY, on_delay))
+        self._subject = self._process.subject = subject
+        line = json.dumps(asdict(request))
+        return parse_report(await self._process.ask(line, deadlines.start, MAX_DELAY, on_delay))
 
     async def stop(self) -> None:
-        await self._child.stop()
+        await self._process.stop()
 
-    def _take_news(self, data: Any) -> None:
-        news = parse_news(data)
-        if isinstance(news, EventBatch):
-            self._on_news(news)
+    def _handle_notification(self, data: Any) -> None:
+        notification = parse_news(data)
+        if isinstance(notification, EventBatch):
+            self._on_events(notification)
             return
-        self._progress = news
+        self._progress = notification
         gpu = self.current_gpu
-        self._child.subject = self._subject or gpu
-        if gpu and news.identity:
-            self._identities[gpu] = news.identity
-        elif news.count:
-            self._child.restart_deadline(self._deadlines.gpu, MAX_GPU_CPU_SECONDS)
+        self._process.subject = self._subject or gpu
+        if gpu and notification.identity:
+            self._identities[gpu] = notification.identity
+        elif notification.count:
+            self._process.restart_deadline(self._deadlines.gpu, MAX_GPU_CPU_SECONDS)
         else:
-            self._child.restart_deadline(self._deadlines.start)
+            self._process.restart_deadline(self._deadlines.start)

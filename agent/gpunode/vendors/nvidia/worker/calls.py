@@ -1,4 +1,4 @@
-"""What an error from NVML costs, one value or the GPU, and how NVML spells an address."""
+"""Helpers for calling NVML: which errors lose one value, and which make the GPU unreadable."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from typing import Any
 
 import pynvml
 
-# This GPU or driver does not offer the value, which says nothing about its health.
+# These errors mean that the GPU or driver does not support the value, which says nothing about the
+# GPU's health.
 UNAVAILABLE = {
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -16,7 +17,7 @@ UNAVAILABLE = {
     pynvml.NVML_ERROR_NOT_FOUND,
     pynvml.NVML_ERROR_NOT_SUPPORTED,
 }
-# The GPU is out of reach, whichever call says so.
+# These errors mean that the GPU is unreachable, whichever call returns them.
 FATAL = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
     pynvml.NVML_ERROR_GPU_IS_LOST,
@@ -27,12 +28,16 @@ FATAL = {
 }
 
 
-class Calls:
-    """A round of optional calls. One broken sensor costs its value; all of them, the GPU."""
+class OptionalCalls:
+    """Makes a group of NVML calls, each of which returns None if it fails.
+
+    One broken sensor therefore loses only its own value. A FATAL error is raised at once.
+    """
 
     def __init__(self) -> None:
+        # The calls that failed for a reason other than being unsupported.
         self.failed: list[str] = []
-        self._answered = False
+        self._any_succeeded = False
         self._error: Exception | None = None
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -47,24 +52,25 @@ class Calls:
                 self._error = error
                 self.failed.append(f"{function.__name__.strip('_')} ({error})")
             return None
-        self._answered = True
+        self._any_succeeded = True
         return value
 
     def raise_if_all_failed(self) -> None:
-        if self._error is not None and not self._answered:
+        """Raises the last error if some call failed and none succeeded."""
+        if self._error is not None and not self._any_succeeded:
             raise self._error
 
 
-def if_offered(function: Callable[..., Any], *arguments: Any) -> Any:
-    """None if the driver does not offer the value. Any other error is raised."""
-    call = Calls()
+def if_supported(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns a call's result, or None if it is unsupported. Any other error is raised."""
+    call = OptionalCalls()
     value = call(function, *arguments)
     call.raise_if_all_failed()
     return value
 
 
 def pci_address(pci: Any) -> str | None:
-    """sysfs's spelling. NVML pads the domain to eight digits and writes in capitals."""
+    """Returns a PCI address as sysfs writes it. NVML uses capitals and an eight-digit domain."""
     bus_id = (pci.busId or pci.busIdLegacy).lower() if pci else ""
     match = re.fullmatch(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", bus_id)
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None

@@ -1,4 +1,4 @@
-"""Profiling figures through NVML's GPM, which Hopper and newer have."""
+"""Reads profiling metrics through NVML's GPU Performance Monitoring (GPM), on Hopper and later."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.vendors.nvidia.worker.calls import Calls
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls
 
 METRIC_IDS = {
     "gpm_graphics_percent": pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL,
@@ -25,12 +25,12 @@ METRIC_IDS = {
     "gpm_nvlink_rx_mib": pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC,
     "gpm_nvlink_tx_mib": pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC,
 }
-# NVML wants two samples more than 100 ms apart.
+# NVML requires two samples to be more than 100 ms apart.
 MIN_INTERVAL = 0.11
 
 
 class Sample:
-    """The counters at one moment, and the averages since the sample before."""
+    """The GPM counters at one moment, and the averages since the previous sample."""
 
     def __init__(self, handle: Any, instance: int | None) -> None:
         self.buffer = pynvml.nvmlGpmSampleAlloc()
@@ -44,7 +44,11 @@ class Sample:
 
 
 class Profiler:
-    """One GPU's. Each poll's sample is compared with the last, so that no poll has to wait."""
+    """Reads one GPU's GPM metrics.
+
+    Each poll's sample is compared with that of the previous poll, so no poll waits for a second
+    one.
+    """
 
     def __init__(self) -> None:
         self._is_supported = False
@@ -53,16 +57,21 @@ class Profiler:
     def read(
         self, handle: Any, instances: Sequence[int | None], wanted: Collection[str]
     ) -> dict[int | None, dict[str, float]]:
-        """By instance, or under None for a GPU that has none."""
-        optional, names = Calls(), [name for name in METRIC_IDS if name in wanted]
+        """Returns the wanted metrics by GPU instance ID. The ID None stands for the whole GPU."""
+        optional, names = OptionalCalls(), [name for name in METRIC_IDS if name in wanted]
         if names and not self._is_supported:
             support = optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
             self._is_supported = bool(support and support.isSupportedDevice)
         sampled = instances if names and self._is_supported else ()
-        self._samples = {each: optional(self._next, handle, each, names) for each in sampled}
-        return {i: sample.averages if (sample := self._samples.get(i)) else {} for i in instances}
+        self._samples = {
+            instance: optional(self._next_sample, handle, instance, names) for instance in sampled
+        }
+        return {
+            instance: sample.averages if (sample := self._samples.get(instance)) else {}
+            for instance in instances
+        }
 
-    def _next(self, handle: Any, instance: int | None, names: Sequence[str]) -> Sample:
+    def _next_sample(self, handle: Any, instance: int | None, names: Sequence[str]) -> Sample:
         last = self._samples.get(instance)
         if last and time.monotonic() - last.taken_at < MIN_INTERVAL:
             return last

@@ -1,4 +1,4 @@
-"""NVML's events, awaited in a thread of the worker and passed on as they come."""
+"""Waits for NVML's events in a thread of the worker, and sends them to the agent."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ import pynvml
 
 from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU, EventBatch, Xid
 
-WANTED = (
+EVENT_TYPES = (
     pynvml.nvmlEventTypeXidCriticalError
     | pynvml.nvmlEventTypeDoubleBitEccError
     | pynvml.nvmlEventTypeDramRetirementFailure
@@ -21,52 +21,58 @@ WANTED = (
     | pynvml.nvmlEventTypeGpuRecoveryAction
 )
 WAIT_MILLISECONDS = 5000
-# How long a poll waits for a new set's first wait, which should return at once.
+# How long a poll waits for a new event set's first wait call, which should return at once.
 FIRST_WAIT_SECONDS = 0.5
 MAX_BATCH = 1000
-# Lets a storm gather into batches.
-BREATHER = 0.005
+# This pause lets a burst of events collect into batches.
+PAUSE_AFTER_BATCH = 0.005
 PAUSE_AFTER_ERROR = 1
 ERRORS_BEFORE_A_WARNING = 3
+# The seconds after which an event set that fails is created again.
 RETRY_INTERVAL = 60
 
 
-class Listener:
+class EventListener:
+    """Keeps one NVML event set for the GPUs that are currently readable."""
+
     def __init__(
-        self, tell: Callable[[object], None], announce: Callable[[str | None], None]
+        self, notify: Callable[[object], None], announce: Callable[[str | None], None]
     ) -> None:
-        """`announce` is called with a GPU's name before calls to it, and with None after them."""
-        self._new_set = partial(EventSet, tell, announce)
-        self._events = self._new_set({})
+        """`announce` is called with a GPU's name before calls to it, and with None afterwards."""
+        self._new_set = partial(EventSet, notify, announce)
+        self._event_set = self._new_set({})
 
-    def follow(self, handles: Mapping[str, Any]) -> str | None:
-        """Listen to these GPUs, by address or UUID, and no others. Returns what prevents it.
+    def listen_to(self, handles: Mapping[str, Any]) -> str | None:
+        """Listens to exactly these GPUs, and returns the error that prevents it, if any.
 
-        One lost GPU may fail every wait on its set, so each change of GPUs gets a new set.
+        The keys are PCI addresses or UUIDs. One lost GPU may make every wait on its event set fail,
+        so each change of GPUs gets a new set.
         """
-        old = self._events
-        if handles.keys() != old.followed:
-            self._events = self._new_set(handles)
-        elif old.failure and time.monotonic() - old.made_at >= RETRY_INTERVAL:
-            self._events = self._new_set(handles, old.wait_failure)
-        old.is_wanted = old is self._events
-        return self._events.failure
+        old = self._event_set
+        if handles.keys() != old.gpu_names:
+            self._event_set = self._new_set(handles)
+        elif old.failure and time.monotonic() - old.created_at >= RETRY_INTERVAL:
+            self._event_set = self._new_set(handles, old.wait_failure)
+        old.is_active = old is self._event_set
+        return self._event_set.failure
 
 
 class EventSet:
+    """An NVML event set, with a thread that waits on it for as long as `is_active` is true."""
+
     def __init__(
         self,
-        tell: Callable[[object], None],
+        notify: Callable[[object], None],
         announce: Callable[[str | None], None],
         handles: Mapping[str, Any],
         wait_failure: str | None = None,
     ) -> None:
-        self.followed = frozenset(handles)
-        self.made_at = time.monotonic()
-        self.is_wanted = True
-        # It stands until a wait works.
+        self.gpu_names = frozenset(handles)
+        self.created_at = time.monotonic()
+        self.is_active = True
+        # The previous set's error is still reported until a wait on this one succeeds.
         self.wait_failure = wait_failure
-        self._tell = tell
+        self._notify = notify
         self._announce = announce
         self._has_waited = threading.Event()
         self._setup_failure = self._start(handles) if handles else None
@@ -76,63 +82,67 @@ class EventSet:
         return self._setup_failure or self.wait_failure
 
     def _start(self, handles: Mapping[str, Any]) -> str | None:
+        """Registers the GPUs and starts the thread. Returns the last error, if there was one."""
         try:
-            events = pynvml.nvmlEventSetCreate()
+            event_set = pynvml.nvmlEventSetCreate()
         except pynvml.NVMLError as error:
             return str(error)
         names, failure = {}, None
         for name, handle in handles.items():
             self._announce(name)
             try:
-                types = pynvml.nvmlDeviceGetSupportedEventTypes(handle) & WANTED
-                pynvml.nvmlDeviceRegisterEvents(handle, types, events)
+                types = pynvml.nvmlDeviceGetSupportedEventTypes(handle) & EVENT_TYPES
+                pynvml.nvmlDeviceRegisterEvents(handle, types, event_set)
                 names[_pointer(handle)] = name
             except pynvml.NVMLError as error:
                 failure = f"{name}: {error}"
         self._announce(None)
-        threading.Thread(target=self._listen, args=(events, names), daemon=True).start()
-        # If waiting on these GPUs crashes NVML, that must fail this poll and not go unseen.
+        threading.Thread(target=self._listen, args=(event_set, names), daemon=True).start()
+        # If waiting on these GPUs crashes NVML, the crash must fail this poll to be noticed.
         self._has_waited.wait(FIRST_WAIT_SECONDS if names else 0)
         return failure
 
-    def _listen(self, events: Any, names: dict[int, str]) -> None:
+    def _listen(self, event_set: Any, names: dict[int, str]) -> None:
         errors = 0
-        while names and self.is_wanted:
+        while names and self.is_active:
             milliseconds = WAIT_MILLISECONDS if self._has_waited.is_set() else 0
-            xids, wants_poll, error = _collect(events, names, milliseconds)
+            xids, needs_poll, error = _collect(event_set, names, milliseconds)
             self._has_waited.set()
             errors = errors + 1 if error else 0
             if not error or errors >= ERRORS_BEFORE_A_WARNING:
                 self.wait_failure = error
-            # Its own channel, since the set that takes over may hear the same events.
-            if xids or wants_poll:
-                self._tell(EventBatch(f"nvml {id(self)}", xids, wants_poll))
-            if xids or wants_poll or error:
-                time.sleep(PAUSE_AFTER_ERROR if error else BREATHER)
+            # Each set is a separate channel, since its replacement may receive the same events.
+            if xids or needs_poll:
+                self._notify(EventBatch(f"nvml {id(self)}", xids, needs_poll))
+            if xids or needs_poll or error:
+                time.sleep(PAUSE_AFTER_ERROR if error else PAUSE_AFTER_BATCH)
         with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlEventSetFree(events)
+            pynvml.nvmlEventSetFree(event_set)
 
 
 def _collect(
-    events: Any, names: dict[int, str], milliseconds: int
+    event_set: Any, names: dict[int, str], milliseconds: int
 ) -> tuple[tuple[Xid, ...], bool, str | None]:
-    """Wait for one event, and take those that are queued behind it."""
+    """Waits for one event, and also takes those that are queued behind it.
+
+    Returns the Xids, whether a poll is needed, and the error that ended the wait, if any.
+    """
     counts: Counter[tuple[str, int, int | None]] = Counter()
-    wants_poll, failure = False, None
+    needs_poll, failure = False, None
     try:
         for position in range(MAX_BATCH):
-            event = pynvml.nvmlEventSetWait_v2(events, 0 if position else milliseconds)
+            event = pynvml.nvmlEventSetWait_v2(event_set, 0 if position else milliseconds)
             name = names.get(_pointer(event.device))
             if name and event.eventType == pynvml.nvmlEventTypeXidCriticalError:
                 instance = None if event.gpuInstanceId == WHOLE_GPU else event.gpuInstanceId
                 counts[name, event.eventData, instance] += 1
             else:
-                wants_poll = True
+                needs_poll = True
     except pynvml.NVMLError as error:
         failure = None if error.value == pynvml.NVML_ERROR_TIMEOUT else str(error)
-        # The error does not say whose it is, and a poll does.
-        wants_poll |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
-    return tuple(Xid(*key, count) for key, count in counts.items()), wants_poll, failure
+        # The error does not say which GPU is lost, but a poll finds out.
+        needs_poll |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+    return tuple(Xid(*key, count) for key, count in counts.items()), needs_poll, failure
 
 
 def _pointer(handle: Any) -> int:

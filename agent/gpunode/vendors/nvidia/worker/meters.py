@@ -1,4 +1,4 @@
-"""The readings that only metrics need, taken in the worker. None of them bears on health."""
+"""Reads the values that only metrics need. None of them affects a GPU's health."""
 
 import time
 from collections.abc import Callable, Collection
@@ -7,7 +7,7 @@ from typing import Any
 import pynvml
 
 from gpunode.vendors.nvidia.nvml.report import Meters, MigDevice, Structure
-from gpunode.vendors.nvidia.worker.calls import Calls
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls
 from gpunode.vendors.nvidia.worker.gpm import Profiler
 from gpunode.vendors.nvidia.worker.telemetry import read_fields, read_memory
 
@@ -39,7 +39,7 @@ NVLINK_TRAFFIC = (
     pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
     pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
 )
-# A GPU without the sensor may give nonsense, or zero, and no error.
+# A GPU without the sensor may return zero or nonsense instead of an error.
 PLAUSIBLE_CELSIUS = range(1, 201)
 BRANDS = {
     pynvml.NVML_BRAND_QUADRO: "Quadro",
@@ -65,9 +65,10 @@ INFOROMS = {
 
 
 def _is_licensed(handle: Any) -> int | None:
+    """Returns 1 if a vGPU is licensed, 0 if it is not, and None if the GPU needs no licence."""
     licences = pynvml.nvmlDeviceGetGridLicensableFeatures(handle)
     features = licences.gridLicensableFeatures[: licences.licensableFeaturesCount]
-    is_licensed = any(each.featureState for each in features)
+    is_licensed = any(feature.featureState for feature in features)
     return int(is_licensed) if licences.isGridLicenseSupported else None
 
 
@@ -94,7 +95,10 @@ TEXTS: dict[str, Callable[[Any], str | None]] = {
 
 
 class MeterReader:
-    """One GPU's. It keeps what a rate needs of the poll before, and reads each text once."""
+    """Reads one GPU's meters.
+
+    It keeps the previous poll's counters to compute rates, and reads each text value only once.
+    """
 
     def __init__(self) -> None:
         self._profiler = Profiler()
@@ -104,7 +108,7 @@ class MeterReader:
     def read(self, handle: Any, structure: Structure, wanted: Collection[str]) -> Meters:
         if not wanted:
             return Meters()
-        optional = Calls()
+        optional = OptionalCalls()
         fields = {name: field for name, field in FIELD_IDS.items() if name in wanted}
         values = optional(read_fields, handle, [*fields.values()]) if fields else None
         numbers = dict(zip(fields, values or (), strict=False))
@@ -116,15 +120,19 @@ class MeterReader:
         for name in TEXTS.keys() & wanted - self._texts.keys():
             self._texts[name] = optional(TEXTS[name], handle)
 
-        devices = {each.gpu_instance: each for each in structure.mig_devices}
+        devices = {device.gpu_instance: device for device in structure.mig_devices}
         profiles = self._profiler.read(handle, [*devices] or [None], wanted)
         instances = {
-            str(instance): _known(optional(_memory_of, handle, device) or {}) | profiles[instance]
+            str(instance): _without_empty(optional(_memory_of, handle, device) or {})
+            | profiles[instance]
             for instance, device in devices.items()
         }
-        return Meters(_known(numbers) | profiles.get(None, {}), _known(self._texts), instances)
+        return Meters(
+            _without_empty(numbers) | profiles.get(None, {}), _without_empty(self._texts), instances
+        )
 
     def _nvlink_rate(self, handle: Any) -> float | None:
+        """Returns the NVLink traffic since the previous poll, in KiB a second."""
         sent, received = read_fields(handle, [(field, ALL_LINKS) for field in NVLINK_TRAFFIC])
         before, self._traffic = self._traffic, None
         if sent is None or received is None:
@@ -134,8 +142,10 @@ class MeterReader:
 
 
 def _memory_of(handle: Any, device: MigDevice) -> dict[str, int | None]:
-    return read_memory(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, device.index), Calls())
+    return read_memory(
+        pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, device.index), OptionalCalls()
+    )
 
 
-def _known(values: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in (None, "")}

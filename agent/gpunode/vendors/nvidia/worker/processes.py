@@ -1,14 +1,15 @@
-"""The processes that have a context on one GPU, read in the worker."""
+"""Lists the processes that have a context on one GPU."""
 
 from typing import Any
 
 import pynvml
 
 from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU, NvmlProcess
-from gpunode.vendors.nvidia.worker.calls import Calls
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls
 
-# The newest form of each call first. MPS's clients are in no list but their own.
-LISTS = (
+# Each pair is the newer and the older version of one call. MPS clients appear only in the list of
+# MPS processes.
+LIST_CALLS = (
     (
         pynvml.nvmlDeviceGetComputeRunningProcesses_v3,
         pynvml.nvmlDeviceGetComputeRunningProcesses_v2,
@@ -25,10 +26,10 @@ LISTS = (
 
 
 def read_processes(handle: Any) -> tuple[NvmlProcess, ...]:
-    optional, found = Calls(), {}
-    for newer, older in LISTS:
+    optional, found = OptionalCalls(), {}
+    for newer, older in LIST_CALLS:
         listed = optional(newer, handle)
-        for each in (optional(older, handle) or ()) if listed is None else listed:
-            instance = None if each.gpuInstanceId == WHOLE_GPU else each.gpuInstanceId
-            found[each.pid, instance] = NvmlProcess(each.pid, each.usedGpuMemory, instance)
+        for process in (optional(older, handle) or ()) if listed is None else listed:
+            instance = None if process.gpuInstanceId == WHOLE_GPU else process.gpuInstanceId
+            found[process.pid, instance] = NvmlProcess(process.pid, process.usedGpuMemory, instance)
     return tuple(found.values())

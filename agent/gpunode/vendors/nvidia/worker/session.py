@@ -1,6 +1,7 @@
-"""Opens NVML, and answers the agent's questions.
+"""The NVML worker's entry point, which initialises NVML and handles the agent's requests.
 
-Kubelet's first list waits for this process to load, so what is seldom needed is imported late.
+Kubelet's first device list waits for this process to load, so modules that are seldom needed are
+imported late. Other code recognises a worker by this module's path in its command line.
 """
 
 import json
@@ -23,43 +24,47 @@ from gpunode.vendors.nvidia.nvml.report import (
     Progress,
     Report,
 )
-from gpunode.vendors.nvidia.worker.calls import Calls, pci_address
-from gpunode.vendors.nvidia.worker.listener import Listener
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls, pci_address
+from gpunode.vendors.nvidia.worker.listener import EventListener
 from gpunode.vendors.nvidia.worker.meters import MeterReader
 from gpunode.vendors.nvidia.worker.processes import read_processes
 from gpunode.vendors.nvidia.worker.structure import read_structure
 from gpunode.vendors.nvidia.worker.telemetry import read_telemetry
 
 
-class Session:
-    def __init__(self, root: Root, tell: Callable[[object], None]) -> None:
+class NvmlSession:
+    """This process's connection to NVML, with what it remembers between polls."""
+
+    def __init__(self, root: Root, notify: Callable[[object], None]) -> None:
         self._root = root
-        self._tell = tell
+        self._notify = notify
         self._initialised = False
         self._identities: dict[int, Identity] = {}
         self._meters: defaultdict[str, MeterReader] = defaultdict(MeterReader)
-        # Of the GPUs that answered last time, by address or else by UUID.
+        # The GPUs that the last poll could read, by PCI address, or by UUID without one.
         self.handles: dict[str, Any] = {}
         self._indexes: dict[str, int] = {}
         self._count = 0
 
     def announce(self, name: str | None) -> None:
-        """Tells the agent which of `handles` the next calls concern, if any."""
-        self._tell(Progress(None if name is None else self._indexes[name], self._count))
+        """Tells the agent which GPU in `handles` the next calls concern. None means no GPU."""
+        self._notify(Progress(None if name is None else self._indexes[name], self._count))
 
-    def report(self, question: NvmlRequest) -> Report:
+    def report(self, request: NvmlRequest) -> Report:
+        """Reads the GPUs. An NVML error is returned in the report and not raised."""
         self.handles, self._count = {}, 0
         try:
             if not self._initialised:
-                self.announce(None)  # Python's start is not to count against NVML's.
+                # This restarts the deadline, so that Python's start does not use up NVML's time.
+                self.announce(None)
                 _initialise()
                 self._initialised = True
-            optional = Calls()
+            optional = OptionalCalls()
             return Report(
                 driver_version=optional(pynvml.nvmlSystemGetDriverVersion)
                 or self._module_version(),
                 cuda_version=optional(pynvml.nvmlSystemGetCudaDriverVersion),
-                gpus=tuple(self._report_gpus(question)),
+                gpus=tuple(self._report_gpus(request)),
             )
         except pynvml.NVMLError as error:
             return Report(failure=_failure(error))
@@ -69,41 +74,42 @@ class Session:
 
         return kernel.module_version(self._root)
 
-    def _report_gpus(self, question: NvmlRequest) -> Iterator[GpuReport]:
+    def _report_gpus(self, request: NvmlRequest) -> Iterator[GpuReport]:
         count = self._count = pynvml.nvmlDeviceGetCount()
         for index in range(count):
-            if index in question.left_out_of(count):
+            if index in request.skipped_indexes(count):
                 yield GpuReport(index, failure=STALLED)
             else:
-                self._tell(Progress(index, count))
-                yield self._report_gpu(index, question)
+                self._notify(Progress(index, count))
+                yield self._report_gpu(index, request)
         self.announce(None)
 
-    def _report_gpu(self, index: int, question: NvmlRequest) -> GpuReport:
+    def _report_gpu(self, index: int, request: NvmlRequest) -> GpuReport:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             identity = self._identify(handle, self._identities.get(index))
             if identity != self._identities.get(index):
                 self._identities[index] = identity
-                self._tell(Progress(index, self._count, identity))
+                self._notify(Progress(index, self._count, identity))
             telemetry, failed_calls = read_telemetry(handle)
             structure = read_structure(handle)
-            meters = self._meters[identity.uuid].read(handle, structure, set(question.meters))
-            processes = read_processes(handle) if question.list_processes else ()
+            meters = self._meters[identity.uuid].read(handle, structure, set(request.meters))
+            processes = read_processes(handle) if request.list_processes else ()
             name = identity.pci_address or identity.uuid
             self.handles[name], self._indexes[name] = handle, index
             return GpuReport(
                 index, identity, telemetry, None, failed_calls, structure, meters, processes
             )
         except pynvml.NVMLError as error:
-            # A lost GPU no longer says who it is, so the answer from before stands in.
+            # A lost GPU cannot be identified, so its identity from an earlier poll is used.
             return GpuReport(index, self._identities.get(index), failure=_failure(error))
 
     def _identify(self, handle: Any, known: Identity | None) -> Identity:
-        optional = Calls()
+        """Returns a GPU's identity. /proc supplies a UUID or minor number that NVML lacks."""
+        optional = OptionalCalls()
         uuid = optional(pynvml.nvmlDeviceGetUUID, handle)
-        is_whole = known and known.pci_address and known.name and known.minor is not None
-        if known and is_whole and uuid == known.uuid:
+        is_complete = known and known.pci_address and known.name and known.minor is not None
+        if known and is_complete and uuid == known.uuid:
             return known
 
         address = pci_address(optional(pynvml.nvmlDeviceGetPciInfo, handle))
@@ -126,16 +132,16 @@ def _initialise() -> None:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError_FunctionNotFound:
-        # pynvml only tries nvmlInitWithFlags, but every library has the plain entry point.
+        # pynvml calls only nvmlInitWithFlags, but every library has nvmlInit_v2.
         pynvml._nvmlCheckReturn(pynvml._nvmlGetFunctionPointer("nvmlInit_v2")())
 
 
-def _divide(steps: list[dict[str, Any]], fabric_seconds: float | None) -> object:
+def _handle_mig_request(steps: list[dict[str, Any]], fabric_seconds: float | None) -> object:
     from gpunode.vendors.nvidia.worker import mig
 
     try:
         _initialise()
-        return mig.answer(steps, fabric_seconds)
+        return mig.handle_request(steps, fabric_seconds)
     except pynvml.NVMLError as error:
         return {"error": str(error)}
 
@@ -145,20 +151,21 @@ def _failure(error: Any) -> Failure:
 
 
 def serve(root: Root) -> None:
-    parent = WorkerServer()
-    session = Session(root, parent.tell)
-    listener = Listener(parent.tell, session.announce)
+    """Handles the agent's requests until the agent closes the pipe."""
+    server = WorkerServer()
+    session = NvmlSession(root, server.tell)
+    listener = EventListener(server.tell, session.announce)
 
-    def answer(line: str) -> object:
-        if "mig" in (asked := json.loads(line)):
-            return _divide(asked["mig"], asked["fabric_seconds"])
-        question = NvmlRequest(**asked)
-        report = session.report(question)
-        if question.listen:
-            report = replace(report, deafness=listener.follow(session.handles))
+    def handle(line: str) -> object:
+        if "mig" in (fields := json.loads(line)):
+            return _handle_mig_request(fields["mig"], fields["fabric_seconds"])
+        request = NvmlRequest(**fields)
+        report = session.report(request)
+        if request.listen:
+            report = replace(report, event_error=listener.listen_to(session.handles))
         return report
 
-    parent.serve(answer)
+    server.serve(handle)
 
 
 def main(root_directory: str) -> None:

@@ -1,4 +1,4 @@
-"""How one GPU is built, divided and linked, read in the worker."""
+"""Reads one GPU's compute capability, NVLink connections and MIG devices."""
 
 import contextlib
 import uuid
@@ -8,10 +8,10 @@ from typing import Any
 import pynvml
 
 from gpunode.vendors.nvidia.nvml.report import FABRIC_COMPLETED, MigDevice, Structure
-from gpunode.vendors.nvidia.worker.calls import Calls, if_offered, pci_address
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls, if_supported, pci_address
 from gpunode.vendors.nvidia.worker.telemetry import nvlinks_up, read_fabric
 
-# What sets a kind of GPU instance apart from the plain one of its size.
+# The suffix that distinguishes a MIG profile from the basic profile of the same size.
 SUFFIXES = {
     pynvml.NVML_GPU_INSTANCE_PROFILE_1_SLICE_REV1: "+me",
     pynvml.NVML_GPU_INSTANCE_PROFILE_2_SLICE_REV1: "+me",
@@ -27,12 +27,16 @@ SUFFIXES = {
 
 
 def read_structure(handle: Any) -> Structure:
-    """Raises if MIG cannot be read, since a guess would offer pods what is not there."""
-    optional = Calls()
+    """Returns a GPU's structure.
+
+    It raises if the MIG state cannot be read, since a guess could advertise devices that do not
+    exist.
+    """
+    optional = OptionalCalls()
     capability = optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     clique = optional(_read_clique, handle)
     peers = optional(_read_peers, handle)
-    modes = if_offered(pynvml.nvmlDeviceGetMigMode, handle)
+    modes = if_supported(pynvml.nvmlDeviceGetMigMode, handle)
     is_partitioned = modes and modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     return Structure(
         compute_capability=capability and "{}.{}".format(*capability),
@@ -44,6 +48,7 @@ def read_structure(handle: Any) -> Structure:
 
 
 def _read_clique(handle: Any) -> str | None:
+    """Returns the GPU's NVLink clique as CLUSTER_UUID.CLIQUE_ID, if it has joined a fabric."""
     fabric = read_fabric(handle)
     cluster = uuid.UUID(bytes=bytes(fabric.clusterUuid))
     has_joined = fabric.state == FABRIC_COMPLETED and not fabric.status and cluster.int
@@ -51,14 +56,14 @@ def _read_clique(handle: Any) -> str | None:
 
 
 def _read_peers(handle: Any) -> tuple[str, ...]:
-    ends = (pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link) for link in nvlinks_up(handle))
-    return tuple(filter(None, map(pci_address, ends)))
+    remotes = (pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link) for link in nvlinks_up(handle))
+    return tuple(filter(None, map(pci_address, remotes)))
 
 
 def _read_mig_devices(handle: Any) -> Iterator[MigDevice]:
     suffixes = _suffixes_by_profile_id(handle)
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        # An empty place, or a device that is destroyed as we read it.
+        # These errors mean that the index is unused, or that the device was just destroyed.
         with contextlib.suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_InvalidArgument):
             device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
             instance = pynvml.nvmlDeviceGetGpuInstanceId(device)
@@ -71,8 +76,8 @@ def _read_mig_devices(handle: Any) -> Iterator[MigDevice]:
                 gpu_slices=attributes.gpuInstanceSliceCount,
                 compute_slices=attributes.computeInstanceSliceCount,
                 memory_mib=attributes.memorySizeMB,
-                suffix=suffixes.get(if_offered(_read_profile_id, handle, instance), ""),
-                name=if_offered(pynvml.nvmlDeviceGetName, device),
+                suffix=suffixes.get(if_supported(_read_profile_id, handle, instance), ""),
+                name=if_supported(pynvml.nvmlDeviceGetName, device),
                 multiprocessors=attributes.multiprocessorCount,
                 copy_engines=attributes.sharedCopyEngineCount,
                 decoders=attributes.sharedDecoderCount,
@@ -86,7 +91,7 @@ def _suffixes_by_profile_id(handle: Any) -> dict[int, str]:
     return {
         info.id: suffix
         for kind, suffix in SUFFIXES.items()
-        if (info := if_offered(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, kind, 1))
+        if (info := if_supported(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, kind, 1))
     }
 
 

@@ -1,4 +1,4 @@
-"""One GPU's readings, taken in the worker."""
+"""Reads one GPU's sensors, error counters and link states at every poll."""
 
 import contextlib
 import ctypes
@@ -8,16 +8,17 @@ from typing import Any
 import pynvml
 
 from gpunode.vendors.nvidia.nvml.report import Telemetry
-from gpunode.vendors.nvidia.worker.calls import Calls
+from gpunode.vendors.nvidia.worker.calls import OptionalCalls
 
-# By nvmlValueType_t.
+# The member of a field's value union that is valid, by nvmlValueType_t.
 VALUE_MEMBERS = dict(enumerate(["dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal"]))
 
 
 def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
-    """With the calls that failed."""
-    # The driver can answer much from its own memory. Only the sensors show that the GPU lives.
-    optional, sensor = Calls(), Calls()
+    """Returns a GPU's telemetry, and a description of each call that failed."""
+    # The driver answers many calls from its own memory, and only the sensors show that the GPU
+    # responds. They are a separate group, so the GPU is unreadable if all of them fail.
+    optional, sensor = OptionalCalls(), OptionalCalls()
     memory = read_memory(handle, optional)
     utilization = sensor(pynvml.nvmlDeviceGetUtilizationRates, handle)
     persistence = optional(pynvml.nvmlDeviceGetPersistenceMode, handle)
@@ -28,7 +29,8 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
         rows[2:] if rows else optional(_read_remap_fields, handle) or (None, None)
     )
     reasons = optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-    if reasons is None:  # Its name before driver 535.
+    if reasons is None:
+        # Drivers before 535 have the call under this name.
         reasons = optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
     telemetry = Telemetry(
         **memory,
@@ -70,31 +72,37 @@ def read_telemetry(handle: Any) -> tuple[Telemetry, tuple[str, ...]]:
     return telemetry, tuple(dict.fromkeys([*sensor.failed, *optional.failed]))
 
 
-def read_memory(handle: Any, optional: Calls) -> dict[str, int | None]:
-    # Only the second version tells the driver's reserve from what jobs use.
+def read_memory(handle: Any, optional: OptionalCalls) -> dict[str, int | None]:
+    """Returns the memory sizes of a GPU or MIG device, by the names of Telemetry's fields."""
+    # Only version 2 separates the memory that the driver reserves from what jobs use.
     memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    sizes = {f"memory_{n}_bytes": getattr(memory, n, None) for n in ("used", "reserved", "free")}
+    sizes = {
+        f"memory_{kind}_bytes": getattr(memory, kind, None) for kind in ("used", "reserved", "free")
+    }
     return sizes | {"memory_total_bytes": getattr(memory, "total", None) or None}
 
 
 def read_fields(handle: Any, fields: Sequence[int | tuple[int, int]]) -> list[float | None]:
-    """Each is an ID, or an ID and its scope. One call reads them all."""
+    """Returns the values of NVML fields, in one call. A field is an ID, or an ID and a scope."""
     values = pynvml.nvmlDeviceGetFieldValues(handle, fields)
-    return [None if each.nvmlReturn else _field_value(each) for each in values]
+    return [None if value.nvmlReturn else _field_value(value) for value in values]
 
 
 def _field_value(field: Any) -> float | None:
-    # Drivers mark the memory's temperature with a type that it does not have.
+    # Drivers report the wrong value type for the memory temperature.
     is_mistyped = field.fieldId == pynvml.NVML_FI_DEV_MEMORY_TEMP
     member = "uiVal" if is_mistyped else VALUE_MEMBERS.get(field.valueType)
     return getattr(field.value, member) if member else None
 
 
 def _read_remap_fields(handle: Any) -> list[int | None]:
-    """By nvml.h, the usual call is not for a GPU with MIG on."""
+    """Returns whether a row remapping is pending, and whether one has failed.
+
+    According to nvml.h, nvmlDeviceGetRemappedRows does not support a GPU with MIG on.
+    """
     fields = pynvml.NVML_FI_DEV_REMAPPED_PENDING, pynvml.NVML_FI_DEV_REMAPPED_FAILURE
-    return [None if each is None else int(each) for each in read_fields(handle, fields)]
+    return [None if value is None else int(value) for value in read_fields(handle, fields)]
 
 
 def _flag(value: int | None) -> bool | None:
@@ -102,15 +110,16 @@ def _flag(value: int | None) -> bool | None:
 
 
 def read_fabric(handle: Any) -> Any:
+    """Returns the GPU's fabric information, in version 1 of the structure."""
     fabric = pynvml.c_nvmlGpuFabricInfo_t()
     pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
     return fabric
 
 
-def read_newest_fabric(handle: Any, optional: Calls) -> Any:
-    """The GPU's fabric information, in the newest version that the driver has, or None.
+def read_newest_fabric(handle: Any, optional: OptionalCalls) -> Any:
+    """Returns the GPU's fabric information in the newest version that works, or None.
 
-    Version 2 adds the health mask, and version 3 its summary.
+    Version 2 adds the health mask, and version 3 adds the health summary.
     """
     return (
         optional(_read_versioned_fabric, handle, pynvml.c_nvmlGpuFabricInfo_v3_t())
@@ -147,7 +156,7 @@ def nvlinks_up(handle: Any) -> list[int]:
 
 
 def _read_nvlinks(handle: Any) -> dict[int, bool]:
-    """Whether each NVLink is up. Those that this product does not support are left out."""
+    """Returns whether each NVLink is up, omitting those that this product does not support."""
     links = {}
     for link in range(_read_field(handle, pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT)):
         with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument):
