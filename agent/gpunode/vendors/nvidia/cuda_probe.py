@@ -1,4 +1,4 @@
-"""The process that loads libcuda and calls cuInit. It creates no context, and prints JSON."""
+"""A child process that loads libcuda and lists the GPUs that it sees, creating no context."""
 
 import ctypes
 import json
@@ -8,18 +8,19 @@ from typing import Any
 
 
 class CudaError(Exception):
-    pass
+    """A CUDA call returned an error."""
 
 
 def main(library: str) -> None:
-    answer: dict[str, Any] = {"uuids": [], "error": None}
+    """Prints the visible UUIDs, any error, and the files that were loaded, as JSON."""
+    result: dict[str, Any] = {"uuids": [], "error": None}
     try:
-        answer["uuids"] = _visible_uuids(ctypes.CDLL(library))
+        result["uuids"] = _visible_uuids(ctypes.CDLL(library))
     except (OSError, AttributeError, CudaError) as error:
-        answer["error"] = str(error)
-    answer["mapped"] = _mapped_files()
-    # On a line of its own, whatever the library has printed.
-    print(f"\n{json.dumps(answer)}", flush=True)
+        result["error"] = str(error)
+    result["mapped"] = _mapped_files()
+    # The JSON starts a new line, since the library may have printed a partial one.
+    print(f"\n{json.dumps(result)}", flush=True)
 
 
 def _visible_uuids(cuda: ctypes.CDLL) -> list[str]:
@@ -32,7 +33,7 @@ def _visible_uuids(cuda: ctypes.CDLL) -> list[str]:
     call("cuInit", 0)
     count, device, raw = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
     call("cuDeviceGetCount", ctypes.byref(count))
-    # Only the second version gives a MIG device's own UUID.
+    # Only version 2 returns a MIG device's own UUID.
     get_uuid = "cuDeviceGetUuid_v2" if hasattr(cuda, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
     uuids = []
     for ordinal in range(count.value):

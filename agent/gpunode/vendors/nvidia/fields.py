@@ -1,4 +1,4 @@
-"""The DCGM fields that NVML can give: their names, and the meter behind each."""
+"""The DCGM fields that can be read through NVML, with the meter that supplies each."""
 
 import difflib
 from collections.abc import Iterator
@@ -13,22 +13,27 @@ XID, USED_SHARE = "xid", "memory_used_share"
 
 
 @dataclass(frozen=True)
-class Field:
+class DcgmField:
+    """A DCGM field, and how to compute it from one of a GPU's meters."""
+
     metric: Metric
-    # In NVML's units, which `scale` turns into DCGM's.
+    # The meter is in NVML's unit. Multiplying it by `scale` gives DCGM's unit.
     meter: str
     scale: float = 1
     is_default: bool = False
-    # What DCGM 4.6 calls it, and dcgm-exporter 1.x.
+    # The field's other names, in DCGM 4.6 and in dcgm-exporter 1.x.
     aliases: tuple[str, ...] = ()
 
 
-def _field(kind: str, name: str, meter: str, text: str, scale: float = 1) -> Field:
-    """`name` has its aliases after it, and a star before it if it is in the default set."""
+def _field(kind: str, name: str, meter: str, text: str, scale: float = 1) -> DcgmField:
+    """Builds a field from a row of the table.
+
+    `name` is the field's name followed by its aliases. A leading `*` marks a default field.
+    """
     names = [
-        each if each.startswith("dcgm_") else f"DCGM_FI_{each}" for each in name.lstrip("*").split()
+        word if word.startswith("dcgm_") else f"DCGM_FI_{word}" for word in name.lstrip("*").split()
     ]
-    return Field(Metric(names[0], text, kind), meter, scale, name[0] == "*", tuple(names[1:]))
+    return DcgmField(Metric(names[0], text, kind), meter, scale, name[0] == "*", tuple(names[1:]))
 
 
 G, C, L = "gauge", "counter", "label"
@@ -142,26 +147,29 @@ FIELDS = tuple(_field(*row) for row in (
     (L, "DEV_INFOROM_IMAGE_VER DEV_INFOROM_IMAGE_VERSION", "inforom_image", "The inforom image."),
 ))
 # fmt: on
-BY_NAME = {name.upper(): each for each in FIELDS for name in (each.metric.name, *each.aliases)}
-TEXTS = {each.meter for each in FIELDS if each.metric.kind == L}
+BY_NAME = {name.upper(): field for field in FIELDS for name in (field.metric.name, *field.aliases)}
+TEXT_METERS = {field.meter for field in FIELDS if field.metric.kind == L}
 
 
 @lru_cache(maxsize=2)
-def chosen_fields(config: DcgmConfig) -> tuple[Field, ...]:
-    """Each has the name, type and help that the counters file gives it."""
+def chosen_fields(config: DcgmConfig) -> tuple[DcgmField, ...]:
+    """Returns the fields to export, with the name, type and help that the counters file gives."""
     if config.counters is None:
-        return tuple(each for each in FIELDS if each.is_default)
+        return tuple(field for field in FIELDS if field.is_default)
     return tuple(
-        replace(field, metric=Metric(each.field, each.help or field.metric.help, each.kind))
-        for each in config.counters
-        if (field := BY_NAME.get(each.field.upper()))
-        if each.kind == L or field.meter not in TEXTS
+        replace(
+            field, metric=Metric(counter.field, counter.help or field.metric.help, counter.kind)
+        )
+        for counter in config.counters
+        if (field := BY_NAME.get(counter.field.upper()))
+        if counter.kind == L or field.meter not in TEXT_METERS
     )
 
 
 def warnings(config: DcgmConfig) -> Iterator[str]:
-    chosen = {each.metric.name for each in chosen_fields(config)}
-    for name in (each.field for each in config.counters or () if each.field not in chosen):
+    """Yields a warning for each field in the counters file that cannot be exported."""
+    chosen = {field.metric.name for field in chosen_fields(config)}
+    for name in (counter.field for counter in config.counters or () if counter.field not in chosen):
         if name.upper() in BY_NAME:
             yield f"{config.counters_file}: {name} is text, so it has no series; make it a label"
             continue

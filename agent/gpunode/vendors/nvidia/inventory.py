@@ -1,4 +1,4 @@
-"""Pure functions from what NVML and the kernel said to an inventory."""
+"""Builds an inventory from NVML's report and the kernel's state. All functions are pure."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,11 +14,11 @@ from gpunode.model import (
     Severity,
     problem_ids,
 )
-from gpunode.vendors.nvidia import kernel, links, probes, problems
+from gpunode.vendors.nvidia import kernel, probes, problems
 from gpunode.vendors.nvidia.generations import Flavour, generation, with_consoles_marked
 from gpunode.vendors.nvidia.nvml import report
 from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, Report
-from gpunode.vendors.nvidia.topology import CapabilityNodes, makeup
+from gpunode.vendors.nvidia.topology import CapabilityNodes, gpu_topology
 
 EMPTY = Inventory("nvidia", "nvidia.com/gpu")
 DRIVER_ABSENT = (report.DRIVER_NOT_LOADED, report.LIBRARY_NOT_FOUND)
@@ -26,8 +26,9 @@ DRIVER_ABSENT = (report.DRIVER_NOT_LOADED, report.LIBRARY_NOT_FOUND)
 
 @dataclass(frozen=True)
 class KernelView:
-    """What /sys, /proc and /dev show. `pci_gpus` is None when there is no sysfs to ask."""
+    """What /sys, /proc and /dev show of NVIDIA's GPUs and driver at one moment."""
 
+    # None if there is no sysfs.
     pci_gpus: tuple[PciDevice, ...] | None
     module_loaded: bool
     module_version: str | None
@@ -35,26 +36,30 @@ class KernelView:
     missing_nodes: frozenset[str]
     library_version: str | None = None
     module_flavour: Flavour | None = None
-    # None on a host that has no switches to manage.
+    # None unless the host has NVSwitches and a GPU that does not report its fabric state.
     fabric_manager_runs: bool | None = None
     capability_nodes: CapabilityNodes = field(default_factory=dict)
-    # By a GPU's address: how many PCIe lanes its slot has, if that is known.
+    # The number of PCIe lanes of each GPU's slot, if known, by the GPU's address.
     slot_widths: Mapping[str, int | None] = field(default_factory=dict)
 
     @property
     def pci_devices(self) -> tuple[PciDevice, ...]:
+        """All NVIDIA GPUs on the bus, with the old display cards that the driver ignores marked."""
         return with_consoles_marked(self.pci_gpus or (), self.module_flavour, self.module_version)
 
     @property
     def host_gpus(self) -> list[PciDevice]:
+        """The GPUs that the driver should list: not ignored, and not passed through to a VM."""
         return [gpu for gpu in self.pci_devices if gpu.is_expected]
 
 
 def without_gpus(view: KernelView, state: DriverState, problem: Problem) -> Inventory:
+    """Returns an inventory that has no GPUs, and the problem that explains why."""
     return replace(EMPTY, driver=Driver(state), pci_devices=view.pci_devices, problems=(problem,))
 
 
 def build_inventory(view: KernelView, nvml: Report) -> Inventory:
+    """Returns the GPUs that NVML identified, and a problem for each of the others."""
     if not nvml.gpus:
         return without_gpus(view, *_why_no_gpus(view, nvml.failure))
     found = [
@@ -64,21 +69,23 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
     ]
     if unlisted := unlisted_gpus(view, nvml):
         found.append(problems.gpus_unlisted(unlisted))
-    found += (_console_note(gpu) for gpu in view.pci_devices if gpu.is_ignored)
+    found += (_ignored_card_note(gpu) for gpu in view.pci_devices if gpu.is_ignored)
     if nvml.event_error:
         found.append(problems.events_unheard(nvml.event_error))
     return replace(
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
         pci_devices=view.pci_devices,
-        gpus=tuple(_gpu(view, nvml, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
-        shared_device_nodes=tuple(n for n in kernel.SHARED_NODES if n in view.present_nodes),
+        gpus=tuple(_build_gpu(view, nvml, gpu, gpu.identity) for gpu in nvml.gpus if gpu.identity),
+        shared_device_nodes=tuple(
+            node for node in kernel.SHARED_NODES if node in view.present_nodes
+        ),
         problems=tuple(found),
     )
 
 
 def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
-    """GPUs on the bus that NVML leaves out, as when an adapter failed to initialise."""
+    """Returns the GPUs on the bus that NVML omits, for example after they failed to initialise."""
     if len(view.host_gpus) <= len(nvml.gpus):
         return []
     listed = {gpu.identity.pci_address for gpu in nvml.gpus if gpu.identity}
@@ -86,19 +93,19 @@ def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
 
 
 def preparation_may_help(view: KernelView, nvml: Report) -> bool:
+    """Returns whether loading the module or creating device nodes could make GPUs appear."""
     if view.module_loaded:
-        # NVML cannot see a GPU that has no device node, so one too few may mean just that.
+        # NVML cannot see a GPU that has no device node, so a missing GPU may only lack its node.
         return 0 < sum(bool(gpu.identity) for gpu in nvml.gpus) < len(view.host_gpus)
-    # The library answered, so a driver has been installed, and nothing has loaded it yet.
+    # This error comes from the library, so a driver is installed and nothing has loaded it yet.
     is_installed = nvml.failure is not None and nvml.failure.code == report.DRIVER_NOT_LOADED
     return is_installed and any(gpu.driver is None for gpu in view.host_gpus)
 
 
-def _console_note(gpu: PciDevice) -> Problem:
+def _ignored_card_note(gpu: PciDevice) -> Problem:
     seen = f"the driver ignores the old display card at {gpu.address} ({generation(gpu).name})"
-    return Problem(
-        problem_ids.GPU_IGNORED, Severity.NOTE, seen, "Nothing. It is neither served nor counted."
-    )
+    fix = "Nothing needs doing. The card is neither advertised nor counted."
+    return Problem(problem_ids.GPU_IGNORED, Severity.NOTE, seen, fix)
 
 
 def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[DriverState, Problem]:
@@ -117,7 +124,7 @@ def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[Driv
     return DriverState.FAILED, problems.nvml_failed(failure.message)
 
 
-def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> Gpu:
+def _build_gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> Gpu:
     telemetry = gpu.telemetry
     milliwatts = telemetry.power_milliwatts
     numa_nodes = {device.address: device.numa_node for device in view.pci_gpus or ()}
@@ -131,7 +138,7 @@ def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> 
         memory_bytes=telemetry.memory_total_bytes,
         numa_node=numa_nodes.get(identity.pci_address or ""),
         device_nodes=tuple(node for node in own_nodes if node in view.present_nodes),
-        topology=makeup(gpu, identity.minor, view.capability_nodes),
+        topology=gpu_topology(gpu, identity.minor, view.capability_nodes),
         readings=Readings(
             temperature_celsius=telemetry.temperature_celsius,
             power_watts=None if milliwatts is None else milliwatts / 1000,
@@ -139,26 +146,27 @@ def _gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> 
             memory_used_bytes=telemetry.memory_used_bytes,
         ),
         meters={
-            **{k: v for k, v in vars(telemetry).items() if v is not None},
+            **{name: value for name, value in vars(telemetry).items() if value is not None},
             **gpu.meters.numbers,
         },
-        instance_meters={int(key): each for key, each in gpu.meters.instances.items()},
+        instance_meters={int(key): meters for key, meters in gpu.meters.instances.items()},
         details=gpu.meters.texts,
         probes=probes.probes(gpu, view.fabric_manager_runs),
         links={
-            **links.nvlinks(gpu, nvml.gpus, view.fabric_manager_runs is not None),
-            **links.pcie_link(telemetry, view.slot_widths.get(identity.pci_address or "")),
+            **probes.nvlinks(gpu, nvml.gpus, view.fabric_manager_runs is not None),
+            **probes.pcie_link(telemetry, view.slot_widths.get(identity.pci_address or "")),
         },
-        fault=_fault(view, gpu, identity, own_nodes),
+        fault=_find_fault(view, gpu, identity, own_nodes),
     )
 
 
-def _fault(
+def _find_fault(
     view: KernelView, gpu: GpuReport, identity: Identity, own_nodes: list[str]
 ) -> Problem | None:
+    """Returns the reason why a new pod could not use this GPU, if there is one."""
     if gpu.failure:
         return problems.gpu_failed(gpu.index, identity.pci_address, gpu.failure)
-    # Our own session outlives an upgrade of the library. A new pod's would not start.
+    # The worker keeps running after the library is upgraded, but NVML would not start in a new pod.
     if view.module_version and view.library_version not in (None, view.module_version):
         return problems.version_mismatch(view.module_version)
     if view.module_loaded and not own_nodes:

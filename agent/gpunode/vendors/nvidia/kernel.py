@@ -1,4 +1,4 @@
-"""What NVIDIA's kernel modules show in /proc and /sys, and the device nodes that they need."""
+"""Reads what NVIDIA's kernel modules show in /proc and /sys, and lists their device nodes."""
 
 import os
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from gpunode.util.root import Root
 from gpunode.vendors.nvidia.generations import Flavour, with_consoles_marked
 
 PCI_VENDOR = 0x10DE
+# The PCI class of an NVSwitch.
 SWITCH_CLASS = "0680"
 MODULE = "nvidia"
 UVM_MODULE = "nvidia-uvm"
@@ -21,18 +22,21 @@ UVM_NODE = "/dev/nvidia-uvm"
 UVM_TOOLS_NODE = "/dev/nvidia-uvm-tools"
 MODESET_NODE = "/dev/nvidia-modeset"
 SHARED_NODES = (CONTROL_NODE, UVM_NODE, UVM_TOOLS_NODE, MODESET_NODE)
-# Without UVM, nvidia-smi works in a container and CUDA does not.
+# Without the UVM node, nvidia-smi works in a container but CUDA does not.
 ESSENTIAL_NODES = (CONTROL_NODE, UVM_NODE)
 CAPABILITIES = f"{PROC}/capabilities"
 
 
 @dataclass(frozen=True)
 class GpuInformation:
+    """A GPU's UUID and minor number, from its `information` file in /proc."""
+
     uuid: str | None
     minor: int | None
 
 
 def is_loaded(root: Root) -> bool:
+    """Returns whether the nvidia module is loaded."""
     return modules.is_loaded(root, MODULE) or root.exists(f"{PROC}/version")
 
 
@@ -45,6 +49,7 @@ def module_version(root: Root) -> str | None:
 
 
 def loaded_flavour(root: Root) -> Flavour | None:
+    """Returns whether the loaded module is the open or the proprietary one, if there is one."""
     banner = root.read(f"{PROC}/version")
     if not banner:
         return None
@@ -58,18 +63,19 @@ def find_gpus(root: Root) -> tuple[PciDevice, ...] | None:
 
 
 def find_host_gpus(root: Root) -> tuple[PciDevice, ...]:
-    """The GPUs that are this host's to drive."""
+    """Returns the GPUs that the driver should use: not ignored, and not passed through to a VM."""
     return tuple(gpu for gpu in find_gpus(root) or () if gpu.is_expected)
 
 
 def wanted_modules(root: Root, peer_memory: bool) -> list[str]:
+    """Returns the kernel modules that this host should load at boot."""
     if not find_host_gpus(root):
         return []
     return [MODULE, UVM_MODULE, PEER_MEMORY_MODULE] if peer_memory else [MODULE, UVM_MODULE]
 
 
 def find_switches(root: Root) -> tuple[PciDevice, ...]:
-    """The NVSwitches that are this host's to manage."""
+    """Returns the NVSwitches that are not passed through to a virtual machine."""
     switches = pci.find_devices(root, PCI_VENDOR, SWITCH_CLASS) or ()
     return tuple(switch for switch in switches if not switch.is_passed_through)
 
@@ -83,7 +89,11 @@ def capability_node(minor: int) -> str:
 
 
 def mig_capabilities(root: Root) -> dict[tuple[int, int, int | None], int]:
-    """By a GPU's minor number, GPU instance and compute instance: the minor that grants access."""
+    """Returns the minor number of the capability node that gives access to each MIG instance.
+
+    A key is a GPU's minor number, a GPU instance ID, and a compute instance ID. The last is None
+    for the GPU instance itself.
+    """
 
     def numbered(directory: str, prefix: str) -> list[int]:
         numbers = (name.removeprefix(prefix) for name in root.names(directory) or ())
@@ -94,14 +104,19 @@ def mig_capabilities(root: Root) -> dict[tuple[int, int, int | None], int]:
         for instance in numbered(f"{CAPABILITIES}/gpu{gpu}/mig", "gi"):
             directory = f"{CAPABILITIES}/gpu{gpu}/mig/gi{instance}"
             found[gpu, instance, None] = _capability_minor(root, f"{directory}/access")
-            for part in numbered(directory, "ci"):
-                found[gpu, instance, part] = _capability_minor(root, f"{directory}/ci{part}/access")
+            for compute in numbered(directory, "ci"):
+                found[gpu, instance, compute] = _capability_minor(
+                    root, f"{directory}/ci{compute}/access"
+                )
     return {key: minor for key, minor in found.items() if minor is not None}
 
 
 def gpu_information(root: Root, address: str) -> GpuInformation:
-    """Takes the driver's locks, so it can hang: never call it in the agent's own process."""
-    fields = _fields(root, f"{PROC}/gpus/{address}/information")
+    """Reads a GPU's `information` file.
+
+    That takes the driver's locks and can hang, so never call this in the agent's own process.
+    """
+    fields = _read_fields(root, f"{PROC}/gpus/{address}/information")
     uuid, minor = fields.get("GPU UUID", ""), fields.get("Device Minor", "")
     # Until a GPU is initialised, its UUID is shown as question marks.
     is_known = uuid.startswith("GPU-") and "?" not in uuid
@@ -109,14 +124,14 @@ def gpu_information(root: Root, address: str) -> GpuInformation:
 
 
 def existing_nodes(root: Root) -> dict[str, int]:
-    """Every NVIDIA node in /dev with its number, those of switches and MIG included."""
+    """Returns the device number of every NVIDIA node in /dev, including NVSwitch and MIG nodes."""
     paths = [f"/dev/{name}" for name in root.names("/dev") or [] if name.startswith("nvidia")]
     paths += [f"{path}/{entry}" for path in paths for entry in root.names(path) or []]
     return {path: number for path in paths if (number := root.device_number(path)) is not None}
 
 
 def wanted_nodes(root: Root, minors: Iterable[int]) -> dict[str, int | None]:
-    """Each node that the loaded driver should have, with its number where the kernel tells it."""
+    """Returns the nodes that the loaded driver needs, each with its device number if known."""
     majors = devices.character_majors(root)
     # Drivers before 550 register one "frontend" for all of their nodes.
     major = majors.get("nvidia", majors.get("nvidia-frontend"))
@@ -125,10 +140,14 @@ def wanted_nodes(root: Root, minors: Iterable[int]) -> dict[str, int | None]:
     if modules.is_loaded(root, "nvidia-modeset"):
         nodes[MODESET_NODE] = (major, 254)
     nodes |= {gpu_node(minor): (major, minor) for minor in minors}
-    if granting := list(mig_capabilities(root).values()):
-        # Without the monitor's node, NVML does not tell the confined agent an instance's kind.
-        granting += filter(None, [_capability_minor(root, f"{CAPABILITIES}/mig/monitor")])
-        nodes |= {capability_node(minor): (majors.get("nvidia-caps"), minor) for minor in granting}
+    if capability_minors := list(mig_capabilities(root).values()):
+        # Without the `monitor` capability's node, NVML does not tell the confined agent a GPU
+        # instance's profile.
+        capability_minors += filter(None, [_capability_minor(root, f"{CAPABILITIES}/mig/monitor")])
+        nodes |= {
+            capability_node(minor): (majors.get("nvidia-caps"), minor)
+            for minor in capability_minors
+        }
     return {
         path: None if node_major is None else os.makedev(node_major, minor)
         for path, (node_major, minor) in nodes.items()
@@ -136,7 +155,10 @@ def wanted_nodes(root: Root, minors: Iterable[int]) -> dict[str, int | None]:
 
 
 def missing_nodes(root: Root, minors: Iterable[int]) -> frozenset[str]:
-    """Nodes that are absent or stale. With no module in sight there is nothing to go by."""
+    """Returns the nodes that are absent or have a stale device number.
+
+    Without a loaded module, the right nodes cannot be known, so none counts as missing.
+    """
     wanted = wanted_nodes(root, minors) if is_loaded(root) else {}
     return frozenset(
         path for path, number in wanted.items() if not devices.is_in_place(root, path, number)
@@ -144,7 +166,7 @@ def missing_nodes(root: Root, minors: Iterable[int]) -> frozenset[str]:
 
 
 def is_prepared(root: Root, minors: Iterable[int]) -> bool:
-    """Whether a loaded driver has all of its nodes, and each node its link."""
+    """Returns whether a loaded driver has all its nodes, each with its symlink in /dev/char."""
     if not is_loaded(root):
         return True
     is_linked = all(devices.has_link(root, number) for number in existing_nodes(root).values())
@@ -152,8 +174,11 @@ def is_prepared(root: Root, minors: Iterable[int]) -> bool:
 
 
 def node_access(root: Root) -> devices.Access | None:
-    """The owner and mode that the module's options ask for. None if the site makes the nodes."""
-    fields = _fields(root, f"{PROC}/params")
+    """Returns the owner and mode that the module's options set for device nodes.
+
+    Returns None if the options say that the administrator creates the nodes.
+    """
+    fields = _read_fields(root, f"{PROC}/params")
     options = {name: int(value) for name, value in fields.items() if value.isdecimal()}
     if options.get("ModifyDeviceFiles") == 0:
         return None
@@ -165,10 +190,11 @@ def node_access(root: Root) -> devices.Access | None:
 
 
 def _capability_minor(root: Root, path: str) -> int | None:
-    minor = _fields(root, path).get("DeviceFileMinor", "")
+    minor = _read_fields(root, path).get("DeviceFileMinor", "")
     return int(minor) if minor.isdecimal() else None
 
 
-def _fields(root: Root, path: str) -> dict[str, str]:
+def _read_fields(root: Root, path: str) -> dict[str, str]:
+    """Parses a file of `name: value` lines."""
     rows = (line.partition(":") for line in (root.read(path) or "").splitlines())
     return {name.strip(): value.strip() for name, _, value in rows}

@@ -1,6 +1,6 @@
-"""Node labels under gpu-feature-discovery's names.
+"""Computes Node labels under the names that gpu-feature-discovery uses.
 
-`nvidia.com/NAME.*` describes the resource `nvidia.com/NAME`, as the pools have left it.
+The labels `nvidia.com/NAME.*` describe the resource `nvidia.com/NAME`, after pools are applied.
 """
 
 from collections import Counter
@@ -14,6 +14,7 @@ from gpunode.util.text import version_key
 from gpunode.vendors.interface import LabelContext
 from gpunode.vendors.nvidia.topology import CLIQUE, COMPUTE_CAPABILITY, MIG_CAPABLE
 
+# The components that gpu-operator deploys on every GPU node.
 OPERANDS = (
     "container-toolkit",
     "dcgm",
@@ -24,7 +25,9 @@ OPERANDS = (
     "node-status-exporter",
     "operator-validator",
 )
+# The value of `gpu.mode`, by PCI class.
 MODES = {0x030000: "graphics", 0x030200: "compute"}
+# The architecture, by the major version of the compute capability.
 FAMILIES = {
     1: "tesla",
     2: "fermi",
@@ -38,45 +41,51 @@ FAMILIES = {
     12: "blackwell",
     13: "rubin",
 }
-# By the major version: from which minor one it is another family.
+# These major versions cover a second architecture, from the given minor version on.
 LATER_FAMILIES = {7: (5, "turing"), 8: (9, "ada-lovelace")}
 
-# None: it is not known, and is left out.
-Texts = dict[str, str | None]
+# Labels without their `nvidia.com/` prefix, whose values are not yet made valid. A value of None is
+# unknown, and that label is omitted.
+RawLabels = dict[str, str | None]
 
 
-class _Device(NamedTuple):
-    """A GPU, or a slice of it, that is offered to pods."""
+class _AdvertisedDevice(NamedTuple):
+    """A GPU or MIG device that is advertised to kubelet."""
 
     gpu: Gpu
-    part: Partition | None
+    partition: Partition | None
     default_resource: str
     config: ResourceConfig
+    # Whether it is withdrawn because mig_strategy is `single` and the devices differ.
     is_invalid: bool
 
     @property
     def kind(self) -> str | None:
-        """The slice's profile, or the whole GPU's product."""
-        return self.part.profile.replace("+", ".") if self.part else self.gpu.product
+        """The MIG profile, or the product name of a whole GPU."""
+        return self.partition.profile.replace("+", ".") if self.partition else self.gpu.product
 
 
 def labels(inventory: Inventory, context: LabelContext) -> dict[str, str]:
-    texts = _driver_labels(inventory.driver) | dict(inventory.traits)
+    """Returns gpu-feature-discovery's labels, and Node Feature Discovery's PCI labels."""
+    raw = _driver_labels(inventory.driver) | dict(inventory.traits)
     if inventory.gpus:
-        devices = _offered(inventory, context)
-        texts |= _host_labels(inventory, context)
-        texts |= _under(inventory.resource, _gpu_labels(inventory, devices))
-        for name in {each.default_resource for each in devices} - {inventory.resource}:
-            texts |= _under(name, _resource_labels(name, _members(name, devices)))
-    values = {name: label_value(text) for name, text in texts.items() if text is not None}
+        devices = _advertised_devices(inventory, context)
+        raw |= _host_labels(inventory, context)
+        raw |= _prefixed(inventory.resource, _gpu_labels(inventory, devices))
+        for name in {device.default_resource for device in devices} - {inventory.resource}:
+            raw |= _prefixed(name, _resource_labels(name, _described_devices(name, devices)))
+    values = {name: label_value(text) for name, text in raw.items() if text is not None}
     known = {
-        f"nvidia.com/{name}": value for name, value in values.items() if value or not texts[name]
+        f"nvidia.com/{name}": value for name, value in values.items() if value or not raw[name]
     }
     return feature_labels(inventory.pci_devices) | known
 
 
 def operator_labels(present: Mapping[str, str]) -> dict[str, str]:
-    """gpu-operator answers the PCI label with the ones that its DaemonSets select."""
+    """Returns the labels that gpu-operator would add to a Node that has these labels.
+
+    When it sees NVIDIA's PCI label, it adds the labels that its DaemonSets select.
+    """
     has_gpu = present.get("feature.node.kubernetes.io/pci-10de.present") == "true"
     if not has_gpu or present.get("nvidia.com/gpu.deploy.operands") == "false":
         return {}
@@ -88,41 +97,40 @@ def operator_labels(present: Mapping[str, str]) -> dict[str, str]:
     return {key: "true" for key in keys if key not in present}
 
 
-def _driver_labels(driver: Driver) -> Texts:
-    texts: Texts = {}
+def _driver_labels(driver: Driver) -> RawLabels:
+    raw: RawLabels = {}
     for prefix, older_prefix, version, names in (
         ("cuda.driver-version", "cuda.driver", driver.version, ("major", "minor", "revision")),
         ("cuda.runtime-version", "cuda.runtime", driver.compute_api_version, ("major", "minor")),
     ):
-        texts[f"{prefix}.full"] = version or None
+        raw[f"{prefix}.full"] = version or None
         for name, part in zip(names, [*version.split("."), ""] if version else (), strict=False):
-            texts[f"{prefix}.{name}"] = part
-            texts[f"{older_prefix}.{'rev' if name == 'revision' else name}"] = part
-    return texts
+            raw[f"{prefix}.{name}"] = part
+            raw[f"{older_prefix}.{'rev' if name == 'revision' else name}"] = part
+    return raw
 
 
-def _host_labels(inventory: Inventory, context: LabelContext) -> Texts:
+def _host_labels(inventory: Inventory, context: LabelContext) -> RawLabels:
     uses_mps = any(
         device.config and device.config.sharing is Sharing.MPS for device in context.devices
     )
+    is_mig_capable = any(MIG_CAPABLE in gpu.topology.traits for gpu in inventory.gpus)
     return {
         "gfd.timestamp": None if context.started_at is None else str(int(context.started_at)),
         "gpu.machine": context.machine or "unknown",
-        "mig.capable": str(
-            any(MIG_CAPABLE in gpu.topology.traits for gpu in inventory.gpus)
-        ).lower(),
+        "mig.capable": str(is_mig_capable).lower(),
         "mig.strategy": None if context.mig_strategy == "none" else context.mig_strategy,
         "mps.capable": str(uses_mps).lower(),
     }
 
 
-def _offered(inventory: Inventory, context: LabelContext) -> list[_Device]:
+def _advertised_devices(inventory: Inventory, context: LabelContext) -> list[_AdvertisedDevice]:
     gpus = {gpu.id: gpu for gpu in inventory.gpus}
-    slices = {part.id: part for gpu in inventory.gpus for part in gpu.topology.slices}
+    partitions = {mig.id: mig for gpu in inventory.gpus for mig in gpu.topology.slices}
     return [
-        _Device(
+        _AdvertisedDevice(
             gpus[device.gpu_id],
-            slices.get(device.id),
+            partitions.get(device.id),
             device.default_resource,
             device.config,
             is_invalid=bool(device.fault and device.fault.id == problem_ids.MIG_UNLIKE),
@@ -132,44 +140,44 @@ def _offered(inventory: Inventory, context: LabelContext) -> list[_Device]:
     ]
 
 
-def _members(name: str, devices: Sequence[_Device]) -> list[_Device]:
+def _described_devices(name: str, devices: Sequence[_AdvertisedDevice]) -> list[_AdvertisedDevice]:
     """Returns the devices that the labels under this resource's name describe.
 
     If pools have renamed all of them, those are the devices of the largest such pool. That is what
     gpu-feature-discovery does for `nvidia.com/gpu.shared`, and existing selectors rely on it.
     """
-    if own := [each for each in devices if each.config.resource == name]:
+    if own := [device for device in devices if device.config.resource == name]:
         return own
-    renamed: dict[str, list[_Device]] = {}
+    renamed: dict[str, list[_AdvertisedDevice]] = {}
     for device in devices:
         if device.default_resource == name:
             renamed.setdefault(device.config.resource, []).append(device)
     return max(renamed.values(), key=len, default=[])
 
 
-def _gpu_labels(inventory: Inventory, devices: Sequence[_Device]) -> Texts:
-    """Returns what goes under `gpu.`. With nothing offered there, it still names the hardware."""
-    members = _members(inventory.resource, devices)
-    gpus = [each.gpu for each in members] or inventory.gpus
-    model = _most_numerous_model([each.gpu for each in _most_numerous_kind(members)] or gpus)
-    texts = _connection_labels(inventory, gpus) | _model_labels(model)
-    nothing = {"count": "0", "replicas": "0"}
+def _gpu_labels(inventory: Inventory, devices: Sequence[_AdvertisedDevice]) -> RawLabels:
+    """Returns the `gpu.*` labels, which name the hardware even if that resource has no devices."""
+    members = _described_devices(inventory.resource, devices)
+    gpus = [device.gpu for device in members] or inventory.gpus
+    model = _most_numerous_model([device.gpu for device in _most_numerous_kind(members)] or gpus)
+    raw = _connection_labels(inventory, gpus) | _model_labels(model)
+    no_devices = {"count": "0", "replicas": "0"}
     if not members:
-        return texts | nothing | {"sharing-strategy": Sharing.NONE.value}
-    if any(each.is_invalid for each in members):
+        return raw | no_devices | {"sharing-strategy": Sharing.NONE.value}
+    if any(device.is_invalid for device in members):
         product = _product(model[0], "-MIG-INVALID")
-        return texts | nothing | {"product": product, "memory": "0", "sharing-strategy": ""}
-    return texts | _resource_labels(inventory.resource, members)
+        return raw | no_devices | {"product": product, "memory": "0", "sharing-strategy": ""}
+    return raw | _resource_labels(inventory.resource, members)
 
 
-def _resource_labels(name: str, members: Sequence[_Device]) -> Texts:
-    """Returns the product and number of the most numerous kind of device, and the sharing.
+def _resource_labels(name: str, members: Sequence[_AdvertisedDevice]) -> RawLabels:
+    """Returns the product and count of the most numerous kind of device, and how it is shared.
 
-    A pod may get any of the members, so the resource is shared if one of them is.
+    A pod may get any of the members, so the resource counts as shared if one of them is.
     """
     alike = _most_numerous_kind(members)
-    first, config = alike[0], max((each.config for each in members), key=lambda t: t.replicas)
-    suffix = f"-MIG-{first.kind}" if first.part else ""
+    first, config = alike[0], max(members, key=lambda device: device.config.replicas).config
+    suffix = f"-MIG-{first.kind}" if first.partition else ""
     # Under the default resource name, only the product label shows that the GPU is shared.
     suffix += "-SHARED" if config.replicas > 1 and config.resource == name else ""
     return {
@@ -177,19 +185,19 @@ def _resource_labels(name: str, members: Sequence[_Device]) -> Texts:
         "count": str(len(alike)),
         "replicas": str(config.replicas),
         "sharing-strategy": config.sharing.value,
-        **(first.part.traits if first.part else {}),
+        **(first.partition.traits if first.partition else {}),
     }
 
 
 def _product(gpu: Gpu, suffix: str) -> str | None:
-    """Returns the product with its suffix. If that is too long for a label, the suffix is kept."""
+    """Returns the product name with a suffix. If that is too long, the name is shortened."""
     name = label_value(gpu.product or "")[: MAX_LENGTH - len(suffix)]
     return name + suffix if name else None
 
 
-def _most_numerous_kind(devices: Sequence[_Device]) -> list[_Device]:
-    kinds = dict(Counter(each.kind for each in devices).most_common(1))
-    return [each for each in devices if each.kind in kinds]
+def _most_numerous_kind(devices: Sequence[_AdvertisedDevice]) -> list[_AdvertisedDevice]:
+    kinds = dict(Counter(device.kind for device in devices).most_common(1))
+    return [device for device in devices if device.kind in kinds]
 
 
 def _most_numerous_model(gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -197,21 +205,21 @@ def _most_numerous_model(gpus: Sequence[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.product == product]
 
 
-def _model_labels(gpus: Sequence[Gpu]) -> Texts:
+def _model_labels(gpus: Sequence[Gpu]) -> RawLabels:
     sizes = [gpu.memory_bytes for gpu in gpus if gpu.memory_bytes]
-    texts = {"product": gpus[0].product, "memory": str(min(sizes) >> 20) if sizes else None}
+    raw = {"product": gpus[0].product, "memory": str(min(sizes) >> 20) if sizes else None}
     if capability := max(gpu.topology.traits.get(COMPUTE_CAPABILITY, "") for gpu in gpus):
         major, minor = version_key(capability)
         first_minor, later = LATER_FAMILIES.get(major, (minor + 1, ""))
-        texts["family"] = later if minor >= first_minor else FAMILIES.get(major, "undefined")
-        texts |= {"compute.major": str(major), "compute.minor": str(minor)}
-    return texts
+        raw["family"] = later if minor >= first_minor else FAMILIES.get(major, "undefined")
+        raw |= {"compute.major": str(major), "compute.minor": str(minor)}
+    return raw
 
 
-def _connection_labels(inventory: Inventory, gpus: Sequence[Gpu]) -> Texts:
+def _connection_labels(inventory: Inventory, gpus: Sequence[Gpu]) -> RawLabels:
     """Returns the PCI class and the NVLink clique, where all of these GPUs agree on them."""
     addresses = {gpu.pci_address for gpu in gpus}
-    classes = {each.class_code for each in inventory.pci_devices if each.address in addresses}
+    classes = {device.class_code for device in inventory.pci_devices if device.address in addresses}
     cliques = {gpu.topology.traits[CLIQUE] for gpu in gpus if CLIQUE in gpu.topology.traits}
     return {
         "mode": MODES.get(classes.pop(), "unknown") if len(classes) == 1 else "unknown",
@@ -219,6 +227,6 @@ def _connection_labels(inventory: Inventory, gpus: Sequence[Gpu]) -> Texts:
     }
 
 
-def _under(resource: str, texts: Texts) -> Texts:
+def _prefixed(resource: str, raw: RawLabels) -> RawLabels:
     prefix = resource.partition("/")[2]
-    return {f"{prefix}.{name}": text for name, text in texts.items()}
+    return {f"{prefix}.{name}": text for name, text in raw.items()}

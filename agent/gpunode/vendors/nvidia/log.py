@@ -1,7 +1,8 @@
-"""What NVIDIA's driver writes to the kernel log.
+"""Parses the Xids and other errors that NVIDIA's driver writes to the kernel log.
 
-A line may quote a process's name, which a tenant chooses. So each pattern starts at the line's
-beginning, and whatever is searched for further on is longer than a name's 15 characters.
+A line may quote a process's name, which any pod can choose. To prevent forged errors, each pattern
+is anchored at the start of the line, and any text that is searched for later in the line is longer
+than the 15 characters that a process's name can have.
 """
 
 import re
@@ -35,13 +36,15 @@ RECOVERY_XID = 154
 
 
 def signals(message: str) -> list[HardwareEvent]:
+    """Returns the hardware events in one message of the kernel log."""
     if xid := XID.match(message):
-        return _of_xid(xid)
+        return _xid_events(xid)
     if sxid := SXID.match(message):
         switch = _address(sxid) if sxid["fatal"] else None
         return [HardwareEvent(f"sxid.{int(sxid['number'])}", None, "log", message, switch=switch)]
     if lost := OFF_THE_BUS.match(message):
-        # It usually comes with the Xid, of which it then is one more telling.
+        # This line usually accompanies Xid 79. Its separate channel makes the two count as one
+        # event.
         return [HardwareEvent("xid.79", _address(lost), "log text")]
     if failed := INIT_FAILED.match(message):
         return [
@@ -50,15 +53,19 @@ def signals(message: str) -> list[HardwareEvent]:
     return []
 
 
-def _of_xid(xid: re.Match[str]) -> list[HardwareEvent]:
+def _xid_events(xid: re.Match[str]) -> list[HardwareEvent]:
     number, detail, process = int(xid["number"]), xid["rest"] or "", None
     if prefix := PROCESS.match(detail):
         detail = detail[prefix.end() :]
         process = prefix["pid"] and f"{prefix['name'] or 'process'} (pid {prefix['pid']})"
     instance = int(xid["instance"]) if xid["instance"] else None
     found = [HardwareEvent(f"xid.{number}", _address(xid), "log", detail, process, instance)]
-    # These two say in their text what the number alone does not.
-    if number in NVLINK_5_XIDS and NVLINK_FATAL.search(detail) and not _is_ignored(number, detail):
+    # For these Xids, the text carries information that the number alone does not.
+    if (
+        number in NVLINK_5_XIDS
+        and NVLINK_FATAL.search(detail)
+        and not _is_harmless_link_down(number, detail)
+    ):
         found.append(HardwareEvent("nvlink.fatal", _address(xid), "log", f"Xid {number}, {detail}"))
     if number == RECOVERY_XID and (action := RECOVERY.search(detail)):
         code = RECOVERY_CODES.get(int(action[1], 16))
@@ -66,17 +73,17 @@ def _of_xid(xid: re.Match[str]) -> list[HardwareEvent]:
     return found
 
 
-def _is_ignored(number: int, detail: str) -> bool:
-    """Whether this is a link-down event whose subcode calls for no reset."""
+def _is_harmless_link_down(number: int, detail: str) -> bool:
+    """Returns whether this is a link-down event whose subcode needs no reset."""
     if number != LINK_DOWN_XID or not (event := LINK_DOWN.search(detail)):
         return False
     interrupt = int(event["interrupt"], 16)
-    # The catalogue has two layouts of this word, for older and newer drivers.
+    # NVIDIA's Xid catalogue has two layouts of this value, for older and for newer drivers.
     is_link_down = interrupt & 0x3FF == 0x1C6 or interrupt & 0x7F == 0x11
     return is_link_down and (interrupt >> 20 & 0x3F) in IGNORED_LINK_DOWN_SUBCODES
 
 
 def _address(match: re.Match[str]) -> str:
-    """sysfs's spelling. An Xid leaves the function out."""
+    """Returns the PCI address as sysfs writes it. An Xid omits the function, which is then 0."""
     domain, _, rest = match["slot"].lower().partition(":")
     return f"{int(domain, 16):04x}:{rest}.{match['function'] or 0}"

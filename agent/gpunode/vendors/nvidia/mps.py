@@ -1,6 +1,7 @@
-"""NVIDIA's Multi-Process Service: one control daemon for each GPU, in a systemd unit of its own.
+"""Runs NVIDIA's Multi-Process Service (MPS), with one control daemon for each GPU.
 
-So neither a restart of the agent nor a change to another GPU touches a client.
+Each daemon has its own systemd unit, so that its clients are affected neither by a restart of the
+agent nor by a change to another GPU.
 """
 
 import os
@@ -17,7 +18,7 @@ from gpunode.util.text import version_key
 from gpunode.vendors.nvidia.topology import COMPUTE_CAPABILITY
 
 CONTROL = "nvidia-cuda-mps-control"
-# gpunode-mps@.service has these paths too.
+# The unit gpunode-mps@.service repeats these paths.
 DIRECTORY = f"{PODS_DIRECTORY}/mps"
 SHARED_MEMORY = "/dev/shm/gpunode-mps"
 TIMEOUT = 5
@@ -25,6 +26,8 @@ UNIT_TIMEOUT = 40
 
 
 class Mps:
+    """The MpsControl interface for NVIDIA's GPUs."""
+
     def __init__(self, root: Root) -> None:
         self._root = root
 
@@ -41,25 +44,26 @@ class Mps:
 
     def keep_running(self, gpu: Gpu, replicas: int) -> None:
         if not gpu.memory_bytes:
-            raise GpunodeError("the GPU's memory is not known")
+            raise GpunodeError("the GPU's memory size is not known")
         if not programs.find(self._root, CONTROL):
             raise GpunodeError(f"{CONTROL} is not installed")
         percent, path = 100 // replicas, f"{DIRECTORY}/{gpu.id}/limits"
-        # The daemon sees this GPU alone, as its device 0.
+        # The daemon sees only this GPU, as its device 0.
         limits = (
             f"set_default_device_pinned_mem_limit 0 {(gpu.memory_bytes >> 20) // replicas}M\n"
             f"set_default_active_thread_percentage {percent}"
         )
-        if is_new := self._root.read(path) != limits:
+        if limits_changed := self._root.read(path) != limits:
             self._make_directories(gpu.id)
             write_atomically(self._root.path(path), f"{limits}\n", durable=False)
         elif self._thread_percentage(gpu.id) == f"{percent}.0":
             return
-        # A daemon that runs has clients, so it is never restarted.
+        # A running daemon may have clients, so it is started but never restarted.
         self._systemctl("start", gpu.id)
         self._control(gpu.id, limits)
-        # A server keeps the limits that it began with. This ends it once it has no clients.
-        for pid in self._control(gpu.id, "get_server_list").split() if is_new else ():
+        # An MPS server keeps the limits that it started with. This stops each server as soon as it
+        # has no clients.
+        for pid in self._control(gpu.id, "get_server_list").split() if limits_changed else ():
             self._control(gpu.id, f"shutdown_server {pid}")
         if (answer := self._thread_percentage(gpu.id)) != f"{percent}.0":
             raise GpunodeError(f"its daemon answers {answer!r} when asked for its limit")
@@ -69,11 +73,11 @@ class Mps:
         for directory in (SHARED_MEMORY, DIRECTORY):
             shutil.rmtree(self._root.path(f"{directory}/{gpu_id}"), ignore_errors=True)
 
-    def edits(self, unit: Device, resource: str) -> ContainerEdits:
+    def edits(self, device: Device, resource: str) -> ContainerEdits:
         pipes = f"/mps/{resource}/pipe"
         mounts = (
-            Mount(pipes, f"{DIRECTORY}/{unit.gpu_id}/pipe"),
-            Mount("/dev/shm", f"{SHARED_MEMORY}/{unit.gpu_id}"),
+            Mount(pipes, f"{DIRECTORY}/{device.gpu_id}/pipe"),
+            Mount("/dev/shm", f"{SHARED_MEMORY}/{device.gpu_id}"),
         )
         return ContainerEdits({"CUDA_MPS_PIPE_DIRECTORY": pipes}, mounts)
 
@@ -82,13 +86,14 @@ class Mps:
             make_public_directory(self._root.path(f"{DIRECTORY}/{gpu_id}/{name}"))
         parent = self._root.path(SHARED_MEMORY)
         parent.mkdir(0o700, parents=True, exist_ok=True)
-        # Any user may create a name in /dev/shm.
+        # Any user can create files in /dev/shm, so someone else may have made this directory.
         if parent.is_symlink() or parent.lstat().st_uid != os.geteuid():
-            raise GpunodeError(f"{SHARED_MEMORY} is another user's: delete it")
+            raise GpunodeError(f"{SHARED_MEMORY} belongs to another user. Delete it")
         (parent / gpu_id).mkdir(exist_ok=True)
         (parent / gpu_id).chmod(0o1777)
 
     def _thread_percentage(self, gpu_id: str) -> str:
+        """Returns the daemon's thread limit, or the error if the daemon does not respond."""
         try:
             return self._control(gpu_id, "get_default_active_thread_percentage")
         except programs.ProgramStarvedError:
@@ -97,8 +102,9 @@ class Mps:
             return str(error)
 
     def _control(self, gpu_id: str, commands: str) -> str:
+        """Sends commands to the GPU's control daemon, and returns its output."""
         pipes = self._root.path(f"{DIRECTORY}/{gpu_id}/pipe")
-        done = programs.run(
+        result = programs.run(
             self._root,
             CONTROL,
             timeout=TIMEOUT,
@@ -107,7 +113,7 @@ class Mps:
             max_delay=MAX_DELAY,
             servers=_daemon_pids(pipes),
         )
-        return done.stdout.strip()
+        return result.stdout.strip()
 
     def _systemctl(self, verb: str, gpu_id: str) -> None:
         unit = f"gpunode-mps@{gpu_id}.service"
@@ -117,9 +123,9 @@ class Mps:
 
 
 def _daemon_pids(pipes: Path) -> list[int]:
-    """Returns the ID of the control daemon's process, if its PID file gives one.
+    """Returns the control daemon's process ID, if its PID file has one.
 
-    Pods can write to that directory, so a link, a pipe or a long file there must do no harm.
+    Pods can write to that directory, so a symlink, a FIFO or a large file there must do no harm.
     """
     try:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

@@ -1,10 +1,12 @@
-"""What NVML's readings say about a GPU's health, by the codes of the rule table."""
+"""Turns NVML's readings into results for the health rules, keyed by each rule's code."""
 
-from gpunode.model import problem_ids
+from collections.abc import Sequence
+
+from gpunode.model import LinkReading, problem_ids
 from gpunode.vendors.nvidia.nvml import report
 from gpunode.vendors.nvidia.nvml.report import GpuReport, Telemetry
 
-# nvmlDeviceGpuRecoveryAction_t. Zero asks for nothing.
+# The rule for each value of nvmlDeviceGpuRecoveryAction_t. Zero means that no action is needed.
 RECOVERY_CODES = {
     1: "recovery.reset",
     2: "recovery.reboot",
@@ -14,7 +16,8 @@ RECOVERY_CODES = {
     6: "recovery.reset",
     7: "recovery.reboot",
 }
-# nvmlClocksEventReasons. The hardware slowdown comes with either of the others, or alone.
+# Bits of nvmlClocksEventReasons. HARDWARE_SLOWDOWN is set together with either of the others, or
+# alone.
 THERMAL, POWER_BRAKE, HARDWARE_SLOWDOWN = 0x20 | 0x40, 0x80, 0x8
 # The GPU's table of retired pages has room for 64.
 MANY_RETIRED_PAGES = 60
@@ -22,20 +25,32 @@ FABRIC_STATES = {
     report.FABRIC_NOT_STARTED: "its registration has not started",
     report.FABRIC_IN_PROGRESS: "its registration is still in progress",
 }
-CUT_OFF_BY_MIG = "its MIG slices were created too early, and `gpunode mig apply` creates them again"
-# The two-bit fields of the fabric's health mask, by their shifts. 0 is unknown, 1 true, 2 false.
+BLOCKED_BY_MIG = (
+    "its MIG devices were created before it joined, and `gpunode mig apply` recreates them"
+)
+# The two-bit fields of the fabric's health mask, by their shift. In each, 0 is unknown, 1 is true
+# and 2 is false.
 FABRIC_FAULTS = {
     0: "bandwidth is degraded",
     2: "routes are being recovered",
     4: "a route is unhealthy",
     6: "it is recovering from an access timeout",
 }
-# The mask's next four bits. 0 is unknown, 1 correct, and any other value names a mistake.
+# In the mask's next four bits, 0 is unknown, 1 is a correct configuration, and any other value is
+# the reason why it is incorrect.
 FABRIC_CONFIGURATION_SHIFT = 8
+# A GPU below this utilisation counts as idle. An idle GPU narrows and slows its PCIe link to save
+# power.
+BUSY_PERCENT = 20
 
 
 def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | None]:
-    """`fabric_manager_runs` is None on a host that has no switches to manage."""
+    """Returns the result of each rule that the GPU's readings can test.
+
+    None means that the reading is clean. A string, even an empty one, means that the rule applies,
+    and gives the detail. A rule is absent if its reading is unavailable. `fabric_manager_runs` is
+    None on a host that has no NVSwitches to manage.
+    """
     if gpu.failure:
         return {"gpu.reset_required": ""} if gpu.failure.code == report.RESET_REQUIRED else {}
     telemetry = gpu.telemetry
@@ -47,6 +62,37 @@ def probes(gpu: GpuReport, fabric_manager_runs: bool | None) -> dict[str, str | 
         **_fabric(telemetry, fabric_manager_runs, bool(gpu.structure.mig_devices)),
         **_slowdowns(telemetry.clock_event_reasons),
     }
+
+
+def nvlinks(
+    gpu: GpuReport, host_gpus: Sequence[GpuReport], host_has_switches: bool
+) -> dict[str, LinkReading]:
+    """Returns how many NVLinks are up and how many should be, under the rule's code."""
+    telemetry = gpu.telemetry
+    if telemetry.nvlinks_up is None:
+        return {}
+    is_switched = host_has_switches or bool(telemetry.fabric_state)
+    # MIG turns a GPU's NVLinks off. Without NVSwitches, that also affects its peers' links.
+    ends = [gpu] if is_switched else host_gpus
+    is_off = any(end.structure.mig_mode for end in ends)
+    # Every link is expected to be up only with NVSwitches and another linked GPU. A card may lack
+    # its bridge, and a virtual machine with one GPU of an HGX board has all links turned off.
+    has_peer = any(peer.telemetry.nvlinks_up for peer in host_gpus if peer is not gpu)
+    expected = telemetry.nvlink_count if is_switched and has_peer else None
+    return {"nvlink.down": LinkReading(telemetry.nvlinks_up, expected=expected, is_off=is_off)}
+
+
+def pcie_link(telemetry: Telemetry, slot_width: int | None) -> dict[str, LinkReading]:
+    """Returns the PCIe link's width and generation, under their rules' codes."""
+    is_idle = (telemetry.gpu_utilization_percent or 0) < BUSY_PERCENT
+    readings = {}
+    if telemetry.pcie_width is not None:
+        # NVML's maximum is not enough, since it may be the card's even in a narrower slot.
+        expected = min(telemetry.pcie_max_width or 0, slot_width or 0) or None
+        readings["pcie.narrow"] = LinkReading(telemetry.pcie_width, is_idle, expected)
+    if telemetry.pcie_generation is not None:
+        readings["pcie.slow"] = LinkReading(telemetry.pcie_generation, is_idle)
+    return readings
 
 
 def _memory(telemetry: Telemetry) -> dict[str, str | None]:
@@ -66,7 +112,11 @@ def _memory(telemetry: Telemetry) -> dict[str, str | None]:
 
 
 def _recovery(action: int | None) -> dict[str, str | None]:
-    """Only "none" is clean: a driver that goes from "reset" to "reboot" has not been reset."""
+    """Returns the results for the driver's recovery action.
+
+    Only the action "none" is a clean reading. If the action changes from "reset" to "reboot", the
+    GPU has still not been reset.
+    """
     if action is None:
         return {}
     if action == 0:
@@ -77,17 +127,17 @@ def _recovery(action: int | None) -> dict[str, str | None]:
 
 
 def _fabric(
-    telemetry: Telemetry, manager_runs: bool | None, has_slices: bool
+    telemetry: Telemetry, manager_runs: bool | None, has_mig_devices: bool
 ) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     if state := telemetry.fabric_state:
         status = telemetry.fabric_status
         failure = f"joining failed with NVML error {status}" if status else None
         found[problem_ids.FABRIC_NOT_READY] = FABRIC_STATES.get(state, failure)
-        if report.is_cut_off_by_mig(state, has_slices):
-            found[problem_ids.FABRIC_NOT_READY] = CUT_OFF_BY_MIG
+        if report.is_cut_off_by_mig(state, has_mig_devices):
+            found[problem_ids.FABRIC_NOT_READY] = BLOCKED_BY_MIG
     elif manager_runs is not None:
-        # GPUs before Hopper do not say whether they have joined.
+        # GPUs before Hopper do not report whether they have joined the fabric.
         found[problem_ids.FABRIC_NOT_READY] = (
             None if manager_runs else "Fabric Manager is not running"
         )
@@ -100,7 +150,7 @@ def _fabric(
 
 
 def _fabric_faults(mask: int) -> str:
-    """What the fabric's health mask says is wrong. Empty if nothing is."""
+    """Describes the faults in the fabric's health mask. The text is empty if there are none."""
     faults = [fault for shift, fault in FABRIC_FAULTS.items() if mask >> shift & 0b11 == 1]
     if (reason := mask >> FABRIC_CONFIGURATION_SHIFT & 0b1111) > 1:
         faults.append(f"its configuration is incorrect (reason {reason})")
@@ -111,5 +161,8 @@ def _slowdowns(reasons: int | None) -> dict[str, str | None]:
     if reasons is None:
         return {}
     is_hot = reasons & THERMAL
-    is_braked = reasons & POWER_BRAKE or (reasons & HARDWARE_SLOWDOWN and not is_hot)
-    return {"thermal.slowdown": "" if is_hot else None, "power.slowdown": "" if is_braked else None}
+    is_power_limited = reasons & POWER_BRAKE or (reasons & HARDWARE_SLOWDOWN and not is_hot)
+    return {
+        "thermal.slowdown": "" if is_hot else None,
+        "power.slowdown": "" if is_power_limited else None,
+    }

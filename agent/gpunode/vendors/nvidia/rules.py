@@ -1,9 +1,14 @@
-"""NVIDIA's share of the rule table. An Xid's action is the first step of NVIDIA's Xid catalogue."""
+"""The health rules for NVIDIA's GPUs: what each Xid or reading means, and what to do about it.
 
-from gpunode.model import Action, Blame, Rule, Withdrawal
+An Xid's action is the first step that NVIDIA's Xid catalogue gives for it. Its meaning is also the
+`err_msg` label of DCGM_FI_DEV_XID_ERRORS.
+"""
+
+from gpunode.model import Action, Blame, Rule, Withdrawal, problem_ids
 
 APPLICATION, GPU, LINK, DRIVER = Blame.APPLICATION, Blame.GPU, Blame.LINK, Blame.DRIVER
 HOST, UNKNOWN = Blame.HOST, Blame.UNKNOWN
+# Each of these is an action for the operator, and how long the GPU is withdrawn.
 NOTHING = Action.NONE, Withdrawal.NEVER
 RESTART_JOB = Action.RESTART_JOB, Withdrawal.NEVER
 WAIT = Action.NONE, Withdrawal.WHILE_SEEN
@@ -12,9 +17,10 @@ RESET = Action.RESET, Withdrawal.UNTIL_PROOF
 REBOOT = Action.REBOOT, Withdrawal.UNTIL_PROOF
 REPLACE = Action.REPLACE, Withdrawal.UNTIL_RELEASE
 
-SEE_CATALOGUE = "Look it up in NVIDIA's Xid catalogue."
-TELL_VENDOR = "Tell the vendor; `gpunode bundle` gathers the evidence."
-SWITCH_FAULTS = (10003, 12020, 22003, 22011, *range(23001, 23018))
+SEE_CATALOGUE = "Look up its number in NVIDIA's Xid catalogue."
+REPORT_TO_VENDOR = "Report it to the vendor, with a support bundle from `gpunode bundle`."
+WITH_XID_48 = "The driver also reports Xid 48."
+FATAL_SXIDS = (10003, 12020, 22003, 22011, *range(23001, 23018))
 
 XIDS = (
     Rule("xid.13", "graphics engine exception", APPLICATION, *RESTART_JOB),
@@ -48,17 +54,20 @@ XIDS = (
     Rule("xid.154", "the driver's recovery action changed", DRIVER, *NOTHING),
     Rule("xid.155", "NVLink error raised by software", LINK, *RESET),
     Rule("xid.156", "a resource was retired", GPU, *RESET),
-    Rule("xid.157", "retiring a resource failed", GPU, *NOTHING, TELL_VENDOR),
-    Rule("xid.158", "the GPU timed out for good", GPU, *RESET),
-    Rule("xid.161", "retiring a memory channel failed", GPU, *NOTHING, TELL_VENDOR),
-    Rule("xid.171", "uncorrectable ECC error in DRAM", GPU, *NOTHING, "Xid 48 comes with it."),
-    Rule("xid.172", "uncorrectable ECC error in SRAM", GPU, *NOTHING, "Xid 48 comes with it."),
+    Rule("xid.157", "retiring a resource failed", GPU, *NOTHING, REPORT_TO_VENDOR),
+    Rule("xid.158", "the GPU timed out and cannot recover", GPU, *RESET),
+    Rule("xid.161", "retiring a memory channel failed", GPU, *NOTHING, REPORT_TO_VENDOR),
+    Rule("xid.171", "uncorrectable ECC error in DRAM", GPU, *NOTHING, WITH_XID_48),
+    Rule("xid.172", "uncorrectable ECC error in SRAM", GPU, *NOTHING, WITH_XID_48),
     Rule("xid.*", "an Xid that has no rule", UNKNOWN, *NOTHING, SEE_CATALOGUE),
-    *(Rule(f"sxid.{n}", "an NVSwitch took the fabric down", LINK, *REBOOT) for n in SWITCH_FAULTS),
-    Rule("sxid.*", "NVSwitch error", LINK, *NOTHING, "A GPU that it harms gets an Xid of its own."),
+    *(
+        Rule(f"sxid.{n}", "an NVSwitch error stopped the fabric", LINK, *REBOOT)
+        for n in FATAL_SXIDS
+    ),
+    Rule("sxid.*", "NVSwitch error", LINK, *NOTHING, "Any affected GPU reports its own Xid."),
 )
 
-OTHERS = (
+OTHER_RULES = (
     Rule(
         "gpu.init_failed",
         "the driver could not initialise the GPU",
@@ -66,10 +75,10 @@ OTHERS = (
         Action.REBOOT,
         Withdrawal.WHILE_SEEN,
     ),
-    Rule("gpu.reset_required", "NVML refuses the GPU until it is reset", GPU, *RESET),
+    Rule("gpu.reset_required", "NVML cannot use the GPU until it is reset", GPU, *RESET),
     Rule(
         "gpu.readings_fail",
-        "some of NVML's calls fail, so what they would show is not watched",
+        "some NVML calls fail, so their readings are not monitored",
         DRIVER,
         *NOTHING,
         "Look for NVRM lines in `journalctl -k`.",
@@ -87,12 +96,13 @@ OTHERS = (
     ),
     Rule(
         "recovery.unknown",
-        "the driver asks for something that has no rule",
+        "the driver asks for a recovery action that gpunode does not know",
         UNKNOWN,
         *NOTHING,
-        "See `nvidia-smi --query`.",
+        "Run `nvidia-smi --query` to see which action it is.",
     ),
-    # The count rises for contained errors too, and a second poll gives their Xid time to come.
+    # The count also rises for contained errors. Waiting for a second poll gives their Xid 94 time
+    # to arrive.
     Rule(
         "memory.uncorrected", "uncorrectable ECC errors", GPU, *RESET, polls=2, excused_by="xid.94"
     ),
@@ -101,9 +111,14 @@ OTHERS = (
     Rule("memory.remap_failed", "a bad memory row could not be remapped", GPU, *REPLACE),
     Rule("memory.sram_worn", "SRAM errors have passed the threshold for an RMA", GPU, *REPLACE),
     Rule("memory.unrepairable", "the driver reports memory that cannot be repaired", GPU, *REPLACE),
-    Rule("memory.many_retired", "few more pages can be retired", GPU, Action.REPLACE),
     Rule(
-        "fabric.not_ready",
+        "memory.many_retired",
+        "the GPU is close to its limit of retired memory pages",
+        GPU,
+        Action.REPLACE,
+    ),
+    Rule(
+        problem_ids.FABRIC_NOT_READY,
         "the GPU has not joined the NVSwitch fabric",
         HOST,
         *WAIT,
@@ -120,12 +135,13 @@ OTHERS = (
     Rule("nvlink.fatal", "fatal NVLink 5 error", LINK, *RESET),
     Rule(
         "nvlink.down",
-        "fewer NVLinks are up than should be",
+        "fewer NVLinks are up than expected",
         LINK,
         *NOTHING,
-        "Check the GPU's peers and bridges. If it is meant to be so, `gpunode release` accepts it.",
+        "Check the GPU's peers and NVLink bridges. If this is intended, run `gpunode release` to "
+        "accept it.",
         polls=3,
     ),
 )
 
-RULES = (*XIDS, *OTHERS)
+RULES = (*XIDS, *OTHER_RULES)

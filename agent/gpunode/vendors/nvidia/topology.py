@@ -1,4 +1,4 @@
-"""NVML's account of a GPU's structure, in the terms that every vendor shares."""
+"""Converts NVML's description of a GPU's structure to the vendor-neutral GpuTopology."""
 
 import math
 from collections import Counter
@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from gpunode.model import GpuTopology, Partition
 from gpunode.vendors.nvidia.nvml.report import GpuReport, MigDevice
 
-# The names of a GPU's traits.
+# The keys of a GPU's traits. The ledger stores them.
 COMPUTE_CAPABILITY, CLIQUE, MIG_CAPABLE = "compute_capability", "clique", "mig_capable"
 
-# By a GPU's minor number, its GPU instance, and its compute instance or None.
+# The capability node of each MIG instance. A key is a GPU's minor number, a GPU instance ID, and a
+# compute instance ID, which is None for the GPU instance itself.
 CapabilityNodes = Mapping[tuple[int, int, int | None], str]
 
 
-def makeup(gpu: GpuReport, minor: int | None, capabilities: CapabilityNodes) -> GpuTopology:
+def gpu_topology(gpu: GpuReport, minor: int | None, capabilities: CapabilityNodes) -> GpuTopology:
+    """Returns a GPU's MIG devices, NVLink peers and traits."""
     structure = gpu.structure
     traits = {
         COMPUTE_CAPABILITY: structure.compute_capability,
@@ -24,15 +26,21 @@ def makeup(gpu: GpuReport, minor: int | None, capabilities: CapabilityNodes) -> 
     memory = gpu.telemetry.memory_total_bytes
     return GpuTopology(
         is_partitioned=bool(structure.mig_mode),
-        slices=tuple(_slice(each, memory, minor, capabilities) for each in structure.mig_devices),
+        slices=tuple(
+            _partition(device, memory, minor, capabilities) for device in structure.mig_devices
+        ),
         peers=dict(Counter(structure.nvlink_peers)),
         traits={name: value for name, value in traits.items() if value},
     )
 
 
 def profile_name(device: MigDevice, gpu_memory_bytes: int | None) -> str:
-    """As NVIDIA's plugin works it out: in eighths of the GPU's nominal size."""
-    # The driver may keep a divided GPU's size from us, and then its own name for the slice serves.
+    """Returns a MIG device's profile name, such as 3g.20gb, as NVIDIA's plugin computes it.
+
+    The memory is rounded up to eighths of the GPU's nominal size.
+    """
+    # The driver may not report the memory size of a GPU with MIG on. Its own name for the MIG
+    # device is then used.
     if not gpu_memory_bytes and " MIG " in (device.name or ""):
         return (device.name or "").rpartition(" MIG ")[2]
     gigabytes = device.memory_mib / 1024
@@ -43,14 +51,14 @@ def profile_name(device: MigDevice, gpu_memory_bytes: int | None) -> str:
     return f"{compute}{device.gpu_slices}g.{int(gigabytes + 0.5)}gb{device.suffix}"
 
 
-def _slice(
+def _partition(
     device: MigDevice, gpu_memory: int | None, minor: int | None, capabilities: CapabilityNodes
 ) -> Partition:
     nodes = [
-        capabilities.get((minor or 0, device.gpu_instance, part), "")
-        for part in (None, device.compute_instance)
+        capabilities.get((minor or 0, device.gpu_instance, compute_instance), "")
+        for compute_instance in (None, device.compute_instance)
     ]
-    # Under the names that the labels give them.
+    # These keys become the last part of label names.
     traits = {
         "memory": device.memory_mib,
         "multiprocessors": device.multiprocessors,

@@ -1,6 +1,7 @@
-"""Whether a GPU is a vGPU, from its PCI configuration space.
+"""Detects a vGPU from its PCI configuration space.
 
-Only a privileged process may read that far, so `prepare` leaves a copy for the agent.
+Only a privileged process can read more than the start of that space, so `gpunode prepare` saves a
+copy for the agent.
 """
 
 import contextlib
@@ -11,12 +12,15 @@ from gpunode.util.files import make_public_directory, write_atomically
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 
 COPIES = f"{RUNTIME_DIRECTORY}/pci-config"
-SIZE = 256
-FIRST_CAPABILITY, VENDOR_SPECIFIC = 0x34, 9
+CONFIG_SPACE_SIZE = 256
+# The offset of the pointer to the first PCI capability, and the ID of a vendor's own capability.
+CAPABILITY_POINTER, VENDOR_SPECIFIC = 0x34, 9
+# In a vGPU's capability: the offset of the first record, and the length of a text field.
 FIRST_RECORD, FIELD_LENGTH = 5, 10
 
 
 def keep_copies(root: Root, addresses: Iterable[str]) -> None:
+    """Saves each GPU's configuration space where the agent can read it, unless it is saved."""
     for address in addresses:
         if not root.exists(f"{COPIES}/{address}") and (space := _read_space(root, address)):
             with contextlib.suppress(OSError):
@@ -25,7 +29,7 @@ def keep_copies(root: Root, addresses: Iterable[str]) -> None:
 
 
 def traits(root: Root, addresses: Iterable[str]) -> dict[str, str]:
-    """Under the labels' names. Empty if any GPU's space cannot be had."""
+    """Returns the `vgpu.*` labels, or none if a GPU's configuration space cannot be read."""
     found = {}
     for address in addresses:
         space = _read_copy(root, address) or _read_space(root, address)
@@ -40,7 +44,7 @@ def traits(root: Root, addresses: Iterable[str]) -> dict[str, str]:
 
 def _read_copy(root: Root, address: str) -> bytes | None:
     with contextlib.suppress(ValueError):
-        if len(space := bytes.fromhex(root.read(f"{COPIES}/{address}") or "")) == SIZE:
+        if len(space := bytes.fromhex(root.read(f"{COPIES}/{address}") or "")) == CONFIG_SPACE_SIZE:
             return space
     return None
 
@@ -48,15 +52,16 @@ def _read_copy(root: Root, address: str) -> bytes | None:
 def _read_space(root: Root, address: str) -> bytes | None:
     try:
         with root.path(f"{pci.DEVICES}/{address}/config").open("rb", buffering=0) as file:
-            space = file.read(SIZE)
+            space = file.read(CONFIG_SPACE_SIZE)
     except OSError:
         return None
-    return space if len(space) == SIZE else None
+    return space if len(space) == CONFIG_SPACE_SIZE else None
 
 
 def _vendor_capabilities(space: bytes) -> Iterator[bytes]:
-    position, seen = space[FIRST_CAPABILITY], {0}
-    while position not in seen and position + 2 < SIZE:
+    """Yields the vendor-specific entries in the linked list of PCI capabilities."""
+    position, seen = space[CAPABILITY_POINTER], {0}
+    while position not in seen and position + 2 < CONFIG_SPACE_SIZE:
         seen.add(position)
         if space[position] == VENDOR_SPECIFIC:
             yield space[position : position + space[position + 2]]
@@ -64,7 +69,10 @@ def _vendor_capabilities(space: bytes) -> Iterator[bytes]:
 
 
 def _host_driver(capability: bytes) -> dict[str, str]:
-    """Each record is its kind, its length and its data. Kind 0 is the host's driver."""
+    """Returns the labels for the hypervisor's driver version and branch.
+
+    Each record consists of its kind, its length and its data. Kind 0 describes that driver.
+    """
     rest = capability[FIRST_RECORD:]
     while len(rest) > 1 and rest[0] and rest[1]:
         rest = rest[rest[1] :]

@@ -1,7 +1,10 @@
-"""The CDI hook that enters the host's driver in a container's ld cache.
+"""The CDI hook that adds the host's driver libraries to a container's ld cache.
 
-The runtime runs it as root, on files that the image's author chose. It therefore runs no program,
-and reaches those files only through `rootfs.RootFs`. It runs from a copy that outlasts the package,
-and at the start of every GPU container, so it imports only the standard library and its own
-modules, and few of those.
+`main` is the entry point, `ld_cache` edits the cache, and `compat` decides whether the image's
+forward compatibility libraries should be used instead of the host's.
+
+The runtime runs the hook as root, on files that the image's author chose. It therefore runs no
+program, and accesses those files only through `rootfs.RootFs`. It runs at the start of every GPU
+container, from a copy that remains after the package is removed. It therefore imports only its own
+modules and a few from the standard library.
 """

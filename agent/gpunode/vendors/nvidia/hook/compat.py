@@ -9,18 +9,18 @@ from .rootfs import RootFs
 
 USUAL_DIRECTORY = "/usr/local/cuda/compat"
 VERSIONED_CUDA = re.compile(r"libcuda\.so\.([0-9]{1,9}(?:\.[0-9]{1,9})+)")
-# Of an ELF64 file: the magic with its class and byte order, and the program headers' offset,
-# size and number. Then, of each program header: its type, offset and size.
+# ELF_HEADER reads an ELF64 file's magic with its class and byte order, and the offset, size and
+# number of its program headers. SEGMENT reads one program header's type, offset and size.
 ELF_HEADER, ELF_MAGIC = struct.Struct("<6s26xQ14xHH"), b"\x7fELF\x02\x01"
 SEGMENT, PT_NOTE = struct.Struct("<I4xQ16xQ16x"), 4
 MAX_SEGMENTS = 64
 MAX_NOTE_BYTES = 4096
-# The note .note.cuda.fwd_compatibility has this owner, and then JSON.
+# The ELF note .note.cuda.fwd_compatibility consists of this owner name, followed by JSON.
 COMPAT_NOTE = re.compile(rb"NVIDIA Corporation\0+(\{[^\0]*\})")
 
 
 def usable_libraries(rootfs: RootFs, directory: str, host_version: str) -> dict[str, str]:
-    """Returns the directory's libraries by name, or none unless they should replace the host's."""
+    """Returns the directory's libraries by name if they should replace the host's, or else none."""
     names = rootfs.names(directory)
     found = [match for name in names if (match := VERSIONED_CUDA.fullmatch(name))]
     if len(found) != 1 or not (library := rootfs.open(f"{directory}/{found[0][0]}")):
@@ -28,7 +28,7 @@ def usable_libraries(rootfs: RootFs, directory: str, host_version: str) -> dict[
     with library:
         branches = _supported_branches(library)
     version, host = _numbers(found[0][1]), _numbers(host_version)
-    # NVIDIA's enable-cuda-compat hook decides by the same two rules.
+    # NVIDIA's enable-cuda-compat hook applies the same two rules.
     if branches is None:
         is_usable = version[:1] > host[:1]
     else:
@@ -43,10 +43,10 @@ def usable_libraries(rootfs: RootFs, directory: str, host_version: str) -> dict[
 def _supported_branches(library: BufferedReader) -> list[object] | None:
     """Returns the driver branches that the library's note lists, or None if it has no such note."""
     try:
-        magic, table_at, entry_size, count = ELF_HEADER.unpack(library.read(ELF_HEADER.size))
+        magic, table_offset, entry_size, count = ELF_HEADER.unpack(library.read(ELF_HEADER.size))
         if magic != ELF_MAGIC or entry_size != SEGMENT.size or count > MAX_SEGMENTS:
             return []
-        library.seek(table_at)
+        library.seek(table_offset)
         for kind, offset, size in SEGMENT.iter_unpack(library.read(count * SEGMENT.size)):
             if kind == PT_NOTE:
                 library.seek(offset)

@@ -15,10 +15,12 @@ MAX_TEXT_BYTES = 4 << 20
 # Before glibc 2.32, ldconfig wrote a table in this older format in front of the current one.
 OLD_MAGIC, OLD_HEADER, OLD_ENTRY_SIZE = b"ld.so-1.7.0", struct.Struct("<12sI"), 12
 MAGIC = b"glibc-ld.so.cache1.1"
-# The magic, the number of entries, the size of the strings, the byte order, the extensions' offset.
+# The header has the magic, the number of entries, the size of the strings, the byte order, and the
+# offset of the extensions.
 HEADER = struct.Struct("<20sIIB3xI12x")
 LITTLE_ENDIAN = 2
-# The ABI, the offsets of the name and the path, the oldest kernel, and the CPU features.
+# An entry has the ABI, the offsets of the name and the path, the oldest supported kernel, and the
+# required CPU features.
 ENTRY = struct.Struct("<iIIIQ")
 EXTENSIONS, EXTENSIONS_MAGIC = struct.Struct("<II"), 0xEAA42174
 # The tag, flags, offset and size of one extension.
@@ -31,7 +33,7 @@ Entry = tuple[int, bytes, bytes, int, int]
 
 
 class LdCache:
-    """A cache's entries. The constructor raises ValueError or struct.error for an invalid one."""
+    """The entries of an ld cache. Invalid data raises ValueError or struct.error."""
 
     def __init__(self, data: bytes) -> None:
         if len(data) > MAX_BYTES:
@@ -62,36 +64,40 @@ class LdCache:
         return [os.fsdecode(entry[2]) for entry in entries if entry[0] == self._abi]
 
     def set(self, name: str, path: str) -> None:
-        """Makes this path the library's only file. Entries of other ABIs, such as i386, stay."""
+        """Makes this path the library's only file. Entries for other ABIs, such as i386, stay."""
         span = self._span(name)
         others = [entry for entry in self._entries[span] if entry[0] != self._abi]
         self._entries[span] = [*others, (self._abi, os.fsencode(name), os.fsencode(path), 0, 0)]
 
     def to_bytes(self) -> bytes:
         """Returns the file in the current format, which every loader since glibc 2.2 reads."""
-        strings, strings_at = bytearray(), HEADER.size + len(self._entries) * ENTRY.size
+        strings, strings_offset = bytearray(), HEADER.size + len(self._entries) * ENTRY.size
 
-        def place(text: bytes) -> int:
-            offset = strings_at + len(strings)
+        def add_string(text: bytes) -> int:
+            offset = strings_offset + len(strings)
             strings.extend(text + b"\0")
             return offset
 
         table = b"".join(
-            ENTRY.pack(abi, place(name), place(path), kernel, features)
+            ENTRY.pack(abi, add_string(name), add_string(path), kernel, features)
             for abi, name, path, kernel, features in reversed(self._entries)
         )
-        hwcaps = struct.pack(f"<{len(self._hwcaps)}I", *map(place, self._hwcaps))
+        hwcaps = struct.pack(f"<{len(self._hwcaps)}I", *map(add_string, self._hwcaps))
         padded = bytes(strings.ljust(_aligned(len(strings), 4), b"\0"))
-        extensions, extensions_at = b"", 0
+        extensions, extensions_offset = b"", 0
         if hwcaps:
-            extensions_at = strings_at + len(padded)
-            hwcaps_at = extensions_at + EXTENSIONS.size + SECTION.size
-            section = SECTION.pack(HWCAPS_TAG, 0, hwcaps_at, len(hwcaps))
+            extensions_offset = strings_offset + len(padded)
+            hwcaps_offset = extensions_offset + EXTENSIONS.size + SECTION.size
+            section = SECTION.pack(HWCAPS_TAG, 0, hwcaps_offset, len(hwcaps))
             extensions = EXTENSIONS.pack(EXTENSIONS_MAGIC, 1) + section + hwcaps
-        header = HEADER.pack(MAGIC, len(self._entries), len(strings), LITTLE_ENDIAN, extensions_at)
+        header = HEADER.pack(
+            MAGIC, len(self._entries), len(strings), LITTLE_ENDIAN, extensions_offset
+        )
         return header + table + padded + extensions
 
     def _span(self, name: str) -> slice:
+        """Returns the range of the entries that have this library name."""
+
         def key(entry: Entry) -> list[tuple[int, int]]:
             return _sort_key(entry[1])
 
@@ -107,13 +113,13 @@ class LdCache:
             raise ValueError("its strings are cut off or too long")
         return self._data[start:end]
 
-    def _read_hwcaps(self, at: int) -> list[bytes]:
-        magic, count = EXTENSIONS.unpack_from(self._data, at)
+    def _read_hwcaps(self, start: int) -> list[bytes]:
+        magic, count = EXTENSIONS.unpack_from(self._data, start)
         if magic != EXTENSIONS_MAGIC or count > MAX_SECTIONS:
             raise ValueError("its extensions are damaged")
         for number in range(count):
-            section_at = at + EXTENSIONS.size + number * SECTION.size
-            tag, _, offset, size = SECTION.unpack_from(self._data, section_at)
+            section_offset = start + EXTENSIONS.size + number * SECTION.size
+            tag, _, offset, size = SECTION.unpack_from(self._data, section_offset)
             if tag == HWCAPS_TAG:
                 if size // 4 > MAX_HWCAPS:
                     raise ValueError("its extensions are damaged")
@@ -122,7 +128,7 @@ class LdCache:
 
 
 def _sort_key(name: bytes) -> list[tuple[int, int]]:
-    """The order of glibc's _dl_cache_libcmp: digits compare as numbers, after all other bytes."""
+    """Sorts as glibc's _dl_cache_libcmp does: digits compare as numbers, after all other bytes."""
     parts = re.findall(rb"[0-9]+|[^0-9]", name)
     return [(1, int(part)) if part.isdigit() else (0, part[0]) for part in parts]
 

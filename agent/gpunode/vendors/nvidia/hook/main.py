@@ -36,7 +36,10 @@ def update_cache(rootfs: RootFs, libraries: list[str], compat_version: str | Non
 
 
 def main() -> None:
-    """The one argument is JSON, with `driver_version`, `libraries` and `no_compat_nodes`."""
+    """Updates a container's ld cache, and logs the reason if it cannot.
+
+    The only argument is JSON, with the keys `driver_version`, `libraries` and `no_compat_nodes`.
+    """
     settings, state = json.loads(sys.argv[1]), json.load(sys.stdin)
     with open(os.path.join(state["bundle"], "config.json"), "rb") as file:
         spec = json.load(file)
@@ -47,8 +50,8 @@ def main() -> None:
         version = settings["driver_version"] if allows_compat else None
         update_cache(rootfs, settings["libraries"], version)
     except (OSError, ValueError, struct.error) as error:
-        cause = "it is cut off" if isinstance(error, struct.error) else error
-        message = f"The ld cache of container {state['id']} is left as it was: {cause}"
+        cause = "it is truncated" if isinstance(error, struct.error) else error
+        message = f"The ld cache of container {state['id']} was not updated: {cause}"
         syslog.openlog(LOG_NAME)
         syslog.syslog(syslog.LOG_WARNING, message)
         sys.exit(message)

@@ -1,4 +1,4 @@
-"""Access to a container's root file system that no link or mount can lead out of."""
+"""Accesses a container's root file system so that no symlink or mount can lead out of it."""
 
 import ctypes
 import errno
@@ -11,8 +11,8 @@ from itertools import islice
 # Linux has had openat2 since 5.6, with this number on every architecture.
 OPENAT2 = 437
 RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_IN_ROOT = 0x01, 0x02, 0x10
-# Links are followed as the container would follow them. No path may cross into a mount, since the
-# pod's volumes and the host's files are already mounted when the hook runs.
+# Symlinks are resolved as the container would resolve them. No path may cross into a mount, since
+# the pod's volumes and the host's files are already mounted when the hook runs.
 RESOLVE = RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_IN_ROOT
 NOT_IN_IMAGE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EXDEV, errno.ENAMETOOLONG)
 MAX_NAMES = 256
@@ -21,14 +21,15 @@ _syscall = ctypes.CDLL(None, use_errno=True).syscall
 
 
 class RootFs:
-    """The image's own files. Whatever is mounted over them counts as missing."""
+    """The image's own files. Anything that has a mount over it counts as missing."""
 
     def __init__(self, directory: str) -> None:
         self._root = os.open(directory, os.O_PATH | os.O_DIRECTORY)
 
     def open(self, path: str) -> BufferedReader | None:
         """Returns a regular file for reading, or None if the path leads to anything else."""
-        # O_PATH does not really open the file. Opening a device or a FIFO could act or block.
+        # O_PATH does not really open the file. Opening a device or a FIFO could block or have side
+        # effects.
         found = self._resolve(path, os.O_PATH)
         if found is None:
             return None
@@ -39,7 +40,7 @@ class RootFs:
             os.close(found)
 
     def names(self, path: str) -> list[str]:
-        """Returns the names in a directory, and none if it is missing or has over `MAX_NAMES`."""
+        """Returns a directory's entries, or none if it is missing or has over `MAX_NAMES`."""
         directory = self._resolve(path, os.O_RDONLY | os.O_DIRECTORY)
         if directory is None:
             return []
@@ -51,7 +52,7 @@ class RootFs:
         return sorted(names) if len(names) <= MAX_NAMES else []
 
     def replace(self, path: str, content: bytes) -> None:
-        """Puts a new file at the path in one step. A link that is there is not written through."""
+        """Replaces a file atomically. A symlink at the path is replaced, not followed."""
         parent, name = os.path.split(path)
         directory = self._resolve(parent, os.O_PATH | os.O_DIRECTORY)
         if directory is None:
@@ -70,9 +71,10 @@ class RootFs:
             os.close(directory)
 
     def _resolve(self, path: str, flags: int) -> int | None:
+        """Opens a path within the image, and returns None if the image does not have it."""
         how = struct.pack("3Q", flags | os.O_CLOEXEC, 0, RESOLVE)
         number, root, size = map(ctypes.c_long, (OPENAT2, self._root, len(how)))
-        # The kernel answers EAGAIN if anything on the host was renamed or mounted meanwhile.
+        # The kernel returns EAGAIN if anything on the host was renamed or mounted meanwhile.
         while (descriptor := _syscall(number, root, os.fsencode(path), how, size)) < 0:
             code = ctypes.get_errno()
             if code in NOT_IN_IMAGE:

@@ -24,13 +24,7 @@ from gpunode.util.worker_client import (
 from gpunode.vendors.interface import SourceContext
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, Deadlines, GpuIndex, NvmlWorker
 from gpunode.vendors.nvidia.nvml.isolation import Isolation
-from gpunode.vendors.nvidia.nvml.report import (
-    STALLED,
-    EventBatch,
-    GpuReport,
-    NvmlRequest,
-    Report,
-)
+from gpunode.vendors.nvidia.nvml.report import STALLED, EventBatch, GpuReport, NvmlRequest, Report
 from gpunode.vendors.nvidia.nvml.retries import Retries, RetryTarget
 from gpunode.vendors.nvidia.nvml.slow_attach import SlowAttach
 
@@ -123,17 +117,16 @@ class NvmlReader:
 
     async def _reset_after_total_failure(self) -> None:
         """Ends the isolation after every GPU has failed, since the cause was then the driver."""
-        has_stalled = self._isolation.covers_all_gpus and set(
-            self._isolation.failures.values()
-        ) == {STALLED}
+        isolation = self._isolation
+        all_hung = isolation.covers_all_gpus and set(isolation.failures.values()) == {STALLED}
         self._all_failed = False
         if (pause := self._paused_until - self._clock.now()) > 0:
             released = self._context.releases.changed_from(self._releases)
             await first_of(self._clock.sleep(pause), released)
         is_released = await self._check_for_release()
-        self._isolation.reset_to_stuck_gpus(MAX_STUCK_CHILDREN if is_released else 1)
-        if has_stalled and not is_released and not self._isolation.covers_all_gpus:
-            self._slow_attach.start(self._request_skipping(self._isolation.failures))
+        isolation.reset_to_stuck_gpus(MAX_STUCK_CHILDREN if is_released else 1)
+        if all_hung and not is_released and not isolation.covers_all_gpus:
+            self._slow_attach.start(self._request_skipping(isolation.failures))
 
     async def _read(self, start_deadline: float) -> Report:
         """Reads the GPUs with the polling worker, then with replacements, then one by one."""
@@ -196,12 +189,9 @@ class NvmlReader:
             reports = await asyncio.gather(*tasks)
         finally:
             await cancel(*tasks)
-        by_index = {index: report for index, report in zip(indexes, reports, strict=True) if report}
-        gpus = (
-            by_index[index].gpus[index] if index in by_index else GpuReport(index)
-            for index in all_indexes
-        )
-        return replace(next(iter(by_index.values()), Report()), gpus=tuple(gpus))
+        read = {index: report for index, report in zip(indexes, reports, strict=True) if report}
+        gpus = (read[i].gpus[i] if i in read else GpuReport(i) for i in all_indexes)
+        return replace(next(iter(read.values()), Report()), gpus=tuple(gpus))
 
     async def _read_alone(
         self, index: int, deadlines: Deadlines, was_killed: bool = False
@@ -221,11 +211,8 @@ class NvmlReader:
         finally:
             await worker.stop()
         if len(report.gpus) != gpu.total:
-            raise WorkerError(
-                report.failure.message
-                if report.failure
-                else "the number of GPUs that it lists keeps changing"
-            )
+            cause = report.failure.message if report.failure else "its GPU count keeps changing"
+            raise WorkerError(cause)
         return report
 
     def _accept(self, report: Report) -> Report:
@@ -254,10 +241,8 @@ class NvmlReader:
         except WorkerError:
             # If the GPU count has changed, this worker could not skip the isolated GPUs. Only the
             # polling worker can find their new indexes, so this one takes over.
-            should_adopt = bool(self._isolation.failures) and worker.gpu_count not in (
-                0,
-                request.count,
-            )
+            has_new_count = worker.gpu_count not in (0, request.count)
+            should_adopt = has_new_count and bool(self._isolation.failures)
         finally:
             if not should_adopt:
                 await worker.stop()

@@ -1,4 +1,4 @@
-"""The CDI hooks for NVIDIA's GPUs: the container toolkit's where it is installed, then our own."""
+"""Chooses the CDI hooks: those of NVIDIA's container toolkit if installed, then gpunode's own."""
 
 import functools
 import hashlib
@@ -15,12 +15,12 @@ from gpunode.vendors.nvidia.driver_files import MULTIARCH
 from gpunode.vendors.nvidia.runtime import OPERATOR_TOOLKIT
 
 TOOLKIT_PROGRAMS = ("nvidia-cdi-hook", "nvidia-ctk")
-# With a forward compatibility libcuda, these fail with CUDA's error 804.
+# With a forward compatibility libcuda, these products fail with CUDA error 804.
 CONSUMER_PRODUCT = re.compile("geforce|titan", re.IGNORECASE)
-# NVIDIA supports it on only some of these, and does not publish which.
+# NVIDIA supports forward compatibility on only some of these, and does not publish which.
 WORKSTATION_PRODUCT = re.compile(r"(quadro|rtx|\bT\d{3,4}\b)(?!.*server edition)", re.IGNORECASE)
 OWN_HOOK = "gpunode-update-ldcache"
-START = "import sys; sys.path.append(sys.argv.pop(1)); from hook.main import main; main()"
+HOOK_LAUNCHER = "import sys; sys.path.append(sys.argv.pop(1)); from hook.main import main; main()"
 
 
 def hook_commands(
@@ -28,33 +28,40 @@ def hook_commands(
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yields each hook's name and command line, in the order in which they run."""
     version = inventory.driver.version or ""
-    no_compat_gpus = _matching(inventory, CONSUMER_PRODUCT)
+    no_compat_gpus = _gpus_matching(inventory, CONSUMER_PRODUCT)
     compat_version = version if len(no_compat_gpus) < len(inventory.gpus) else None
     toolkit_hooks = dict(_toolkit_commands(root, toolkit_program, compat_version))
     yield from toolkit_hooks.items()
-    # The host's libcuda is the safe choice for these, unless NVIDIA's own hook makes another.
+    # The host's libcuda is the safe choice for workstation cards, unless NVIDIA's hook is there to
+    # decide.
     if "enable-cuda-compat" not in toolkit_hooks:
-        no_compat_gpus += _matching(inventory, WORKSTATION_PRODUCT)
+        no_compat_gpus += _gpus_matching(inventory, WORKSTATION_PRODUCT)
 
-    # Ours runs even after the toolkit's, which leaves an older compat libcuda first if a file in
-    # the image's ld.so.conf.d names it. It also stands in when that program has been removed.
+    # gpunode's hook runs even after the toolkit's, which leaves an older compat libcuda first if
+    # the image's ld.so.conf.d names it. It also does the work if the toolkit has been removed.
     paths = (path for file in files for path in file.container_paths)
     settings = {
         "driver_version": version,
         "libraries": [path for path in paths if path.rpartition("/")[0] == MULTIARCH],
         "no_compat_nodes": [node for gpu in no_compat_gpus for node in gpu.device_nodes],
     }
-    yield OWN_HOOK, (sys.executable, "-ISB", "-c", START, _own_hook()[0], json.dumps(settings))
+    yield (
+        OWN_HOOK,
+        (sys.executable, "-ISB", "-c", HOOK_LAUNCHER, _own_hook()[0], json.dumps(settings)),
+    )
 
 
 def own_hook_files() -> Mapping[str, str]:
-    """Returns the source of our hook, by the paths of the copy that the runtime runs."""
+    """Returns the source files of gpunode's hook, by the paths at which the runtime runs them."""
     return _own_hook()[1]
 
 
 @functools.cache
 def _own_hook() -> tuple[str, Mapping[str, str]]:
-    """Each version has a directory of its own, so that no container meets half of an upgrade."""
+    """Returns the directory for a copy of the `hook` package, and the files of that copy.
+
+    Each version has its own directory, so that no container starts with a half-upgraded hook.
+    """
     paths = sorted(Path(__file__).with_name("hook").glob("*.py"))
     sources = {path.name: path.read_text() for path in paths}
     digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:12]
@@ -62,16 +69,16 @@ def _own_hook() -> tuple[str, Mapping[str, str]]:
     return directory, {f"{directory}/hook/{name}": text for name, text in sources.items()}
 
 
-def _matching(inventory: Inventory, product: re.Pattern[str]) -> list[Gpu]:
+def _gpus_matching(inventory: Inventory, product: re.Pattern[str]) -> list[Gpu]:
     return [gpu for gpu in inventory.gpus if product.search(gpu.product or "")]
 
 
 def _toolkit_commands(
-    root: Root, chosen: str | None, compat_version: str | None
+    root: Root, configured: str | None, compat_version: str | None
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yields those of the toolkit's hooks that the installed version has."""
-    usual = [*TOOLKIT_PROGRAMS, *(f"{OPERATOR_TOOLKIT}/{name}" for name in TOOLKIT_PROGRAMS)]
-    found = (programs.find(root, name) for name in ([chosen] if chosen else usual))
+    defaults = [*TOOLKIT_PROGRAMS, *(f"{OPERATOR_TOOLKIT}/{name}" for name in TOOLKIT_PROGRAMS)]
+    found = (programs.find(root, name) for name in ([configured] if configured else defaults))
     if not (program := next(filter(None, found), None)):
         return
     hooks = {
@@ -82,13 +89,17 @@ def _toolkit_commands(
     # gpu-operator installs a shell script under the program's name, and the program beside it.
     binary = root.path(programs.find(root, f"{program}.real") or program)
     prefix = (program, "hook") if program.endswith("/nvidia-ctk") else (program,)
-    for name in _named_in(binary, binary.stat().st_mtime_ns, tuple(hooks)):
+    for name in _hooks_named_in(binary, binary.stat().st_mtime_ns, tuple(hooks)):
         if compat_version or name != "enable-cuda-compat":
             yield name, (*prefix, name, *hooks[name])
 
 
 @functools.lru_cache(maxsize=1)
-def _named_in(program: Path, _changed_at: int, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the names that occur in the program. Reading it cannot hang, as running it could."""
+def _hooks_named_in(program: Path, _modified_at: int, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the hook names that occur in the program's file.
+
+    The file is searched because running the program could hang. `_modified_at` only invalidates the
+    cache.
+    """
     content = program.read_bytes()
     return tuple(name for name in names if name.encode() in content)
