@@ -1,4 +1,4 @@
-"""What our CDI hook adds to a container's start, under real containerd. See docs/performance.md."""
+"""Measures the time that our CDI hook adds to a container's start. See docs/performance.md."""
 
 import json
 import statistics
@@ -19,7 +19,7 @@ TARGET_MS = 100
 
 
 def large_image():
-    """An image with a compat directory and an ld cache of `LIBRARIES` entries."""
+    """Returns an image with a compat directory and an ld cache of `LIBRARIES` entries."""
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
         cuda_images.write_base(tree)
@@ -35,19 +35,19 @@ def large_image():
         )
 
 
-def copy_without_hooks(host, reply):
-    """Returns the same reply, from a copy of our spec that has no hooks."""
-    spec, bare = host.spec(), type(reply)()
+def copy_without_hooks(host, response):
+    """Returns a response for the same GPU, from a copy of our CDI spec that has no hooks."""
+    spec, bare = host.spec(), type(response)()
     del spec["containerEdits"]["hooks"]
     (host.root / "run/cdi/bare.json").write_text(json.dumps(spec | {"kind": "lab.invalid/gpu"}))
-    bare.CopyFrom(reply)
+    bare.CopyFrom(response)
     for device in bare.cdi_devices:
         device.name = device.name.replace(KIND, "lab.invalid")
     return bare
 
 
-def start_time(host, reply, expected_libcuda):
-    container = host.runtime.create(cuda_images.image_name("large"), reply)
+def start_time(host, response, expected_libcuda):
+    container = host.runtime.create(cuda_images.image_name("large"), response)
     started = time.perf_counter()
     container.start()
     seconds = time.perf_counter() - started
@@ -59,10 +59,10 @@ def start_time(host, reply, expected_libcuda):
 
 with container_host([]) as host:
     host.load(large_image(), [cuda_images.image_name("large")])
-    reply = host.reply_of("cdi")
-    bare = copy_without_hooks(host, reply)
+    response = host.response_for("cdi")
+    bare = copy_without_hooks(host, response)
     pairs = [
-        (start_time(host, bare, cuda_images.OLDER), start_time(host, reply, cuda_images.HOST))
+        (start_time(host, bare, cuda_images.OLDER), start_time(host, response, cuda_images.HOST))
         for _ in range(ROUNDS)
     ]
 

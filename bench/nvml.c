@@ -1,4 +1,4 @@
-/* A libnvidia-ml.so.1 whose calls cost nothing, with BENCH_GPUS like GPUs, for any plugin to load. */
+/* A libnvidia-ml.so.1 for any plugin to load. It has BENCH_GPUS identical GPUs and instant calls. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@ enum { SUCCESS, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, TIMEOUT = 10 };
 enum { SAME_NUMA_NODE = 40, SAME_SYSTEM = 50 };
 #define UUID "GPU-00000000-0000-4000-8000-%012u"
 
-typedef uintptr_t Device; /* Its index plus one. */
+typedef uintptr_t Device; /* A handle is the GPU's index plus one. */
 struct Pci {
     char legacy_id[16];
     unsigned domain, bus, device, device_id, subsystem_id;
@@ -27,7 +27,7 @@ struct Pci {
 
 #define UNCOUNTED __attribute__((no_instrument_function))
 
-/* Shared with the benchmark, through the file BENCH_CALLS. */
+/* The number of calls so far, which the benchmark reads from the file BENCH_CALLS. */
 static uint64_t *calls;
 
 UNCOUNTED __attribute__((constructor)) static void share_calls(void) {

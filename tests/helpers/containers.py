@@ -1,4 +1,4 @@
-"""A scratch host with Debian's real driver libraries, whose replies a real containerd runs."""
+"""A scratch host with Debian's real driver libraries and a real containerd."""
 
 import contextlib
 import shutil
@@ -16,6 +16,8 @@ SANDBOX = cuda_images.image_name("python")
 
 
 class ContainerHost(Bench):
+    """Computes Allocate responses for a simulated host, and starts containers from them."""
+
     def __init__(self, root, runc, series):
         self.profile = replace(profile("h100x8"), driver_version=driver.driver_version())
         super().__init__(root, ManualClock(), self.profile)
@@ -25,22 +27,24 @@ class ContainerHost(Bench):
         self.runtime = Runtime(root, SANDBOX, runc_program(runc), series)
 
     def load(self, archive, names):
+        """Imports the named images from an archive into containerd."""
         (self.root / "images.tar").write_bytes(archive)
         self.runtime.load(self.root / "images.tar", names)
         (self.root / "images.tar").unlink()
 
-    def reply_of(self, kind, **injection):
-        """The reply for the first GPU, `cdi` or `direct`, after a fresh look at the host."""
+    def response_for(self, kind, **injection):
+        """Rereads the host, and returns the `cdi` or `direct` Allocate response for GPU 0."""
         self.takes_cdi = kind == "cdi"
         self.restart()
         return self.reply(0, injection=injection)
 
-    def start(self, image, reply, **options):
-        return self.runtime.start(cuda_images.image_name(image), reply, **options)
+    def start(self, image, response, **options):
+        return self.runtime.start(cuda_images.image_name(image), response, **options)
 
 
 @contextlib.contextmanager
 def container_host(images, runc="1.1", series="1.7"):
+    """Yields a ContainerHost that has these images. `series` is containerd's release series."""
     with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
         host = ContainerHost(Path(directory), runc, series)
         try:

@@ -1,9 +1,9 @@
-/* A libnvidia-ml.so.1 with two GPUs and almost no functions, for the ordinary loader to find. */
+/* A libnvidia-ml.so.1 with two GPUs and almost no functions, for the dynamic loader to find. */
 #include <stdint.h>
 #include <stdio.h>
 
 int nvmlInit_v2(void) {
-    puts("a library may print, and that must not garble the worker's replies");
+    puts("a library may print, and that must not garble the worker's responses");
     return fflush(stdout);
 }
 

@@ -1,4 +1,4 @@
-/* NVML and libcuda for the ordinary loader: one GPU, and whatever fault the environment asks for. */
+/* A stand-in for NVML and libcuda, with one GPU and the fault that STAND_IN_FAULT names. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@ static int has_fault(const char *name) {
     return getenv("STAND_IN_FAULT") && !strcmp(getenv("STAND_IN_FAULT"), name);
 }
 
-/* The real libraries create a device node that they miss, if they have the privilege. */
+/* The real libraries create a missing device node, if they have the privilege. */
 static void create_node(void) {
     if (getenv("STAND_IN_NODE")) mknod(getenv("STAND_IN_NODE"), S_IFCHR | 0600, makedev(120, 9));
 }
@@ -47,7 +47,7 @@ int cuGetErrorName(int code, const char **name) {
 int cuDeviceGetCount(int *count) { *count = !has_fault("blind"); return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 
-/* That of CUDA_VISIBLE_DEVICES, which is GPU- or MIG- and then the UUID. */
+/* Returns the UUID in CUDA_VISIBLE_DEVICES, which follows a GPU- or MIG- prefix. */
 int cuDeviceGetUuid_v2(unsigned char *bytes, int device) {
     const char *text = getenv("CUDA_VISIBLE_DEVICES") + 4;
     for (int at = 0; at < 16; at++, text += 2) {

@@ -12,7 +12,7 @@ from lab.support import run
 
 pytestmark = pytest.mark.tooling
 
-# It names the hooks that it knows, as the toolkit's program does.
+# This script contains the names of its hooks, because gpunode looks for them in the program's file.
 RECORDER = """#!/bin/sh
 # enable-cuda-compat update-ldcache disable-device-node-modification
 env >/run/seen-by-$1
@@ -26,14 +26,14 @@ def test_runc_1_1_gives_no_hook_the_variables_of_the_container(root, clock):
     assert "runc version 1.1." in run(runc, "--version").stdout
     bench.takes_cdi = True
     bench.write("/run/nvidia-cdi-hook", RECORDER)
-    reply = bench.reply(0, injection={"hook_program": "/run/nvidia-cdi-hook"})
+    response = bench.reply(0, injection={"hook_program": "/run/nvidia-cdi-hook"})
     files = {"bin/busybox": Path("/bin/busybox").read_bytes()}
     (root / "image.tar").write_bytes(image_archive(POD_IMAGE, files, ["FROM_IMAGE=marker"]))
 
     runtime = Runtime(root, POD_IMAGE, runc)
     try:
         runtime.load(root / "image.tar", [POD_IMAGE])
-        container = runtime.start(POD_IMAGE, reply, env={"FROM_POD": "marker"})
+        container = runtime.start(POD_IMAGE, response, env={"FROM_POD": "marker"})
         assert container.run("echo $FROM_IMAGE $FROM_POD") == "marker marker"
     finally:
         runtime.stop()

@@ -1,4 +1,4 @@
-"""No image can turn the CDI hooks against the host, and no hook keeps a container from starting."""
+"""No image can make the CDI hooks harm the host, and no hook keeps a container from starting."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from lab.support import wait_for
 pytestmark = [pytest.mark.tooling, pytest.mark.timeout(900, func_only=False)]
 
 TOOLKIT = "/run/toolkit/nvidia-cdi-hook"
-LISTING = "/sbin/ldconfig -p"
+LIST_CACHE = "/sbin/ldconfig -p"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def host():
 
 @pytest.fixture
 def outside(root):
-    """A directory of the host that holds a valid cache. It must end up as it began."""
+    """A host directory that holds a valid ld cache. The test fails if it changes."""
     directory = root / "outside"
     directory.mkdir()
     shutil.copy("/etc/ld.so.cache", directory)
@@ -43,7 +43,7 @@ def outside(root):
 
 @pytest.fixture
 def tree(root):
-    """The files of an image, to begin with only a shell and ldconfig."""
+    """The files of an image, which at first are only a shell and ldconfig."""
     for program in ("bin/busybox", "sbin/ldconfig"):
         (root / "image" / program).parent.mkdir(parents=True)
         shutil.copy(cuda_images.base_file(program), root / "image" / program)
@@ -52,19 +52,20 @@ def tree(root):
 
 
 def start(host, tree, **options):
+    """Starts a container, with a CDI response, from an image that has these files."""
     kind = tree.parent.name.replace("_", "x") + "x"
     name = cuda_images.image_name(kind)
     host.load(cuda_images.layered({name: ([cuda_images.layer_of(tree)], [])}), [name])
-    return host.start(kind, host.reply_of("cdi"), **options)
+    return host.start(kind, host.response_for("cdi"), **options)
 
 
-def test_it_runs_nothing_from_the_image(host, tree):
+def test_the_hook_runs_nothing_from_the_image(host, tree):
     shutil.copy("/etc/ld.so.cache", tree / "etc")
     (tree / "sbin/ldconfig").rename(tree / "listing")
     for program in ("sbin/ldconfig", "sbin/ldconfig.real", "bin/sh", "timeout"):
         (tree / program).write_text("#!/bin/sh\ntouch /run/ran\n")
         (tree / program).chmod(0o755)
-    # runc makes this root the hook's working directory.
+    # runc makes the image's root the hook's working directory, from which Python must not import.
     (tree / "json.py").write_text("open('/run/ran', 'w')")
 
     container = start(host, tree)
@@ -75,18 +76,18 @@ def test_it_runs_nothing_from_the_image(host, tree):
 
 @pytest.mark.parametrize("climb", ["", "/..", "../" * 20, "/proc/self/root"])
 def test_a_cache_that_links_out_of_the_image_is_neither_read_nor_written(
-    host, tree, outside, climb
+    host, tree, outside, prefix
 ):
-    (tree / "etc/ld.so.cache").symlink_to(f"{climb}{outside}/ld.so.cache")
-    assert "Can't open cache file" in start(host, tree).run(LISTING)
+    (tree / "etc/ld.so.cache").symlink_to(f"{prefix}{outside}/ld.so.cache")
+    assert "Can't open cache file" in start(host, tree).run(LIST_CACHE)
 
 
-def test_an_etc_that_links_to_a_directory_is_taken_as_the_container_takes_it(host, tree, outside):
+def test_a_symlink_at_etc_is_resolved_inside_the_image(host, tree, outside):
     inside = tree / outside.relative_to("/")
     shutil.copytree(outside, inside)
     (tree / "etc").rmdir()
     (tree / "etc").symlink_to(outside)
-    assert "libnvidia-ml.so.1" in start(host, tree).run(LISTING)
+    assert "libnvidia-ml.so.1" in start(host, tree).run(LIST_CACHE)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_an_etc_that_links_to_a_directory_is_taken_as_the_container_takes_it(hos
 def test_a_volume_is_never_written(host, tree, outside, mounted_at, source, link):
     if link:
         (tree / "etc/ld.so.cache").symlink_to(link)
-    # A copy, since the runtime itself makes mount points in a volume at /etc.
+    # The volume is a copy, since the runtime itself creates mount points in a volume at /etc.
     volume = shutil.copytree(outside, tree.parent / "volume")
     mount = {"container_path": mounted_at, "host_path": str(volume / source)}
 
@@ -104,7 +105,7 @@ def test_a_volume_is_never_written(host, tree, outside, mounted_at, source, link
 
     assert (volume / "ld.so.cache").read_bytes() == (outside / "ld.so.cache").read_bytes()
     assert not list(volume.glob(".*"))
-    assert "libnvidia-ml.so.1" not in container.run(LISTING)
+    assert "libnvidia-ml.so.1" not in container.run(LIST_CACHE)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_a_volume_is_never_written(host, tree, outside, mounted_at, source, link
     [os.mkfifo, os.mkdir, lambda path: os.mknod(path, 0o020666, os.makedev(1, 5))],
     ids=["fifo", "directory", "device"],
 )
-def test_a_cache_that_is_no_regular_file_is_left_alone(host, tree, make):
+def test_a_cache_that_is_not_a_regular_file_is_left_alone(host, tree, make):
     make(tree / "etc/ld.so.cache")
     container = start(host, tree)
     assert container.run("[ -e /etc/ld.so.cache -a ! -f /etc/ld.so.cache ] && echo kept") == "kept"
@@ -129,19 +130,19 @@ def test_an_image_without_a_cache_gets_none_and_keeps_its_mounts(host, tree):
 )
 def test_our_hook_does_the_work_of_a_toolkit_that_fails_or_was_removed(host, body):
     host.write(TOOLKIT, f"#!/bin/sh\n# update-ldcache\n{body}\n")
-    reply = host.reply_of("cdi", hook_program=TOOLKIT)
+    response = host.response_for("cdi", hook_program=TOOLKIT)
     assert TOOLKIT in host.spec()["containerEdits"]["hooks"][0]["args"]
     if body is None:
         host.host.root.path(TOOLKIT).unlink()
 
-    assert host.start("vllm-0.10", reply).run(LIBCUDA) == HOST
+    assert host.start("vllm-0.10", response).run(LIBCUDA) == HOST
 
 
-def test_a_late_hook_is_killed_with_its_children_and_the_container_starts(host):
+def test_a_hook_that_times_out_is_killed_with_its_children_and_the_container_starts(host):
     host.write(TOOLKIT, "#!/bin/sh\n# update-ldcache\ntrap '' TERM\nsleep 600 &\nsleep 600\n")
-    reply, began = host.reply_of("cdi", hook_program=TOOLKIT), time.monotonic()
+    response, began = host.response_for("cdi", hook_program=TOOLKIT), time.monotonic()
 
-    container = host.start("vllm-0.10", reply)
+    container = host.start("vllm-0.10", response)
 
     assert time.monotonic() - began >= hooks.DEADLINE
     assert container.run(LIBCUDA) == HOST
@@ -149,22 +150,24 @@ def test_a_late_hook_is_killed_with_its_children_and_the_container_starts(host):
 
 
 def test_a_container_starts_though_our_hook_is_gone(host):
-    reply = host.reply_of("cdi")
+    response = host.response_for("cdi")
     shutil.rmtree(host.root / "run/gpunode-pods/hooks")
-    assert host.start("vllm-0.10", reply).run(LIBCUDA) == OLDER
+    assert host.start("vllm-0.10", response).run(LIBCUDA) == OLDER
 
 
-def test_the_hook_needs_no_file_of_the_package_and_so_outlasts_a_purge(host):
-    host.reply_of("cdi")
+def test_the_hook_needs_no_file_of_the_package_so_it_works_after_a_purge(host):
+    host.response_for("cdi")
     [hook] = host.spec()["containerEdits"]["hooks"]
     program, *arguments = hook["args"][4:]
     assert "-ISB" in arguments, "nothing but the standard library is on Python's path"
     assert Path(program).name.startswith("python")
-    assert [each.split("/")[2] for each in arguments if each[0] == "/"] == ["gpunode-pods"]
+    assert [argument.split("/")[2] for argument in arguments if argument[0] == "/"] == [
+        "gpunode-pods"
+    ]
 
 
-def test_the_stored_replies_of_the_first_release_still_start_their_containers(host):
-    host.reply_of("cdi")
+def test_checkpointed_responses_of_the_first_release_still_start_their_containers(host):
+    host.response_for("cdi")
     gpu, libraries = host.inventory.gpus[0].id, "/usr/lib/x86_64-linux-gnu"
     through_cdi = ContainerAllocateResponse(cdi_devices=[{"name": f"{KIND}/gpu={gpu}"}])
     direct = ContainerAllocateResponse()

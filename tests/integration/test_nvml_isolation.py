@@ -1,4 +1,4 @@
-"""GPUs that crash or stall NVML: who is blamed, how soon, and how each GPU returns."""
+"""GPUs that make NVML crash or hang are isolated in time, and return when they recover."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ async def source(root, clock):
     await source.stop()
 
 
-async def started(source):
+async def start_healthy(source):
     await source.start().until_healthy(8, within=1)
 
 
@@ -51,7 +51,7 @@ def has_failed(inventory):
     ],
 )
 async def test_one_bad_gpu_is_isolated_and_the_others_are_never_withdrawn(source, effect, function):
-    await started(source)
+    await start_healthy(source)
     source.inject(CallFault(effect, function, gpu=3))
 
     inventory = await source.until(faulty, PROMISED_SECONDS)
@@ -73,14 +73,14 @@ async def test_one_bad_gpu_is_isolated_and_the_others_are_never_withdrawn(source
         (KILL, "nvmlEventSetWait*"),
     ],
 )
-async def test_a_gpu_that_is_bad_from_the_start_does_not_hold_up_the_rest(source, effect, function):
+async def test_a_gpu_that_is_bad_from_the_start_does_not_delay_the_others(source, effect, function):
     source.inject(CallFault(effect, function, gpu=5))
 
     inventory = await source.start().until_healthy(7, within=DEADLINE + 1)
 
     assert [gpu.index for gpu in inventory.gpus if not gpu.fault] == [0, 1, 2, 3, 4, 6, 7]
     assert not any(map(has_failed, source.inventories))
-    # It has a name if it gave one before it failed.
+    # The GPU is in the inventory only if it was identified before it failed.
     assert faulty(inventory) == ([] if "Handle" in function else [5])
 
 
@@ -96,7 +96,7 @@ async def test_a_gpu_that_is_bad_from_the_start_does_not_hold_up_the_rest(source
 )
 async def test_several_bad_gpus_are_isolated_as_quickly_as_one(source, effects, is_running):
     if is_running:
-        await started(source)
+        await start_healthy(source)
     source.inject(*(CallFault(effect, SENSOR, gpu) for gpu, effect in effects.items()))
     if not is_running:
         source.start()
@@ -105,22 +105,22 @@ async def test_several_bad_gpus_are_isolated_as_quickly_as_one(source, effects, 
 
     assert faulty(inventory) == sorted(effects)
     await source.run_for(1)
-    assert [faulty(each) for each in source.inventories if faulty(each)] == [sorted(effects)] * 2
+    assert list(filter(None, map(faulty, source.inventories))) == [sorted(effects)] * 2
     assert not any(map(has_failed, source.inventories))
 
 
 async def test_stalls_that_come_one_after_another_are_each_isolated_in_time(source):
-    await started(source)
+    await start_healthy(source)
     stalled = []
     for gpu in (6, 2, 4):
         stalled.append(gpu)
-        source.inject(*(CallFault(HANG, SENSOR, each) for each in stalled))
+        source.inject(*(CallFault(HANG, SENSOR, index) for index in stalled))
         await source.until(lambda seen: faulty(seen) == sorted(stalled), PROMISED_SECONDS)
     assert fewest_healthy(source) == 5
 
 
-async def test_a_gpu_returns_on_its_own_schedule_beside_one_that_is_long_dead(source):
-    await started(source)
+async def test_a_gpu_is_retried_soon_although_another_has_long_been_lost(source):
+    await start_healthy(source)
     dead = CallFault(LOST, gpu=3)
     source.inject(dead)
     await source.run_for(70)
@@ -132,7 +132,7 @@ async def test_a_gpu_returns_on_its_own_schedule_beside_one_that_is_long_dead(so
     assert faulty(await source.until_healthy(7, within=FIRST_RETRY + 2)) == [3]
 
 
-async def test_a_release_tries_the_gpu_at_once_and_the_next_poll_has_the_outcome(source):
+async def test_a_release_retries_the_gpu_at_once_and_the_next_poll_has_the_result(source):
     still_stalled = CallFault(HANG, SENSOR, gpu=1)
     source.inject(still_stalled, CallFault(CRASH, SENSOR, gpu=5))
     await source.start().until_healthy(6, PROMISED_SECONDS)
@@ -145,7 +145,7 @@ async def test_a_release_tries_the_gpu_at_once_and_the_next_poll_has_the_outcome
 
 
 async def test_a_gpu_is_isolated_although_another_has_left_the_bus_and_moved_its_index(source):
-    await started(source)
+    await start_healthy(source)
     source.inject(CallFault(HANG, SENSOR, gpu=5), removed=(2,))
 
     inventory = await source.until(faulty, PROMISED_SECONDS)
@@ -157,12 +157,14 @@ async def test_a_gpu_is_isolated_although_another_has_left_the_bus_and_moved_its
     assert not any(map(has_failed, source.inventories))
 
 
-async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(source, monkeypatch):
-    await started(source)
+async def test_workers_that_cannot_be_killed_do_not_prevent_reading_the_good_gpus(
+    source, monkeypatch
+):
+    await start_healthy(source)
     kill, bad = os.kill, [0, 2, 3, 5, 6]
 
     def kill_unless_stalled(pid, number):
-        [subject] = [own for process, own in source.stuck.processes.items() if process.pid == pid]
+        [subject] = [gpu for process, gpu in source.stuck.processes.items() if process.pid == pid]
         if subject is None or subject.position not in bad:
             kill(pid, number)
 
@@ -174,7 +176,7 @@ async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(s
             await source.run_for(2 * FIRST_RETRY)
             assert (fewest_healthy(source), len(source.workers)) == (3, len(bad) + 1)
 
-            # As after `gpunode pause`: the new source does not touch those GPUs again.
+            # A new poller, as after `gpunode pause`, does not call those GPUs again.
             await source.stop()
             await source.start().until_healthy(3, within=1)
         finally:
@@ -188,10 +190,10 @@ async def test_workers_that_cannot_be_killed_do_not_use_up_the_good_gpus_share(s
     ("effect", "problem"),
     [(HANG, "driver.hung"), (CRASH, "driver.failed"), (KILL, "driver.failed")],
 )
-async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
+async def test_a_failure_of_every_gpu_is_a_driver_fault_and_all_return_together(
     source, effect, problem
 ):
-    await started(source)
+    await start_healthy(source)
     source.inject(CallFault(effect, SENSOR))
 
     inventory = await source.until(has_failed, PROMISED_SECONDS)
@@ -201,8 +203,8 @@ async def test_when_every_gpu_fails_it_is_the_driver_and_all_return_together(
     assert (await source.until(bool, within=11)).healthy_count == 8
 
 
-async def test_a_driver_that_hangs_during_one_gpus_turn_is_not_blamed_on_that_gpu(source):
-    await started(source)
+async def test_a_driver_hang_is_not_blamed_on_the_gpu_that_was_being_read(source):
+    await start_healthy(source)
     source.inject(CallFault(HANG, SENSOR, gpu=3), CallFault(HANG, "nvmlInit*"))
 
     assert problem_ids(await source.until(has_failed, PROMISED_SECONDS)) == ["driver.hung"]
@@ -219,22 +221,22 @@ async def test_a_slow_first_start_is_shown_and_given_two_minutes(source):
     assert problem_ids(await source.until(bool, within=2)) == ["driver.hung"]
 
 
-async def test_a_hang_that_concerns_no_gpu_is_the_drivers_until_it_ends(source):
-    await started(source)
+async def test_a_hang_outside_any_gpus_calls_is_a_driver_fault_until_it_ends(source):
+    await start_healthy(source)
     source.inject(CallFault(HANG, "nvmlDeviceGetCount*"))
     inventory = await source.until(bool, PROMISED_SECONDS)
     assert (inventory.gpus, problem_ids(inventory)) == ((), ["driver.hung"])
 
-    # The replacement hangs too, which must not be taken for a slow but harmless start.
+    # The replacement hangs too, which must not be mistaken for a slow start.
     await source.run_for(2 * SLOW_START)
     source.inject()
     await source.until_healthy(8, within=60)
-    assert [each.healthy_count for each in source.inventories] == [8, 0, 8]
+    assert [seen.healthy_count for seen in source.inventories] == [8, 0, 8]
 
 
-async def in_the_middle_of_gpu_3(source):
-    """Returns the worker, which is held in a call that a new worker would get through."""
-    await started(source)
+async def freeze_worker_at_gpu_3(source):
+    """Stops the worker during a call to GPU 3 that would work in a new worker. Returns its PID."""
+    await start_healthy(source)
     source.inject(CallFault(HANG, SENSOR, gpu=3))
     await source.run_for(LONGEST_POLL_INTERVAL + 1)
     [worker] = source.workers
@@ -244,13 +246,13 @@ async def in_the_middle_of_gpu_3(source):
 
 
 async def test_a_kill_from_outside_is_not_blamed_on_the_gpu_that_was_being_read(source):
-    os.kill(await in_the_middle_of_gpu_3(source), signal.SIGKILL)
+    os.kill(await freeze_worker_at_gpu_3(source), signal.SIGKILL)
 
     assert (await source.until(bool, within=1)).healthy_count == 8
 
 
-async def test_repeated_kills_from_outside_are_the_whole_hosts_failure(source):
-    await started(source)
+async def test_repeated_kills_from_outside_are_a_driver_fault_and_no_gpus(source):
+    await start_healthy(source)
     source.inject(CallFault(HANG, SENSOR, gpu=3))
     await source.run_for(LONGEST_POLL_INTERVAL + 1)
     for next_calls in ([CallFault(HANG, SENSOR, 1)], [CallFault(HANG, SENSOR, 6)], []):
@@ -267,14 +269,14 @@ async def test_repeated_kills_from_outside_are_the_whole_hosts_failure(source):
 
 
 async def test_a_worker_that_a_signal_stopped_is_replaced_and_nothing_is_withdrawn(source):
-    worker = await in_the_middle_of_gpu_3(source)
+    worker = await freeze_worker_at_gpu_3(source)
 
     assert (await source.until(bool, DEADLINE)).healthy_count == 8
     assert worker not in source.workers
 
 
 async def test_a_single_crash_withdraws_nothing(source):
-    worker = await in_the_middle_of_gpu_3(source)
+    worker = await freeze_worker_at_gpu_3(source)
     os.kill(worker, signal.SIGTRAP)
     os.kill(worker, signal.SIGCONT)
 
@@ -288,9 +290,9 @@ def test_the_doctor_names_the_gpu_at_which_nvml_crashed(root):
     list(host.nvidia.admin.prepare(dry_run=False))
     host.inject(Faults(calls=(CallFault(CRASH, SENSOR, gpu=2),)))
 
-    [finding] = examine_nvml(host.root, host.nvidia.worker_command, CheckOptions(60))
+    [problem] = examine_nvml(host.root, host.nvidia.worker_command, CheckOptions(60))
 
-    assert finding.seen == "NVML failed: its process ended (Aborted) while reading GPU 2"
+    assert problem.seen == "NVML failed: its process ended (Aborted) while reading GPU 2"
 
 
 def test_gpunode_release_tries_a_crashing_gpu_and_says_that_it_still_fails(agent):

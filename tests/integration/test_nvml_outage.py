@@ -1,4 +1,4 @@
-"""How GPUs return after they have all stalled NVML."""
+"""GPUs return to service after all of them have made NVML hang."""
 
 import asyncio
 
@@ -14,7 +14,8 @@ from helpers.nvml import RunningSource, faulty
 PROMISED_SECONDS = 30
 SENSOR = "nvmlDeviceGetTemperature"
 ATTACH_SECONDS = DEADLINE + 1
-# Makes a worker wait when it first opens each GPU. The test's clock is in the file at `path`.
+# This code makes a worker wait when it first opens each GPU. It reads the time of the test's clock
+# from the file at `path`.
 SLOW_TO_ATTACH = """
 import functools, pathlib, time, pynvml
 get_handle = pynvml.nvmlDeviceGetHandleByIndex
@@ -38,7 +39,7 @@ async def source(root, clock):
     await source.stop()
 
 
-# One outage ends late, and the other just after a poll has isolated two of the good GPUs.
+# The first outage is long. The second ends just after a poll has isolated two of the good GPUs.
 @pytest.mark.parametrize(("is_running", "outage", "dead"), [(True, 60, 5), (False, 32, 7)])
 async def test_good_gpus_return_in_time_although_one_stays_dead(source, is_running, outage, dead):
     if is_running:
@@ -56,7 +57,7 @@ async def test_good_gpus_return_in_time_although_one_stays_dead(source, is_runni
     assert source.workers == []
 
 
-async def test_gpus_that_are_all_slow_to_attach_are_served_and_stay_so(
+async def test_gpus_that_are_all_slow_to_attach_become_healthy_and_stay_healthy(
     source, clock, tmp_path, monkeypatch
 ):
     time_file = tmp_path / "time"
@@ -76,11 +77,13 @@ async def test_gpus_that_are_all_slow_to_attach_are_served_and_stay_so(
     publishing = asyncio.create_task(publish_time())
     try:
         await source.start().until_healthy(3, within=3 * ATTACH_SECONDS + 2 * PROMISED_SECONDS)
-        served_from = len(source.inventories)
+        first_healthy = len(source.inventories)
         await source.run_for(2 * DEADLINE + 1)
     finally:
         publishing.cancel()
 
-    assert DriverState.FAILED in {each.driver.state for each in source.inventories[:served_from]}
-    assert {each.healthy_count for each in source.inventories[served_from:]} == {3}
+    assert DriverState.FAILED in {
+        inventory.driver.state for inventory in source.inventories[:first_healthy]
+    }
+    assert {inventory.healthy_count for inventory in source.inventories[first_healthy:]} == {3}
     assert len(source.workers) == 1

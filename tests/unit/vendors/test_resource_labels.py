@@ -1,4 +1,4 @@
-"""A label under a resource's name describes what that resource offers."""
+"""The labels under a resource's name describe the devices that the resource advertises."""
 
 import pytest
 
@@ -13,11 +13,12 @@ SHARED = {"resource": "gpu.shared", "replicas": 4}
 
 
 def labels_of(inventory, **values):
-    [vendor] = (v for v in real_vendors(Root()) if v.name == inventory.vendor)
-    given = LabelContext(planned(inventory, **values)[0], values.get("mig_strategy", "none"))
+    """Returns the labels for an inventory under this config, without their nvidia.com/ prefix."""
+    [vendor] = (vendor for vendor in real_vendors(Root()) if vendor.name == inventory.vendor)
+    context = LabelContext(planned(inventory, **values)[0], values.get("mig_strategy", "none"))
     return {
-        k.removeprefix("nvidia.com/"): v
-        for k, v in vendor.labeller.labels(inventory, given).items()
+        name.removeprefix("nvidia.com/"): value
+        for name, value in vendor.labeller.labels(inventory, context).items()
     }
 
 
@@ -46,7 +47,7 @@ def test_count_and_sharing_are_those_of_the_resource(root, pools, expected):
     assert summary(labels_of(fit(root, "h100x8")[1], pools=pools)) == expected
 
 
-def test_mps_under_another_name_marks_the_host_and_not_the_whole_gpus(root):
+def test_mps_in_a_renamed_pool_sets_mps_capable_but_not_the_gpu_labels(root):
     found = labels_of(fit(root, "h100x8")[1], pools=[{"count": 1, "sharing": "mps", **SHARED}])
 
     assert (summary(found), found["mps.capable"]) == (f"{H100} 7 1 none", "true")
@@ -70,16 +71,16 @@ def two_models(root):
     return fit(root, host)[1]
 
 
-@pytest.mark.parametrize("fate", [{"exclude": True}, {"resource": "small"}, SHARED])
-def test_a_model_that_a_pool_takes_away_is_not_described(two_models, fate):
-    found = labels_of(two_models, pools=[{"products": ["Small"], **fate}])
+@pytest.mark.parametrize("pool", [{"exclude": True}, {"resource": "small"}, SHARED])
+def test_a_model_that_a_pool_excludes_or_renames_is_not_described(two_models, pool):
+    found = labels_of(two_models, pools=[{"products": ["Small"], **pool}])
 
     keys = ("memory", "family", "compute.major", "mode", "clique")
     assert summary(found) == f"{H100} 3 1 none"
     assert [found[f"gpu.{key}"] for key in keys] == ["81559", "hopper", "9", "compute", "big.0"]
 
 
-def test_sharing_the_rarer_model_under_the_same_name_shows(two_models):
+def test_a_resource_is_labelled_shared_even_if_only_its_rarer_model_is(two_models):
     found = labels_of(two_models, pools=[{"products": ["*H100*"], "replicas": 2}])
 
     assert summary(found) == "Small-SHARED 5 2 time-slicing"
@@ -122,7 +123,7 @@ def test_mig_labels_are_those_of_the_resource(root, host, strategy, pools, name,
     assert summary(found, name) == expected
 
 
-def test_a_long_name_is_cut_and_keeps_its_suffix(root):
+def test_a_long_product_name_is_truncated_and_keeps_its_suffix(root):
     name = "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition"
     host = with_gpu(profile("a100-halves"), 0, identity={"name": name})
 
@@ -140,19 +141,19 @@ def test_a_profile_that_is_excluded_has_no_labels(root):
     assert [key for key in found if key.startswith("mig-3g")] == []
 
 
-@pytest.mark.parametrize("fate", [{"exclude": True}, {"resource": "half"}])
-def test_amds_labels_leave_out_what_a_pool_takes_away(root, fate):
+@pytest.mark.parametrize("pool", [{"exclude": True}, {"resource": "half"}])
+def test_amds_labels_omit_what_a_pool_excludes_or_renames(root, pool):
     host, _ = fit(root, "mi300x")
     files = {"partitions": "2", "current_compute_partition": "DPX"}
     host.inject(Faults(files=tuple(FileChange(name, text, 2) for name, text in files.items())))
 
-    found = labels_of(amd_inventory(host.root), pools=[{"slices": ["dpx*"], **fate}])
+    found = labels_of(amd_inventory(host.root), pools=[{"slices": ["dpx*"], **pool}])
 
     assert found["amd.com/gpu.compute-memory-partition"] == "spx_nps1"
     assert found["beta.amd.com/gpu.simd-count.1216"] == "7"
 
 
-def test_amds_labels_count_partitions_under_any_name_where_the_plain_one_has_none(root):
+def test_amds_labels_count_all_partitions_if_the_default_resource_has_none(root):
     inventory = fit(root, "mi300x-cpx")[1]
     pools = [{"gpus": ["0:0"], "exclude": True}]
 

@@ -23,16 +23,13 @@ def samples(
     fields = chosen_fields(config.dcgm)
     label_fields = [field for field in fields if field.metric.kind == "label"]
     xid_fields = [field for field in fields if field.meter == XID and field not in label_fields]
-    value_fields = [
-        field for field in fields if field.metric.kind != "label" and field.meter != XID
-    ]
+    measured = [field for field in fields if field.metric.kind != "label" and field.meter != XID]
+    host_label = {config.dcgm.hostname_label: scrape.hostname}
     for gpu in inventory.gpus:
-        gpu_labels = _labels(inventory, gpu, label_fields) | {
-            config.dcgm.hostname_label: scrape.hostname
-        }
+        gpu_labels = _labels(inventory, gpu, label_fields) | host_label
         for instance, own_labels, meters in _entities(gpu, config.dcgm, scrape):
             labels = gpu_labels | own_labels
-            yield Samples(labels, [(field.metric, _value(field, meters)) for field in value_fields])
+            yield Samples(labels, [(field.metric, _value(field, meters)) for field in measured])
             if xid_fields and (number := _current_xid(gpu, instance, scrape)) is not None:
                 meaning = MEANINGS.get(f"xid.{number}", "Unknown Error")
                 labels = labels | {"err_code": str(number), "err_msg": meaning}
@@ -65,19 +62,14 @@ def _entities(
     if not mig_devices or config.mig == "gpus":
         yield None, scrape.pod_labels([gpu.id, *(mig.id for mig in mig_devices)]), gpu.meters
         return
-    shared_meters = {
-        name: value
-        for name, value in gpu.meters.items()
-        if not name.startswith(PER_INSTANCE_METERS)
-    }
+    shared = {key: n for key, n in gpu.meters.items() if not key.startswith(PER_INSTANCE_METERS)}
     for instance, profile in {mig.instance: mig.profile for mig in mig_devices}.items():
         # A compute instance's profile begins with its own size, as in 1c.3g.20gb. The label names
         # only the GPU instance's profile.
         labels = {"GPU_I_ID": str(instance), "GPU_I_PROFILE": profile.rpartition("c.")[2]}
-        labels |= scrape.pod_labels(
-            [gpu.id, *(mig.id for mig in mig_devices if mig.instance == instance)]
-        )
-        yield instance, labels, {**shared_meters, **gpu.instance_meters.get(instance, {})}
+        mig_ids = [mig.id for mig in mig_devices if mig.instance == instance]
+        labels |= scrape.pod_labels([gpu.id, *mig_ids])
+        yield instance, labels, {**shared, **gpu.instance_meters.get(instance, {})}
 
 
 def _value(field: DcgmField, meters: Mapping[str, float]) -> float | None:

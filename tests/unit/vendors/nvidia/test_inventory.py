@@ -1,3 +1,5 @@
+"""How NVML's report and the kernel's state become an inventory."""
+
 from dataclasses import replace
 
 import pytest
@@ -13,7 +15,7 @@ NO_MODULE = replace(WORKING, module_loaded=False)
 ONE_GPU = Report(gpus=(GpuReport(0, Identity("GPU-a", CARD.address, minor=5)),))
 
 
-def held_by(driver):
+def bound_to(driver):
     return replace(NO_MODULE, pci_gpus=(replace(CARD, driver=driver),))
 
 
@@ -25,18 +27,18 @@ def lacking(node):
     ("view", "code", "state", "problem_id", "words"),
     [
         (replace(NO_MODULE, pci_gpus=()), 12, "no-hardware", "hardware.absent", "no supported GPU"),
-        (held_by("vfio-pci"), 9, "no-hardware", "hardware.absent", "virtual machines"),
-        (held_by(None), 12, "waiting", "driver.module_missing", "has 1 NVIDIA GPU,"),
-        (held_by("nouveau"), 9, "waiting", "driver.module_missing", "nouveau"),
+        (bound_to("vfio-pci"), 9, "no-hardware", "hardware.absent", "virtual machines"),
+        (bound_to(None), 12, "waiting", "driver.module_missing", "has 1 NVIDIA GPU,"),
+        (bound_to("nouveau"), 9, "waiting", "driver.module_missing", "nouveau"),
         (replace(NO_MODULE, pci_gpus=None), 12, "waiting", "driver.module_missing", "cannot be"),
         (WORKING, 12, "waiting", "driver.library_missing", "libnvidia-ml.so.1"),
         (lacking("/dev/nvidiactl"), 9, "waiting", "devices.missing", "/dev/nvidiactl"),
         (WORKING, 18, "failed", "driver.mismatch", "550.90"),
-        (WORKING, 999, "failed", "driver.failed", "NVML's words"),
+        (WORKING, 999, "failed", "driver.failed", "NVML's message"),
     ],
 )
-def test_each_reason_for_having_no_gpu_is_told_apart(view, code, state, problem_id, words):
-    inventory = build_inventory(view, Report(failure=Failure(code, "NVML's words")))
+def test_each_cause_of_having_no_gpu_has_its_own_problem(view, code, state, problem_id, words):
+    inventory = build_inventory(view, Report(failure=Failure(code, "NVML's message")))
     [problem] = inventory.problems
     assert (inventory.driver.state, problem.id) == (state, problem_id)
     assert words in problem.seen
@@ -54,10 +56,10 @@ def test_a_gpu_without_a_node_that_cuda_needs_is_not_advertised(node):
     assert node in gpu.fault.seen
 
 
-def test_a_gpu_that_nvml_leaves_out_is_named_and_costs_no_other():
+def test_a_gpu_that_nvml_omits_is_reported_and_does_not_affect_the_others():
     view = replace(WORKING, pci_gpus=(CARD, replace(CARD, address="0000:02:00.0")))
     inventory = build_inventory(view, ONE_GPU)
     assert inventory.healthy_count == 1
-    assert [(each.id, "0000:02:00.0" in each.seen) for each in inventory.problems] == [
+    assert [(problem.id, "0000:02:00.0" in problem.seen) for problem in inventory.problems] == [
         ("gpu.unlisted", True)
     ]

@@ -1,3 +1,5 @@
+"""NVIDIA's Node labels, compared with those of gpu-feature-discovery, and how they are patched."""
+
 import re
 from dataclasses import replace
 
@@ -24,33 +26,35 @@ def labelled(root):
         addresses = [gpu.pci_address for gpu in inventory.gpus]
         inventory = replace(inventory, traits=vgpu.traits(simulated.root, addresses))
         strategy = values.get("mig_strategy", "none")
-        given = LabelContext(planned(inventory, **values)[0], strategy, machine, started_at)
-        found = labels(inventory, given).items()
+        context = LabelContext(planned(inventory, **values)[0], strategy, machine, started_at)
+        found = labels(inventory, context).items()
         return {key[11:]: value for key, value in found if key.startswith("nvidia.com/")}
 
     return labelled
 
 
-def alike(count, name, mib, **structure):
+def identical_gpus(count, name, mib, **structure):
     host = profile("h100x8")
-    for n in range(count):
+    for index in range(count):
         changes = {"identity": {"name": name}, "telemetry": {"memory_total_bytes": mib << 20}}
-        host = with_gpu(host, n, pci={"class_code": 0x038000}, structure=structure, **changes)
+        host = with_gpu(host, index, pci={"class_code": 0x038000}, structure=structure, **changes)
     return replace(host, gpus=host.gpus[:count])
 
 
-H100 = alike(8, "NVIDIA H100 80GB HBM3", 81920, clique=CLIQUE)
+H100 = identical_gpus(8, "NVIDIA H100 80GB HBM3", 81920, clique=CLIQUE)
 
 
 @pytest.mark.parametrize(
     ("sample", "host", "pools"),
     [
-        ("gfd-t4", alike(4, "NVIDIA T4", 16384, compute_capability="7.5"), []),
+        ("gfd-t4", identical_gpus(4, "NVIDIA T4", 16384, compute_capability="7.5"), []),
         ("gfd-h100", H100, []),
         ("gfd-h100-timeslicing", H100, [{"replicas": 4}]),
     ],
 )
-def test_the_labels_are_those_of_nvidias_labeller(recorded, labelled, sample, host, pools):
+def test_the_labels_match_those_recorded_from_gpu_feature_discovery(
+    recorded, labelled, sample, host, pools
+):
     ours = labelled(host, "Mock Machine 1", 1798175869.5, pools=pools)
     assert {f"nvidia.com/{key}": value for key, value in ours.items()} == recorded(sample)
 
@@ -105,7 +109,7 @@ A100 = "NVIDIA-A100-SXM4-40GB"
         ("mixed", {}, {"gpu.family": "volta", "gpu.count": "2"}),
     ],
 )
-def test_mig_sharing_and_other_hosts(labelled, host, values, expected):
+def test_labels_describe_mig_sharing_and_each_kind_of_host(labelled, host, values, expected):
     found = labelled(host, **values)
     assert {key: found.get(key) for key in expected} == expected
 
@@ -119,23 +123,23 @@ def test_mig_sharing_and_other_hosts(labelled, host, values, expected):
         ((3, 1), 20096, 40960, "", "1c.3g.20gb"),
     ],
 )
-def test_a_slices_profile_is_named_as_upstream_names_it(slices, mib, total, suffix, expected):
+def test_a_mig_profile_is_named_as_nvidias_plugin_names_it(slices, mib, total, suffix, expected):
     assert profile_name(MigDevice("", 0, 0, *slices, mib, suffix=suffix), total << 20) == expected
 
 
-def test_without_the_gpus_size_a_slice_has_the_drivers_name_for_it():
+def test_without_the_gpus_memory_size_the_profile_comes_from_the_drivers_name():
     device = MigDevice("", 0, 0, 3, 3, 40192, name="NVIDIA A100-SXM4-80GB MIG 3g.40gb")
     assert profile_name(device, None) == "3g.40gb"
 
 
-def test_what_is_unknown_or_has_no_valid_form_is_left_out(labelled):
-    host = replace(alike(1, "()", 0, compute_capability=None), driver_version="535.86")
+def test_a_label_whose_value_is_unknown_or_invalid_is_omitted(labelled):
+    host = replace(identical_gpus(1, "()", 0, compute_capability=None), driver_version="535.86")
     found = labelled(host, machine="To Be Filled By O.E.M.")
     assert (found["gpu.machine"], found["cuda.driver.rev"]) == ("To-Be-Filled-By-O.E.M", "")
     assert not found.keys() & {"gpu.product", "gpu.memory", "gpu.family", "gfd.timestamp"}
 
 
-def test_a_vgpu_is_known_to_the_confined_agent_from_the_copy_that_prepare_made(scratch_host):
+def test_the_confined_agent_detects_a_vgpu_from_the_copy_that_prepare_made(scratch_host):
     root, address = scratch_host.root, "0000:00:05.0"
     records = b"\x01\x04xx" + b"\x00\x16" + b"550.54.10\0" + b"r550_00\0\0\0"
     space = bytearray(256)
@@ -166,7 +170,7 @@ def metadata(current, owned):
     return {"labels": current, "annotations": {OWNED_ANNOTATION: owned}}
 
 
-def test_there_is_no_patch_at_rest():
+def test_there_is_no_patch_if_the_labels_are_already_right():
     assert label_patch(metadata({"a": "1", "theirs": "x"}, "a"), {"a": "1"}, True) is None
 
 

@@ -1,4 +1,4 @@
-"""Our hook's edit of an ld cache, judged by glibc's own ldconfig."""
+"""The hook's edits of an ld cache, checked with glibc's own ldconfig."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from helpers.tools import need
 from lab.support import run
 
 LDCONFIG = "/sbin/ldconfig"
-HOSTS, COMPATS = "/host/libcuda.so.1", "/usr/local/cuda/compat/libcuda.so.1"
+HOST_LIBCUDA, COMPAT_LIBCUDA = "/host/libcuda.so.1", "/usr/local/cuda/compat/libcuda.so.1"
 NOTE = """
 struct {{ int sizes[3]; char owner[20], text[100]; }} note
 __attribute__((section(".note.cuda.fwd_compatibility"), aligned(4))) =
@@ -32,7 +32,7 @@ def build_library(path, soname, source="int x;"):
 
 
 def make_cache(image, *directories, cache_format="new"):
-    """This machine's libraries, and those in the directories."""
+    """Writes an ld cache of this machine's libraries and those in the directories."""
     (image / "etc").mkdir(exist_ok=True)
     options = "-X", "-i", "-c", cache_format, "-C", image / "etc/ld.so.cache"
     run(LDCONFIG, *options, *directories)
@@ -44,7 +44,7 @@ def entries(image):
 
 
 def chosen_libcuda(image, host_version):
-    update_cache(RootFs(str(image)), [HOSTS], host_version)
+    update_cache(RootFs(str(image)), [HOST_LIBCUDA], host_version)
     [path] = (line.split()[-1] for line in entries(image) if line.startswith("libcuda.so.1 "))
     return path
 
@@ -83,23 +83,23 @@ def test_libraries_for_newer_processors_keep_their_entries(root):
     before = [line for line in entries(root) if "libfast" in line]
     assert 'hwcap: "x86-64-v3"' in before[0]
 
-    assert chosen_libcuda(root, None) == HOSTS
+    assert chosen_libcuda(root, None) == HOST_LIBCUDA
     assert [line for line in entries(root) if "libfast" in line] == before
 
 
 @pytest.mark.parametrize(
     ("version", "note", "host", "expected"),
     [
-        ("570.10", None, "550.163.01", COMPATS),
-        ("550.200", None, "550.163.01", HOSTS),
-        ("535.10", None, "550.163.01", HOSTS),
-        ("570.10", None, None, HOSTS),
-        ("575.57.08", '{"driver":[535,550]}', "550.163.01", COMPATS),
-        ("575.57.08", '{"driver":[535,570]}', "550.163.01", HOSTS),
-        ("550.200", '{"driver":[550]}', "550.163.01", COMPATS),
-        ("550.90.07", '{"driver":[550]}', "550.163.01", HOSTS),
-        ("575.57.08", '{"driver":550}', "550.163.01", HOSTS),
-        ("575.57.08", "{damaged}", "550.163.01", HOSTS),
+        ("570.10", None, "550.163.01", COMPAT_LIBCUDA),
+        ("550.200", None, "550.163.01", HOST_LIBCUDA),
+        ("535.10", None, "550.163.01", HOST_LIBCUDA),
+        ("570.10", None, None, HOST_LIBCUDA),
+        ("575.57.08", '{"driver":[535,550]}', "550.163.01", COMPAT_LIBCUDA),
+        ("575.57.08", '{"driver":[535,570]}', "550.163.01", HOST_LIBCUDA),
+        ("550.200", '{"driver":[550]}', "550.163.01", COMPAT_LIBCUDA),
+        ("550.90.07", '{"driver":[550]}', "550.163.01", HOST_LIBCUDA),
+        ("575.57.08", '{"driver":550}', "550.163.01", HOST_LIBCUDA),
+        ("575.57.08", "{damaged}", "550.163.01", HOST_LIBCUDA),
     ],
 )
 def test_compat_is_used_only_if_it_is_newer_and_supports_the_hosts_branch(
@@ -110,7 +110,7 @@ def test_compat_is_used_only_if_it_is_newer_and_supports_the_hosts_branch(
 
 
 @pytest.mark.parametrize(
-    "spoil",
+    "corrupt",
     [
         lambda library: library.write_bytes(library.read_bytes()[:70]),
         lambda library: (library.unlink(), os.mkfifo(library)),
@@ -119,9 +119,9 @@ def test_compat_is_used_only_if_it_is_newer_and_supports_the_hosts_branch(
     ],
     ids=["cut off", "a fifo", "two versions", "too many files"],
 )
-def test_a_compat_directory_that_makes_no_sense_is_passed_over(root, spoil):
-    spoil(add_compat(root, "570.10"))
-    assert chosen_libcuda(root, "550.1") == HOSTS
+def test_an_invalid_compat_directory_is_ignored(root, corrupt):
+    corrupt(add_compat(root, "570.10"))
+    assert chosen_libcuda(root, "550.1") == HOST_LIBCUDA
 
 
 def test_a_compat_directory_is_not_looked_for_outside_the_image(root):
@@ -129,7 +129,7 @@ def test_a_compat_directory_is_not_looked_for_outside_the_image(root):
     (root / "image/usr/local").mkdir(parents=True)
     (root / "image/usr/local/cuda").symlink_to(root / "usr/local/cuda")
     make_cache(root / "image")
-    assert chosen_libcuda(root / "image", "550.1") == HOSTS
+    assert chosen_libcuda(root / "image", "550.1") == HOST_LIBCUDA
 
 
 def test_a_newer_compat_that_only_the_cache_names_stays_in_use(root):
@@ -141,7 +141,7 @@ def test_a_newer_compat_that_only_the_cache_names_stays_in_use(root):
     assert not compat.usable_libraries(RootFs(str(image)), compat.USUAL_DIRECTORY, "550.1")
 
 
-def crafted(count, text):
+def crafted_cache(count, text):
     start = ld_cache.HEADER.size + count * ld_cache.ENTRY.size
     header = ld_cache.HEADER.pack(ld_cache.MAGIC, count, len(text), 2, 0)
     return header + ld_cache.ENTRY.pack(0x303, start, start, 0, 0) * count + text
@@ -151,9 +151,9 @@ def crafted(count, text):
     ("content", "words"),
     [
         (b"not a cache" * 10, "not in glibc's format"),
-        (crafted(ld_cache.MAX_ENTRIES + 1, b"a\0"), "more than"),
-        (crafted(10_000, b"a" * 4000 + b"\0"), "too long"),
-        (crafted(1, b"no end"), "cut off"),
+        (crafted_cache(ld_cache.MAX_ENTRIES + 1, b"a\0"), "more than"),
+        (crafted_cache(10_000, b"a" * 4000 + b"\0"), "too long"),
+        (crafted_cache(1, b"no end"), "cut off"),
     ],
     ids=["text", "many entries", "shared strings", "no end"],
 )
@@ -161,7 +161,7 @@ def test_a_cache_that_is_invalid_or_past_a_limit_is_left_as_it_is(root, content,
     (root / "etc").mkdir()
     (root / "etc/ld.so.cache").write_bytes(content)
     with pytest.raises(ValueError, match=words):
-        update_cache(RootFs(str(root)), [HOSTS], None)
+        update_cache(RootFs(str(root)), [HOST_LIBCUDA], None)
     assert [path.read_bytes() for path in (root / "etc").iterdir()] == [content]
 
 
@@ -169,17 +169,17 @@ def test_a_huge_cache_is_not_read_to_its_end(root):
     make_cache(root)
     subprocess.run(["truncate", "--size=1T", root / "etc/ld.so.cache"], check=True, timeout=30)
     with pytest.raises(ValueError, match="larger than 2 MiB"):
-        update_cache(RootFs(str(root)), [HOSTS], None)
+        update_cache(RootFs(str(root)), [HOST_LIBCUDA], None)
 
 
 @given(st.dictionaries(st.integers(0, 101), st.integers(0, 255), max_size=4))
 def test_a_damaged_cache_is_refused_or_comes_out_valid(damage):
-    data = bytearray(crafted(2, b"libx1\0"))
+    data = bytearray(crafted_cache(2, b"libx1\0"))
     for position, value in damage.items():
         data[position] = value
     try:
         cache = ld_cache.LdCache(bytes(data))
     except (ValueError, struct.error):
         return
-    cache.set("libcuda.so.1", HOSTS)
-    assert HOSTS.encode() in ld_cache.LdCache(cache.to_bytes()).to_bytes()
+    cache.set("libcuda.so.1", HOST_LIBCUDA)
+    assert HOST_LIBCUDA.encode() in ld_cache.LdCache(cache.to_bytes()).to_bytes()

@@ -104,7 +104,7 @@ def _clear(gpu: MigGpu, is_enabled: bool) -> None:
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     for shape in gpu.shapes if gpu.is_enabled else ():
         for instance in _gpu_instances(handle, shape):
-            _destroy_computes(instance)
+            _destroy_compute_instances(instance)
             pynvml.nvmlGpuInstanceDestroy(instance)
     if gpu.is_enabled != is_enabled or gpu.is_pending:
         # If the mode cannot change at once, the next read reports it as pending.
@@ -126,9 +126,7 @@ def _create_gpu_instances(gpu: MigGpu, instances: Sequence[Instance]) -> None:
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     shapes = {shape.name: shape for shape in gpu.shapes}
     # The order is fixed, because a MIG device's index may depend on when it was created.
-    for wanted in sorted(
-        instances, key=lambda instance: (-shapes[instance.shape].size, instance.start)
-    ):
+    for wanted in sorted(instances, key=lambda new: (-shapes[new.shape].size, new.start)):
         shape = shapes[wanted.shape]
         placement = pynvml.c_nvmlGpuInstancePlacement_t(wanted.start, shape.size)
         created = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
@@ -150,20 +148,20 @@ def _add_compute_instances(instance: Any, sizes: Sequence[int]) -> None:
     largest = [max(infos, key=lambda info: info.multiprocessorCount).id for infos in choices]
     basic = [infos[0].id for infos in choices]
     try:
-        _create_computes(instance, largest)
+        _create_compute_instances(instance, largest)
     except pynvml.NVMLError as error:
         if largest == basic or error.value in FATAL:
             raise
-        _destroy_computes(instance)
-        _create_computes(instance, basic)
+        _destroy_compute_instances(instance)
+        _create_compute_instances(instance, basic)
 
 
-def _create_computes(instance: Any, profile_ids: Sequence[int]) -> None:
+def _create_compute_instances(instance: Any, profile_ids: Sequence[int]) -> None:
     for profile_id in profile_ids:
         pynvml.nvmlGpuInstanceCreateComputeInstance(instance, profile_id)
 
 
-def _destroy_computes(instance: Any) -> None:
+def _destroy_compute_instances(instance: Any) -> None:
     for _, compute in [*_compute_instances(instance)]:
         pynvml.nvmlComputeInstanceDestroy(compute)
 
@@ -206,10 +204,8 @@ def _compute_instances(instance: Any) -> Iterator[tuple[int, Any]]:
     """Yields the size and the handle of each compute instance, from the largest down."""
     function, item_type = pynvml.nvmlGpuInstanceGetComputeInstances, pynvml.c_nvmlComputeInstance_t
     for info in sorted(_compute_profiles(instance), key=lambda info: -info.sliceCount):
-        yield from (
-            (info.sliceCount, handle)
-            for handle in _read_list(function, item_type, instance, info.id)
-        )
+        for handle in _read_list(function, item_type, instance, info.id):
+            yield info.sliceCount, handle
 
 
 def _read_list(function: Callable[..., None], item_type: Any, *arguments: Any) -> list[Any]:
