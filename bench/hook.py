@@ -59,7 +59,7 @@ def start_time(host, response, expected_libcuda):
 
 with container_host([]) as host:
     host.load(large_image(), [cuda_images.image_name("large")])
-    response = host.response_for("cdi")
+    response = host.response_via("cdi")
     bare = copy_without_hooks(host, response)
     pairs = [
         (start_time(host, bare, cuda_images.OLDER), start_time(host, response, cuda_images.HOST))

@@ -32,7 +32,7 @@ class ContainerHost(Bench):
         self.runtime.load(self.root / "images.tar", names)
         (self.root / "images.tar").unlink()
 
-    def response_for(self, kind, **injection):
+    def response_via(self, kind, **injection):
         """Rereads the host, and returns the `cdi` or `direct` Allocate response for GPU 0."""
         self.takes_cdi = kind == "cdi"
         self.restart()

@@ -56,7 +56,7 @@ def start(host, tree, **options):
     kind = tree.parent.name.replace("_", "x") + "x"
     name = cuda_images.image_name(kind)
     host.load(cuda_images.layered({name: ([cuda_images.layer_of(tree)], [])}), [name])
-    return host.start(kind, host.response_for("cdi"), **options)
+    return host.start(kind, host.response_via("cdi"), **options)
 
 
 def test_the_hook_runs_nothing_from_the_image(host, tree):
@@ -74,7 +74,7 @@ def test_the_hook_runs_nothing_from_the_image(host, tree):
     assert not (host.root / "run/ran").exists()
 
 
-@pytest.mark.parametrize("climb", ["", "/..", "../" * 20, "/proc/self/root"])
+@pytest.mark.parametrize("prefix", ["", "/..", "../" * 20, "/proc/self/root"])
 def test_a_cache_that_links_out_of_the_image_is_neither_read_nor_written(
     host, tree, outside, prefix
 ):
@@ -130,7 +130,7 @@ def test_an_image_without_a_cache_gets_none_and_keeps_its_mounts(host, tree):
 )
 def test_our_hook_does_the_work_of_a_toolkit_that_fails_or_was_removed(host, body):
     host.write(TOOLKIT, f"#!/bin/sh\n# update-ldcache\n{body}\n")
-    response = host.response_for("cdi", hook_program=TOOLKIT)
+    response = host.response_via("cdi", hook_program=TOOLKIT)
     assert TOOLKIT in host.spec()["containerEdits"]["hooks"][0]["args"]
     if body is None:
         host.host.root.path(TOOLKIT).unlink()
@@ -140,7 +140,7 @@ def test_our_hook_does_the_work_of_a_toolkit_that_fails_or_was_removed(host, bod
 
 def test_a_hook_that_times_out_is_killed_with_its_children_and_the_container_starts(host):
     host.write(TOOLKIT, "#!/bin/sh\n# update-ldcache\ntrap '' TERM\nsleep 600 &\nsleep 600\n")
-    response, began = host.response_for("cdi", hook_program=TOOLKIT), time.monotonic()
+    response, began = host.response_via("cdi", hook_program=TOOLKIT), time.monotonic()
 
     container = host.start("vllm-0.10", response)
 
@@ -150,13 +150,13 @@ def test_a_hook_that_times_out_is_killed_with_its_children_and_the_container_sta
 
 
 def test_a_container_starts_though_our_hook_is_gone(host):
-    response = host.response_for("cdi")
+    response = host.response_via("cdi")
     shutil.rmtree(host.root / "run/gpunode-pods/hooks")
     assert host.start("vllm-0.10", response).run(LIBCUDA) == OLDER
 
 
 def test_the_hook_needs_no_file_of_the_package_so_it_works_after_a_purge(host):
-    host.response_for("cdi")
+    host.response_via("cdi")
     [hook] = host.spec()["containerEdits"]["hooks"]
     program, *arguments = hook["args"][4:]
     assert "-ISB" in arguments, "nothing but the standard library is on Python's path"
@@ -167,7 +167,7 @@ def test_the_hook_needs_no_file_of_the_package_so_it_works_after_a_purge(host):
 
 
 def test_checkpointed_responses_of_the_first_release_still_start_their_containers(host):
-    host.response_for("cdi")
+    host.response_via("cdi")
     gpu, libraries = host.inventory.gpus[0].id, "/usr/lib/x86_64-linux-gnu"
     through_cdi = ContainerAllocateResponse(cdi_devices=[{"name": f"{KIND}/gpu={gpu}"}])
     direct = ContainerAllocateResponse()

@@ -27,7 +27,7 @@ def host(request):
 
 @pytest.fixture(params=["cdi", "direct"])
 def response(request, host):
-    return host.response_for(request.param)
+    return host.response_via(request.param)
 
 
 def test_the_containers_are_unprivileged_and_read_only(host, response):
@@ -44,8 +44,8 @@ def test_triton_finds_libcuda_in_an_image_without_cuda(host, response):
 
 def test_under_cdi_triton_also_finds_it_in_the_ld_cache(host):
     script = f"unset TRITON_LIBCUDA_PATH; {TRITON}"
-    assert host.start("python", host.response_for("cdi")).run(script) == HOST_LIBCUDA
-    assert "libcuda.so cannot found" in host.start("python", host.response_for("direct")).run(
+    assert host.start("python", host.response_via("cdi")).run(script) == HOST_LIBCUDA
+    assert "libcuda.so cannot found" in host.start("python", host.response_via("direct")).run(
         script
     )
 
@@ -67,22 +67,22 @@ def test_the_hosts_libcuda_replaces_an_older_compat_one_in_the_cache(host, respo
 
 
 def test_an_image_without_nvidias_library_path_needs_cdi_or_that_path_set_by_the_pod(host):
-    assert host.start("vllm-0.10", host.response_for("cdi")).run(LIBCUDA) == HOST
-    direct, advised = host.response_for("direct"), {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
+    assert host.start("vllm-0.10", host.response_via("cdi")).run(LIBCUDA) == HOST
+    direct, advised = host.response_via("direct"), {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
     assert host.start("vllm-0.10", direct).run(LIBCUDA) == OLDER
     assert host.start("vllm-0.10", direct, env=advised).run(LIBCUDA) == HOST
 
 
 @pytest.mark.parametrize("image", ["newer", "newer-cached"])
 def test_under_cdi_a_newer_compat_libcuda_is_used(host, image):
-    assert host.start(image, host.response_for("cdi")).run(LIBCUDA) == NEWER
+    assert host.start(image, host.response_via("cdi")).run(LIBCUDA) == NEWER
 
 
 def test_without_cdi_a_newer_compat_needs_prefer_host_driver_off_or_the_pods_path(host):
     own_path = {"LD_LIBRARY_PATH": "/usr/local/cuda/compat"}
-    assert host.start("newer-cached", host.response_for("direct")).run(LIBCUDA) == HOST
-    assert host.start("newer", host.response_for("direct"), env=own_path).run(LIBCUDA) == NEWER
-    response = host.response_for("direct", prefer_host_driver=False)
+    assert host.start("newer-cached", host.response_via("direct")).run(LIBCUDA) == HOST
+    assert host.start("newer", host.response_via("direct"), env=own_path).run(LIBCUDA) == NEWER
+    response = host.response_via("direct", prefer_host_driver=False)
     assert host.start("newer-cached", response).run(LIBCUDA) == NEWER
     assert host.start("cuda", response).run(DRIVER_CHECK) == "no driver"
 
@@ -93,10 +93,10 @@ def test_a_read_only_volume_at_nvidias_directory_needs_cdi_or_prefer_host_driver
     volume = {"container_path": "/usr/local/nvidia", "host_path": str(tmp_path), "read_only": True}
 
     with pytest.raises(grpc.RpcError, match="read-only file system"):
-        host.start("python", host.response_for("direct"), mounts=[volume])
+        host.start("python", host.response_via("direct"), mounts=[volume])
     for response in (
-        host.response_for("direct", prefer_host_driver=False),
-        host.response_for("cdi"),
+        host.response_via("direct", prefer_host_driver=False),
+        host.response_via("cdi"),
     ):
         assert host.start("python", response, mounts=[volume]).run(LIBCUDA) == HOST
 
@@ -104,7 +104,7 @@ def test_a_read_only_volume_at_nvidias_directory_needs_cdi_or_prefer_host_driver
 def test_a_geforce_card_gets_no_forward_compatibility_though_its_neighbour_does(host):
     host.fit(with_gpu(host.profile, 0, identity={"name": "NVIDIA GeForce RTX 4090"}))
     try:
-        assert host.start("newer-cached", host.response_for("cdi")).run(LIBCUDA) == HOST
+        assert host.start("newer-cached", host.response_via("cdi")).run(LIBCUDA) == HOST
         assert host.start("newer-cached", host.reply(1)).run(LIBCUDA) == NEWER
     finally:
         host.fit(host.profile)
@@ -116,7 +116,7 @@ def test_a_member_of_the_device_nodes_group_can_open_them_after_dropping_root(ho
     os.chown(node, 0, 44)
     node.chmod(0o660)
     try:
-        container = host.start("python", host.response_for(kind), user=0)
+        container = host.start("python", host.response_via(kind), user=0)
     finally:
         os.chown(node, 0, 0)
         node.chmod(0o666)
@@ -139,7 +139,7 @@ def test_a_container_starts_just_after_the_persistence_daemon_has_stopped(host, 
     client = f"import socket; print(socket.socket(socket.AF_UNIX).connect_ex('{SOCKET}'))"
     with socket.create_server(str(path), family=socket.AF_UNIX):
         path.chmod(0o777)
-        response = host.response_for(kind)
+        response = host.response_via(kind)
         assert host.start("python", response).run(f'/usr/bin/python3.11 -c "{client}"') == "0"
     path.unlink()
 

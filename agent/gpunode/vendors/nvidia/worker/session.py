@@ -152,9 +152,9 @@ def _failure(error: Any) -> Failure:
 
 def serve(root: Root) -> None:
     """Handles the agent's requests until the agent closes the pipe."""
-    server = WorkerServer()
-    session = NvmlSession(root, server.tell)
-    listener = EventListener(server.tell, session.announce)
+    parent = WorkerServer()
+    session = NvmlSession(root, parent.tell)
+    listener = EventListener(parent.tell, session.announce)
 
     def handle(line: str) -> object:
         if "mig" in (fields := json.loads(line)):
@@ -165,7 +165,7 @@ def serve(root: Root) -> None:
             report = replace(report, event_error=listener.listen_to(session.handles))
         return report
 
-    server.serve(handle)
+    parent.serve(handle)
 
 
 def main(root_directory: str) -> None:
