@@ -26,6 +26,8 @@ DPkg::Options { "--force-not-root"; "--force-script-chrootless"; "--force-unsafe
 
 @dataclass
 class Result:
+    """The exit code, standard output and standard error of one gpunode command."""
+
     code: int
     output: str
     errors: str
@@ -37,6 +39,8 @@ class Result:
 
 
 class AptHost:
+    """A Debian 12 host in a directory. Paths that its methods take are relative to `root`."""
+
     def __init__(self, directory):
         need(*PROGRAMS)
         self.root = directory / "host"
@@ -88,38 +92,41 @@ class AptHost:
         (self.root / f"proc/{pid}/fd").mkdir()
         (self.root / f"proc/{pid}/fd/3").symlink_to(opened)
 
-    def offer(self, *packages):
+    def publish(self, *packages):
+        """Adds packages to the repository."""
         publish(self.repository, *packages)
 
-    def list_repository(self):
-        """Make the repository one of the host's own."""
+    def add_repository_to_sources(self):
+        """Lists the repository in the host's own sources.list."""
         self.write("etc/apt/sources.list", f"deb [trusted=yes] file:{self.repository} ./\n")
         self.apt("apt-get", "update")
 
     def apt(self, *command):
-        """Use apt as the operator would."""
+        """Runs an apt or dpkg command as the operator would, and returns its output."""
         return run(*command, env={**os.environ, "APT_CONFIG": str(self._config)}).stdout
 
-    def install(self, version, *options, added=True):
-        repository = ("--repository", f"file:{self.repository} ./") if added else ()
-        return self.gpunode("--version", version, "--json", *repository, *options)
+    def install(self, version, *options, add_repository=True):
+        """Installs a version of NVIDIA's driver, by default with `--repository`."""
+        repository = ("--repository", f"file:{self.repository} ./") if add_repository else ()
+        return self.driver_install("--version", version, "--json", *repository, *options)
 
-    def gpunode(self, *options):
+    def driver_install(self, *options):
         return self.run("driver", "install", *options)
 
     def run(self, *arguments):
+        """Runs a gpunode command in this process."""
         with (
             contextlib.redirect_stdout(io.StringIO()) as output,
             contextlib.redirect_stderr(io.StringIO()) as errors,
         ):
             try:
                 main("--root", str(self.root), *map(str, arguments))
-            except SystemExit as end:
-                code = end.code
+            except SystemExit as system_exit:
+                code = system_exit.code
         return Result(code, output.getvalue(), errors.getvalue())
 
-    def refusal(self, *arguments, **options):
-        """The error of an installation that must fail and leave the host as it was."""
+    def install_error(self, *arguments, **options):
+        """Returns the error of an installation, which must fail and leave the host unchanged."""
         before = self.files()
         result = self.install(*arguments, **options)
         assert result.code == 2, result
@@ -127,7 +134,7 @@ class AptHost:
         return result.errors
 
     def installed(self):
-        """Going by the files that are in place, not by what dpkg has recorded."""
+        """Returns each package's version from the files on the disk, not from dpkg's database."""
         markers = (self.root / "usr/share/gpunode-lab").glob("*")
         return {marker.name: marker.read_text().strip() for marker in markers}
 
@@ -135,6 +142,7 @@ class AptHost:
         return set(self.apt("apt-mark", "showhold").split())
 
     def files(self):
+        """Returns the modification time and size of every file, to detect any change."""
         return {
             path: path.is_file() and (path.stat().st_mtime_ns, path.stat().st_size)
             for path in self.root.rglob("*")

@@ -18,46 +18,46 @@ def host(root):
     return host
 
 
-def offer(host, *packages):
-    host.offer(*packages)
-    host.list_repository()
+def publish_in_host_sources(host, *packages):
+    host.publish(*packages)
+    host.add_repository_to_sources()
 
 
-def test_missing_firmware_is_installed_once_as_the_dry_run_said(host):
-    offer(host, FIRMWARE)
+def test_missing_firmware_is_installed_once_and_matches_the_dry_run(host):
+    publish_in_host_sources(host, FIRMWARE)
     before = host.files()
-    planned = host.gpunode("--json", "--dry-run").report
+    planned = host.driver_install("--json", "--dry-run").report
     assert host.files() == before
 
-    done = host.gpunode("--json").report
+    done = host.driver_install("--json").report
 
     assert done == planned | {"dry_run": False}
     assert (done["changed"], done["reboot_needed"]) == (True, False)
     assert host.installed() == {FIRMWARE.name: FIRMWARE.version}
-    assert not host.gpunode("--json").report["changed"]
+    assert not host.driver_install("--json").report["changed"]
 
 
 def test_a_module_that_was_loaded_without_its_firmware_needs_a_reboot(host):
-    offer(host, FIRMWARE)
+    publish_in_host_sources(host, FIRMWARE)
     host.write("sys/module/amdgpu/initstate", "live")
 
-    assert host.gpunode("--json").report["reboot_needed"]
+    assert host.driver_install("--json").report["reboot_needed"]
 
 
 def test_amds_own_module_comes_with_the_headers_to_build_it(host):
-    offer(host, Package("amdgpu-dkms", "6.10.5-1"))
+    publish_in_host_sources(host, Package("amdgpu-dkms", "6.10.5-1"))
 
-    assert host.gpunode("--json", "--amd-package", "amdgpu-dkms").report["changed"]
+    assert host.driver_install("--json", "--amd-package", "amdgpu-dkms").report["changed"]
     assert host.installed().keys() == {"amdgpu-dkms", f"linux-headers-{KERNEL}"}
 
 
-def test_firmware_that_no_repository_offers_is_named_with_its_component(host):
-    offer(host)
+def test_unavailable_firmware_is_an_error_that_names_its_repository_component(host):
+    publish_in_host_sources(host)
     before = host.files()
 
-    result = host.gpunode()
+    result = host.driver_install()
 
     assert result.code == 2
-    assert "no repository offers firmware-amd-graphics" in result.errors
+    assert "no apt repository has firmware-amd-graphics" in result.errors
     assert "non-free-firmware" in result.errors
     assert host.files() == before

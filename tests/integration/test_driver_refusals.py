@@ -1,4 +1,4 @@
-"""What `gpunode driver install` will not do. `refusal` checks that the host is untouched."""
+"""What `gpunode driver install` refuses. `install_error` checks that the host is unchanged."""
 
 import pytest
 
@@ -15,15 +15,20 @@ def host(root):
     return AptHost(root)
 
 
-def test_a_version_that_is_not_offered_is_answered_with_those_that_are(host):
-    assert f"not offered at 550.9, only at {NEW_DRIVER}-1, {OLD_DRIVER}-1" in host.refusal("550.9")
-    assert "no repository offers nvidia-kernel-dkms" in host.refusal("550", added=False)
+def test_an_unavailable_version_is_an_error_that_lists_the_available_ones(host):
+    error = host.install_error("550.9")
+    assert f"not available at version 550.9, only at {NEW_DRIVER}-1, {OLD_DRIVER}-1" in error
+    assert "no apt repository has nvidia-kernel-dkms" in host.install_error(
+        "550", add_repository=False
+    )
 
 
 def test_fabric_manager_must_be_at_the_drivers_version(host):
     host.add_device("0000:07:00.0", SWITCH, 0x068000)
-    host.offer(*debian_driver("550.200.01"))
-    assert "nvidia-fabricmanager is not offered at 550.200.01" in host.refusal("550.200.01")
+    host.publish(*debian_driver("550.200.01"))
+    assert "nvidia-fabricmanager is not available at version 550.200.01" in host.install_error(
+        "550.200.01"
+    )
     assert NEW_DRIVER in host.install("550", "--dry-run").report["notes"][0]
 
 
@@ -37,21 +42,21 @@ def test_fabric_manager_must_be_at_the_drivers_version(host):
         (B200, ["580", "--flavour", "proprietary"], "it needs the open one"),
     ],
 )
-def test_the_driver_must_run_the_gpus(host, device, options, reason):
+def test_the_driver_must_support_the_gpus(host, device, options, reason):
     host.add_device("0000:01:00.0", device)
-    assert reason in host.refusal(*options)
+    assert reason in host.install_error(*options)
 
 
 def test_gpus_that_need_both_modules_are_refused_unless_one_is_passed_through(host):
     host.add_device("0000:01:00.0", V100)
     host.add_device("0000:02:00.0", B200)
-    assert "no kernel module runs all" in host.refusal("580")
+    assert "no kernel module supports all" in host.install_error("580")
     host.add_device("0000:02:00.0", B200, driver="vfio-pci")
     assert host.install("550", "--dry-run").code == 0
 
 
 @pytest.mark.parametrize(
-    ("name", "relation", "complaint"),
+    ("name", "relation", "message"),
     [
         ("containerd", {"Depends": "containerd (>= 2)"}, "change containerd from 1 to 2, which r"),
         ("kubelet", {"Conflicts": "kubelet"}, "remove kubelet 1, which running pods"),
@@ -59,69 +64,69 @@ def test_gpus_that_need_both_modules_are_refused_unless_one_is_passed_through(ho
         ("nvidia-cuda-toolkit", {"Conflicts": "nvidia-cuda-toolkit"}, "not part of the driver"),
     ],
 )
-def test_other_software_is_left_alone(host, name, relation, complaint):
-    host.offer(Package(name, "1"), Package(name, "2"))
-    host.offer(Package("libcuda1", f"{NEW_DRIVER}-1", fields=relation))
-    host.list_repository()
+def test_other_software_is_left_alone(host, name, relation, message):
+    host.publish(Package(name, "1"), Package(name, "2"))
+    host.publish(Package("libcuda1", f"{NEW_DRIVER}-1", fields=relation))
+    host.add_repository_to_sources()
     host.apt("apt-get", "install", f"{name}=1")
-    assert complaint in host.refusal("550", "--force")
+    assert message in host.install_error("550", "--force")
 
 
-def test_the_operators_hold_is_respected(host):
-    host.list_repository()
+def test_the_operators_apt_hold_is_honoured(host):
+    host.add_repository_to_sources()
     host.apt("apt-get", "install", f"libnvidia-nvvm4={OLD_DRIVER}-1")
     host.apt("apt-mark", "hold", "libnvidia-nvvm4")
-    assert "a hold that gpunode did not set" in host.refusal(NEW_DRIVER)
+    assert "an apt hold that gpunode did not set" in host.install_error(NEW_DRIVER)
 
 
-def test_a_retired_branch_does_not_bring_in_its_successor(host):
+def test_a_retired_branch_does_not_pull_in_its_successor(host):
     host.write("etc/os-release", "ID=ubuntu\n")
-    host.offer(*ubuntu_driver("580.95.05"))
+    host.publish(*ubuntu_driver("580.95.05"))
     for stem in ("nvidia-dkms", "nvidia-headless", "nvidia-utils"):
-        host.offer(Package(f"{stem}-550-server", "550.163.01-0ubuntu2", f"{stem}-580-server"))
-    assert "would bring in libnvidia-compute-580-server" in host.refusal("550")
+        host.publish(Package(f"{stem}-550-server", "550.163.01-0ubuntu2", f"{stem}-580-server"))
+    assert "would pull in libnvidia-compute-580-server" in host.install_error("550")
 
 
 def test_a_signed_module_is_not_replaced_by_one_that_secure_boot_would_refuse(host):
     prebuilt = "linux-modules-nvidia-550-server-6.8.0-50-generic"
     host.write("etc/os-release", "ID=ubuntu\n")
-    host.offer(*ubuntu_driver(NEW_DRIVER), Package(prebuilt, "6.8.0-50.51"))
-    host.list_repository()
+    host.publish(*ubuntu_driver(NEW_DRIVER), Package(prebuilt, "6.8.0-50.51"))
+    host.add_repository_to_sources()
     host.apt("apt-get", "install", prebuilt)
     assert host.install("550", "--dry-run").code == 0
 
     host.write("sys/kernel/security/lockdown", "none [integrity] confidentiality")
-    assert f"would replace the signed {prebuilt}" in host.refusal("550", "--force")
+    assert f"would replace the signed {prebuilt}" in host.install_error("550", "--force")
 
 
 def test_an_unmet_dependency_is_named(host):
-    host.offer(Package("libcuda1", f"{NEW_DRIVER}-1", "libc6 (>= 9)"))
-    assert "libcuda1 : Depends: libc6 (>= 9)" in host.refusal("550")
+    host.publish(Package("libcuda1", f"{NEW_DRIVER}-1", "libc6 (>= 9)"))
+    assert "libcuda1 : Depends: libc6 (>= 9)" in host.install_error("550")
 
 
 def test_a_failed_download_installs_nothing(host):
     (host.repository / f"nvidia-smi_{NEW_DRIVER}-1_all.deb").unlink()
-    assert "apt cannot download" in host.install("550").errors
+    assert "apt could not download" in host.install("550").errors
     assert not host.installed()
     assert not list(host.root.glob("etc/**/*gpunode*"))
 
 
-def test_libraries_are_replaced_under_a_job_only_by_force(host):
+def test_libraries_are_replaced_during_a_job_only_with_force(host):
     worker = "\0".join(Nvidia(Root(host.root)).worker_command)
     host.add_process(11, "python3", "/dev/nvidiactl", worker)
     host.add_process(12, "nvidia-persiste", "/dev/nvidia0")
     host.add_process(13, "sshd", "/dev/null")
     host.add_process(14, "python3", "/dev/nvidia-uvm", "python3\0train.py")
     host.install(OLD_DRIVER)
-    assert "in use by python3 (pid 14), and no" in host.refusal(NEW_DRIVER)
+    assert "in use by python3 (pid 14), and no" in host.install_error(NEW_DRIVER)
     assert host.install(OLD_DRIVER, "--toolkit-version", "1.18", "--dry-run").code == 0
     assert host.install(NEW_DRIVER, "--force").code == 0
     assert host.installed()["libcuda1"] == f"{NEW_DRIVER}-1"
 
 
-def test_a_driver_from_the_run_installer_must_go_first(host):
+def test_a_driver_from_the_run_installer_must_be_uninstalled_first(host):
     host.write_program("nvidia-uninstall", "")
-    assert "run /usr/bin/nvidia-uninstall first" in host.refusal("550")
+    assert "run /usr/bin/nvidia-uninstall first" in host.install_error("550")
 
 
 @pytest.mark.parametrize(
@@ -138,4 +143,4 @@ def test_a_driver_from_the_run_installer_must_go_first(host):
     ],
 )
 def test_bad_input_is_wrong_usage(host, options):
-    assert host.gpunode("--version", "550", *options).code == 64
+    assert host.driver_install("--version", "550", *options).code == 64

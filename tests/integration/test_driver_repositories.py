@@ -1,4 +1,4 @@
-"""Added repositories, and whom apt trusts for them."""
+"""Repositories that `gpunode driver install` adds, and the keys that apt trusts for them."""
 
 import hashlib
 import os
@@ -40,26 +40,28 @@ def test_a_signed_repository_needs_its_own_key_among_those_given(host, gpg, root
     gpg("-u", "site", "--output", host.repository / "InRelease", "--clearsign", root / "Release")
 
     other, site = (("--repository-key", root / f"{name}.key") for name in ("other", "site"))
-    assert "is not signed" in host.refusal("550", *other)
+    assert "is not signed" in host.install_error("550", *other)
     assert host.install("550", *other, *site).report["changed"]
     assert not list((root / "tmp").iterdir())
     host.apt("apt-get", "update", "--error-on=any")
     assert "550.90.07" in host.apt("apt-cache", "madison", "libcuda1")
 
 
-def test_an_added_repository_must_answer(host):
+def test_an_added_repository_must_be_reachable(host):
     missing = f"file:{host.root}/nowhere ./"
-    assert "cannot use the added repositories" in host.refusal("550", "--repository", missing)
+    assert "could not use the added repositories" in host.install_error(
+        "550", "--repository", missing
+    )
 
 
-def test_a_broken_repository_of_the_hosts_is_only_noted(host):
+def test_a_failure_of_the_hosts_own_repository_is_only_a_note(host):
     host.write("etc/apt/sources.list", f"deb [trusted=yes] file:{host.root}/nowhere ./\n")
     assert "could not refresh" in host.install("550", "--dry-run").report["notes"][0]
 
 
-def test_our_entry_goes_once_the_host_lists_the_repository_itself(host):
+def test_the_added_entry_is_removed_once_the_host_lists_the_repository_itself(host):
     host.install("550")
-    host.list_repository()
+    host.add_repository_to_sources()
     report = host.install("550").report
     assert ([file["path"] for file in report["files"]], report["actions"]) == ([f"/{SOURCES}"], [])
     assert not (host.root / SOURCES).exists()

@@ -1,4 +1,4 @@
-"""A command that changes a GPU holds the host's lock, and has the agent pause first."""
+"""A command that changes a GPU holds the host's lock, and pauses the agent first."""
 
 import contextlib
 import json
@@ -28,7 +28,8 @@ LAYOUT = [{"devices": [0], "mig-enabled": True, "mig-devices": {"7g.40gb": 1}}]
 
 
 @pytest.fixture
-def halves(agent):
+def mig_agent(agent):
+    """A running agent with two A100s, each of which has two MIG devices."""
     return agent.start(simulate="a100-halves", mig_strategy="mixed")
 
 
@@ -38,117 +39,120 @@ def pause(root):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_timeouts(monkeypatch):
     monkeypatch.setattr(pausing, "LET_GO_SECONDS", 1)
     monkeypatch.setattr(
-        pausing, "ask_agent", lambda *given, **more: client.ask_agent(*given, timeout=0.5, **more)
+        pausing, "ask_agent", lambda *args, **kwargs: client.ask_agent(*args, timeout=0.5, **kwargs)
     )
 
 
-def reason(agent):
+def pause_reason(agent):
     return (agent.status()["maintenance"] or {}).get("reason")
 
 
-def pauses(agent):
-    return [each["kind"] for each in agent.ask("events") if each["kind"] in ("paused", "resumed")]
+def pause_events(agent):
+    events = agent.ask("events")
+    return [event["kind"] for event in events if event["kind"] in ("paused", "resumed")]
 
 
-def layout(agent):
+def write_layout(agent):
     path = agent.root / "layouts.yaml"
     path.write_text(json.dumps({"version": "v1", "mig-configs": {"whole": LAYOUT}}))
     return path
 
 
-def test_the_work_begins_once_the_workers_are_gone_and_a_failure_ends_the_pause(halves, pause):
-    assert halves.children
+def test_a_change_begins_once_the_workers_have_ended_and_a_failure_ends_the_pause(mig_agent, pause):
+    assert mig_agent.children
 
     with contextlib.suppress(ZeroDivisionError), pause.held():
-        seen = halves.children, [driver["state"] for driver in halves.status()["drivers"]]
-        refused = halves.cli("resume").stderr
-        prepared = halves.cli("prepare").stdout
+        seen = mig_agent.children, [driver["state"] for driver in mig_agent.status()["drivers"]]
+        refused = mig_agent.cli("resume").stderr
+        prepared = mig_agent.cli("prepare").stdout
         raise ZeroDivisionError
 
     assert seen == ([], ["paused"])
-    assert all(f"mig apply (pid {os.getpid()}) is changing" in each for each in (refused, prepared))
-    assert pauses(halves) == ["paused", "resumed"]
+    assert all(f"mig apply (pid {os.getpid()}) is changing" in text for text in (refused, prepared))
+    assert pause_events(mig_agent) == ["paused", "resumed"]
 
 
-def test_an_operators_pause_outlasts_a_change_whether_it_came_before_or_during_it(halves, pause):
+def test_an_operators_pause_from_before_or_during_a_change_continues_after_it(mig_agent, pause):
     with pause.held():
-        halves.ask("pause", seconds=600, reason="during")
-    assert reason(halves) == "during"
+        mig_agent.ask("pause", seconds=600, reason="during")
+    assert pause_reason(mig_agent) == "during"
 
     with pause.held():
-        assert reason(halves) == "during"
+        assert pause_reason(mig_agent) == "during"
     pause.end_abandoned()
-    # What a command sends that looked at the agent just before the operator's pause.
-    halves.ask("pause", seconds=600, reason="a command's", if_paused_for="")
-    halves.ask("resume", if_paused_for="a command's")
+    # A command sends these requests if it read the status just before the operator's pause.
+    mig_agent.ask("pause", seconds=600, reason="a command's", if_paused_for="")
+    mig_agent.ask("resume", if_paused_for="a command's")
 
-    assert reason(halves) == "during"
+    assert pause_reason(mig_agent) == "during"
 
 
-def test_no_pause_expires_during_a_change(halves, pause):
+def test_no_pause_expires_during_a_change(mig_agent, pause):
     with pause.held():
-        halves.ask("pause", seconds=0.01, reason="short")
-        time.sleep(1.5)  # The agent looks at the deadline once a second.
-        assert (reason(halves), halves.children) == ("short", [])
+        mig_agent.ask("pause", seconds=0.01, reason="short")
+        time.sleep(1.5)  # The agent checks the deadline once a second.
+        assert (pause_reason(mig_agent), mig_agent.children) == ("short", [])
 
-    halves.wait_for("the pause to expire", lambda status: not status["maintenance"])
+    mig_agent.wait_for("the pause to expire", lambda status: not status["maintenance"])
 
 
-def test_the_pause_of_a_killed_command_is_ended_by_the_next(halves, pause):
+def test_the_pause_of_a_killed_command_is_ended_by_the_next(mig_agent, pause):
     abandoned = pausing.REASON.format(command="gpunode driver install", pid=7)
-    halves.ask("pause", seconds=600, reason=abandoned)
+    mig_agent.ask("pause", seconds=600, reason=abandoned)
     pause.end_abandoned()
-    assert reason(halves) is None
+    assert pause_reason(mig_agent) is None
 
-    halves.ask("pause", seconds=600, reason=abandoned)
+    mig_agent.ask("pause", seconds=600, reason=abandoned)
     with pause.held():
-        assert f"(pid {os.getpid()})" in reason(halves)
-    assert reason(halves) is None
+        assert f"(pid {os.getpid()})" in pause_reason(mig_agent)
+    assert pause_reason(mig_agent) is None
 
 
 @pytest.mark.parametrize("has_sockets", [True, False])
-def test_nothing_is_changed_beside_a_frozen_agent(halves, pause, root, impatient, has_sockets):
-    halves.process.send_signal(signal.SIGSTOP)
+def test_nothing_is_changed_while_the_agent_is_frozen(
+    mig_agent, pause, root, short_timeouts, has_sockets
+):
+    mig_agent.process.send_signal(signal.SIGSTOP)
     try:
         for path in () if has_sockets else [*root.glob("run/gpunode/*.sock")]:
             path.unlink()
         with pytest.raises(GpunodeError, match="running, but does not answer"), pause.held():
             pytest.fail("the change was made")
     finally:
-        halves.process.send_signal(signal.SIGCONT)
+        mig_agent.process.send_signal(signal.SIGCONT)
 
-    assert pauses(halves) == []
+    assert pause_events(mig_agent) == []
 
 
-def test_mig_apply_waits_for_an_agent_whose_sockets_were_deleted(halves, root):
-    halves.process.send_signal(signal.SIGSTOP)
+def test_mig_apply_waits_for_an_agent_whose_sockets_were_deleted(mig_agent, root):
+    mig_agent.process.send_signal(signal.SIGSTOP)
     for path in [*root.glob("run/gpunode/*.sock")]:
         path.unlink()
-    command = [*COMMAND, "--root", root, "mig", "apply", layout(halves)]
+    command = [*COMMAND, "--root", root, "mig", "apply", write_layout(mig_agent)]
 
     with subprocess.Popen(command, env=ENVIRONMENT) as process:
         try:
             wait_for("the command", lambda: locks.command_changing_gpus(Root(root)))
-            assert not halves.host.faults.divisions
-            halves.process.send_signal(signal.SIGCONT)
+            assert not mig_agent.host.faults.divisions
+            mig_agent.process.send_signal(signal.SIGCONT)
             assert process.wait(60) == 0
         finally:
-            halves.process.send_signal(signal.SIGCONT)
+            mig_agent.process.send_signal(signal.SIGCONT)
             process.kill()
 
-    assert pauses(halves) == ["paused", "resumed"]
+    assert pause_events(mig_agent) == ["paused", "resumed"]
 
 
 @pytest.mark.parametrize(
     "worker", [["sleep", "120"], WITHOUT_MAIN_THREAD], ids=["running", "main thread ended"]
 )
-def test_a_worker_that_does_not_end_stops_a_change_that_needs_the_devices_closed(
+def test_a_stuck_worker_stops_a_change_that_needs_the_devices_closed(
     agent, pause, monkeypatch, capsys, worker
 ):
-    # No test can make a process unkillable, so this child of the agent's is never killed.
+    # No test can make a process unkillable, so the agent gets a child that it never kills.
     wrapper = ["sh", "-c", f'setsid {shlex.join(worker)} & exec "$@"', "sh"]
     agent.start(wrapper=wrapper, simulate="t4").ask("pause", seconds=600, reason="by hand")
     [stuck] = wait_for("the real worker's end", lambda: len(agent.children) == 1 and agent.children)
@@ -162,22 +166,31 @@ def test_a_worker_that_does_not_end_stops_a_change_that_needs_the_devices_closed
         os.kill(stuck, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
-def test_a_signal_ends_the_pause(halves, root, number):
+@pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_ends_the_pause(mig_agent, root, signal_number):
     hang = CallFault("hang", "nvmlGpuInstanceCreateComputeInstance")
-    halves.host.inject(replace(halves.host.faults, calls=(hang,)))
+    mig_agent.host.inject(replace(mig_agent.host.faults, calls=(hang,)))
     # A shell starts its background jobs with SIGINT ignored, and nohup does so with SIGHUP.
-    command = ["env", "--default-signal", *COMMAND, "--root", root, "mig", "apply", layout(halves)]
+    command = [
+        "env",
+        "--default-signal",
+        *COMMAND,
+        "--root",
+        root,
+        "mig",
+        "apply",
+        write_layout(mig_agent),
+    ]
 
     with subprocess.Popen(command, env=ENVIRONMENT) as process:
         try:
-            wait_for("the change to begin", lambda: halves.host.faults.divisions)
-            process.send_signal(number)
+            wait_for("the change to begin", lambda: mig_agent.host.faults.divisions)
+            process.send_signal(signal_number)
             assert process.wait(60) == 130
         finally:
             process.kill()
 
-    assert pauses(halves) == ["paused", "resumed"]
+    assert pause_events(mig_agent) == ["paused", "resumed"]
     assert not [*root.glob("run/*.lock")]
 
 
@@ -186,7 +199,9 @@ def test_an_agent_that_starts_during_a_change_waits_for_its_end(agent, pause, ro
     with pause.held(), (root / "log").open("ab") as log:
         command = [*COMMAND, "--root", root, "run"]
         agent.process = subprocess.Popen(command, env=ENVIRONMENT, stderr=log)
-        wait_for("the agent to say so", lambda: "waiting for gpunode mig apply" in agent.log)
+        wait_for(
+            "the agent to log that it waits", lambda: "waiting for gpunode mig apply" in agent.log
+        )
         assert (agent.children, client.is_agent_running(Root(root))) == ([], False)
 
     agent.wait_for("its GPU", lambda status: status["gpus"])
@@ -197,27 +212,27 @@ def test_an_agent_that_restarts_during_a_change_stays_paused_until_its_end(agent
     with pause.held():
         agent.kill()
         agent.start(simulate="t4")
-        assert (bool(reason(agent)), agent.children) == (True, [])
+        assert (bool(pause_reason(agent)), agent.children) == (True, [])
 
-    assert reason(agent) is None
+    assert pause_reason(agent) is None
 
 
 def test_a_second_command_waits_and_then_names_the_first(root, monkeypatch):
     monkeypatch.setattr(locks, "HOST_LOCK_SECONDS", 0.1)
-    said, first = [], rf"gpunode driver install \(pid {os.getpid()}\)"
+    messages, first = [], rf"gpunode driver install \(pid {os.getpid()}\)"
     with (
-        locks.host_lock(Root(root), "gpunode driver install", said.append),
+        locks.host_lock(Root(root), "gpunode driver install", messages.append),
         pytest.raises(GpunodeError, match=f"{first} is changing this host"),
-        locks.host_lock(Root(root), "gpunode mig apply", said.append),
+        locks.host_lock(Root(root), "gpunode mig apply", messages.append),
     ):
         pytest.fail("both hold the lock")
-    assert ["driver install" in each for each in said] == [True]
+    assert ["driver install" in message for message in messages] == [True]
 
 
-def test_a_restore_waits_for_the_lock_and_pauses_a_running_agent(halves, root):
-    assert halves.cli("mig", "apply", layout(halves)).returncode == 0
-    halves.reboot()
-    halves.start(simulate="a100-halves", mig_strategy="mixed")
+def test_a_restore_waits_for_the_lock_and_pauses_a_running_agent(mig_agent, root):
+    assert mig_agent.cli("mig", "apply", write_layout(mig_agent)).returncode == 0
+    mig_agent.reboot()
+    mig_agent.start(simulate="a100-halves", mig_strategy="mixed")
     command, errors = [*COMMAND, "--root", root, "prepare"], root / "errors"
 
     with contextlib.ExitStack() as lock, errors.open("w") as file:
@@ -225,18 +240,18 @@ def test_a_restore_waits_for_the_lock_and_pauses_a_running_agent(halves, root):
         with subprocess.Popen(command, env=ENVIRONMENT, stderr=file) as process:
             try:
                 wait_for("the wait", lambda: "for gpunode kernel install" in errors.read_text())
-                assert not halves.host.faults.divisions
+                assert not mig_agent.host.faults.divisions
                 lock.close()
                 assert process.wait(60) == 0
             finally:
                 process.kill()
 
-    assert halves.host.faults.divisions
-    assert pauses(halves) == ["paused", "resumed"] * 2
+    assert mig_agent.host.faults.divisions
+    assert pause_events(mig_agent) == ["paused", "resumed"] * 2
 
 
 @pytest.fixture
-def served(root):
+def apt_host_and_agent(root):
     """A host with the real apt, and an agent on it."""
     host = AptHost(root)
     agent = Agent(host.root)
@@ -246,14 +261,14 @@ def served(root):
         agent.stop()
 
 
-def test_a_driver_is_installed_whole_under_a_pause_even_if_a_signal_comes(served):
-    host, agent = served
+def test_a_driver_install_pauses_the_agent_and_finishes_despite_a_signal(apt_host_and_agent):
+    host, agent = apt_host_and_agent
     status = shlex.join([*COMMAND, "--root", str(host.root), "status", "--json"])
     script = f"kill -TERM $PPID; {status} >{host.root}/status.json; touch {host.root}/boot/initrd*"
     host.write_program("update-initramfs", script, "usr/sbin")
     options = ["--version=550", f"--repository=file:{host.repository} ./"]
     assert agent.cli("driver", "install", *options, "--download-only").returncode < 2
-    assert pauses(agent) == []
+    assert pause_events(agent) == []
 
     done = agent.cli("driver", "install", *options)
 
@@ -263,14 +278,14 @@ def test_a_driver_is_installed_whole_under_a_pause_even_if_a_signal_comes(served
     # Neither a second run nor the toolkit changes the driver.
     assert agent.cli("driver", "install", *options, "--toolkit-version=1.17").returncode < 2
     assert "nvidia-container-toolkit" in host.installed()
-    assert pauses(agent) == ["paused", "resumed"]
+    assert pause_events(agent) == ["paused", "resumed"]
 
 
-def test_amds_driver_is_installed_under_a_pause(served):
-    host, agent = served
-    host.offer(Package("amdgpu-own", "1.0-1"))
-    host.list_repository()
+def test_installing_amds_driver_pauses_the_agent(apt_host_and_agent):
+    host, agent = apt_host_and_agent
+    host.publish(Package("amdgpu-own", "1.0-1"))
+    host.add_repository_to_sources()
 
-    assert host.gpunode("--json", "--amd-package", "amdgpu-own").report["changed"]
+    assert host.driver_install("--json", "--amd-package", "amdgpu-own").report["changed"]
 
-    assert pauses(agent) == ["paused", "resumed"]
+    assert pause_events(agent) == ["paused", "resumed"]

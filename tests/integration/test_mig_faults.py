@@ -1,14 +1,14 @@
-"""A fault in a MIG instance, and then a new layout, beside the real agent."""
+"""A fault in a GPU instance that is followed by a new MIG layout, with the real agent."""
 
 import json
 
 
-def test_a_new_layout_is_warned_about_and_stays_withdrawn_until_a_release(agent, kubelet):
+def test_a_new_layout_warns_of_a_fault_and_the_gpu_stays_withdrawn_until_released(agent, kubelet):
     kubelet.start()
     agent.start(simulate="a100-halves", mig_strategy="mixed").wait_until_ok()
     gpu = agent.status()["gpus"][0]
-    place = f"PCI:{gpu['pci_address'][:-2]} GPU-I:{gpu['slices'][0]['instance']:02}"
-    agent.host.log(f"NVRM: Xid ({place}): 48, pid=1, name=a, DBE")
+    location = f"PCI:{gpu['pci_address'][:-2]} GPU-I:{gpu['slices'][0]['instance']:02}"
+    agent.host.log(f"NVRM: Xid ({location}): 48, pid=1, name=a, DBE")
     kubelet.wait_for_healthy({"mig-3g.20gb": 3})
     whole = [{"devices": [0], "mig-enabled": True, "mig-devices": {"7g.40gb": 1}}]
     file = agent.root / "layouts.yaml"

@@ -1,3 +1,5 @@
+"""Adding repositories to the apt sources that a host already has."""
+
 import pytest
 
 from gpunode.host.apt.sources import parse_repository, render_sources
@@ -27,7 +29,7 @@ def render(root, file, text):
         ),
     ],
 )
-def test_a_release_that_the_host_has_keeps_its_key_and_gains_only_components(root, file, text):
+def test_a_repository_that_the_host_lists_keeps_its_key_and_gains_only_components(root, file, text):
     assert render(root, file, text) == f"{STANZA}Components: non-free\nSigned-By: /k.gpg\n"
 
 
@@ -40,7 +42,9 @@ def test_a_release_that_the_host_has_keeps_its_key_and_gains_only_components(roo
         ("sources.list.d/own.sources", f"{STANZA}Components: main\n"),
     ],
 )
-def test_other_entries_do_not_count_and_a_remote_one_is_never_trusted_blindly(root, file, text):
+def test_inactive_entries_are_ignored_and_a_remote_repository_is_not_marked_trusted(
+    root, file, text
+):
     assert render(root, file, text) == f"{STANZA}Components: main non-free\n"
 
 
@@ -57,6 +61,6 @@ def test_other_entries_do_not_count_and_a_remote_one_is_never_trusted_blindly(ro
     ],
 )
 def test_a_malformed_repository_is_refused(text):
-    with pytest.raises(GpunodeError) as refusal:
+    with pytest.raises(GpunodeError) as error:
         parse_repository(text)
-    assert "secret" not in str(refusal.value)
+    assert "secret" not in str(error.value)

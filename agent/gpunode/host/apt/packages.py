@@ -1,4 +1,4 @@
-"""What dpkg has installed, and how its versions are spelled."""
+"""Reads which packages dpkg has installed, and interprets Debian version numbers."""
 
 import re
 from dataclasses import dataclass
@@ -6,21 +6,23 @@ from dataclasses import dataclass
 from gpunode.host import programs
 from gpunode.util.root import Root
 
-ABSENT = ("not-installed", "config-files")
+# A package in one of these dpkg states has none of its programs or libraries on the disk.
+ABSENT_STATES = ("not-installed", "config-files")
 
 
 @dataclass(frozen=True)
-class Installed:
-    """Packages go by apt's names, in which only a foreign one has its architecture: `libc6:i386`.
+class InstalledPackages:
+    """The version of each installed package, and the packages that have an apt hold.
 
-    One that was unpacked but never configured counts, since its files are in place.
+    As in apt, a name includes the architecture only if that is a foreign one, as in `libc6:i386`.
+    A package that was unpacked but never configured counts, since its files are in place.
     """
 
     versions: dict[str, str]
     held: frozenset[str]
 
 
-def read_installed(root: Root) -> Installed:
+def read_installed(root: Root) -> InstalledPackages:
     native = programs.run(root, "dpkg", "--print-architecture").stdout.strip()
     fields = ("Package", "Architecture", "Version", "db:Status-Want", "db:Status-Status")
     table = programs.run(
@@ -34,18 +36,21 @@ def read_installed(root: Root) -> Installed:
     for row in table.stdout.splitlines():
         package, architecture, version, selection, status = row.split("\t")
         name = package if architecture in (native, "all", "") else f"{package}:{architecture}"
-        if status not in ABSENT:
+        if status not in ABSENT_STATES:
             versions[name] = version
         if selection == "hold":
             held.add(name)
-    return Installed(versions, frozenset(held))
+    return InstalledPackages(versions, frozenset(held))
 
 
-def upstream(version: str) -> str:
-    """The version that the program itself reports: no epoch, and no packaging revision."""
+def upstream_version(version: str) -> str:
+    """Returns a package version without its epoch and Debian revision, as the program prints it."""
     return re.sub(r"^\d+:|-[^-]*$", "", version)
 
 
-def matches(version: str, wanted: str) -> bool:
-    """Whether `wanted` is this version, or whole numbers at its start: 550.9 is not 550.90."""
-    return version == wanted or f"{upstream(version)}.".startswith(f"{wanted}.")
+def version_matches(version: str, wanted: str) -> bool:
+    """Returns whether `wanted` is this package version, or the start of its upstream version.
+
+    Only whole numbers are compared, so 550.9 does not match 550.90.
+    """
+    return version == wanted or f"{upstream_version(version)}.".startswith(f"{wanted}.")

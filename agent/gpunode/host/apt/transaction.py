@@ -1,10 +1,10 @@
-"""What apt is asked to do, and what it says that would take."""
+"""What apt is asked to do, and the steps that apt says this would take."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-# What running pods depend on.
+# Running pods depend on these packages: kubelet, kubeadm and the container runtimes.
 NODE_SOFTWARE = re.compile(
     r"kube(let|adm)|(moby-)?(containerd(\.io)?|runc|engine)|cri-o(-runc)?|crun|docker(-ce|\.io)"
 )
@@ -12,21 +12,26 @@ NODE_SOFTWARE = re.compile(
 
 @dataclass(frozen=True)
 class AptRequest:
-    # None leaves the choice of version to apt.
+    """The packages to install and to remove in one run of `apt-get install`."""
+
+    # The version of each package to install. None leaves the choice of version to apt.
     install: Mapping[str, str | None]
-    remove: frozenset[str]
-    # The versions to take of whatever else turns out to be needed.
-    prefer: Mapping[str, str]
+    remove: frozenset[str] = frozenset()
+    # The version that apt must take of any other package that it turns out to need.
+    pins: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def arguments(self) -> list[str]:
-        wanted = [f"{name}={each}" if each else name for name, each in self.install.items()]
+        """The request as arguments of `apt-get install`, where a trailing hyphen means removal."""
+        wanted = [
+            f"{name}={version}" if version else name for name, version in self.install.items()
+        ]
         return wanted + [f"{name}-" for name in sorted(self.remove)]
 
 
 @dataclass(frozen=True)
 class AptStep:
-    """None stands for a package that is not installed."""
+    """The change to one package's version in a transaction. None means not installed."""
 
     name: str
     before: str | None
@@ -44,7 +49,7 @@ class AptStep:
 
 @dataclass(frozen=True)
 class InstallMode:
-    """How far a transaction is taken."""
+    """Whether a transaction is only planned, only downloaded, or installed."""
 
     dry_run: bool
     download_only: bool = False
@@ -58,16 +63,18 @@ class InstallMode:
         return not self.dry_run and not self.download_only
 
     def actions(self, steps: tuple[AptStep, ...]) -> list[str]:
-        return [f"get ready to {step}" if self.download_only else str(step) for step in steps]
+        """Returns the steps as actions for `Changes`. A download only prepares each step."""
+        return [f"prepare to {step}" if self.download_only else str(step) for step in steps]
 
 
 def parse_simulation(output: str, installed: Mapping[str, str]) -> tuple[AptStep, ...]:
-    recorder: dict[str, str | None] = dict.fromkeys(re.findall(r"^Remv (\S+)", output, re.M))
-    recorder.update(re.findall(r"^(?:Inst|Conf) (\S+) (?:\[\S+\] )?\((\S+)", output, re.M))
-    return tuple(AptStep(name, installed.get(name), recorder[name]) for name in sorted(recorder))
+    """Returns the steps in the output of `apt-get --simulate`, sorted by package name."""
+    after: dict[str, str | None] = dict.fromkeys(re.findall(r"^Remv (\S+)", output, re.M))
+    after.update(re.findall(r"^(?:Inst|Conf) (\S+) (?:\[\S+\] )?\((\S+)", output, re.M))
+    return tuple(AptStep(name, installed.get(name), after[name]) for name in sorted(after))
 
 
-def outcome(installed: Mapping[str, str], steps: tuple[AptStep, ...]) -> dict[str, str]:
-    """What is installed once the steps are taken."""
+def installed_after(installed: Mapping[str, str], steps: tuple[AptStep, ...]) -> dict[str, str]:
+    """Returns the version of each package that is installed once the steps have been taken."""
     versions = {**installed, **{step.name: step.after for step in steps}}
     return {name: version for name, version in versions.items() if version}

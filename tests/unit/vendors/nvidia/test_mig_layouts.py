@@ -1,4 +1,4 @@
-"""mig-parted's files, and the record of a layout."""
+"""Reading mig-parted's layout files, and the stored layout in mig.json."""
 
 import os
 import textwrap
@@ -11,7 +11,7 @@ from gpunode.config.mig import read_layout
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia.mig import store
-from gpunode.vendors.nvidia.mig.placement import targets_of
+from gpunode.vendors.nvidia.mig.placement import resolve_layout
 from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Target
 
 A100, H100, DISPLAY = 0x20B010DE, 0x233010DE, 0x1FB010DE
@@ -27,8 +27,10 @@ mig-configs:
 
 def gpus(*models):
     return [
-        MigGpu(at, address=str(at), pci_id=model, is_enabled=None if model == DISPLAY else False)
-        for at, model in enumerate(models)
+        MigGpu(
+            index, address=str(index), pci_id=model, is_enabled=None if model == DISPLAY else False
+        )
+        for index, model in enumerate(models)
     ]
 
 
@@ -42,8 +44,8 @@ def read(root, text, name=None):
     [FILE, "kind: ConfigMap\ndata:\n  config.yaml: |\n" + textwrap.indent(FILE, "    ")],
     ids=["bare", "ConfigMap"],
 )
-def test_the_last_entry_that_selects_a_gpu_counts(root, text):
-    targets = targets_of(read(root, text), gpus(A100, H100, H100, DISPLAY))
+def test_the_last_entry_that_selects_a_gpu_applies(root, text):
+    targets = resolve_layout(read(root, text), gpus(A100, H100, H100, DISPLAY))
 
     assert [*map(str, targets.values())] == ["4 x 1g.10gb", "7 x 1g.10gb", "MIG off"]
 
@@ -55,14 +57,14 @@ def test_the_last_entry_that_selects_a_gpu_counts(root, text):
         ("1g.10gb: 7", "1g10gb: 7", "'1g10gb' is no profile"),
         ("true, mig-devices: {1g.10gb: 7", "false, mig-devices: {1g.10gb: 7", "is false"),
         ("[2]", "[9]", "names GPU 9"),
-        ("[2], mig-enabled: false", "[1], mig-enabled: true", "GPU 1, which has no MIG"),
+        ("[2], mig-enabled: false", "[1], mig-enabled: true", "GPU 1, which does not support MIG"),
         ("small", "smaller", "no layout 'small'; there are smaller"),
         ("version: v1", "", "version: missing"),
     ],
 )
-def test_a_mistake_is_named(root, old, new, cause):
+def test_a_mistake_in_a_layout_is_explained(root, old, new, cause):
     with pytest.raises(GpunodeError, match=cause):
-        targets_of(read(root, FILE.replace(old, new), "small"), gpus(H100, DISPLAY, H100))
+        resolve_layout(read(root, FILE.replace(old, new), "small"), gpus(H100, DISPLAY, H100))
 
 
 @pytest.mark.parametrize("name", ["default", "dgx-station", "example"])
@@ -73,11 +75,11 @@ def test_mig_parteds_own_files_are_read(name):
     layouts = yaml.safe_load(path.read_text())["mig-configs"]
 
     for layout in [*layouts][::4]:
-        expected = [each.get("mig-devices") or {} for each in layouts[layout]]
+        expected = [entry.get("mig-devices") or {} for entry in layouts[layout]]
         assert [entry.devices for entry in read_layout(path, layout)] == expected
 
 
-def test_a_record_of_format_1_opens(root):
+def test_a_stored_layout_of_format_1_is_loaded(root):
     (root / "var/lib/gpunode").mkdir(parents=True)
     (root / store.FILE[1:]).write_text("""{"format": 1, "gpus": {
         "0000:07:00.0": {"is_enabled": true, "devices": {"1c.2g.10gb": 2},

@@ -1,3 +1,5 @@
+"""Checks gpunode's package names against those that Debian, Ubuntu and NVIDIA publish."""
+
 import pytest
 
 from gpunode.host.system import System
@@ -6,16 +8,69 @@ from gpunode.vendors.nvidia.install import names
 from gpunode.vendors.nvidia.install.catalogue import Catalogue
 from gpunode.vendors.nvidia.install.request import PackageSource
 
+OPEN, PROPRIETARY = Flavour.OPEN, Flavour.PROPRIETARY
+DEBIAN_USERSPACE = (
+    "libcuda1 libnvidia-cfg1 libnvidia-ml1 libnvidia-nvvm4 nvidia-smi nvidia-persistenced"
+)
+NVIDIA_DEBIAN_USERSPACE = "libcuda1 nvidia-persistenced nvidia-driver-cuda|nvidia-smi"
+# The kernel module comes first. As in a Depends field, a bar separates alternatives.
+PUBLISHED_NAMES = {
+    ("debian", "distribution", 550): {
+        PROPRIETARY: f"nvidia-kernel-dkms nvidia-kernel-support {DEBIAN_USERSPACE}",
+        OPEN: f"nvidia-open-kernel-dkms nvidia-open-kernel-support {DEBIAN_USERSPACE}",
+    },
+    ("debian", "nvidia", 580): {
+        PROPRIETARY: f"nvidia-kernel-dkms {NVIDIA_DEBIAN_USERSPACE}",
+        OPEN: f"nvidia-kernel-open-dkms {NVIDIA_DEBIAN_USERSPACE}",
+    },
+    ("debian", "nvidia", 590): {
+        PROPRIETARY: f"nvidia-kernel-dkms {NVIDIA_DEBIAN_USERSPACE}",
+        OPEN: f"nvidia-kernel-open-dkms {NVIDIA_DEBIAN_USERSPACE}",
+    },
+    ("ubuntu", "distribution", 580): {
+        PROPRIETARY: "nvidia-dkms-580-server nvidia-headless-580-server nvidia-utils-580-server",
+        OPEN: "nvidia-dkms-580-server-open nvidia-headless-580-server-open nvidia-utils-580-server",
+    },
+    ("ubuntu", "distribution", 590): {
+        PROPRIETARY: "nvidia-dkms-590-server nvidia-headless-590-server nvidia-utils-590-server",
+        OPEN: "nvidia-dkms-590-server-open nvidia-headless-590-server-open nvidia-utils-590-server",
+    },
+    ("ubuntu", "nvidia", 580): {
+        PROPRIETARY: "nvidia-dkms-580 nvidia-headless-580 nvidia-utils-580 nvidia-persistenced",
+        OPEN: "nvidia-dkms-580-open nvidia-headless-580-open nvidia-utils-580 nvidia-persistenced",
+    },
+    ("ubuntu", "nvidia", 590): {
+        PROPRIETARY: "nvidia-dkms nvidia-headless nvidia-utils nvidia-persistenced",
+        OPEN: "nvidia-dkms-open nvidia-headless-open nvidia-utils nvidia-persistenced",
+    },
+}
 
-@pytest.mark.parametrize("system", ["debian", "ubuntu"])
-@pytest.mark.parametrize("source", PackageSource)
-@pytest.mark.parametrize("branch", [580, 590])
+
+@pytest.mark.parametrize(("system", "source", "branch"), PUBLISHED_NAMES)
 @pytest.mark.parametrize("flavour", Flavour)
-def test_each_set_leads_with_its_one_module(system, source, branch, flavour):
-    parts = names.driver_parts(System(system, "", ""), source, branch, flavour)
-    module, *others = [name for part in parts for name in part.names]
+def test_a_driver_is_installed_under_its_published_names(system, source, branch, flavour):
+    packages = names.driver_packages(System(system, "", ""), PackageSource(source), branch, flavour)
+    chosen = " ".join("|".join(package.names) for package in packages)
+    assert chosen == PUBLISHED_NAMES[system, source, branch][flavour]
+
+
+@pytest.mark.parametrize(("system", "source", "branch"), PUBLISHED_NAMES)
+@pytest.mark.parametrize("flavour", Flavour)
+def test_published_names_are_recognised_as_the_driver(system, source, branch, flavour):
+    module, *others = PUBLISHED_NAMES[system, source, branch][flavour].replace("|", " ").split()
     assert (names.module_flavour(module), names.is_dkms_module(module)) == (flavour, True)
     assert all(names.is_driver(name) and not names.module_flavour(name) for name in others)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("distribution", ("nvidia-fabricmanager-580", "nvidia-fabricmanager")),
+        ("nvidia", ("nvidia-fabricmanager", "nvidia-fabricmanager-580")),
+    ],
+)
+def test_fabric_manager_is_looked_for_under_the_sources_own_name_first(source, expected):
+    assert names.fabric_manager_package(PackageSource(source), 580).names == expected
 
 
 @pytest.mark.parametrize(
@@ -34,7 +89,7 @@ def test_a_kernel_a_toolkit_or_a_runtime_library_is_not_the_driver(name):
         ("nvidia-fs-dkms", None),
     ],
 )
-def test_modules_from_elsewhere_are_recognised(name, flavour):
+def test_kernel_modules_that_gpunode_does_not_install_are_recognised(name, flavour):
     assert names.module_flavour(name) == flavour
 
 
@@ -57,14 +112,14 @@ def test_a_family_is_the_name_without_its_branch_and_variant(name, family):
     assert names.family(name) == family
 
 
-def test_of_two_builds_of_one_driver_the_modules_own_is_taken():
-    offered = {
+def test_of_two_builds_of_one_driver_the_kernel_modules_revision_is_chosen():
+    available = {
         "nvidia-dkms-580": ["580.95.05-0ubuntu1", "580.95.05-0ubuntu0.24.04.2"],
         "nvidia-utils-580": ["580.95.05-0ubuntu1", "580.95.05-0ubuntu0.24.04.2"],
         "nvidia-fabricmanager": ["590.48.01-1", "580.95.05-1"],
         "nvidia-persistenced": ["590.48.01-1", "580.65.06-1"],
     }
-    chosen = Catalogue({}, offered).select(
-        names.named_parts(*offered), "580.95.05-0ubuntu0.24.04.2"
+    chosen = Catalogue({}, available).select(
+        names.wanted_packages(*available), "580.95.05-0ubuntu0.24.04.2"
     )
-    assert chosen.packages == {name: versions[1] for name, versions in offered.items()}
+    assert chosen.packages == {name: versions[1] for name, versions in available.items()}

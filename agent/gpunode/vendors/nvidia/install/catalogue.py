@@ -1,88 +1,105 @@
-"""Picks exact versions from what is installed and what is offered."""
+"""Chooses exact package versions from those that are installed and those that are available."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpunode.host.apt.packages import matches, upstream
+from gpunode.host.apt.packages import upstream_version, version_matches
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
 from gpunode.vendors.nvidia.install import names
-from gpunode.vendors.nvidia.install.names import Need, Part
+from gpunode.vendors.nvidia.install.names import VersionRule, WantedPackage
 
 
-class NotOfferedError(GpunodeError):
-    pass
+class NotAvailableError(GpunodeError):
+    """No apt repository has a required package at a suitable version."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`release` is the leading package's whole version, with its packaging revision."""
+    """The names and versions that were chosen for a set of packages."""
 
-    release: str
-    # None leaves the choice of version to apt.
+    # The full version, with its Debian revision, of the package that the others must match.
+    package_version: str
+    # The version of each package. None leaves the choice of version to apt.
     packages: dict[str, str | None]
 
     @property
     def version(self) -> str:
-        return upstream(self.release)
+        """The upstream version, such as 550.163.01."""
+        return upstream_version(self.package_version)
 
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The installed version and the available versions of packages, by name."""
+
     installed: Mapping[str, str]
-    # Newest first.
-    offered: Mapping[str, Sequence[str]]
+    # The versions in the repositories, newest first.
+    available: Mapping[str, Sequence[str]]
 
     def versions(self, name: str) -> list[str]:
-        """In order of preference: what is installed stays."""
+        """Returns a package's versions in order of preference, with the installed one first."""
         installed = [self.installed[name]] if name in self.installed else []
-        return list(dict.fromkeys([*installed, *self.offered.get(name, ())]))
+        return list(dict.fromkeys([*installed, *self.available.get(name, ())]))
 
-    def beside(self, name: str, release: str) -> str | None:
-        """The version of a package that goes with a release of another."""
-        alike = [each for each in self.versions(name) if upstream(each) == upstream(release)]
-        return release if release in alike else next(iter(alike), None)
+    def matching_version(self, name: str, package_version: str) -> str | None:
+        """Returns the version of a package that matches another package's version, if any.
 
-    def select(self, parts: Sequence[Part], wanted: str) -> Selection:
-        """The installed match for `wanted`, or else the newest of which there is every part."""
-        leader = next((part for part in parts if part.need is Need.SAME_VERSION), parts[0])
-        name = leader.names[0]
-        releases = [each for each in self.versions(name) if matches(each, wanted)]
-        present = {
-            upstream(version)
-            for other, version in self.installed.items()
-            if (other == name or names.is_core(other)) and matches(version, wanted)
+        The upstream versions must be equal. An equal Debian revision is preferred.
+        """
+        upstream = upstream_version(package_version)
+        found = [
+            version for version in self.versions(name) if upstream_version(version) == upstream
+        ]
+        return package_version if package_version in found else next(iter(found), None)
+
+    def select(self, packages: Sequence[WantedPackage], wanted: str) -> Selection:
+        """Returns the packages at one version that matches `wanted`, or raises NotAvailableError.
+
+        A matching version that is installed is kept. Otherwise the newest version is chosen for
+        which all of the packages are available.
+        """
+        same_version = (package for package in packages if package.rule is VersionRule.SAME)
+        leader = next(same_version, packages[0])
+        matching = [v for v in self.versions(leader.names[0]) if version_matches(v, wanted)]
+        installed = {
+            upstream_version(version)
+            for name, version in self.installed.items()
+            if (name == leader.names[0] or names.is_core(name)) and version_matches(version, wanted)
         }
-        releases = [each for each in releases if upstream(each) in present] or releases
         failures = []
-        for release in releases:
+        for version in [v for v in matching if upstream_version(v) in installed] or matching:
             try:
-                return Selection(
-                    release, dict(filter(None, (self._pick(p, release) for p in parts)))
-                )
-            except NotOfferedError as failure:
+                chosen = [self._choose(package, version) for package in packages]
+                return Selection(version, dict(filter(None, chosen)))
+            except NotAvailableError as failure:
                 failures.append(failure)
-        raise failures[0] if failures else self._not_offered(leader, wanted)
+        raise failures[0] if failures else self._not_available(leader, wanted)
 
-    def _pick(self, part: Part, release: str) -> tuple[str, str | None] | None:
-        for name in part.names:
-            if version := self.beside(name, release):
+    def _choose(self, package: WantedPackage, leader_version: str) -> tuple[str, str | None] | None:
+        """Returns the name and version to install, or None to leave an optional package out."""
+        for name in package.names:
+            if version := self.matching_version(name, leader_version):
                 return name, version
-        if part.need is Need.WHERE_OFFERED:
+        if package.rule is VersionRule.SAME_IF_AVAILABLE:
             return None
-        name = part.names[0]
-        if part.need is Need.SAME_VERSION or not self.versions(name):
-            raise self._not_offered(part, upstream(release))
+        name, upstream = package.names[0], upstream_version(leader_version)
+        if package.rule is VersionRule.SAME or not self.versions(name):
+            raise self._not_available(package, upstream)
         if not names.is_driver(name):
-            # Not simply the newest, which may be a backport.
+            # apt chooses if the package is not installed, since the newest may be a backport.
             return name, self.installed.get(name)
-        branch = upstream(release).partition(".")[0]
-        return name, min(self.versions(name), key=lambda each: not matches(each, branch))
+        # A tool from the driver's own branch is preferred.
+        branch = upstream.partition(".")[0]
+        return name, min(self.versions(name), key=lambda v: not version_matches(v, branch))
 
-    def _not_offered(self, part: Part, wanted: str) -> NotOfferedError:
-        name = " or ".join(part.names)
-        if others := [version for each in part.names for version in self.offered.get(each, ())]:
-            return NotOfferedError(f"{name} is not offered at {wanted}, only at {listed(others)}")
-        return NotOfferedError(
-            f"no repository offers {name}: add one with --repository, or see --source and --package"
+    def _not_available(self, package: WantedPackage, wanted: str) -> NotAvailableError:
+        title = " or ".join(package.names)
+        if versions := [v for name in package.names for v in self.available.get(name, ())]:
+            return NotAvailableError(
+                f"{title} is not available at version {wanted}, only at {listed(versions)}"
+            )
+        return NotAvailableError(
+            f"no apt repository has {title}. Add one with --repository, or choose other package "
+            "names with --source or --package."
         )

@@ -1,10 +1,14 @@
-"""What Debian, Ubuntu and NVIDIA call the driver's packages."""
+"""The names that Debian, Ubuntu and NVIDIA's repositories give to the driver's packages.
+
+A branch is the first number of a driver version, such as 550. A flavour is the open or the
+proprietary kernel module.
+"""
 
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gpunode.host.apt.packages import upstream
+from gpunode.host.apt.packages import upstream_version
 from gpunode.host.system import System
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.generations import Flavour
@@ -16,9 +20,9 @@ TOOLKIT = (
     "libnvidia-container-tools",
     "libnvidia-container1",
 )
-# What Fabric Manager needs beside it from NVLink 5 on.
+# From NVLink 5 on, Fabric Manager also needs these packages.
 SUBNET_MANAGER = ("nvlsm", "infiniband-diags")
-# From here on, NVIDIA's names for Ubuntu leave the branch out.
+# From this branch on, the names of NVIDIA's packages for Ubuntu do not include the branch.
 FIRST_UNNAMED_BRANCH = 590
 
 _TOOLKIT = re.compile(r"(lib)?nvidia-(container|docker)")
@@ -37,45 +41,45 @@ _INTERNAL = re.compile(
 _BRANCH = re.compile(r"-(\d{3})(\.\d+)*(?=[-:]|$)")
 _SERVER = re.compile(r"-server(?=[-:]|$)")
 _OPEN = re.compile(r"-open(?=[-:]|$)")
-# Debian's libnvcuvid1 and libglx-nvidia0 are libnvidia-tesla-470-nvcuvid1 and
-# libglx-nvidia-tesla-470-0 in a Tesla driver.
+# In Debian's Tesla drivers, libnvcuvid1 is called libnvidia-tesla-470-nvcuvid1, and libglx-nvidia0
+# is called libglx-nvidia-tesla-470-0.
 _TESLA = re.compile(r"(?<=^lib)nvidia-tesla-(?=cuda|nvcuvid|nvoptix)|-tesla(-(?=\d))?")
 
 
-class Need(Enum):
-    """How a part's version relates to that of the set's first package."""
+class VersionRule(Enum):
+    """How a package's version must relate to the version that is chosen for its set."""
 
-    SAME_VERSION = auto()
-    # Some branches have the package, and others have its files in another.
-    WHERE_OFFERED = auto()
-    ANY_VERSION = auto()
+    SAME = auto()
+    # The package is optional, because some branches ship its files in another package.
+    SAME_IF_AVAILABLE = auto()
+    ANY = auto()
 
 
 @dataclass(frozen=True)
-class Part:
-    """One package of the set, under the first of its names that is offered."""
+class WantedPackage:
+    """One package of a set. It is installed under the first of its names that is available."""
 
     names: tuple[str, ...]
-    need: Need = Need.SAME_VERSION
+    rule: VersionRule = VersionRule.SAME
 
 
-def driver_parts(
+def driver_packages(
     system: System, source: PackageSource, branch: int, flavour: Flavour
-) -> list[Part]:
-    """The kernel module first, then what computing needs. Nothing for a display."""
+) -> list[WantedPackage]:
+    """Returns the packages of a compute-only driver, with the kernel module first."""
     open_ = "-open" if flavour is Flavour.OPEN else ""
     match system.id, source:
         case "debian", PackageSource.DISTRIBUTION:
             module = (f"nvidia{open_}-kernel-dkms", f"nvidia{open_}-kernel-support")
             libraries = ("libcuda1", "libnvidia-cfg1", "libnvidia-ml1", "libnvidia-nvvm4")
-            return named_parts(*module, *libraries, "nvidia-smi", "nvidia-persistenced")
+            return wanted_packages(*module, *libraries, "nvidia-smi", "nvidia-persistenced")
         case "debian", PackageSource.NVIDIA:
             return [
-                *named_parts(f"nvidia-kernel{open_}-dkms", "libcuda1", "nvidia-persistenced"),
-                Part(("nvidia-driver-cuda", "nvidia-smi")),
+                *wanted_packages(f"nvidia-kernel{open_}-dkms", "libcuda1", "nvidia-persistenced"),
+                WantedPackage(("nvidia-driver-cuda", "nvidia-smi")),
             ]
         case "ubuntu", PackageSource.DISTRIBUTION:
-            return named_parts(
+            return wanted_packages(
                 f"nvidia-dkms-{branch}-server{open_}",
                 f"nvidia-headless-{branch}-server{open_}",
                 f"nvidia-utils-{branch}-server",
@@ -83,26 +87,28 @@ def driver_parts(
         case "ubuntu", PackageSource.NVIDIA:
             suffix = f"-{branch}" if branch < FIRST_UNNAMED_BRANCH else ""
             return [
-                *named_parts(f"nvidia-dkms{suffix}{open_}", f"nvidia-headless{suffix}{open_}"),
-                Part((f"nvidia-utils{suffix}",), Need.WHERE_OFFERED),
-                Part(("nvidia-persistenced",), Need.WHERE_OFFERED),
+                *wanted_packages(f"nvidia-dkms{suffix}{open_}", f"nvidia-headless{suffix}{open_}"),
+                WantedPackage((f"nvidia-utils{suffix}",), VersionRule.SAME_IF_AVAILABLE),
+                WantedPackage(("nvidia-persistenced",), VersionRule.SAME_IF_AVAILABLE),
             ]
     raise GpunodeError(
-        f"the driver's package names are known for Debian and Ubuntu, and this is {system.name}: "
-        "give each with --package"
+        f"gpunode knows the driver's package names only for Debian and Ubuntu, and this host runs "
+        f"{system.name}. Name each package with --package."
     )
 
 
-def named_parts(*names: str) -> list[Part]:
+def wanted_packages(*names: str) -> list[WantedPackage]:
+    """Returns these packages, each with the version rule that its name implies."""
     return [
-        Part((name,), Need.SAME_VERSION if is_versioned(name) else Need.ANY_VERSION)
+        WantedPackage((name,), VersionRule.SAME if needs_driver_version(name) else VersionRule.ANY)
         for name in names
     ]
 
 
-def fabric_manager_part(source: PackageSource, branch: int) -> Part:
+def fabric_manager_package(source: PackageSource, branch: int) -> WantedPackage:
+    """Returns Fabric Manager's package. The source decides which of its two names is preferred."""
     names = (f"nvidia-fabricmanager-{branch}", "nvidia-fabricmanager")
-    return Part(names[::-1] if source is PackageSource.NVIDIA else names)
+    return WantedPackage(names[::-1] if source is PackageSource.NVIDIA else names)
 
 
 def is_fabric_manager(name: str) -> bool:
@@ -114,22 +120,33 @@ def is_toolkit(name: str) -> bool:
 
 
 def is_driver(name: str) -> bool:
+    """Returns whether a package has a driver package's name. The container toolkit's do not."""
     return bool(_DRIVER.match(name)) and not is_toolkit(name)
 
 
-def is_versioned(name: str) -> bool:
-    """Whether a package must be at the driver's version. A few tools work with any."""
+def needs_driver_version(name: str) -> bool:
+    """Returns whether a package must be at the driver's version.
+
+    A few tools work with any driver, and a prebuilt kernel module has the kernel's version.
+    """
     return is_driver(name) and not _TOOL.match(name) and not name.startswith("linux-")
 
 
 def may_be_held(name: str) -> bool:
-    """A prebuilt module must follow the kernel, and the InfiniBand tools their libraries."""
+    """Returns whether a package may be pinned and held.
+
+    A prebuilt kernel module must be upgraded with the kernel, and the InfiniBand tools with their
+    libraries.
+    """
     return not name.startswith(("linux-", "infiniband-"))
 
 
 def is_core(name: str) -> bool:
-    """The module's source and the CUDA library, of which a host can use one version only."""
-    return is_versioned(name) and bool(_MODULE.match(name) or _CUDA_LIBRARY.match(name))
+    """Returns whether a package is the kernel module's source or the CUDA driver library.
+
+    A host can use only one version of these.
+    """
+    return needs_driver_version(name) and bool(_MODULE.match(name) or _CUDA_LIBRARY.match(name))
 
 
 def is_dkms_module(name: str) -> bool:
@@ -137,26 +154,32 @@ def is_dkms_module(name: str) -> bool:
 
 
 def module_flavour(name: str) -> Flavour | None:
-    """None for a package that holds no kernel module."""
+    """Returns the flavour of the kernel module in a package, or None if it contains none."""
     if not _MODULE.match(name):
         return None
     return Flavour.OPEN if "-open" in name else Flavour.PROPRIETARY
 
 
 def driver_version(name: str, version: str) -> str | None:
-    """The driver that a package was made for. None if its version is of another kind."""
-    number = upstream(version)
+    """Returns the driver version that a package was built for, or None if there is none."""
+    number = upstream_version(version)
     return number if is_driver(name) and re.fullmatch(r"\d{3}(\.\d+)+", number) else None
 
 
 def comes_with_driver(name: str, version: str) -> bool:
-    """Unlike much else that bears NVIDIA's name, such as the CUDA toolkit or a DGX's settings."""
+    """Returns whether a package is released as part of the driver.
+
+    Many packages with NVIDIA in their names are not, such as the CUDA toolkit or DGX settings.
+    """
     is_tool_or_module = _TOOL.match(name) or (name.startswith("linux-") and is_driver(name))
     return bool(is_tool_or_module or driver_version(name, version))
 
 
 def family(name: str) -> str:
-    """Returns what a package's name has in common with its names in other branches and flavours."""
+    """Returns a package's name without its branch and its -server, -open or Tesla variant.
+
+    Packages of one family, such as libnvidia-encode, replace each other when the driver changes.
+    """
     for variant in (_BRANCH, _SERVER, _OPEN, _TESLA):
         name = variant.sub("", name)
     return name
@@ -178,6 +201,9 @@ def is_open(name: str) -> bool:
 
 
 def is_internal(name: str) -> bool:
-    """Returns whether a package is a part of the driver that every set brings in its own way."""
+    """Returns whether a package is an internal part of the driver, such as its firmware.
+
+    Every driver pulls in these parts under its own names, so they need no separate replacement.
+    """
     is_native = ":" not in name
     return bool(_INTERNAL.match(name) or _MODULE.match(name) or (is_native and is_core(name)))

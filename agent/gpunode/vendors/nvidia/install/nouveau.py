@@ -1,6 +1,7 @@
-"""Keeps nouveau off the GPUs from the next boot on."""
+"""Blacklists nouveau, also in the initramfs, so that it is not loaded at the next boot."""
 
-from gpunode.host import boot, programs
+from gpunode.host import programs
+from gpunode.host.kernel_packages import running_and_next_kernels
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 
@@ -10,36 +11,36 @@ REBUILD_TIMEOUT = 900
 
 
 def kernels_to_rebuild(root: Root, blacklist_changes: bool) -> list[str]:
-    """Of the running and the next kernel, those whose initramfs is older than the blacklist.
+    """Returns those of the running and the next kernel whose initramfs predates the blacklist.
 
-    Going by the files' times means that a rebuild that failed or was cut short is made up for.
+    The files' modification times are compared, so that the next run repeats a rebuild that failed
+    or was interrupted.
     """
-    upcoming = boot.next_kernel(root)
-    releases = {boot.running_kernel(root), *([upcoming.release] if upcoming else [])}
     return [
         release
-        for release in sorted(releases)
-        if root.exists(_image(release))
-        and (blacklist_changes or _written(root, _image(release)) < _written(root, BLACKLIST_FILE))
+        for release in running_and_next_kernels(root)
+        if root.exists(_initramfs(release))
+        and (blacklist_changes or _mtime(root, _initramfs(release)) < _mtime(root, BLACKLIST_FILE))
     ]
 
 
 def rebuild_initramfs(root: Root, release: str) -> None:
+    """Rebuilds a kernel's initramfs with update-initramfs, or with dracut on a host without it."""
     command = ["update-initramfs", "-u", "-k", release]
     if not programs.find(root, "update-initramfs") and programs.find(root, "dracut"):
-        command = ["dracut", "--force", str(root.path(_image(release))), release]
+        command = ["dracut", "--force", str(root.path(_initramfs(release))), release]
     try:
         programs.run(root, *command, timeout=REBUILD_TIMEOUT)
     except programs.ProgramError as error:
         raise GpunodeError(
-            f"the driver is installed, but {_image(release)} was not rebuilt: {error}. "
-            "Mend that and run this again before a reboot."
+            f"the driver is installed, but {_initramfs(release)} was not rebuilt: {error}. "
+            "Fix that and run this command again before you reboot."
         ) from None
 
 
-def _image(release: str) -> str:
+def _initramfs(release: str) -> str:
     return f"/boot/initrd.img-{release}"
 
 
-def _written(root: Root, path: str) -> int:
+def _mtime(root: Root, path: str) -> int:
     return root.path(path).stat().st_mtime_ns

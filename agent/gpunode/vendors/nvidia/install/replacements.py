@@ -1,53 +1,56 @@
-"""Carries the driver packages beyond the requested set, such as NVENC's, over to a new driver.
+"""Finds replacements in a new driver for the other installed driver packages, such as NVENC's.
 
-Where names hold the branch, apt sees no upgrade from libnvidia-encode-535-server to
+Where package names include the branch, apt sees no upgrade from libnvidia-encode-535-server to
 libnvidia-encode-570-server. It would remove the old package, or leave it beside a driver that it
 does not work with.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from gpunode.host.apt.transaction import AptRequest, AptStep, outcome
-from gpunode.host.apt.workspace import AptError, Workspace
+from gpunode.host.apt.transaction import AptRequest, AptStep, installed_after
+from gpunode.host.apt.workspace import AptError, AptWorkspace
 from gpunode.vendors.nvidia.generations import Flavour
 from gpunode.vendors.nvidia.install import names
 
+# The name and version of a package that could replace another.
+Candidate = tuple[str, str]
+
 
 @dataclass(frozen=True)
-class Resolution:
-    """An order, and the steps that apt would take for it."""
+class Transaction:
+    """A request to apt, and the steps that apt would take for it."""
 
-    order: AptRequest
+    request: AptRequest
     steps: tuple[AptStep, ...]
 
 
-class Replacer:
+class ReplacementFinder:
     """Extends a transaction with replacements for the packages that it would leave unusable."""
 
-    def __init__(self, apt: Workspace, base: Resolution, version: str) -> None:
+    def __init__(self, apt: AptWorkspace, base: Transaction, driver_version: str) -> None:
         self._apt = apt
         self._base = base
-        self._version = version
+        self._version = driver_version
         self._installed = apt.installed.versions
-        self._after = outcome(self._installed, base.steps)
+        self._after_base = installed_after(self._installed, base.steps)
 
-    def resolve(self, ignored_families: Collection[str]) -> tuple[Resolution, tuple[str, ...]]:
+    def extend(self, ignored_families: Collection[str]) -> tuple[Transaction, tuple[str, ...]]:
         """Returns the extended transaction, and the packages that it still does not replace."""
         # A run that leaves the driver alone must not start changing packages under running jobs.
         if not any(names.is_core(step.name) for step in self._base.steps):
             return self._base, ()
-        stranded = [
+        to_replace = [
             name
-            for name in self._stranded(self._after)
+            for name in self._unreplaced(self._after_base)
             if names.family(name) not in ignored_families
         ]
-        resolution = self._add({name: self._candidates(name) for name in stranded})
-        remaining = self._stranded(outcome(self._installed, resolution.steps))
-        return resolution, tuple(name for name in remaining if name in stranded)
+        transaction = self._add_replacements({name: self._candidates(name) for name in to_replace})
+        remaining = self._unreplaced(installed_after(self._installed, transaction.steps))
+        return transaction, tuple(name for name in remaining if name in to_replace)
 
-    def _stranded(self, after: Mapping[str, str]) -> list[str]:
-        """Returns the installed packages whose family would be absent at the driver's version."""
+    def _unreplaced(self, after: Mapping[str, str]) -> list[str]:
+        """Returns the installed packages whose family `after` lacks at the driver's version."""
         working = {
             names.family(name)
             for name, version in after.items()
@@ -59,72 +62,72 @@ class Replacer:
             if names.driver_version(name, version)
             and not names.is_internal(name)
             and names.family(name) not in working
-            # A tool such as nvidia-settings works with any driver, as long as it stays.
-            and (names.is_versioned(name) or name not in after)
+            # A tool such as nvidia-settings works with any driver, as long as it stays installed.
+            and (names.needs_driver_version(name) or name not in after)
         ]
 
-    def _candidates(self, name: str) -> list[tuple[str, str]]:
-        """Returns the names and versions that could replace a package, the best match first."""
-        native, colon, architecture = name.partition(":")
-        order, branch = self._base.order, int(self._version.partition(".")[0])
-        is_server = any(map(names.is_server, order.install))
-        is_open = Flavour.OPEN in map(names.module_flavour, self._after)
-        offered = [
-            other
-            for other in sorted(order.prefer.keys() - order.remove)
+    def _candidates(self, name: str) -> list[Candidate]:
+        """Returns the packages that could replace an installed one, with the best match first."""
+        native_name, colon, architecture = name.partition(":")
+        request, branch = self._base.request, int(self._version.partition(".")[0])
+        is_server = any(map(names.is_server, request.install))
+        is_open = Flavour.OPEN in map(names.module_flavour, self._after_base)
+        matches = [
+            candidate
+            for candidate in sorted(request.pins.keys() - request.remove)
+            if names.family(candidate) in (names.family(name), names.family(native_name))
             # A name with another branch is a transitional package, which has no files.
-            if names.family(other) in (names.family(name), names.family(native))
-            and names.named_branch(other) in (None, branch)
+            and names.named_branch(candidate) in (None, branch)
         ]
-        offered.sort(
-            key=lambda other: (
-                names.is_server(other) != is_server,
-                names.is_open(other) != is_open,
-                other != native,
+        matches.sort(
+            key=lambda candidate: (
+                names.is_server(candidate) != is_server,
+                names.is_open(candidate) != is_open,
+                candidate != native_name,
             )
         )
         suffix = colon + architecture
-        return [(other.removesuffix(suffix) + suffix, order.prefer[other]) for other in offered]
+        return [(match.removesuffix(suffix) + suffix, request.pins[match]) for match in matches]
 
-    def _add(self, candidates: Mapping[str, list[tuple[str, str]]]) -> Resolution:
+    def _add_replacements(self, candidates: Mapping[str, list[Candidate]]) -> Transaction:
         """Returns the transaction with as many replacements as apt can install."""
         best = {name: choices[0] for name, choices in candidates.items() if choices}
         if not best:
             return self._base
-        if together := self._try(self._base, best):
-            return together
-        # One package that cannot be installed must not cost the others.
-        resolution = self._base
+        if with_all := self._try_adding(self._base, best):
+            return with_all
+        # The packages are tried one at a time, so that one that fails does not block the others.
+        transaction = self._base
         for name, choices in candidates.items():
-            resolution = next(self._alternatives(resolution, name, choices), resolution)
-        return resolution
+            for choice in choices:
+                if extended := self._try_adding(transaction, {name: choice}):
+                    transaction = extended
+                    break
+        return transaction
 
-    def _alternatives(
-        self, so_far: Resolution, name: str, choices: list[tuple[str, str]]
-    ) -> Iterator[Resolution]:
-        for choice in choices:
-            if resolution := self._try(so_far, {name: choice}):
-                yield resolution
-
-    def _try(self, so_far: Resolution, chosen: Mapping[str, tuple[str, str]]) -> Resolution | None:
+    def _try_adding(
+        self, transaction: Transaction, replacements: Mapping[str, Candidate]
+    ) -> Transaction | None:
         """Returns the transaction with these replacements, or None if they do not fit into it."""
-        install = {**dict(chosen.values()), **so_far.order.install}
-        remove = so_far.order.remove | (chosen.keys() - install.keys())
-        order = replace(so_far.order, install=install, remove=remove)
+        install = {**dict(replacements.values()), **transaction.request.install}
+        remove = transaction.request.remove | (replacements.keys() - install.keys())
+        request = replace(transaction.request, install=install, remove=remove)
         try:
-            steps = self._apt.simulate(order)
+            steps = self._apt.simulate(request)
         except AptError:
             return None
-        after = outcome(self._installed, steps)
-        # A metapackage could bring another kernel module, or the libraries of another driver.
-        is_same_driver = self._core(after) == self._core(self._after)
-        removes_more = any(
-            not names.comes_with_driver(name, self._after[name])
-            for name in self._installed.keys() & self._after.keys() - after.keys()
+        after = installed_after(self._installed, steps)
+        # A metapackage could pull in another kernel module, or the libraries of another driver.
+        is_same_driver = self._core_packages(after) == self._core_packages(self._after_base)
+        removes_other_software = any(
+            not names.comes_with_driver(name, self._after_base[name])
+            for name in self._installed.keys() & self._after_base.keys() - after.keys()
         )
-        return Resolution(order, steps) if is_same_driver and not removes_more else None
+        if is_same_driver and not removes_other_software:
+            return Transaction(request, steps)
+        return None
 
-    def _core(self, packages: Mapping[str, str]) -> set[str]:
+    def _core_packages(self, packages: Mapping[str, str]) -> set[str]:
         """Returns the kernel modules, and any CUDA library that is at another version."""
         return {
             name

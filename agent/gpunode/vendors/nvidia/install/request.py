@@ -1,15 +1,15 @@
-"""What the operator asks for."""
+"""The driver installation that the operator asks for."""
 
 from dataclasses import dataclass
 from enum import Enum
 
-from gpunode.host.apt.packages import upstream
+from gpunode.host.apt.packages import upstream_version
 from gpunode.host.apt.sources import Repository
 from gpunode.vendors.nvidia.generations import Flavour
 
 
 class PackageSource(str, Enum):
-    """Whose package names to use. Where the packages come from is up to apt."""
+    """Whose package names to use. apt still decides which repository the packages come from."""
 
     DISTRIBUTION = "distribution"
     NVIDIA = "nvidia"
@@ -17,18 +17,24 @@ class PackageSource(str, Enum):
 
 @dataclass(frozen=True)
 class InstallRequest:
-    """None leaves a choice to the host's hardware, or leaves the toolkit alone."""
+    """The options of `gpunode driver install` that concern NVIDIA's driver."""
 
+    # An exact version, or its first numbers, such as the branch 550.
     version: str
     source: PackageSource = PackageSource.DISTRIBUTION
+    # For these two, None leaves the choice to the host's hardware.
     flavour: Flavour | None = None
     fabric_manager: bool | None = None
+    # None leaves the container toolkit as it is.
     toolkit_version: str | None = None
+    # If given, these replace the default package names of `source`.
     packages: tuple[str, ...] = ()
     repositories: tuple[Repository, ...] = ()
+    # The OpenPGP keys that sign `repositories`.
     keys: tuple[bytes, ...] = ()
+    # Whether to replace the driver even while the GPUs are in use.
     force: bool = False
 
     @property
     def branch(self) -> int:
-        return int(upstream(self.version).partition(".")[0])
+        return int(upstream_version(self.version).partition(".")[0])

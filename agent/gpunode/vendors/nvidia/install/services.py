@@ -1,24 +1,24 @@
-"""The driver's daemons, which not every package enables."""
-
-from collections.abc import Collection
+"""Enables and starts the driver's systemd services, since not every package does so itself."""
 
 from gpunode.host import programs, units
 from gpunode.host.changes import Changes
 from gpunode.util.root import Root
 
-PERSISTENCE = "nvidia-persistenced.service"
+PERSISTENCED = "nvidia-persistenced.service"
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 START_TIMEOUT = 300
 
 
-def enable(root: Root, names: Collection[str], changes: Changes, dry_run: bool) -> None:
-    """Before a reboot that is due, they could not start. A masked one is left so."""
-    for name in names:
-        if units.properties(root, name, "UnitFileState").get("UnitFileState") != "disabled":
-            continue
-        changes.actions.append(f"enable {'' if changes.reboot_needed else 'and start '}{name}")
-        if dry_run:
-            continue
+def enable(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
+    """Enables and starts a disabled service, and records that in `changes`.
+
+    A masked service stays masked. If a reboot is needed, the service is only enabled, because it
+    could not start yet.
+    """
+    if units.properties(root, name, "UnitFileState").get("UnitFileState") != "disabled":
+        return
+    changes.actions.append(f"enable {'' if changes.reboot_needed else 'and start '}{name}")
+    if not dry_run:
         programs.run(root, "systemctl", "enable", "--no-reload", "--", name)
         if not changes.reboot_needed:
             _start(root, name, changes)

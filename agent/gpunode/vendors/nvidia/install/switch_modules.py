@@ -1,37 +1,31 @@
 """The InfiniBand kernel modules through which Fabric Manager reaches NVLink 5 switches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from gpunode.host import boot, module_files, modules, units
-from gpunode.host.apt.additions import NO_PINS, add_packages
+from gpunode.host import module_files, modules, units
+from gpunode.host.apt.additions import add_packages
 from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.apt.workspace import open_workspace
 from gpunode.host.tuning.boot_modules import is_active
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
-from gpunode.vendors.nvidia.install.catalogue import Catalogue, NotOfferedError
-from gpunode.vendors.nvidia.install.headers import kernel_metapackage_twins
+from gpunode.vendors.nvidia.install.catalogue import Catalogue
 from gpunode.vendors.nvidia.install.needs import read_needs
+from gpunode.vendors.nvidia.install.per_kernel import (
+    KernelPackages,
+    find_kernel_packages,
+    missing_metapackages,
+)
 
-# The kernel loads mlx5_ib when it finds the card, but nothing in the kernel asks for ib_umad.
+# The kernel loads mlx5_ib when it finds the card, but it never loads ib_umad by itself.
 MAD_MODULE = "ib_umad"
 NAMES = ("mlx5_ib", MAD_MODULE)
-# systemd loads these before it starts any ordinary service, Fabric Manager included.
+# systemd loads the modules in this file before it starts any service such as Fabric Manager.
 BOOT_FILE = "/etc/modules-load.d/gpunode-nvswitch.conf"
 BOOT_LIST = "".join(f"{name}\n" for name in NAMES)
 # Some of Ubuntu's kernels keep the modules in a package that is not installed by default.
 PACKAGE_PREFIX = "linux-modules-extra-"
-
-
-@dataclass(frozen=True)
-class ModulePackages:
-    """The packages to install so that the host's kernels have the modules."""
-
-    # None leaves the choice of version to apt.
-    missing: dict[str, str | None] = field(default_factory=dict)
-    cover_running_kernel: bool = True
 
 
 def wanted_modules(root: Root) -> list[str]:
@@ -55,7 +49,10 @@ def absent_from(root: Root, release: str) -> list[str]:
 
 
 def to_load(root: Root) -> list[str]:
-    """Returns the modules to load now. In a chroot there are none: its kernel is the builder's."""
+    """Returns the modules to load now.
+
+    There are none in a chroot, because the running kernel belongs to the image's builder.
+    """
     return unloaded(root) if units.has_systemd(root) else []
 
 
@@ -67,48 +64,44 @@ def load(root: Root, names: Sequence[str]) -> list[str]:
             if not is_active(root, name):
                 modules.load(root, name)
         except GpunodeError as error:
-            warnings.append(f"Fabric Manager cannot start: {error}. See `gpunode doctor`.")
+            warnings.append(f"Fabric Manager cannot start: {error}. Run `gpunode doctor`.")
     return warnings
 
 
-def find_packages(root: Root, catalogue: Catalogue) -> ModulePackages:
-    """Returns what the running and the next kernel need. Raises if the next one cannot have it."""
-    running = boot.running_kernel(root)
-    upcoming = chosen.release if (chosen := boot.next_kernel(root)) else running
-    lacking = {
-        release
-        for release in (running, upcoming)
-        if absent_from(root, release) and PACKAGE_PREFIX + release not in catalogue.installed
-    }
-    unobtainable = {
-        release for release in lacking if PACKAGE_PREFIX + release not in catalogue.offered
-    }
-    if upcoming in unobtainable:
-        raise NotOfferedError(
-            f"kernel {upcoming}, which boots next, has no {listed(absent_from(root, upcoming))}, "
-            "so Fabric Manager could not start: install a kernel with InfiniBand support first, "
-            f"or on Ubuntu add a repository that offers {PACKAGE_PREFIX}{upcoming}"
-        )
-    missing: dict[str, str | None] = {
-        PACKAGE_PREFIX + release: None for release in sorted(lacking - unobtainable)
-    }
-    if missing:
-        missing |= kernel_metapackage_twins(catalogue, PACKAGE_PREFIX)
-    return ModulePackages(missing, running not in unobtainable)
+def find_packages(root: Root, catalogue: Catalogue) -> KernelPackages:
+    """Returns the packages that give the running and the next kernel the modules.
+
+    Raises NotAvailableError if the next kernel cannot get them.
+    """
+    packages = find_kernel_packages(
+        root,
+        catalogue,
+        PACKAGE_PREFIX,
+        is_needed=lambda release: bool(absent_from(root, release)),
+        describe_failure=lambda release: (
+            f"kernel {release}, which boots next, has no {listed(absent_from(root, release))}, "
+            "so Fabric Manager could not start. Install a kernel with InfiniBand support first, "
+            f"or on Ubuntu add a repository that has {PACKAGE_PREFIX}{release}."
+        ),
+    )
+    if packages.missing:
+        packages.missing.update(missing_metapackages(catalogue, PACKAGE_PREFIX))
+    return packages
 
 
-def install_for_kernels(
-    root: Root, kernel_packages: Sequence[str], stage: InstallMode
-) -> list[str]:
-    """Adds the extra modules of new kernels where the host uses them, and returns the actions."""
-    twins = [
+def install_for_kernels(root: Root, kernel_packages: Sequence[str], mode: InstallMode) -> list[str]:
+    """Installs linux-modules-extra for new kernels, and returns the actions.
+
+    This is done only on a host that needs the modules and already has such a package.
+    """
+    extra_packages = [
         name.replace("linux-image-", PACKAGE_PREFIX)
         for name in kernel_packages
         if name.startswith("linux-image-")
     ]
-    if not twins or not wanted_modules(root):
+    if not extra_packages or not wanted_modules(root):
         return []
-    with open_workspace(root, NO_PINS) as apt:
+    with open_workspace(root) as apt:
         if not any(name.startswith(PACKAGE_PREFIX) for name in apt.installed.versions):
             return []
-        return add_packages(apt, [], stage, hint="", if_offered=twins)
+        return add_packages(apt, [], mode, if_available=extra_packages)

@@ -1,4 +1,7 @@
-"""Brings GPUs to their targets. Each pass starts from what is there, so any can be repeated."""
+"""Reads and changes the GPUs' MIG state through short-lived NVML worker processes.
+
+Each change starts from the state that the GPUs are in, so an interrupted one can be repeated.
+"""
 
 import asyncio
 import json
@@ -12,87 +15,100 @@ from gpunode.util.clock import Clock
 from gpunode.util.deadline import MAX_DELAY
 from gpunode.util.errors import GpunodeError
 from gpunode.util.worker_client import WorkerError, WorkerProcess
-from gpunode.vendors.nvidia.mig.placement import place
-from gpunode.vendors.nvidia.mig.state import MigGpu, Step, Target
+from gpunode.vendors.nvidia.mig.placement import place_instances
+from gpunode.vendors.nvidia.mig.state import MigChange, MigGpu, Target
 
-# For NVML's start, or for the resets that a change of mode takes.
-DEADLINE = 120
+# The seconds allowed for NVML to start, or for the resets that a change of MIG mode causes.
+WORKER_TIMEOUT = 120
 
 
-class ImpossibleError(GpunodeError):
-    """Found out only once MIG was on, which has been taken back."""
+class LayoutDoesNotFitError(GpunodeError):
+    """A layout turned out not to fit after MIG mode was enabled, which has been undone."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class UnfinishedGpus:
     """The GPUs that did not reach their targets, by UUID."""
 
+    # The cause of each GPU's failure.
     failures: dict[str, str] = field(default_factory=dict)
-    # These have MIG on and no instances, since they did not join the fabric in time.
+    # These GPUs have MIG on and no GPU instances, because they did not join the fabric in time.
     unjoined: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class LayoutApplier:
+    """Sends MIG requests to the NVML worker that `worker_command` starts."""
+
     worker_command: Sequence[str]
-    # False where GPUs are configured to serve outside the fabric. Its state is then not read.
+    # False if GPUs are configured to be advertised even outside the NVSwitch fabric. Their fabric
+    # state is then not read.
     needs_fabric: bool
 
-    def survey(self) -> list[MigGpu]:
+    def read_gpus(self) -> list[MigGpu]:
+        """Returns the MIG state of every GPU."""
         config = dacite.Config(cast=[tuple])
-        return [dacite.from_dict(MigGpu, each, config) for each in self._ask([])["gpus"]]
+        return [dacite.from_dict(MigGpu, gpu, config) for gpu in self._request([])["gpus"]]
 
-    def divide(
+    def apply(
         self,
         gpus: Sequence[MigGpu],
         targets: Mapping[str, Target],
         all_must_fit: bool,
         fabric_seconds: float,
-    ) -> Outcome:
-        """Changes the GPUs. No instance is destroyed for what does not fit.
+    ) -> UnfinishedGpus:
+        """Gives the GPUs their targets. A GPU whose target does not fit keeps its GPU instances.
 
-        `fabric_seconds` counts from this call, so that slow resets do not add to the wait.
+        With `all_must_fit`, such a target raises LayoutDoesNotFitError before any GPU loses its
+        instances. `fabric_seconds` counts from this call, so slow resets do not add to the wait.
         """
         clock = Clock()
         fabric_deadline = clock.now() + fabric_seconds
-        asleep = [gpu for gpu in gpus if targets[gpu.address].is_enabled and not gpu.is_enabled]
-        failures = self._take([Step(gpu.uuid, True) for gpu in asleep]).failures
-        if asleep:
+        # MIG mode is enabled first, because some drivers list no profiles until then.
+        to_enable = [gpu for gpu in gpus if targets[gpu.address].is_enabled and not gpu.is_enabled]
+        failures = self._send([MigChange(gpu.uuid, True) for gpu in to_enable]).failures
+        if to_enable:
             uuids = {gpu.uuid for gpu in gpus} - failures.keys()
-            gpus = [gpu for gpu in self.survey() if gpu.uuid in uuids]
-        steps = []
+            gpus = [gpu for gpu in self.read_gpus() if gpu.uuid in uuids]
+        changes = []
         for gpu in gpus:
             target = targets[gpu.address]
             try:
                 if gpu.is_enabled or not target.is_enabled:
-                    steps.append(Step(gpu.uuid, target.is_enabled, place(gpu, target)))
+                    instances = place_instances(gpu, target)
+                    changes.append(MigChange(gpu.uuid, target.is_enabled, instances))
             except GpunodeError as error:
                 failures[gpu.uuid] = str(error)
                 if all_must_fit:
-                    self._take([Step(each.uuid, False) for each in asleep])
-                    raise ImpossibleError(str(error)) from None
-        outcome = self._take(steps, max(0, fabric_deadline - clock.now()))
-        return Outcome(failures | outcome.failures, outcome.unjoined)
+                    self._send([MigChange(enabled.uuid, False) for enabled in to_enable])
+                    raise LayoutDoesNotFitError(str(error)) from None
+        unfinished = self._send(changes, max(0, fabric_deadline - clock.now()))
+        return UnfinishedGpus(failures | unfinished.failures, unfinished.unjoined)
 
-    def _take(self, steps: Sequence[Step], fabric_seconds: float = 0) -> Outcome:
-        return Outcome(**self._ask(steps, fabric_seconds)) if steps else Outcome()
+    def _send(self, changes: Sequence[MigChange], fabric_seconds: float = 0) -> UnfinishedGpus:
+        if not changes:
+            return UnfinishedGpus()
+        return UnfinishedGpus(**self._request(changes, fabric_seconds))
 
-    def _ask(self, steps: Sequence[Step], fabric_seconds: float = 0) -> Any:
-        """A new process each time, since a change of mode voids NVML's handles."""
+    def _request(self, changes: Sequence[MigChange], fabric_seconds: float = 0) -> Any:
+        """Returns the worker's response to one request. With no changes, it only reads the GPUs.
+
+        Each request gets a new process, since a change of MIG mode invalidates NVML's handles.
+        """
         wait = fabric_seconds if self.needs_fabric else None
-        question = json.dumps({"mig": [*map(asdict, steps)], "fabric_seconds": wait})
+        request = json.dumps({"mig": [*map(asdict, changes)], "fabric_seconds": wait})
 
         async def ask() -> Any:
             worker = WorkerProcess(self.worker_command, Clock())
             try:
-                return await worker.ask(question, DEADLINE + fabric_seconds, MAX_DELAY)
+                return await worker.ask(request, WORKER_TIMEOUT + fabric_seconds, MAX_DELAY)
             finally:
                 await worker.stop()
 
         try:
-            answer = asyncio.run(ask())
+            response = asyncio.run(ask())
         except WorkerError as error:
-            answer = {"error": str(error)}
-        if "error" in answer:
-            raise GpunodeError(f"NVML failed: {answer['error']}")
-        return answer
+            response = {"error": str(error)}
+        if "error" in response:
+            raise GpunodeError(f"NVML failed: {response['error']}")
+        return response

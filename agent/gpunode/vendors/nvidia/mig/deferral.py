@@ -1,4 +1,8 @@
-"""The GPUs whose slices are yet to be created in this boot, once they have joined the fabric."""
+"""The list of deferred GPUs, whose MIG devices must wait until they join the NVSwitch fabric.
+
+A GPU that gets a GPU instance before it has joined stays outside the fabric. The list is kept in
+/run, so it applies to this boot only.
+"""
 
 from collections.abc import Collection, Iterator
 
@@ -6,25 +10,25 @@ from gpunode.model import Inventory, Problem, Severity, problem_ids
 from gpunode.util.files import make_public_directory, write_atomically
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.util.text import listed
-from gpunode.vendors.nvidia.mig import store as record
+from gpunode.vendors.nvidia.mig import store
 from gpunode.vendors.nvidia.nvml.report import Report, awaits_fabric
 
-# One PCI address on each line.
+# The file has one PCI address on each line.
 FILE = f"{RUNTIME_DIRECTORY}/mig-deferred"
 FIX = (
     "`gpunode doctor` says what to check. Once a GPU has joined, gpunode.service restores its "
-    "slices. Without systemd, run `gpunode mig apply`."
+    "MIG devices. Without systemd, run `gpunode mig apply`."
 )
 
 
 def load(root: Root) -> set[str]:
-    """The PCI addresses of the deferred GPUs for which the stored layout still asks for slices."""
+    """Returns the PCI addresses of the deferred GPUs whose stored layout still has MIG devices."""
     addresses = (root.read(FILE) or "").split()
-    targets = record.load_or_nothing(root) if addresses else {}
+    targets = store.load_or_nothing(root) if addresses else {}
     return {address for address in addresses if address in targets and targets[address].devices}
 
 
-def store(root: Root, addresses: Collection[str]) -> None:
+def save(root: Root, addresses: Collection[str]) -> None:
     if addresses:
         make_public_directory(root.path(RUNTIME_DIRECTORY))
         write_atomically(root.path(FILE), "\n".join(sorted(addresses)) + "\n", durable=False)
@@ -33,7 +37,7 @@ def store(root: Root, addresses: Collection[str]) -> None:
 
 
 def is_due(addresses: Collection[str], nvml: Report) -> bool:
-    """Whether one of these GPUs has joined the fabric by now."""
+    """Returns whether one of these GPUs has joined the fabric, and so can be partitioned."""
     return any(
         not awaits_fabric(gpu.telemetry.fabric_state, gpu.telemetry.fabric_status)
         for gpu in nvml.gpus
@@ -42,6 +46,7 @@ def is_due(addresses: Collection[str], nvml: Report) -> bool:
 
 
 def problems(addresses: Collection[str], inventory: Inventory) -> Iterator[Problem]:
+    """Yields one warning that names the deferred GPUs, if there are any."""
     if indexes := [str(gpu.index) for gpu in inventory.gpus if gpu.pci_address in addresses]:
-        seen = f"the slices of GPU {listed(indexes)} wait for the NVSwitch fabric"
+        seen = f"GPU {listed(indexes)} gets no MIG devices until it has joined the NVSwitch fabric"
         yield Problem(problem_ids.MIG_DEFERRED, Severity.WARNING, seen, FIX)

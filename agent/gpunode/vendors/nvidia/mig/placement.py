@@ -1,81 +1,107 @@
-"""Pure functions from a layout to each GPU's target, and to the places of its instances."""
+"""Pure functions that give each GPU its part of a layout, and each GPU instance its placement."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from gpunode.config.mig import LayoutEntry
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
-from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Shape, Target, slices_of
-
-# A shape's name, and the sizes of the compute instances in it.
-Wanted = tuple[str, tuple[int, ...]]
+from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Shape, Target, compute_slices
 
 
-def targets_of(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dict[str, Target]:
-    """By PCI address. The last entry that selects a GPU counts, and with none it stays as it is."""
-    if unread := [gpu for gpu in gpus if gpu.failure]:
-        raise GpunodeError(f"GPU {unread[0].index} cannot be read: {unread[0].failure}")
+class UnplacedInstance(NamedTuple):
+    """A GPU instance that has no placement yet."""
+
+    profile: str
+    # The size of each of its compute instances, in compute slices.
+    computes: tuple[int, ...]
+
+
+def resolve_layout(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dict[str, Target]:
+    """Returns the target of each GPU that the layout selects, by PCI address.
+
+    The last entry that selects a GPU applies. A GPU that no entry selects is left as it is.
+    """
+    if unreadable := next((gpu for gpu in gpus if gpu.failure), None):
+        raise GpunodeError(f"GPU {unreadable.index} cannot be read: {unreadable.failure}")
     targets = {}
     for entry in layout:
-        chosen = [gpu for gpu in gpus if entry.selects(gpu.index, (gpu.pci_id, gpu.subsystem_id))]
-        if not entry.models and (absent := {*(entry.indexes or ())} - {g.index for g in gpus}):
-            raise GpunodeError(f"the layout names GPU {min(absent)}, and there is none")
-        for gpu in chosen:
+        absent = set(entry.indexes or ()) - {gpu.index for gpu in gpus}
+        if absent and not entry.models:
+            raise GpunodeError(f"the layout names GPU {min(absent)}, which this host does not have")
+        for gpu in gpus:
+            if not entry.selects(gpu.index, (gpu.pci_id, gpu.subsystem_id)):
+                continue
             if gpu.is_enabled is not None:
                 targets[gpu.address] = Target(entry.is_enabled, dict(entry.devices))
             elif entry.is_enabled and (entry.indexes or entry.models):
-                raise GpunodeError(f"the layout divides GPU {gpu.index}, which has no MIG")
+                raise GpunodeError(
+                    f"the layout enables MIG on GPU {gpu.index}, which does not support MIG"
+                )
     if not targets and any(entry.is_enabled for entry in layout):
-        raise GpunodeError("the layout selects no GPU of this host that has MIG")
+        raise GpunodeError("the layout selects no GPU on this host that supports MIG")
     return targets
 
 
-def place(gpu: MigGpu, target: Target) -> tuple[Instance, ...]:
-    shapes = {shape.name: shape for shape in gpu.shapes}
-    if target.instances is not None and all(each.shape in shapes for each in target.instances):
-        return target.instances
-    wanted = list(_instances(target.devices))
-    if unknown := sorted({name for name, _ in wanted} - shapes.keys()):
-        raise GpunodeError(f"GPU {gpu.index} has no {listed(unknown)}; it has {listed(shapes, 20)}")
-    counts, room = Counter(name for name, _ in wanted), max(map(slices_of, shapes), default=0)
-    placed = None
-    if all(count <= shapes[name].limit for name, count in counts.items()) and (
-        sum(slices_of(name) for name, _ in wanted) <= room
-    ):
-        wanted.sort(key=lambda each: (-shapes[each[0]].size, each))
-        placed = _arrange(wanted, shapes, frozenset())
-    if placed is None:
-        raise GpunodeError(f"GPU {gpu.index} has no room for {target}")
-    return placed
+def place_instances(gpu: MigGpu, target: Target) -> tuple[Instance, ...]:
+    """Returns the GPU instances that give a GPU its target. Raises if they do not fit.
+
+    Stored placements are reused, provided that the GPU supports their profiles.
+    """
+    profiles = {profile.name: profile for profile in gpu.shapes}
+    stored = target.instances
+    if stored is not None and all(instance.shape in profiles for instance in stored):
+        return stored
+    wanted = list(_group_into_gpu_instances(target.devices))
+    counts = Counter(instance.profile for instance in wanted)
+    if unknown := sorted(counts.keys() - profiles.keys()):
+        raise GpunodeError(
+            f"GPU {gpu.index} has no MIG profile {listed(unknown)}. "
+            f"Its profiles are {listed(profiles, 20)}"
+        )
+    is_within_limits = all(count <= profiles[name].limit for name, count in counts.items())
+    slices_needed = sum(compute_slices(instance.profile) for instance in wanted)
+    if is_within_limits and slices_needed <= max(map(compute_slices, profiles), default=0):
+        wanted.sort(key=lambda instance: (-profiles[instance.profile].size, instance))
+        if (placed := _search_placements(wanted, profiles, frozenset())) is not None:
+            return placed
+    raise GpunodeError(f"GPU {gpu.index} has no room for {target}")
 
 
-def _instances(devices: Mapping[str, int]) -> Iterator[Wanted]:
-    """Compute instances such as 1c.3g.20gb share as few GPU instances as can be."""
-    sizes: dict[str, list[int]] = {}
+def _group_into_gpu_instances(devices: Mapping[str, int]) -> Iterator[UnplacedInstance]:
+    """Yields the GPU instances that these MIG devices need.
+
+    Compute instances, such as those of 1c.3g.20gb, are packed into as few as possible.
+    """
+    sizes_by_profile: dict[str, list[int]] = {}
     for name, count in devices.items():
-        computes, _, shape = name.rpartition("c.")
-        if int(computes or 0) > slices_of(shape):
-            raise GpunodeError(f"{name} is larger than its GPU instance")
-        sizes.setdefault(shape, []).extend([int(computes or slices_of(shape))] * count)
-    for shape, own in sizes.items():
+        prefix, _, profile = name.rpartition("c.")
+        size = int(prefix or compute_slices(profile))
+        if size > compute_slices(profile):
+            raise GpunodeError(f"the compute instance of {name} is larger than its GPU instance")
+        sizes_by_profile.setdefault(profile, []).extend([size] * count)
+    for profile, sizes in sizes_by_profile.items():
         groups: list[list[int]] = []
-        for size in sorted(own, reverse=True):
-            roomy = (group for group in groups if sum(group) + size <= slices_of(shape))
-            if (group := next(roomy, None)) is None:
+        for size in sorted(sizes, reverse=True):
+            with_room = (group for group in groups if sum(group) + size <= compute_slices(profile))
+            if (group := next(with_room, None)) is None:
                 groups.append(group := [])
             group.append(size)
-        yield from ((shape, tuple(group)) for group in groups)
+        yield from (UnplacedInstance(profile, tuple(group)) for group in groups)
 
 
-def _arrange(
-    wanted: Sequence[Wanted], shapes: Mapping[str, Shape], taken: frozenset[int]
+def _search_placements(
+    wanted: Sequence[UnplacedInstance], profiles: Mapping[str, Shape], taken: frozenset[int]
 ) -> tuple[Instance, ...] | None:
+    """Returns the instances placed outside the `taken` memory slices, or None if that fails."""
     if not wanted:
         return ()
     name, computes = wanted[0]
-    for start in shapes[name].starts:
-        span = frozenset(range(start, start + shapes[name].size))
-        if not span & taken and (rest := _arrange(wanted[1:], shapes, taken | span)) is not None:
+    for start in profiles[name].starts:
+        span = frozenset(range(start, start + profiles[name].size))
+        if span & taken:
+            continue
+        if (rest := _search_placements(wanted[1:], profiles, taken | span)) is not None:
             return Instance(name, start, computes), *rest
     return None

@@ -1,4 +1,7 @@
-"""The layout that was last asked for, by PCI address, so that a new card gets its slot's."""
+"""Stores the MIG layout that was last applied, so that each boot can restore it.
+
+GPUs are identified by PCI address, so that a replacement card gets the layout of its slot.
+"""
 
 import contextlib
 from collections import Counter
@@ -28,13 +31,14 @@ def load(root: Root) -> dict[str, Target]:
 
 
 def load_or_nothing(root: Root) -> dict[str, Target]:
-    """For those who write it anew."""
+    """Returns each GPU's stored target, or no targets if the file is damaged."""
     with contextlib.suppress(GpunodeError):
         return load(root)
     return {}
 
 
 def store(root: Root, targets: Mapping[str, Target]) -> None:
+    """Replaces the stored layout. With no targets, the file is deleted."""
     file = StateFile(root.path(FILE), StoredLayout)
     if targets:
         file.save(StoredLayout(dict(targets)))
@@ -43,18 +47,20 @@ def store(root: Root, targets: Mapping[str, Target]) -> None:
 
 
 def problems(root: Root, inventory: Inventory) -> Iterator[Problem]:
-    fix = "`gpunode mig apply` finishes or restores it. `gpunode mig keep` accepts what is there."
+    """Yields a warning for each GPU that differs from the stored layout, or for a damaged file."""
+    fix = (
+        "Run `gpunode mig apply` to finish or restore the stored layout, or `gpunode mig keep` to "
+        "store the current one instead."
+    )
     try:
         targets = load(root)
     except GpunodeError as error:
         yield Problem(problem_ids.MIG_DIFFERS, Severity.WARNING, str(error), fix)
         return
     for gpu in inventory.gpus:
-        counts = Counter(each.profile for each in gpu.topology.slices)
-        current, target = (
-            Target(gpu.topology.is_partitioned, counts),
-            targets.get(gpu.pci_address or ""),
-        )
+        counts = Counter(partition.profile for partition in gpu.topology.slices)
+        current = Target(gpu.topology.is_partitioned, counts)
+        target = targets.get(gpu.pci_address or "")
         if target and not gpu.fault and str(current) != str(target):
-            seen = f"GPU {gpu.index} has {current}, and its layout says {target}"
+            seen = f"GPU {gpu.index} has {current}, but its stored layout has {target}"
             yield Problem(problem_ids.MIG_DIFFERS, Severity.WARNING, seen, fix)
