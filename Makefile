@@ -69,16 +69,12 @@ lock: $(VENV)/dev/ready ## Rewrite requirements/*.txt; ARGS=--upgrade for newer 
 
 proto: $(VENV)/dev/ready ## Generate the gRPC modules from the .proto files
 	$(WITH_DEV) python -m grpc_tools.protoc --proto_path=agent --python_out=agent \
-		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/kubelet/api/*.proto
+		--pyi_out=agent --grpclib_python_out=agent agent/gpunode/*/api/*.proto
 
 docs: $(VENV)/runtime/ready ## Generate the reference pages, the dashboard and the PrometheusRule
-	$(VENV)/runtime/bin/python docs/variables.py >docs/variables.md
-	for page in verdicts configuration compatibility series; do \
-		PYTHONPATH=agent $(VENV)/runtime/bin/python docs/$$page.py >docs/$$page.md || exit; done
-	$(VENV)/runtime/bin/python monitoring/dashboard.py >monitoring/dashboard.json
-	$(VENV)/runtime/bin/python monitoring/prometheus_rule.py >monitoring/prometheus-rule.yml
+	PYTHONPATH=agent $(VENV)/runtime/bin/python tools/generate.py
 
-bench: deb $(VENV)/dev/ready ## The figures of docs/performance.md; PEER=... for ratios, ONLY=plugin for one
+bench: deb $(VENV)/dev/ready ## The figures of docs/internals/performance.md; PEER=... for ratios, ONLY=plugin for one
 	for each in $(or $(ONLY),plugin registration scale limit placement health scrapes fleet hook); do \
 		PYTHONPATH=agent:tests $(DEV)/python bench/$$each.py || exit; done
 

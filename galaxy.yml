@@ -17,12 +17,11 @@ build_ignore:
   - build
   - dist/*.tar.gz
   - dist/*.whl
-  - docs/*.py
   - gpunode-fleet
   - inventory.yml
-  - monitoring/*.py
   - packaging
   - playbooks/roles
   - pyproject.toml
   - requirements
   - tests
+  - tools

@@ -1,4 +1,4 @@
-"""Many nodes' publishers in one process, on the real API server. See docs/performance.md."""
+"""Many nodes' publishers in one process, on the real API server. See docs/internals/performance.md."""
 
 import asyncio
 import tempfile
@@ -45,7 +45,7 @@ def parts(root):
         Clock(),
     )
     watcher = NodeWatcher(Root(root), configs, board, clock)
-    return watcher.run(), NodePublisher(Root(root), configs, watcher.seen, board, clock).run()
+    return watcher.run(), NodePublisher(Root(root), configs, watcher.observed, board, clock).run()
 
 
 async def phase(name, awaitable):

@@ -1,4 +1,4 @@
-"""Measures the time that our CDI hook adds to a container's start. See docs/performance.md."""
+"""Measures the time that our CDI hook adds to a container's start. See docs/internals/performance.md."""
 
 import json
 import statistics

@@ -5,7 +5,7 @@ import sys
 import threading
 
 import httpx
-from contestant import Contestant
+from plugin_runner import PluginRunner
 
 from lab.package import package
 from lab.support import free_ports, run
@@ -16,7 +16,7 @@ PYTHON = "/usr/bin/python3"
 WATCHDOG_SECONDS = 30
 
 
-class Installed(Contestant):
+class Installed(PluginRunner):
     def __init__(self, scratch, node):
         super().__init__(
             node.root,

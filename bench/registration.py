@@ -1,6 +1,6 @@
 """Times registration at boot: from kubelet's socket to the last resource's first device list.
 
-See docs/performance.md.
+See docs/internals/performance.md.
 """
 
 import tempfile

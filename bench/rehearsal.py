@@ -1,4 +1,4 @@
-"""site.yml's cost, and GPU pods over reboots, on a fresh lab VM. See docs/performance.md."""
+"""site.yml's cost, and GPU pods over reboots, on a fresh lab VM. See docs/internals/performance.md."""
 
 import os
 import re

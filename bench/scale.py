@@ -1,4 +1,4 @@
-"""How time and memory grow with ten times the input. See docs/performance.md."""
+"""How time and memory grow with ten times the input. See docs/internals/performance.md."""
 
 import statistics
 import time

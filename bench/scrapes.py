@@ -1,4 +1,4 @@
-"""The cost of a scrape with 8 GPUs of 7 MIG devices, each with a pod. See docs/performance.md."""
+"""The cost of a scrape with 8 GPUs of 7 MIG devices, each with a pod. See docs/internals/performance.md."""
 
 import multiprocessing
 import random

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
-UNWANTED = shutil.ignore_patterns("*.py", "__pycache__", "*.test.yml")
+UNWANTED = shutil.ignore_patterns("*.test.yml")
 
 
 def run(*command: str | Path, directory: Path | None = None) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpunode.cli.machine import real_vendors
+from gpunode.vendors.registry import real_vendors
 from gpunode.config.profile import profile_of
 from gpunode.model import Resource, Snapshot
 from gpunode.resources.plan import plan

@@ -227,7 +227,7 @@ def test_an_nvidia_host_reports_nothing_about_amd(agent):
 def test_mps_is_refused_with_its_reason(agent):
     agent.start(simulate="radeon", pools=[{"replicas": 2, "sharing": "mps"}])
 
-    assert "MPS is NVIDIA's" in agent.wait_for_problem("mps.refused")["seen"]
+    assert "its vendor has no MPS" in agent.wait_for_problem("mps.refused")["seen"]
 
 
 def test_who_finds_a_process_on_its_partition(agent, scratch_host):

@@ -40,7 +40,7 @@ def pause(root):
 
 @pytest.fixture
 def short_timeouts(monkeypatch):
-    monkeypatch.setattr(pausing, "LET_GO_SECONDS", 1)
+    monkeypatch.setattr(pausing, "RELEASE_SECONDS", 1)
     monkeypatch.setattr(
         pausing, "ask_agent", lambda *args, **kwargs: client.ask_agent(*args, timeout=0.5, **kwargs)
     )
@@ -156,7 +156,7 @@ def test_a_stuck_worker_stops_a_change_that_needs_the_devices_closed(
     wrapper = ["sh", "-c", f'setsid {shlex.join(worker)} & exec "$@"', "sh"]
     agent.start(wrapper=wrapper, simulate="t4").ask("pause", seconds=600, reason="by hand")
     [stuck] = wait_for("the real worker's end", lambda: len(agent.children) == 1 and agent.children)
-    monkeypatch.setattr(pausing, "LET_GO_SECONDS", 0.5)
+    monkeypatch.setattr(pausing, "RELEASE_SECONDS", 0.5)
     try:
         with pytest.raises(GpunodeError, match=rf"\(pid {stuck}\) is stuck"), pause.held():
             pytest.fail("the change was made")

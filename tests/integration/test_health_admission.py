@@ -84,7 +84,7 @@ async def test_a_bug_in_building_resources_withdraws_them_while_it_lasts(
     rig, stand_in, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(builder, "plan", bug)
+        patch.setattr(builder, "plan_devices", bug)
         await rig.poll()
         await soon(stand_in.devices.until(lambda _: not stand_in.allocatable(RESOURCE)))
         assert rig.problems[0] == "agent.part_failed"

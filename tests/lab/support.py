@@ -25,7 +25,7 @@ def progress(message):
 def require(*programs):
     missing = [program for program in programs if not shutil.which(program)]
     if missing:
-        raise LabError(f"not installed: {', '.join(missing)} (see docs/development.md)")
+        raise LabError(f"not installed: {', '.join(missing)} (see docs/internals/development.md)")
 
 
 def run(*command, timeout=120, check=True, **options):

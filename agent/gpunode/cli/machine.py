@@ -77,7 +77,7 @@ def partitioners(root: Root, machine: Machine, config: Config) -> dict[str, Part
     rules = _health_rules(machine.vendors, config)
 
     def lasting_faults(gpu_id: str) -> list[str]:
-        faults = {record.id: record.entries for record in machine.store.peek().records}
+        faults = {record.id: record.faults for record in machine.store.peek().records}
         lasting = (Withdrawal.UNTIL_PROOF, Withdrawal.UNTIL_RELEASE)
         unproven = (fault for fault in faults.get(gpu_id, ()) if not fault.proof)
         return sorted({fault.code for fault in unproven if fault.withdrawal in lasting})

@@ -8,9 +8,9 @@ from gpunode.deviceplugin.conflicts import find_conflicts
 from gpunode.host.processes import Process
 from gpunode.kubelet.discovery import Kubelet
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
+from gpunode.util.processes import peer_of
 from gpunode.util.root import Root
 
-PEER_CREDENTIALS = struct.Struct("iII")
 
 
 def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterator[Fact | Problem]:
@@ -42,6 +42,6 @@ def _server_of(root: Root, path: str) -> str:
         connection.settimeout(1)
         if connection.connect_ex(str(root.path(path))):
             return ""
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, PEER_CREDENTIALS.size)
-    server = Process(root, PEER_CREDENTIALS.unpack(peer)[0])
+        peer = peer_of(connection)
+    server = Process(root, peer.pid)
     return f", {server.name} (pid {server.pid}),"

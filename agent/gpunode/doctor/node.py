@@ -44,7 +44,7 @@ def examine(
         severity = Severity.FAULT if error.id == problem_ids.NODE_NOT_FOUND else Severity.UNCHECKED
         why = "Kubelet uses the same credentials and route to report the GPUs."
         yield Problem(
-            ProblemId(error.id), severity, str(error), error.fix, why=why, found_at=Stage.NODE
+            error.id, severity, str(error), error.fix, why=why, found_at=Stage.NODE
         )
 
     if installed is not None:

@@ -23,7 +23,7 @@ OPERANDS = (
 VALIDATOR = "operator-validator"
 # Its end would rewrite the runtime's configuration, and take the handler that pods restart with.
 TOOLKIT = "container-toolkit"
-FROM_SCRATCH = "See docs/migrate.md: the node must be drained, and set up with site.yml."
+FROM_SCRATCH = "See docs/guides/migrate.md: the node must be drained, and set up with site.yml."
 REFUSALS = {
     "driver": "the driver is a container's, and every job would end with it",
     "dra-driver": "pods get their GPUs through DRA claims, which a device plugin cannot serve",

@@ -1,6 +1,6 @@
 """The ledger: everything that the agent remembers about the GPUs' health.
 
-These fields are the file's format: see docs/ledger.md. A field can be renamed only by adding its
+These fields are the file's format: see docs/internals/file-formats.md. A field can be renamed only by adding its
 stored key to `decoding.STORED_NAMES`.
 """
 

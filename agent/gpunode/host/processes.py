@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from gpunode.util.threads import stat_fields
 from gpunode.util.root import Root
 from gpunode.util.text import listed, printable
 
@@ -28,8 +29,7 @@ class Process:
     @property
     def stat(self) -> list[str]:
         """The fields of its `stat` file from the state on, or none if the process is gone."""
-        # They follow the name, which may itself hold spaces and brackets.
-        return (self.root.read(f"/proc/{self.pid}/stat") or "").rpartition(")")[2].split()
+        return stat_fields(self.root.read(f"/proc/{self.pid}/stat") or "")
 
     @property
     def has_ended(self) -> bool:

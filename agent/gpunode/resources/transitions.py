@@ -34,7 +34,7 @@ KUBELET_IS_SILENT = Problem(
 
 @dataclass(frozen=True)
 class AdvertisedDevice:
-    """How a device was last advertised. These fields are stored: see docs/pools.md."""
+    """How a device was last advertised. These fields are stored: see docs/internals/file-formats.md."""
 
     gpu_id: str
     index: str

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, TypeVar
 
 from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.processes import peer_of
 from gpunode.util.root import Root
 
 if TYPE_CHECKING:
@@ -82,13 +83,11 @@ async def describe_runtime(root: Root, path: str) -> tuple[str, str, str]:
 
 def listener_pid(root: Root, path: str) -> int | None:
     """Returns the pid of the process that listens on a socket, or None if it cannot be reached."""
-    credentials = struct.Struct("3i")
     try:
         with _connect(root, path) as connection:
-            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+            return peer_of(connection).pid
     except OSError:
         return None
-    return int(credentials.unpack(peer)[0])
 
 
 def socket_identity(root: Root, path: str) -> str | None:

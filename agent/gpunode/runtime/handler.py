@@ -13,9 +13,9 @@ class Handler:
     name: str
     program: str
     # The doctor's sentence on what goes wrong when this program is the default handler's.
-    risk_as_default: str = ""
+    risk_as_default: str
     # The doctor's sentence on what goes wrong when the program is needed and is not installed.
-    risk_if_missing: str = ""
+    risk_if_missing: str
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from gpunode.daemon.machine import Machine
+from gpunode.daemon.machine import OFFERS_FILE, Machine
 from gpunode.health.store import LEDGER, LedgerStore
 from gpunode.host import kmsg, pci
 from gpunode.host.boot import BOOT_ID
@@ -120,4 +120,5 @@ class SimulatedHost:
         """Each profile is a host of its own, whose GPUs no other one misses."""
         ledger = f"{LEDGER.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
         log, store = events.SimulatedKernelLog(self.root), LedgerStore(self.root, ledger)
-        return Machine(self.root, self.vendors, log, store, simulated=True)
+        offers = f"{OFFERS_FILE.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
+        return Machine(self.root, self.vendors, log, store, simulated=True, offers_path=offers)

@@ -106,13 +106,13 @@ class WorkerProcess:
         command: Sequence[str],
         clock: Clock,
         stderr: int | None = None,
-        on_news: Callable[[Any], None] = lambda _news: None,
+        on_notification: Callable[[Any], None] = lambda _notification: None,
         stuck: StuckWorkers | None = None,
     ) -> None:
         # What the worker is working on. If it cannot be killed, it is counted under this subject.
         self.subject: object = None
         self._deadline: Deadline | None = None
-        self._on_news = on_news
+        self._on_notification = on_notification
         self._command = command
         self._stderr = stderr
         self._clock = clock
@@ -210,7 +210,7 @@ class WorkerProcess:
             kind, content = json.loads(line)
             if kind == "reply":
                 return content
-            self._on_news(content)
+            self._on_notification(content)
         status = await process.wait()
         cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
         is_crash = status >= 0 or -status in CRASH_SIGNALS

@@ -15,5 +15,5 @@
   ansible.builtin.fail:
     msg: >-
       {{ __gpunode_migrate_diff.stdout_lines | select('match', 'In the way') | join('. ') }}.
-      The old plugin still serves. See docs/migrate.md.
+      The old plugin still serves. See docs/guides/migrate.md.
   when: __gpunode_migrate_diff.rc == 2 and not ansible_check_mode

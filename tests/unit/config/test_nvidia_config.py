@@ -280,7 +280,7 @@ def test_a_profile_is_chosen_by_the_label_then_the_default_then_the_fallbacks(
 
 
 EXAMPLES = re.findall(
-    r"```yaml\n# (\S+): (.*?)\n(.*?)```", (PROJECT / "docs/examples.md").read_text(), re.S
+    r"```yaml\n# (\S+): (.*?)\n(.*?)```", (PROJECT / "docs/guides/configuration-examples.md").read_text(), re.S
 )
 
 

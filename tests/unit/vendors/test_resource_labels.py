@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.cli.machine import real_vendors
+from gpunode.vendors.registry import real_vendors
 from gpunode.sim.faults import Faults, FileChange
 from gpunode.util.root import Root
 from gpunode.vendors.interface import LabelContext

@@ -43,7 +43,7 @@ GRAPHICS_CORE = "ip_discovery/die/0/11/0"
 class CardRead(threading.Thread):
     """A thread that reads one GPU. Until it ends, `card` has a failure that says it is stuck."""
 
-    def __init__(self, session: "Session", card: Card) -> None:
+    def __init__(self, session: "SysfsReader", card: Card) -> None:
         super().__init__(daemon=True)
         self._session = session
         self.card = replace(card, failure=f"a read of its files has not ended in {READ_DEADLINE} s")

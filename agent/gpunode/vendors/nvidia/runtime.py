@@ -4,6 +4,11 @@ from gpunode.util.root import Root
 
 HANDLER_NAME = "nvidia"
 HANDLER_PROGRAM = "nvidia-container-runtime"
+RISK_AS_DEFAULT = (
+    "A pod that requests no GPU gets all of them if its image sets "
+    "NVIDIA_VISIBLE_DEVICES=all, as nvidia/cuda and pytorch/pytorch do."
+)
+RISK_IF_MISSING = "With the strategies envvar and volume-mounts, pods get no driver without it."
 # gpu-operator installs its copy of the toolkit here.
 OPERATOR_TOOLKIT = "/usr/local/nvidia/toolkit"
 # In other modes, NVIDIA's runtime looks a GPU up in CDI specs that gpunode does not write.

@@ -69,7 +69,7 @@ class Nvidia(Vendor):
         from gpunode.vendors.nvidia.processes import reload_hazard
 
         return ContainerToolkit(
-            Handler(runtime.HANDLER_NAME, runtime.HANDLER_PROGRAM),
+            Handler(runtime.HANDLER_NAME, runtime.HANDLER_PROGRAM, runtime.RISK_AS_DEFAULT, runtime.RISK_IF_MISSING),
             partial(runtime.obeys_visible_devices, self.root),
             partial(reload_hazard, self.root),
         )

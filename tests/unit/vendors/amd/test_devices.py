@@ -87,12 +87,12 @@ def test_a_fleets_pool_for_nvidia_leaves_an_amd_host_alone(root):
 
 def test_a_changed_render_node_is_a_fault_and_a_changed_index_is_not(root):
     [device] = planned(fit(root, "radeon")[1])[0]
-    served = plan_transition([device], {}, AllocationView()).served
+    served = plan_transition([device], {}, AllocationView()).remembered
     reply = ContainerEdits(devices={node: node for node in device.device_nodes})
 
     def fault_after(**change):
         view = AllocationView((Allocation("amd.com/gpu", (device.id,), "a/b", response=reply),))
-        return plan_transition([replace(device, **change)], served, view).offered[0].fault
+        return plan_transition([replace(device, **change)], served, view).advertised[0].fault
 
     assert fault_after(index="1") is None
     assert fault_after(device_nodes=("/dev/dri/renderD129",)).id == "pool.renumbered"

@@ -54,7 +54,7 @@ def test_the_last_entry_that_selects_a_gpu_applies(root, text):
     ("old", "new", "cause"),
     [
         ("mig-enabled: false", "mig-enable: false", ":6: .*did you mean"),
-        ("1g.10gb: 7", "1g10gb: 7", "'1g10gb' is no profile"),
+        ("1g.10gb: 7", "1g10gb: 7", "'1g10gb' is not a MIG profile"),
         ("true, mig-devices: {1g.10gb: 7", "false, mig-devices: {1g.10gb: 7", "is false"),
         ("[2]", "[9]", "names GPU 9"),
         ("[2], mig-enabled: false", "[1], mig-enabled: true", "GPU 1, which does not support MIG"),

@@ -40,7 +40,7 @@ class Instance:
 class Target:
     """The MIG mode and the MIG devices that one GPU has, or should have.
 
-    The field names are keys of mig.json: see docs/mig.md.
+    The field names are keys of mig.json: see docs/internals/file-formats.md.
     """
 
     is_enabled: bool
