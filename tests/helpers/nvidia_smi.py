@@ -1,11 +1,10 @@
-"""A stand-in nvidia-smi that describes a profile, in the layout and words of driver 590's."""
+"""A stand-in nvidia-smi that describes a simulator profile in the format of driver 590."""
 
 import json
 import sys
 import uuid
 
-from gpunode.gpucheck.smi import OTHER_QUESTIONS
-from gpunode.gpucheck.smi_output import parse_look
+from gpunode.vendors.nvidia.crosscheck.smi import OTHER_OPTIONS, parse_sample
 from gpunode.vendors.nvidia.topology import profile_name
 
 PROGRAM = """\
@@ -29,26 +28,26 @@ JOB = "/home/someone/secret-training-run"
 
 
 def install_nvidia_smi(path, profile, changes=None, unknown=()):
-    """`changes` replaces fields of --query-gpu, and those in `unknown` are refused."""
+    """Writes the program. `changes` overrides fields of --query-gpu; it rejects `unknown` ones."""
     rows = [row | (changes or {}) for row in table(profile)]
     rows = [{name: text for name, text in row.items() if name not in unknown} for row in rows]
-    answers = json.dumps({"rows": rows, "texts": texts(profile)})
+    outputs = json.dumps({"rows": rows, "texts": texts(profile)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(PROGRAM.format(python=sys.executable, answers=answers))
+    path.write_text(PROGRAM.format(python=sys.executable, answers=outputs))
     path.chmod(0o755)
 
 
-def look_at(profile, changes=None):
+def smi_sample(profile, changes=None):
     rows = [row | (changes or {}) for row in table(profile)]
     lines = [", ".join(rows[0]), *(", ".join(row.values()) for row in rows)]
-    return parse_look(list(rows[0]), "\n".join(lines), texts(profile))
+    return parse_sample(list(rows[0]), "\n".join(lines), texts(profile))
 
 
 def _values(gpu):
     return {**vars(gpu.telemetry), **vars(gpu.structure), **gpu.meters.numbers, **gpu.meters.texts}
 
 
-def _shower(gpu, absent):
+def _formatter(gpu, absent):
     def show(name, form="{}", divisor=None):
         if (value := _values(gpu).get(name)) is None:
             return absent
@@ -68,7 +67,7 @@ def table(profile):
 
 
 def _row(profile, index, gpu):
-    show = _shower(gpu, "[N/A]")
+    show = _formatter(gpu, "[N/A]")
     return {
         "index": str(index),
         "uuid": gpu.identity.uuid,
@@ -129,18 +128,18 @@ def texts(profile):
         "Driver Version": profile.driver_version,
         "CUDA Version": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "N/A",
     }
-    answers = dict.fromkeys(OTHER_QUESTIONS, "")
-    answers["-q"] = "\n==============NVSMI LOG==============\n\n" + _indented(head.items(), 0)
+    outputs = dict.fromkeys(OTHER_OPTIONS, "")
+    outputs["-q"] = "\n==============NVSMI LOG==============\n\n" + _indented(head.items(), 0)
     if profile.gpus[0].meters.texts.get("nvml_version"):
-        answers["--version"] = (
+        outputs["--version"] = (
             f"NVML version        : {profile.driver_version.rpartition('.')[0]}\n"
         )
     for index, gpu in enumerate(profile.gpus):
-        answers["-q"] += f"GPU {_bus_id(gpu.pci.address)}\n{_indented(_details(gpu), 1)}\n"
-        for question, lines in _listings(gpu).items():
-            answers[question] += f"GPU {index}: {gpu.identity.name} (UUID: {gpu.identity.uuid})\n"
-            answers[question] += "".join(f"{line}\n" for line in lines)
-    return answers
+        outputs["-q"] += f"GPU {_bus_id(gpu.pci.address)}\n{_indented(_details(gpu), 1)}\n"
+        for request, lines in _listings(gpu).items():
+            outputs[request] += f"GPU {index}: {gpu.identity.name} (UUID: {gpu.identity.uuid})\n"
+            outputs[request] += "".join(f"{line}\n" for line in lines)
+    return outputs
 
 
 def _listings(gpu):
@@ -148,8 +147,8 @@ def _listings(gpu):
     counters = {"Replay": "replays", "Recovery": "recoveries", "CRC": "flit_errors"}
     return {
         "-L": [
-            f"  MIG {profile_name(each, size):<11} Device {each.index:2}: (UUID: {each.uuid})"
-            for each in gpu.structure.mig_devices
+            f"  MIG {profile_name(device, size):<11} Device {device.index:2}: (UUID: {device.uuid})"
+            for device in gpu.structure.mig_devices
         ],
         "nvlink -s": [
             f"\t Link {link}: {'26.562 GB/s' if link < values['nvlinks_up'] else '<inactive>'}"
@@ -168,7 +167,7 @@ def _listings(gpu):
 
 
 def _details(gpu):
-    show = _shower(gpu, "N/A")
+    show = _formatter(gpu, "N/A")
     cluster, _, clique = (gpu.structure.clique or f"{uuid.UUID(int=0)}.0").partition(".")
     rows = {
         "Correctable Error": show("rows_remapped_corrected"),

@@ -42,10 +42,10 @@ class Check:
         self.code, self.text = self.done.returncode, self.done.stdout
         self.report = json.loads((output / "report.json").read_text())
 
-    def having(self, state, group=None):
-        """Returns the details by name."""
-        checks = (each for each in self.report["checks"] if group in (None, each["group"]))
-        return {each["name"]: each["detail"] for each in checks if each["state"] == state}
+    def details(self, state, group=None):
+        """Returns the detail of each check in this state, keyed by the check's name."""
+        checks = (check for check in self.report["checks"] if group in (None, check["group"]))
+        return {check["name"]: check["detail"] for check in checks if check["state"] == state}
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def check(root, tmp_path):
     return lambda *arguments, **options: Check(root, tmp_path / "out", *arguments, **options)
 
 
-def completed(gpu):
+def with_driver_values(gpu):
     """Returns the GPU with the values that a made-up profile lacks and a real driver has."""
     numbers = {"ecc_double_volatile": gpu.telemetry.uncorrected_ecc_errors} | gpu.meters.numbers
     size = gpu.telemetry.memory_total_bytes
@@ -68,7 +68,7 @@ def completed(gpu):
 def simulate(root, name, count=None):
     """Installs a simulated host that has an nvidia-smi and a libcuda, and returns it."""
     profile = load_profile(find_profile(name))
-    profile = replace(profile, gpus=tuple(map(completed, profile.gpus[:count])))
+    profile = replace(profile, gpus=tuple(map(with_driver_values, profile.gpus[:count])))
     (root / "etc/gpunode").mkdir(parents=True)
     (root / "profile.yaml").write_text(dump_profile(profile))
     (root / "etc/gpunode/config.yaml").write_text(f"simulate: {root}/profile.yaml")
@@ -104,21 +104,21 @@ def tree(root):
     return {p: ((s := p.lstat()).st_mode, s.st_ctime_ns, s.st_nlink) for p in [root, *paths]}
 
 
-def test_a_sound_host_passes_and_leaves_a_masked_report_and_capture(root, check):
+def test_a_healthy_host_passes_and_leaves_a_masked_report_and_capture(root, check):
     host = simulate(root, "h100x8", 2)
 
     done = check("--json")
 
-    assert (done.code, done.having("fault"), done.having("warning")) == (0, {}, {})
+    assert (done.code, done.details("fault"), done.details("warning")) == (0, {}, {})
     assert json.loads(done.text) == done.report
     assert done.report["simulated"]
     assert "SIMULATED" in (done.output / "report.txt").read_text()
     assert done.report["counts"]["libcuda"]["ok"] == 4
-    assert f"{root}{MULTIARCH}/libcuda.so.550" in done.having("ok")["cdi: cuInit"]
+    assert f"{root}{MULTIARCH}/libcuda.so.550" in done.details("ok")["cdi: cuInit"]
     assert {"power_milliwatts", "DCGM_FI_DEV_FB_FREE", "nvidia.com/gpu.family"} < {
-        *done.having("ok")
+        *done.details("ok")
     }
-    assert len(done.having("ok", "timing")) == 4
+    assert len(done.details("ok", "timing")) == 4
     capture = load_profile(done.output / "capture.yaml")
     assert [gpu.telemetry for gpu in capture.gpus] == [gpu.telemetry for gpu in host.profile.gpus]
     written = "".join(path.read_text() for path in done.output.rglob("*") if path.is_file())
@@ -135,9 +135,9 @@ def test_mig_devices_are_compared_and_allocated(root, check):
 
     done = check()
 
-    assert (done.code, done.having("fault")) == (0, {}), done.text
+    assert (done.code, done.details("fault")) == (0, {}), done.text
     assert done.report["counts"]["libcuda"]["ok"] == 8
-    passed = done.having("ok")
+    passed = done.details("ok")
     assert "nvidia-caps" in passed["cdi: device nodes"]
     assert {"nvidia.com/mig-1g.5gb.me.engines.ofa", "{GPU_I_PROFILE}", "ListAndWatch"} < {*passed}
 
@@ -150,7 +150,7 @@ def test_a_wrong_value_is_a_fault_and_an_unknown_field_skips_only_its_checks(roo
     done = check()
 
     assert done.code == 2
-    assert set(done.having("fault")) == {
+    assert set(done.details("fault")) == {
         "memory_total_bytes",
         "nvidia.com/gpu.memory",
         "gpunode_gpu_memory_size_bytes",
@@ -158,10 +158,10 @@ def test_a_wrong_value_is_a_fault_and_an_unknown_field_skips_only_its_checks(roo
     }
     assert "gpunode has 81559, and nvidia-smi 40000" in done.text
     assert (
-        done.having("skipped")["DCGM_FI_DEV_FB_RESERVED"]
+        done.details("skipped")["DCGM_FI_DEV_FB_RESERVED"]
         == "this nvidia-smi has no memory.reserved"
     )
-    assert "memory_free_bytes" in done.having("ok")
+    assert "memory_free_bytes" in done.details("ok")
 
 
 def test_a_libcuda_that_does_not_initialise_is_a_fault(root, check):
@@ -170,7 +170,7 @@ def test_a_libcuda_that_does_not_initialise_is_a_fault(root, check):
     done = check(STAND_IN_FAULT="init")
 
     seen = "cuInit returned 803 (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)"
-    assert (done.code, done.having("fault")) == (2, {"direct: cuInit": seen, "cdi: cuInit": seen})
+    assert (done.code, done.details("fault")) == (2, {"direct: cuInit": seen, "cdi: cuInit": seen})
 
 
 def test_a_withdrawn_gpu_is_a_fault_with_its_cause(root, check):
@@ -179,10 +179,8 @@ def test_a_withdrawn_gpu_is_a_fault_with_its_cause(root, check):
     done = check()
 
     assert done.code == 2
-    assert "recovery.reset" in done.having("fault", "kubelet")["health"]
-    assert done.having("skipped", "libcuda") == {
-        "all": "the agent offered kubelet no healthy device"
-    }
+    assert "recovery.reset" in done.details("fault", "kubelet")["health"]
+    assert done.details("skipped", "libcuda") == {"all": "the agent advertised no healthy device"}
 
 
 def test_a_driver_that_hangs_ends_in_a_report(root, check):
@@ -190,21 +188,24 @@ def test_a_driver_that_hangs_ends_in_a_report(root, check):
 
     done = check("--timeout", "3")
 
-    assert (done.code, done.having("fault")) == (2, {"NVML": "the worker failed: no answer in 3 s"})
+    assert (done.code, done.details("fault")) == (
+        2,
+        {"NVML": "the worker failed: no answer in 3 s"},
+    )
     assert (done.output / "raw/nvidia-smi.txt").exists()
 
 
-def test_an_nvidia_smi_that_fails_leaves_the_other_checks(root, check):
+def test_an_nvidia_smi_that_fails_does_not_stop_the_other_checks(root, check):
     simulate(root, "t4")
     (root / SMI).write_text("#!/bin/sh\necho Failed to initialize NVML: Unknown Error; exit 255")
 
     done = check()
 
     assert (done.code, done.report["unchecked"]) == (3, ["readings", "labels", "metrics"])
-    assert "status 255: Failed to initialize NVML" in done.having("warning")["nvidia-smi"]
+    assert "status 255: Failed to initialize NVML" in done.details("warning")["nvidia-smi"]
 
 
-def test_a_profile_alone_is_simulated_and_proves_nothing(check):
+def test_a_simulator_profile_is_marked_simulated_and_leaves_groups_unchecked(check):
     done = check("--profile", "t4")
 
     assert done.code == 3
@@ -217,7 +218,7 @@ def test_a_host_with_no_gpu_skips_everything(check):
     done = check()
 
     assert done.code == 3
-    assert {each["detail"] for each in done.report["checks"]} == {"this host has no NVIDIA GPU"}
+    assert {check["detail"] for check in done.report["checks"]} == {"this host has no NVIDIA GPU"}
     assert len(done.report["checks"]) == len(done.report["unchecked"]) == 8
 
 
@@ -244,17 +245,17 @@ def test_a_missing_device_node_is_reported_and_not_created(root, check, node, gr
     assert not (root / "dev" / node).exists()
 
 
-def test_a_module_that_is_not_loaded_stays_so(root, check):
+def test_a_module_that_is_not_loaded_stays_unloaded(root, check):
     simulate(root, "t4").inject(Faults(module_loaded=False))
     shutil.rmtree(root / "dev")
 
     done = check()
 
     assert done.code == 3
-    assert "kernel module is not loaded" in done.having("skipped", "readings")["all"]
+    assert "kernel module is not loaded" in done.details("skipped", "readings")["all"]
 
 
-def test_a_paused_host_is_left_alone(root, agent, check):
+def test_the_driver_of_a_paused_host_is_not_used(root, agent, check):
     agent.start(simulate=None)
     (root / "proc/sys/kernel/random").mkdir(parents=True)
     (root / "proc/sys/kernel/random/boot_id").write_text("a-boot")
@@ -262,7 +263,7 @@ def test_a_paused_host_is_left_alone(root, agent, check):
     agent.start(simulate=None)
     assert agent.cli("pause").returncode == 0
 
-    assert "gpunode is paused" in check().having("skipped", "readings")["all"]
+    assert "gpunode is paused" in check().details("skipped", "readings")["all"]
 
 
 @pytest.mark.parametrize("user", [0, NOBODY])
@@ -271,20 +272,20 @@ def test_a_sandbox_with_the_driver_outside_the_ld_cache(root, user):
     sandbox(root)
     root.chmod(0o777)
     wrapper = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    # The checkout and its Python may be in root's home. The bit makes access(2) agree.
+    # The checkout and Python may be in root's home. The secure bit makes access(2) allow them too.
     wrapper += ["--securebits=+no_setuid_fixup"]
     wrapper += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
     done = Check(root, root / "out", wrapper=wrapper)
 
     assert (done.report["simulated"], done.report["host"]["uid"]) == (False, user)
-    # This NVML does not tell the family.
-    assert done.having("fault").keys() <= {"nvidia.com/gpu.family"}, done.text
+    # The stand-in NVML does not report the GPU's family.
+    assert done.details("fault").keys() <= {"nvidia.com/gpu.family"}, done.text
     assert done.report["unchecked"] == []
-    assert "/usr/local/nvidia/lib64/libcuda.so.550" in done.having("ok")["direct: cuInit"]
+    assert "/usr/local/nvidia/lib64/libcuda.so.550" in done.details("ok")["direct: cuInit"]
     assert "pointed at /usr/local/nvidia/lib64" in done.text
-    assert "kernel's log" in done.having("skipped")["log.unreadable"]
-    assert "/sys shows no NVIDIA GPU" in done.having("skipped")["nvidia.com/gpu.mode"]
+    assert "kernel's log" in done.details("skipped")["log.unreadable"]
+    assert "/sys shows no NVIDIA GPU" in done.details("skipped")["nvidia.com/gpu.mode"]
 
 
 def test_without_a_loopback_interface_only_the_metrics_are_skipped(root, check):
@@ -375,17 +376,17 @@ def test_a_signal_leaves_no_process_and_no_file(root, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         (["-o", "."], "File exists"),
         (["-o", "no/such/place"], "No such file"),
         (["--profile", "h9000"], "no profile is named 'h9000'"),
     ],
 )
-def test_bad_input_is_refused_before_anything_is_written(root, tmp_path, arguments, said):
+def test_bad_input_is_refused_before_anything_is_written(root, tmp_path, arguments, message):
     command = [*COMMAND, "--root", root, "gpu-check", *arguments]
 
     done = run(*command, env=ENVIRONMENT, cwd=tmp_path, check=False)
 
     assert (done.returncode, list(tmp_path.iterdir())) == (64, [])
-    assert said in done.stderr
+    assert message in done.stderr

@@ -1,4 +1,4 @@
-"""The real agent, as its own process, on a simulated host with the stand-in kubelet."""
+"""`gpunode demo`: runs the real agent on a simulated host, with a stand-in kubelet."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ METRICS_SHOWN = (
 
 async def run_demo(profile: str) -> None:
     load_profile(find_profile(profile))
-    # Not under TMPDIR, which may be too long for a socket's path.
+    # TMPDIR is not used, since it may be too long for the path of a socket.
     with tempfile.TemporaryDirectory(prefix="gpunode-", dir="/tmp") as directory:
         root = Root(Path(directory))
         _step(f"Starting the agent on a simulated host ({profile}), with a stand-in kubelet")
@@ -80,18 +80,18 @@ async def _await_devices(
         resource: str = (await asyncio.to_thread(ask_agent, root, "status"))["resources"][0]["name"]
         await Clock().within(DEADLINE, kubelet.devices.until(lambda seen: seen.get(resource)))
         return resource
-    raise GpunodeError(f"the agent advertised nothing. Its log:\n{root.read('/agent.log')}")
+    raise GpunodeError(f"the agent advertised no device. Its log:\n{root.read('/agent.log')}")
 
 
 async def _show_admission(kubelet: StandInKubelet, root: Root, resource: str, count: int) -> None:
     _step(f"Admitting a pod that asks for {resource}: {count}")
-    reply = await Clock().within(DEADLINE, kubelet.admit(resource, count))
-    for path in (each.host_path for each in reply.devices):
+    response = await Clock().within(DEADLINE, kubelet.admit(resource, count))
+    for path in (device.host_path for device in response.devices):
         names = root.names(path)
         click.echo(f"{path}: {' '.join(names)}" if names else path)
-    for mount in reply.mounts:
+    for mount in response.mounts:
         click.echo(mount.container_path)
-    for name, value in reply.envs.items():
+    for name, value in response.envs.items():
         click.echo(f"{name}={value}")
 
 
@@ -140,8 +140,8 @@ async def _show_fault_and_recovery(
     _step("gpunode explain 0")
     print_explanation(await ask("explain"), with_history=False)
 
-    _step("The GPU is reset, and the driver says so. Nothing is restarted")
-    await Clock().within(DEADLINE, _until_asked_for_reset(ask))
+    _step("The GPU is reset, and the driver stops asking. Nothing is restarted")
+    await Clock().within(DEADLINE, _until_reset_requested(ask))
     host.inject(Faults(readings=(Reading("recovery_action", 0, gpu=0),)))
     await show_count(count)
 
@@ -149,9 +149,9 @@ async def _show_fault_and_recovery(
     print_events(await ask("events"))
 
 
-async def _until_asked_for_reset(ask: Callable[[str], Awaitable[Any]]) -> None:
-    """A reset is proven only by a request that the agent has seen come and go."""
-    while all(each["id"] != "recovery.reset" for each in (await ask("explain"))["verdicts"]):
+async def _until_reset_requested(ask: Callable[[str], Awaitable[Any]]) -> None:
+    """Waits until the agent has seen the reset request, whose end is its only proof of a reset."""
+    while all(verdict["id"] != "recovery.reset" for verdict in (await ask("explain"))["verdicts"]):
         await Clock().sleep(POLL_INTERVAL)
 
 

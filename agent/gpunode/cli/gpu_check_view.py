@@ -1,4 +1,4 @@
-"""`gpunode gpu-check` for people."""
+"""Formats the report of `gpunode gpu-check` as text."""
 
 import textwrap
 from collections import Counter
@@ -12,13 +12,13 @@ from gpunode.util.text import printable
 
 WIDTH = 100
 STATES = ("ok", "skipped", "warning", "fault")
-# The passed checks of other groups are too many to list. report.json has them.
+# The other groups have too many passed checks to list. report.json has them all.
 SHOWN_WHEN_OK = ("libcuda", "timing", "capture")
 SIMULATED = "SIMULATED GPUs: this report says nothing about real hardware."
 
 
 def render_report(report: dict[str, Any]) -> str:
-    parts = (_heading(report), _counts(report), _findings(report), _skips(report), _verdict(report))
+    parts = (_heading(report), _counts(report), _details(report), _skips(report), _verdict(report))
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in parts)))
 
 
@@ -44,8 +44,8 @@ def _counts(report: dict[str, Any]) -> Iterator[str]:
             yield f"{group:<10}" + "".join(f"{counts[state] or '-':>9}" for state in STATES)
 
 
-def _findings(report: dict[str, Any]) -> Iterator[str]:
-    """Yields the faults, the warnings and the measurements, once for all GPUs that agree."""
+def _details(report: dict[str, Any]) -> Iterator[str]:
+    """Yields the faults, warnings and measurements. GPUs with the same result share one entry."""
     subjects: dict[tuple[str, str, str, str], list[str]] = {}
     for state in ("fault", "warning", "ok"):
         for check in report["checks"]:

@@ -1,4 +1,4 @@
-"""Commands that run and record simulated hosts."""
+"""The `gpunode demo` and `gpunode capture` commands."""
 
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from gpunode.util.root import Root
 
 @click.command()
 @click.option(
-    "--profile", default="h100x8", show_default=True, help="h100x8, mi300x, ..., or a file."
+    "--profile", default="h100x8", show_default=True, help="A built-in simulator profile or a file."
 )
 def demo(profile: str) -> None:
-    """Watch the agent serve a simulated host. Needs no root, GPU or cluster."""
+    """Run the agent on a simulated host. Needs no root, GPU or cluster."""
     import asyncio
 
     from gpunode.cli.demo import run_demo
@@ -31,17 +31,13 @@ def capture(root: Root, config_file: Path | None, output: Path | None, anonymise
     """Record this host's GPUs as a simulator profile."""
     import asyncio
 
+    from gpunode.gpucheck.target import Target
     from gpunode.sim import capture as recorder
-    from gpunode.sim.host import SimulatedHost
     from gpunode.sim.profile import dump_profile
     from gpunode.util.clock import Clock
-    from gpunode.vendors.amd.vendor import Amd
-    from gpunode.vendors.nvidia.vendor import Nvidia
 
-    is_simulated = load_config(root, config_file).simulate
-    host = SimulatedHost(root.directory)
-    nvidia, amd = (host.nvidia, host.amd) if is_simulated else (Nvidia(root), Amd(root))
-    profile = asyncio.run(recorder.capture(nvidia, Clock(), amd))
+    target = Target(root.directory, is_simulated=bool(load_config(root, config_file).simulate))
+    profile = asyncio.run(recorder.capture(target.nvidia, Clock(), target.amd))
     text = dump_profile(recorder.anonymised(profile) if anonymise else profile)
     if output:
         with output.open("x", encoding="utf-8") as file:

@@ -1,4 +1,4 @@
-"""A name for one build of the code. The version alone stays the same between releases."""
+"""Identifies a build of the code, since the version number changes only with a release."""
 
 import hashlib
 import zipfile

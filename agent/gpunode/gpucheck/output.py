@@ -1,4 +1,4 @@
-"""The report as data, and the files of a run. Everything that leaves here is masked."""
+"""Builds the report and writes the output directory, with UUIDs and serial numbers masked."""
 
 import json
 import os
@@ -10,18 +10,25 @@ from typing import Any
 
 from gpunode import __version__
 from gpunode.gpucheck.build import build_id
-from gpunode.gpucheck.masking import Masker
-from gpunode.gpucheck.results import Group, State, overall_state, unchecked_groups
-from gpunode.gpucheck.run import CAPTURE_FILE, Run
+from gpunode.gpucheck.run import CAPTURE_FILE, CheckRun
 from gpunode.gpucheck.target import Target
 from gpunode.util.text import timestamp
+from gpunode.vendors.nvidia.crosscheck.masking import Masker
+from gpunode.vendors.nvidia.crosscheck.results import (
+    CheckState,
+    Group,
+    overall_state,
+    unchecked_groups,
+)
 
 FORMAT = 1
 RAW_DIRECTORY = "raw"
 
 
-def write_files(directory: Path, run: Run, target: Target, started_at: float) -> dict[str, Any]:
-    """Writes report.json, the capture and the raw answers, and returns the report."""
+def write_files(
+    directory: Path, run: CheckRun, target: Target, started_at: float
+) -> dict[str, Any]:
+    """Writes report.json, the capture and the raw outputs, and returns the report."""
     masker = Masker(run.evidence.values())
     text = masker.mask(json.dumps(_describe(run, target, started_at), indent=2, default=str))
     files = {f"{RAW_DIRECTORY}/{name}": masker.mask(raw) for name, raw in run.evidence.items()}
@@ -38,7 +45,7 @@ def write_new(path: Path, text: str) -> None:
         file.write(text.rstrip("\n") + "\n")
 
 
-def _describe(run: Run, target: Target, started_at: float) -> dict[str, Any]:
+def _describe(run: CheckRun, target: Target, started_at: float) -> dict[str, Any]:
     counts = Counter((result.group, result.state) for result in run.results)
     results = sorted(run.results, key=lambda result: list(Group).index(result.group))
     return {
@@ -58,6 +65,6 @@ def _describe(run: Run, target: Target, started_at: float) -> dict[str, Any]:
             "libraries_outside_ld_cache": target.uncached_directory(),
         },
         "unchecked": unchecked_groups(run.results),
-        "counts": {g.value: {s.value: counts[g, s] for s in State} for g in Group},
+        "counts": {g.value: {s.value: counts[g, s] for s in CheckState} for g in Group},
         "checks": [asdict(result) for result in results],
     }

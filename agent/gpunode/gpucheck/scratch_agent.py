@@ -1,4 +1,4 @@
-"""The process of the agent that gpu-check starts. It is the real one, under a scratch root."""
+"""The entry point of the agent that gpu-check starts: the real agent, under a scratch root."""
 
 import asyncio
 import os
@@ -11,8 +11,6 @@ from gpunode.daemon.agent import Agent
 from gpunode.daemon.logs import set_log_level, start_logging
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.systemd import Notifier
-from gpunode.gpucheck import privileges
-from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
 from gpunode.health.store import LedgerStore
 from gpunode.host.kmsg import KernelLog
@@ -20,22 +18,25 @@ from gpunode.sim.events import SimulatedKernelLog
 from gpunode.util.clock import Clock
 from gpunode.util.worker_server import die_with_parent
 from gpunode.vendors.nvidia.admin import NvidiaAdmin
+from gpunode.vendors.nvidia.crosscheck.host import CAP_SYS_ADMIN, drop_capabilities
+from gpunode.vendors.nvidia.crosscheck.scratch_root import ScratchRoot
 from gpunode.vendors.nvidia.vendor import Nvidia
 
-# With these, the agent would talk to systemd or have it start gpunode-prepare.service.
+# With these variables, the agent would talk to systemd or have it start gpunode-prepare.service.
 SYSTEMD_VARIABLES = ("GPUNODE_CONFINED", "NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM")
 
 
 class ReadOnlyAdmin(NvidiaAdmin):
-    """Leaves the host as it is: no module is loaded and no device node is created."""
+    """An admin that loads no kernel module and creates no device node."""
 
     def prepare(self, dry_run: bool) -> Iterator[str]:
         return iter(())
 
 
 def main(scratch_directory: str, host_directory: str, kind: str) -> None:
-    # The shipped unit lacks it too. The driver asks for it before it changes any mode of a GPU.
-    privileges.give_up(privileges.CAP_SYS_ADMIN)
+    # The packaged service also runs without this capability, which the driver requires for any
+    # change to a GPU's modes.
+    drop_capabilities(CAP_SYS_ADMIN)
     die_with_parent()
     for name in SYSTEMD_VARIABLES:
         os.environ.pop(name, None)

@@ -1,1 +1,5 @@
-"""Simulated GPU hosts and a stand-in kubelet. Only the entry points import this."""
+"""Simulates GPU hosts beneath the real agent. Only the command line and gpucheck import this.
+
+`profile` describes a host, `host` installs it, `faults` says what is wrong with it, and `capture`
+records a real one. `tree` generates /sys and /proc, `libnvml` replaces NVML, `kubelet` kubelet.
+"""

@@ -1,4 +1,4 @@
-"""Records a host as a profile. It only reads."""
+"""Records a host's GPUs as a simulator profile, without changing anything."""
 
 import uuid
 from dataclasses import replace
@@ -22,28 +22,27 @@ from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlRequest, Report
 from gpunode.vendors.nvidia.vendor import Nvidia
 
 CONTROLLER_3D = 0x030200
-EVERYTHING = NvmlRequest(meters=[each.meter for each in FIELDS])
+EVERYTHING = NvmlRequest(meters=[field.meter for field in FIELDS])
 SAMPLE_SECONDS = 0.25
 
 
 async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> Profile:
-    of_amd = await amd_capture.capture(amd, clock) if amd else AmdProfile()
-    report = (
-        Report() if of_amd.gpus and not nvidia.source.pci_gpus() else await _read(nvidia, clock)
-    )
-    devices = {each.address: each for each in pci.find_gpus(nvidia.root, PCI_VENDOR) or ()}
+    amd_part = await amd_capture.capture(amd, clock) if amd else AmdProfile()
+    is_amd_only = amd_part.gpus and not nvidia.source.pci_gpus()
+    report = Report() if is_amd_only else await _read(nvidia, clock)
+    devices = {device.address: device for device in pci.find_gpus(nvidia.root, PCI_VENDOR) or ()}
     source = "a simulation" if isinstance(nvidia.root, SimulatedRoot) else "a host"
     return Profile(
         origin=f"captured from {source} by gpunode {__version__}",
         driver_version=report.driver_version,
         cuda_version=report.cuda_version,
         gpus=tuple(_record(nvidia.root, gpu, devices) for gpu in report.gpus),
-        amd=of_amd,
+        amd=amd_part,
     )
 
 
 def anonymised(profile: Profile) -> Profile:
-    """Without the values that identify a board."""
+    """Returns the profile with its UUIDs and serial numbers replaced."""
     gpus = []
     for index, gpu in enumerate(profile.gpus):
         serial = gpu.identity.serial and f"{index:013}"
@@ -52,19 +51,17 @@ def anonymised(profile: Profile) -> Profile:
         clique = gpu.structure.clique and f"{uuid.UUID(int=1)}.0"
         structure = replace(gpu.structure, mig_devices=devices, clique=clique)
         gpus.append(replace(gpu, identity=identity, structure=structure))
-    of_amd = (
-        replace(
-            gpu, files={k: f"{at:013}" if k == "serial_number" else v for k, v in gpu.files.items()}
-        )
-        for at, gpu in enumerate(profile.amd.gpus, len(gpus))
-    )
-    return replace(profile, gpus=tuple(gpus), amd=replace(profile.amd, gpus=tuple(of_amd)))
+    amd_gpus = []
+    for index, card in enumerate(profile.amd.gpus, len(gpus)):
+        masked = {"serial_number": f"{index:013}"} if "serial_number" in card.files else {}
+        amd_gpus.append(replace(card, files={**card.files, **masked}))
+    return replace(profile, gpus=tuple(gpus), amd=replace(profile.amd, gpus=tuple(amd_gpus)))
 
 
 async def _read(nvidia: Nvidia, clock: Clock) -> Report:
     worker = WorkerProcess(nvidia.worker_command, clock)
     try:
-        # Rates and profiling figures take two polls.
+        # Rates and profiling metrics are computed from two polls.
         await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
         await clock.sleep(SAMPLE_SECONDS)
         report = await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
@@ -74,7 +71,7 @@ async def _read(nvidia: Nvidia, clock: Clock) -> Report:
         await worker.stop()
     if not report.gpus:
         cause = report.failure.message if report.failure else "no GPU"
-        raise GpunodeError(f"nothing to capture: NVML says: {cause}\nDoes `nvidia-smi` work here?")
+        raise GpunodeError(f"nothing to capture: NVML says: {cause}\nCheck that nvidia-smi works.")
     return report
 
 
@@ -82,7 +79,7 @@ def _record(root: Root, gpu: GpuReport, devices: dict[str, PciDevice]) -> Simula
     if gpu.failure or not gpu.identity:
         cause = gpu.failure.message if gpu.failure else "no identity"
         raise GpunodeError(f"GPU {gpu.index} cannot be captured: {cause}")
-    # A sandbox may hide these two, and a simulated GPU cannot do without them.
+    # A sandbox may hide the PCI address and the minor number, and a simulated GPU needs both.
     address = gpu.identity.pci_address or f"0000:{gpu.index + 1:02x}:00.0"
     minor = gpu.index if gpu.identity.minor is None else gpu.identity.minor
     device = devices.get(address) or PciDevice(address, PCI_VENDOR, None, CONTROLLER_3D)

@@ -1,6 +1,6 @@
-"""A simulated driver's two ways to tell of an event: the kernel's log, and NVML's event queue.
+"""Simulates the two channels for hardware events: the kernel log and NVML's event queue.
 
-Each is a file that only grows, and that a reboot deletes with the rest of /run.
+Each is an append-only file in /run, so a reboot deletes it.
 """
 
 import asyncio
@@ -25,13 +25,15 @@ POLL_INTERVAL = 0.05
 
 @dataclass(frozen=True)
 class QueuedXid:
+    """An Xid in the simulated NVML event queue."""
+
     gpu: int
     number: int
     instance: int | None = None
 
 
 def write_log(root: Root, messages: Iterable[str]) -> None:
-    """In /dev/kmsg's format, with the offset in the file as the sequence number."""
+    """Appends messages in the format of /dev/kmsg, with the file offset as the sequence number."""
     with root.path(DEVICE).open("ab") as log:
         fcntl.flock(log, fcntl.LOCK_EX)
         log.seek(0, 2)
@@ -45,8 +47,8 @@ def enqueue(root: Root, xids: Iterable[QueuedXid]) -> None:
         queue.writelines(f"{json.dumps(vars(xid))}\n" for xid in xids)
 
 
-class Doorbell:
-    """Rings when the simulation changes. A plain file cannot be waited on as a device can."""
+class ChangeWatcher:
+    """Waits for a change in a directory, since select() cannot wait on a plain file."""
 
     def __init__(self, directory: Path) -> None:
         self._inotify: INotify | None = None
@@ -61,7 +63,7 @@ class Doorbell:
         elif select.select([self._inotify], [], [], seconds)[0]:
             self._inotify.read(timeout=0)
 
-    async def until_rung(self) -> None:
+    async def until_changed(self) -> None:
         if self._inotify is None:
             await asyncio.sleep(POLL_INTERVAL)
         else:
@@ -70,24 +72,28 @@ class Doorbell:
 
 
 class SimulatedKernelLog(KernelLog):
+    """Reads the file that stands in for /dev/kmsg."""
+
     def __init__(self, root: Root) -> None:
         super().__init__(root)
         self._directory = root.path(STATE_DIRECTORY)
-        self._doorbell: Doorbell | None = None
+        self._watcher: ChangeWatcher | None = None
 
     async def until_written(self, descriptor: int) -> None:
-        if self._doorbell is None:  # Returning at once covers what was written before it hung.
-            self._doorbell = Doorbell(self._directory)
+        if (
+            self._watcher is None
+        ):  # The first call returns at once, to cover writes from before the watch.
+            self._watcher = ChangeWatcher(self._directory)
         else:
-            await self._doorbell.until_rung()
+            await self._watcher.until_changed()
 
 
 class EventSet:
-    """Hears what is queued after it was made, for the GPUs that are registered with it."""
+    """An NVML event set: receives the Xids queued after its creation, for its registered GPUs."""
 
     def __init__(self, root: Root) -> None:
         self.gpus: set[int] = set()
-        self.doorbell = Doorbell(root.path(STATE_DIRECTORY))
+        self.watcher = ChangeWatcher(root.path(STATE_DIRECTORY))
         self._queue = root.path(QUEUE).open("rb")
         self._queue.seek(0, 2)
         self._line = b""

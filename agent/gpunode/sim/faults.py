@@ -1,4 +1,4 @@
-"""What is wrong with a simulated host. Kept in a file, so that it can change while it runs."""
+"""The faults of a simulated host. They are kept in a file, so they can change while it runs."""
 
 import functools
 import json
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import dacite
 
-from gpunode.sim.mig import Division
+from gpunode.sim.mig import MigState
 from gpunode.sim.profile import SimulatedGpu
 from gpunode.util.files import write_atomically
 
-# The call sleeps, or uses a CPU, until the fault is cleared.
+# With these effects, the call sleeps or keeps a CPU busy until the fault is cleared.
 HANG = "hang"
 SPIN = "spin"
-# The process aborts, has a segmentation fault, or is killed as after an oops in the kernel.
+# With these, the process aborts, has a segmentation fault, or is killed as after a kernel oops.
 CRASH = "crash"
 SEGFAULT = "segfault"
 KILL = "kill"
@@ -25,7 +25,7 @@ LOST = "GPU_IS_LOST"
 
 @dataclass(frozen=True)
 class CallFault:
-    """Matching NVML calls stall, end the process, or return an error such as `GPU_IS_LOST`."""
+    """Makes matching NVML calls stall, end the process, or return an error such as GPU_IS_LOST."""
 
     effect: str
     function: str = "*"
@@ -34,7 +34,7 @@ class CallFault:
 
 @dataclass(frozen=True)
 class Reading:
-    """One value of the profile, changed. None makes it unsupported."""
+    """Overrides one reading of the simulator profile. None makes the reading unsupported."""
 
     name: str
     value: bool | int | None
@@ -43,7 +43,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class FileChange:
-    """One of an AMD GPU's files, or its number of `partitions`."""
+    """Overrides a sysfs file of an AMD GPU or, under the name `partitions`, its partition count."""
 
     name: str
     text: str
@@ -62,26 +62,26 @@ class Job:
 
 @dataclass(frozen=True)
 class Faults:
-    """A GPU goes by its position in the profile, whatever its index. AMD's follow NVIDIA's."""
+    """All injected faults. A GPU is named by its position in the profile, with NVIDIA's first."""
 
     module_loaded: bool = True
     library_installed: bool = True
-    # Of the library on disk, where it is not the module's.
+    # The version of the library on disk, if it differs from the kernel module's.
     library_version: str | None = None
     calls: tuple[CallFault, ...] = ()
     readings: tuple[Reading, ...] = ()
-    # On the bus and left out by NVML; off the bus; swapped for another card.
+    # GPUs that the driver does not list, that have left the PCI bus, or that were swapped.
     unlisted: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()
     replaced: tuple[int, ...] = ()
-    # The UUIDs of MIG devices.
+    # The UUIDs of MIG devices that have been destroyed.
     destroyed: tuple[str, ...] = ()
     jobs: tuple[Job, ...] = ()
     files: tuple[FileChange, ...] = ()
     # How long a GPU takes to register with the fabric again after a change of MIG mode resets it.
     registration_seconds: float = 0
-    # No fault, but as short-lived as one.
-    divisions: tuple[Division, ...] = ()
+    # MIG changes are not faults. They are stored here because they also last only until a reboot.
+    divisions: tuple[MigState, ...] = ()
 
     def effect_on(self, function: str, gpu: int | None) -> str | None:
         for fault in self.calls:
@@ -92,8 +92,8 @@ class Faults:
     def applied_to(self, gpu: SimulatedGpu, position: int) -> SimulatedGpu:
         if values := {r.name: r.value for r in self.readings if r.gpu in (None, position)}:
             gpu = replace(gpu, telemetry=replace(gpu.telemetry, **values))  # type: ignore[arg-type]
-        for division in (each for each in self.divisions if each.gpu == position):
-            gpu = division.applied_to(gpu)
+        for mig in (state for state in self.divisions if state.gpu == position):
+            gpu = mig.applied_to(gpu)
         if self.destroyed:
             left = tuple(d for d in gpu.structure.mig_devices if d.uuid not in self.destroyed)
             gpu = replace(gpu, structure=replace(gpu.structure, mig_devices=left))
@@ -116,6 +116,6 @@ def store_faults(path: Path, faults: Faults) -> None:
     write_atomically(path, json.dumps(asdict(faults)), durable=False)
 
 
-@functools.lru_cache(maxsize=1)  # It is read at every call into the library.
+@functools.lru_cache(maxsize=1)  # Every call into the simulated NVML reads the file.
 def _parse(data: bytes) -> Faults:
     return dacite.from_dict(Faults, json.loads(data), dacite.Config(cast=[tuple]))

@@ -1,4 +1,4 @@
-"""A tree of kernel files as a value, and how it gets onto a disk."""
+"""Builds simulated sysfs and procfs files in memory, and writes them to a directory."""
 
 import contextlib
 import os
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpunode.model import PciDevice
 
-# Text, a link, or bytes.
+# The content for each relative path: text, the target of a symlink, or bytes.
 Files = dict[str, str | Path | bytes]
-# A file whose read does not return until the tree changes.
+# Marks a file whose read blocks until the tree is replaced.
 BLOCKING = b"blocking"
 
 
@@ -37,7 +37,7 @@ def pci_files(pci: PciDevice) -> Files:
 
 
 def slot_files(pci: PciDevice, width: int) -> Files:
-    """The port that the device is plugged into."""
+    """Returns the files of the PCIe port that the device is plugged into."""
     port = f"sys/devices/{'/'.join(bridges_above(pci))}"
     return {f"{port}/max_link_width": str(width)}
 
@@ -56,7 +56,8 @@ def populate(directory: Path, files: Files) -> None:
 
 
 def unblock(directory: Path) -> None:
+    """Releases the readers that are blocked on a BLOCKING file of a replaced tree."""
     for path in directory.glob("sys/bus/pci/devices/*/gpu_metrics"):
         if path.is_fifo():
-            with contextlib.suppress(OSError):  # Nobody waits for it.
+            with contextlib.suppress(OSError):  # The open fails if no reader is waiting.
                 os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))

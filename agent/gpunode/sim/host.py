@@ -1,4 +1,4 @@
-"""A simulated host: set it up, run the agent on it, and break it while it runs."""
+"""Installs a simulated host, gives the agent access to it, and injects faults while it runs."""
 
 import os
 import uuid
@@ -10,7 +10,7 @@ from gpunode.health.store import LEDGER, LedgerStore
 from gpunode.host import kmsg, pci
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim import events
-from gpunode.sim.amd.tree import device_nodes, place
+from gpunode.sim.amd.tree import device_nodes, install_gpus
 from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.files import bridges_above
 from gpunode.sim.profile import Profile, dump_profile, load_profile
@@ -28,7 +28,7 @@ CHANNELS = ("log", "nvml")
 
 
 class SimulatedHost:
-    """All state is in files under the root, which agent, worker and command line share."""
+    """A simulated host. Its state is in files, which the agent, its workers and commands share."""
 
     def __init__(self, root_directory: Path) -> None:
         self.root = SimulatedRoot(root_directory)
@@ -36,21 +36,20 @@ class SimulatedHost:
         self._faults_file = self.root.path(f"{STATE_DIRECTORY}/faults.json")
 
     def refuse_real_gpus(self, profile: Profile) -> None:
-        nodes = device_nodes(list(place(profile.amd, 0, Faults())))
-        taken = [
-            p for p, n in nodes.items() if self.root.device_number(p) not in (None, os.makedev(*n))
-        ]
-        if real := [
-            *(g.address for g in pci.find_gpus(Root(self.root.directory), PCI_VENDOR) or ()),
-            *taken,
-        ]:
+        """Raises GpunodeError if the simulation would replace the device nodes of a real GPU."""
+        nodes = device_nodes(list(install_gpus(profile.amd, 0, Faults())))
+        real = [gpu.address for gpu in pci.find_gpus(Root(self.root.directory), PCI_VENDOR) or ()]
+        for path, number in nodes.items():
+            if self.root.device_number(path) not in (None, os.makedev(*number)):
+                real.append(path)
+        if real:
             raise GpunodeError(
                 f"this host has a real GPU at {real[0]}, whose device nodes a simulation "
                 "would replace; use `gpunode demo` instead"
             )
 
     def install(self, profile: Profile) -> None:
-        """Fit the profile's GPUs. Faults stay until they are cleared or the host reboots."""
+        """Installs the profile's GPUs. Existing faults stay until they are cleared or a reboot."""
         self.refuse_real_gpus(profile)
         make_public_directory(self._profile_file.parent)
         write_atomically(self._profile_file, dump_profile(profile))
@@ -72,11 +71,11 @@ class SimulatedHost:
         channels: Collection[str] = CHANNELS,
     ) -> None:
         slot = self.profile.gpus[gpu].pci.address.rpartition(".")[0]
-        place = slot if instance is None else f"{slot} GPU-I:{instance:02}"
+        location = slot if instance is None else f"{slot} GPU-I:{instance:02}"
         if "nvml" in channels:
             events.enqueue(self.root, [events.QueuedXid(gpu, number, instance)])
         if "log" in channels:
-            self.log(f"NVRM: Xid (PCI:{place}): {number}, pid=4242, name=trainer, simulated")
+            self.log(f"NVRM: Xid (PCI:{location}): {number}, pid=4242, name=trainer, simulated")
 
     def amdgpu_says(self, gpu: int, text: str) -> None:
         self.log(f"amdgpu {self.profile.pci_devices[gpu].address}: amdgpu: {text}")

@@ -1,4 +1,4 @@
-"""A stand-in for kubelet's device manager: it takes registrations and admits pods."""
+"""A stand-in for kubelet's device manager, which accepts plugin registrations and admits pods."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from gpunode.util.watchable import Watchable
 
 
 class PodResources(PodResourcesListerBase):
-    """The pods that were admitted: default/pod-1, and so on."""
+    """The pod resources API. It lists the admitted pods as default/pod-1, default/pod-2, etc."""
 
     def __init__(self) -> None:
         self.devices: set[str] = set()
@@ -50,9 +50,11 @@ class PodResources(PodResourcesListerBase):
 
 
 class StandInKubelet(RegistrationBase):
+    """Serves kubelet's sockets under a root, and watches each plugin that registers."""
+
     def __init__(self, root: Root, bound: socket.socket | None = None) -> None:
-        """`bound` is kubelet's socket, if it exists already and is not listening yet."""
-        # For each resource that is being watched, its latest list.
+        """`bound` is kubelet's socket, if the caller has bound it and it is not yet listening."""
+        # The latest device list of each registered resource.
         self.devices = Watchable[Mapping[str, list[api.Device]]]({})
         self._directory = root.path(PLUGIN_DIRECTORY)
         self._bound = bound
@@ -80,7 +82,7 @@ class StandInKubelet(RegistrationBase):
 
     @property
     def allocated(self) -> frozenset[str]:
-        """The IDs of the devices that admitted pods hold."""
+        """The IDs of the devices that are allocated to admitted pods."""
         return frozenset(self._pods.devices)
 
     def allocatable(self, resource: str) -> list[str]:
@@ -88,23 +90,23 @@ class StandInKubelet(RegistrationBase):
         return [device.id for device in devices if device.health == "Healthy"]
 
     async def admit(self, resource: str, count: int) -> api.ContainerAllocateResponse:
-        """Admit a pod with one container, as kubelet does: a preference, then the allocation."""
-        free = [each for each in self.allocatable(resource) if each not in self._pods.devices]
+        """Admits a one-container pod as kubelet does: GetPreferredAllocation, then Allocate."""
+        free = [device for device in self.allocatable(resource) if device not in self._pods.devices]
         if len(free) < count:
-            raise GpunodeError(f"{resource}: the pod wants {count}, and {len(free)} are free")
+            raise GpunodeError(
+                f"{resource}: the pod requests {count}, but only {len(free)} are free"
+            )
         plugin = self._plugins[resource]
-        question = api.PreferredAllocationRequest()
-        question.container_requests.add(available_device_ids=free, allocation_size=count)
-        preferred = (
-            (await plugin.GetPreferredAllocation(question)).container_responses[0].device_ids
-        )
-        chosen = sorted(free, key=lambda device_id: device_id not in preferred)[:count]
+        preference = api.PreferredAllocationRequest()
+        preference.container_requests.add(available_device_ids=free, allocation_size=count)
+        [preferred] = (await plugin.GetPreferredAllocation(preference)).container_responses
+        chosen = sorted(free, key=lambda device_id: device_id not in preferred.device_ids)[:count]
 
         request = api.AllocateRequest()
         request.container_requests.add(device_ids=chosen)
-        reply = await plugin.Allocate(request)
+        response = await plugin.Allocate(request)
         self._pods.add(resource, chosen)
-        return reply.container_responses[0]
+        return response.container_responses[0]
 
     async def Register(self, stream: Stream[api.RegisterRequest, api.Empty]) -> None:
         request = await stream.recv_message() or api.RegisterRequest()
@@ -130,7 +132,9 @@ class StandInKubelet(RegistrationBase):
                     await plugin.GetDevicePluginOptions(api.Empty())
                     async with plugin.ListAndWatch.open() as stream:
                         await stream.send_message(api.Empty(), end=True)
-                        async for reply in stream:
-                            self.devices.set({**self.devices.value, resource: list(reply.devices)})
+                        async for response in stream:
+                            self.devices.set(
+                                {**self.devices.value, resource: list(response.devices)}
+                            )
         finally:
             self.devices.set({**self.devices.value, resource: []})

@@ -1,4 +1,4 @@
-"""How a simulated GPU is divided, by the geometry of the A100 and the H100."""
+"""The MIG state of a simulated GPU, with the geometry of the A100 and the H100."""
 
 import time
 import uuid
@@ -10,7 +10,9 @@ from gpunode.sim.profile import SimulatedGpu
 from gpunode.vendors.nvidia.nvml.report import FABRIC_IN_PROGRESS, MigDevice
 
 
-class Kind(NamedTuple):
+class InstanceKind(NamedTuple):
+    """A GPU instance profile: its compute slices, eighths of memory, placements and count."""
+
     slices: int
     eighths: int
     starts: tuple[int, ...]
@@ -18,17 +20,17 @@ class Kind(NamedTuple):
     suffix: str = ""
 
 
-# By the number under which NVML is asked for it.
+# Keyed by the profile's number in NVML's profile queries.
 KINDS = {
-    0: Kind(1, 1, tuple(range(7)), 7),
-    1: Kind(2, 2, (0, 2, 4), 3),
-    2: Kind(3, 4, (0, 4), 2),
-    3: Kind(4, 4, (0,), 1),
-    4: Kind(7, 8, (0,), 1),
-    7: Kind(1, 1, tuple(range(7)), 1, "+me"),
-    9: Kind(1, 2, (0, 2, 4, 6), 4),
+    0: InstanceKind(1, 1, tuple(range(7)), 7),
+    1: InstanceKind(2, 2, (0, 2, 4), 3),
+    2: InstanceKind(3, 4, (0, 4), 2),
+    3: InstanceKind(4, 4, (0,), 1),
+    4: InstanceKind(7, 8, (0,), 1),
+    7: InstanceKind(1, 1, tuple(range(7)), 1, "+me"),
+    9: InstanceKind(1, 2, (0, 2, 4, 6), 4),
 }
-# What the driver keeps of each eighth of the memory.
+# The memory that the driver reserves in each eighth of the GPU's memory.
 OVERHEAD_MIB = 128
 
 
@@ -39,7 +41,7 @@ class ComputeKind(NamedTuple):
     multiprocessors: int
 
 
-# By the number under which NVML is asked for it.
+# Keyed by the profile's number in NVML's profile queries.
 COMPUTE_KINDS = {
     0: ComputeKind(1, 16),
     1: ComputeKind(2, 32),
@@ -54,6 +56,8 @@ LARGER_SINGLE_SLICE = 7
 
 @dataclass(frozen=True)
 class GpuInstance:
+    """A MIG GPU instance, with a MIG device for each of its compute instances."""
+
     id: int
     kind: int
     start: int
@@ -65,21 +69,21 @@ class GpuInstance:
 
 
 @dataclass(frozen=True)
-class Division:
-    """What NVML's calls have made of the GPU at this position, since the boot."""
+class MigState:
+    """The MIG mode and instances that NVML calls have set on one GPU since the boot."""
 
     gpu: int
     is_enabled: bool
     will_be_enabled: bool
     instances: tuple[GpuInstance, ...] = ()
-    # On the monotonic clock: when it has registered with the fabric again after its last reset.
+    # The monotonic time at which the GPU finishes registering with the fabric after its last reset.
     registered_at: float = 0
-    # The driver suspends that registration from the first GPU instance until the last has gone.
-    # A GPU that had no answer by then stays in this state.
+    # The driver suspends that registration for as long as any GPU instance exists. A GPU that had
+    # not finished registering stays in this state until then.
     suspended_fabric_state: int | None = None
 
     def applied_to(self, gpu: SimulatedGpu) -> SimulatedGpu:
-        made = (device for each in self.instances for device in each.devices)
+        made = (device for instance in self.instances for device in instance.devices)
         devices = tuple(replace(device, index=index) for index, device in enumerate(made))
         structure = replace(gpu.structure, mig_mode=self.is_enabled, mig_devices=devices)
         state = gpu.telemetry.fabric_state
@@ -89,19 +93,19 @@ class Division:
         return replace(gpu, structure=structure, telemetry=telemetry)
 
 
-def as_fitted(gpu: SimulatedGpu, position: int) -> Division:
-    """A profile names no places, so each instance gets the first that is free."""
+def initial_mig_state(gpu: SimulatedGpu, position: int) -> MigState:
+    """Returns the simulator profile's MIG state, with each instance in the first free placement."""
     by_id: dict[int, list[MigDevice]] = {}
-    for device in sorted(gpu.structure.mig_devices, key=lambda each: -each.memory_mib):
+    for device in sorted(gpu.structure.mig_devices, key=lambda mig: -mig.memory_mib):
         by_id.setdefault(device.gpu_instance, []).append(device)
     instances: list[GpuInstance] = []
     for number, devices in by_id.items():
         kind = min(KINDS, key=partial(_distance, gpu, devices[0]))
         choices = [GpuInstance(number, kind, at, tuple(devices)) for at in KINDS[kind].starts]
-        free = (each for each in choices if not any(each.span & i.span for i in instances))
+        free = (new for new in choices if not any(new.span & i.span for i in instances))
         instances.append(next(free, choices[0]))
     is_enabled = bool(gpu.structure.mig_mode)
-    return Division(position, is_enabled, is_enabled, tuple(instances))
+    return MigState(position, is_enabled, is_enabled, tuple(instances))
 
 
 def memory_mib(gpu: SimulatedGpu, kind: int) -> int:
@@ -110,24 +114,24 @@ def memory_mib(gpu: SimulatedGpu, kind: int) -> int:
 
 
 def compute_kinds(gpu: SimulatedGpu, instance: GpuInstance) -> dict[int, ComputeKind]:
-    """The compute instance profiles that a GPU instance offers."""
+    """Returns the compute instance profiles that a GPU instance supports."""
     kind = KINDS[instance.kind]
-    offered = {n: each for n, each in COMPUTE_KINDS.items() if each.slices <= kind.slices}
+    available = {n: size for n, size in COMPUTE_KINDS.items() if size.slices <= kind.slices}
     is_before_hopper = float(gpu.structure.compute_capability or 0) < 9
     if is_before_hopper or kind.eighths == 1:
-        del offered[LARGER_SINGLE_SLICE]
-    return offered
+        del available[LARGER_SINGLE_SLICE]
+    return available
 
 
 def compute_kind_of(device: MigDevice) -> int:
-    """The number of the profile that a compute instance was made from."""
+    """Returns the number of the profile from which a compute instance was created."""
     if COMPUTE_KINDS[LARGER_SINGLE_SLICE] == (device.compute_slices, device.multiprocessors):
         return LARGER_SINGLE_SLICE
     return next(n for n, kind in COMPUTE_KINDS.items() if kind.slices == device.compute_slices)
 
 
 def new_device(gpu: SimulatedGpu, instance: GpuInstance, compute: ComputeKind) -> MigDevice:
-    """As on a real GPU, its UUID follows from its place."""
+    """Returns a new MIG device. As on a real GPU, its UUID depends on its placement."""
     kind, number = KINDS[instance.kind], len(instance.devices)
     name = uuid.uuid5(uuid.NAMESPACE_OID, f"{gpu.identity.uuid}/{instance.id}/{number}")
     sizes = kind.slices, compute.slices, memory_mib(gpu, instance.kind)

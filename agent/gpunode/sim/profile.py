@@ -1,4 +1,4 @@
-"""A simulated host as data: what sysfs and NVML would say. profile.schema.json is its format."""
+"""Loads and saves simulator profiles, which hold what sysfs and NVML report about a host."""
 
 import json
 import re
@@ -30,6 +30,8 @@ METER_KEYS = ("meters", "texts", "instance_meters")
 
 @dataclass(frozen=True)
 class SimulatedGpu:
+    """One NVIDIA GPU of a simulator profile."""
+
     pci: PciDevice
     identity: Identity
     telemetry: Telemetry
@@ -40,10 +42,12 @@ class SimulatedGpu:
 
 @dataclass(frozen=True)
 class Profile:
+    """A simulated host. profile.schema.json describes its file."""
+
     origin: str
     driver_version: str | None
     cuda_version: int | None
-    # NVIDIA's, as are the two versions.
+    # The NVIDIA GPUs. The two versions above are also NVIDIA's.
     gpus: tuple[SimulatedGpu, ...]
     amd: AmdProfile = field(default_factory=AmdProfile)
 
@@ -53,7 +57,7 @@ class Profile:
 
 
 def find_profile(name: str) -> Path:
-    """The file for a built-in profile's name, or for an absolute path."""
+    """Returns the file of a simulator profile, given a built-in name or an absolute path."""
     if name.startswith("/"):
         return Path(name)
     known = {path.stem: path for path in sorted(BUILT_IN.glob("*.yaml"))}
@@ -65,27 +69,27 @@ def find_profile(name: str) -> Path:
 def load_profile(path: Path) -> Profile:
     document = load_document(path, json.loads(SCHEMA_FILE.read_text()))
     if not document.keys() & {"nvidia", "amd"}:
-        raise FileError(f"{path}: nvidia: missing, and so is amd")
+        raise FileError(f"{path}: the profile needs an `nvidia` or an `amd` section")
     nvidia, amd = (document.get(name, {"gpus": []}) for name in ("nvidia", "amd"))
     for key in ("uuid", "pci_address", "minor"):
         values = [gpu[key] for gpu in (*nvidia["gpus"], *amd["gpus"]) if key in gpu]
         if repeated := [value for value in values if values.count(value) > 1]:
             raise FileError(f"{path}: two GPUs have the {key} {repeated[0]}")
-    slices = [device["uuid"] for gpu in nvidia["gpus"] for device in gpu.get("mig_devices", ())]
-    if len(set(slices)) < len(slices):
+    mig_uuids = [device["uuid"] for gpu in nvidia["gpus"] for device in gpu.get("mig_devices", ())]
+    if len(set(mig_uuids)) < len(mig_uuids):
         raise FileError(f"{path}: two MIG devices have the same uuid")
     gpus = tuple(map(_parse_gpu, nvidia["gpus"]))
     try:
-        of_amd = AmdProfile(tuple(map(_parse_amd_gpu, amd["gpus"])), amd.get("driver_version"))
+        amd_part = AmdProfile(tuple(map(_parse_amd_gpu, amd["gpus"])), amd.get("driver_version"))
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
     versions = nvidia.get("driver_version"), nvidia.get("cuda_version")
-    return Profile(document["origin"], *versions, gpus, of_amd)
+    return Profile(document["origin"], *versions, gpus, amd_part)
 
 
 def parse_reading(name: str, text: str) -> bool | int | None:
-    """One of a GPU's readings, as a profile would have it."""
-    names = [each.name for each in fields(Telemetry)]
+    """Parses a value for one of a GPU's readings. Raises ValueError if the schema forbids it."""
+    names = [item.name for item in fields(Telemetry)]
     if name not in names:
         raise ValueError(f"{name!r} is not one of {', '.join(names)}")
     gpu = json.loads(SCHEMA_FILE.read_text())["properties"]["nvidia"]["properties"]["gpus"]
@@ -94,11 +98,11 @@ def parse_reading(name: str, text: str) -> bool | int | None:
         return None
     if schema["type"] == "boolean":
         if text not in ("true", "false"):
-            raise ValueError(f"{name} is true, false or unsupported")
+            raise ValueError(f"{name} must be true, false or unsupported")
         return text == "true"
     limit = schema.get("maximum", 2**63 - 1)
     if not re.fullmatch(r"[0-9]{1,19}", text) or int(text) > limit:
-        raise ValueError(f"{name} is a whole number up to {limit}, or unsupported")
+        raise ValueError(f"{name} must be a whole number up to {limit}, or unsupported")
     return int(text)
 
 
@@ -120,7 +124,7 @@ def dump_profile(profile: Profile) -> str:
 
 def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
     def pick(kind: type) -> dict[str, Any]:
-        return {each.name: values.get(each.name) for each in fields(kind)}
+        return {item.name: values.get(item.name) for item in fields(kind)}
 
     pci = _parse_pci(values, PCI_VENDOR)
     meters = Meters(*(values.get(key, {}) for key in METER_KEYS))
@@ -130,7 +134,7 @@ def _parse_gpu(values: dict[str, Any]) -> SimulatedGpu:
 
 
 def _parse_amd_gpu(values: dict[str, Any]) -> AmdGpu:
-    own = {each.name: values[each.name] for each in fields(AmdGpu) if each.name in values}
+    own = {item.name: values[item.name] for item in fields(AmdGpu) if item.name in values}
     check(gpu := AmdGpu(_parse_pci(values, amd_kernel.PCI_VENDOR), **own))
     return gpu
 

@@ -1,4 +1,4 @@
-"""The parts of /sys and /proc that GPUs and their driver would put there."""
+"""Generates the parts of /sys and /proc that the GPUs and their drivers would provide."""
 
 import errno
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpunode.host import devices, kmsg
 from gpunode.host.boot import BOOT_ID
-from gpunode.sim.amd.tree import amd_files, device_nodes, place
+from gpunode.sim.amd.tree import amd_files, device_nodes, install_gpus
 from gpunode.sim.faults import Faults
 from gpunode.sim.files import Files, pci_files, populate, slot_files, unblock
 from gpunode.sim.profile import Profile
@@ -20,42 +20,36 @@ from gpunode.vendors.nvidia.mig import store
 
 STATE_DIRECTORY = f"{RUNTIME_DIRECTORY}/simulation"
 LIBRARIES = "/usr/lib/gpunode-simulation"
-GRAFTS = (
-    "/sys/bus/pci",
-    "/sys/module/nvidia",
-    "/sys/module/amdgpu",
-    "/sys/class/kfd",
-    "/sys/devices/platform",
-    "/proc/driver/nvidia",
-    "/proc/devices",
-    LOADER_CACHE,
-    LIBRARIES,
+SIMULATED_PATHS = (
+    *("/sys/bus/pci", "/sys/devices/platform", "/proc/devices"),
+    *("/sys/module/nvidia", "/proc/driver/nvidia", LOADER_CACHE, LIBRARIES),
+    *("/sys/module/amdgpu", "/sys/class/kfd"),
 )
-# These outlast a change of the tree.
+# These files are kept outside the tree, so that they survive when it is replaced.
 FILES = {
     kmsg.DEVICE: f"{STATE_DIRECTORY}/kmsg",
     BOOT_ID: f"{STATE_DIRECTORY}/boot_id",
     store.FILE: store.FILE.replace(".json", "-simulated.json"),
 }
-# From the range that Linux keeps for experiments, so that a node can never lead to a real GPU.
+# Linux reserves these major numbers for experiments, so a node can never reach a real GPU.
 MAJOR, UVM_MAJOR, CAPABILITY_MAJOR = 120, 121, 122
 
 
 @dataclass(frozen=True)
 class SimulatedRoot(Root):
-    """The host as it is, but for the GPUs' share of /sys and /proc."""
+    """A root that shows the real host, except for the GPU-related parts of /sys and /proc."""
 
     def path(self, host_path: str) -> Path:
-        if host_path.startswith(GRAFTS):
+        if host_path.startswith(SIMULATED_PATHS):
             return super().path(f"{STATE_DIRECTORY}/tree{host_path}")
         return super().path(FILES.get(host_path, host_path))
 
     def read_error(self, host_path: str) -> int | None:
-        """No plain file refuses root, so a link to itself stands in."""
+        """Reports a symlink loop as EPERM, since no plain file can deny access to root."""
         error = super().read_error(host_path)
         return errno.EPERM if error == errno.ELOOP else error
 
-    # mknod needs privileges. Under a scratch root, a file that holds the number stands in.
+    # mknod needs privileges, so under a scratch root a device node is a file that holds its number.
 
     def make_device(self, host_path: str, number: int) -> None:
         if self.is_real:
@@ -71,11 +65,11 @@ class SimulatedRoot(Root):
 
 
 def write_tree(root: Root, profile: Profile, faults: Faults) -> None:
-    """Switch to the new tree in one step, so that a running agent never sees half of one."""
+    """Replaces the tree atomically, so that a running agent never sees a partial one."""
     state = root.path(STATE_DIRECTORY)
-    amd_gpus = list(place(profile.amd, len(profile.gpus), faults))
+    amd_gpus = list(install_gpus(profile.amd, len(profile.gpus), faults))
     files = _nvidia_files(profile, faults) | amd_files(profile.amd, amd_gpus, faults)
-    # These are the kernel's work, unlike NVIDIA's.
+    # The kernel creates AMD's device nodes. NVIDIA's are left to `gpunode prepare`.
     for path, number in device_nodes(amd_gpus if faults.module_loaded else []).items():
         if root.device_number(path) != os.makedev(*number):
             devices.create_node(root, path, os.makedev(*number), devices.Access())
@@ -95,8 +89,8 @@ def _nvidia_files(profile: Profile, faults: Faults) -> Files:
     files: Files = {"proc/devices": "Character devices:\n  1 mem"}
     if profile.amd.gpus and not profile.gpus:
         return files
-    fitted = (each for each in enumerate(profile.gpus) if each[0] not in faults.removed)
-    profile = replace(profile, gpus=tuple(faults.applied_to(gpu, at) for at, gpu in fitted))
+    present = ((at, gpu) for at, gpu in enumerate(profile.gpus) if at not in faults.removed)
+    profile = replace(profile, gpus=tuple(faults.applied_to(gpu, at) for at, gpu in present))
     for gpu in profile.gpus:
         files |= pci_files(gpu.pci)
         files |= slot_files(gpu.pci, gpu.pcie_slot_width) if gpu.pcie_slot_width else {}
@@ -105,7 +99,7 @@ def _nvidia_files(profile: Profile, faults: Faults) -> Files:
 
 
 def _library_files(version: str | None) -> Files:
-    """Only their names, which tell the version."""
+    """Returns empty library files, whose names show the driver's version."""
     files: Files = {LOADER_CACHE[1:]: f"{LIBRARIES}/{SONAME}\0"}
     for library in ("libnvidia-ml", "libcuda"):
         name = f"{library}.so.{version or 'unknown'}".replace("/", "_")
@@ -129,7 +123,7 @@ def _driver_files(profile: Profile) -> Files:
             f"GPU UUID: \t {gpu.identity.uuid}\nDevice Minor: \t {gpu.identity.minor}"
         )
         for device in gpu.structure.mig_devices:
-            # The driver's numbering: 15 GPU instances to a GPU, each with 8 compute instances.
+            # The driver numbers 15 GPU instances for each GPU, each with 8 compute instances.
             minor = 3 + 9 * (15 * (gpu.identity.minor or 0) + device.gpu_instance)
             instance = f"{CAPABILITIES[1:]}/gpu{gpu.identity.minor}/mig/gi{device.gpu_instance}"
             part = device.compute_instance

@@ -1,4 +1,4 @@
-"""The real NVML worker, with the simulator where the dynamic loader would be."""
+"""The entry point of the real NVML worker, with the simulated library in place of NVIDIA's."""
 
 from pathlib import Path
 

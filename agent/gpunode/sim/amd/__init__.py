@@ -1,1 +1,1 @@
-"""Simulated AMD GPUs, which are all in sysfs."""
+"""Simulates AMD GPUs: `profile` describes them, `tree` builds sysfs, `capture` records them."""

@@ -1,4 +1,4 @@
-"""Records AMD's GPUs. It reads only the files that the agent reads."""
+"""Records a host's AMD GPUs, from only the files that the agent itself reads."""
 
 import re
 from dataclasses import replace
@@ -31,11 +31,11 @@ RAS_FILE = re.compile(r"\w+_err_count|aca_\w+|gpu_vram_bad_pages")
 
 
 async def capture(amd: Amd, clock: Clock) -> AmdProfile:
-    devices = {each.address: each for each in kernel.find_host_gpus(amd.root)}
+    devices = {device.address: device for device in kernel.find_host_gpus(amd.root)}
     if not devices:
         return AmdProfile()
     try:
-        # First with a deadline, so that a GPU whose reads block is an error and no hang.
+        # The worker reads first, with a deadline, so that a GPU whose reads block gives an error.
         report = await AmdDiagnostics(amd.root, amd.worker_command).report(clock, FIRST_DEADLINE)
     except WorkerError as error:
         raise GpunodeError(f"nothing to capture: amdgpu's files cannot be read: {error}") from None
@@ -49,9 +49,10 @@ def _record(amd: Amd, device: PciDevice, card: Card, addresses: list[str]) -> Am
         raise GpunodeError(f"the GPU at {card.address} cannot be captured: {card.failure}")
     directory, first = Directory(amd.root, f"{pci.DEVICES}/{card.address}"), card.partitions[0]
     hwmons = (directory / "hwmon").names()[:1]
-    names = [*FILES, *(f"hwmon/{each}/{file}" for each in hwmons for file in sensors.HWMON)]
+    names = [*FILES, *(f"hwmon/{hwmon}/{file}" for hwmon in hwmons for file in sensors.HWMON)]
     names += (f"ras/{name}" for name in (directory / "ras").names() if RAS_FILE.fullmatch(name))
     present = (name for name in names if amd.root.exists(f"{directory.path}/{name}"))
+    hive = 1 + addresses.index(min([card.address, *card.xgmi_peers]))
     return AmdGpu(
         replace(device, driver=None),
         partitions=len(card.partitions),
@@ -59,9 +60,7 @@ def _record(amd: Amd, device: PciDevice, card: Card, addresses: list[str]) -> Am
         simd_per_cu=first.simd_count // (first.cu_count or first.simd_count),
         vram_bytes=first.vram_bytes,
         gfx_target=first.target or None,
-        xgmi_hive=1 + addresses.index(min(card.address, *card.xgmi_peers))
-        if card.xgmi_peers
-        else None,
+        xgmi_hive=hive if card.xgmi_peers else None,
         files={name: directory.text(name) for name in present},
         table_bytes=directory.data("gpu_metrics").hex() or None,
     )

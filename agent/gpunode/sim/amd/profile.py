@@ -1,4 +1,4 @@
-"""The AMD share of a profile."""
+"""The AMD part of a simulator profile."""
 
 import re
 import struct
@@ -14,17 +14,19 @@ FILE_NAME = re.compile(r"(?!drm\b|driver$)\w+(/\w+){0,6}")
 
 @dataclass(frozen=True)
 class AmdGpu:
+    """One AMD GPU of a simulator profile."""
+
     pci: PciDevice
     partitions: int = 1
-    # These four are each partition's.
+    # These four values describe one partition.
     simd_count: int = 4
     simd_per_cu: int = 4
     vram_bytes: int | None = None
     gfx_target: int | None = None
     xgmi_hive: int | None = None
-    # By their paths in its PCI directory.
+    # The content of its sysfs files, keyed by their path in its PCI directory.
     files: Mapping[str, str] = field(default_factory=dict)
-    # The table as it was captured, in hexadecimal. Or its revision, and its fields by their names.
+    # gpu_metrics is given either as captured, in hexadecimal, or as a revision and named fields.
     table_bytes: str | None = None
     table_revision: str | None = None
     table: Mapping[str, list[int]] = field(default_factory=dict)
@@ -32,12 +34,14 @@ class AmdGpu:
 
 @dataclass(frozen=True)
 class AmdProfile:
+    """The AMD GPUs of a simulator profile, and their driver's version."""
+
     gpus: tuple[AmdGpu, ...] = ()
     driver_version: str | None = None
 
 
 def check(gpu: AmdGpu) -> None:
-    """Raises ValueError for what no schema can see."""
+    """Raises ValueError for an invalid file name or table, which the schema cannot detect."""
     for name in gpu.files:
         is_directory = any(other.startswith(f"{name}/") for other in gpu.files)
         if is_directory or not FILE_NAME.fullmatch(name):
@@ -45,11 +49,11 @@ def check(gpu: AmdGpu) -> None:
     try:
         table_of(gpu)
     except (KeyError, struct.error) as error:
-        raise ValueError(f"the table of {gpu.pci.address} has no room for {error}") from None
+        raise ValueError(f"the table of {gpu.pci.address} cannot be encoded: {error}") from None
 
 
 def table_of(gpu: AmdGpu) -> bytes | None:
-    """A field of the partitions' blocks has a value for each partition's first engine."""
+    """Returns the bytes of gpu_metrics. A per-partition field sets each one's first engine."""
     if gpu.table_revision is None:
         return bytes.fromhex(gpu.table_bytes) if gpu.table_bytes else None
     major, minor = map(int, gpu.table_revision.split("."))
@@ -58,11 +62,10 @@ def table_of(gpu: AmdGpu) -> bytes | None:
     HEADER.pack_into(data, 0, layout.size, major, minor)
     for name, values in gpu.table.items():
         offset, form = layout.fields.get(name) or layout.block_fields[name]
-        one = struct.Struct(f"<{form.format[-1]}")
+        item = struct.Struct(f"<{form.format[-1]}")
         is_board = name in layout.fields
-        start, step = (
-            (offset, one.size) if is_board else (layout.blocks_at + offset, layout.block_size)
-        )
+        start = offset if is_board else layout.blocks_at + offset
+        step = item.size if is_board else layout.block_size
         for position, value in enumerate(values):
-            one.pack_into(data, start + position * step, value)
+            item.pack_into(data, start + position * step, value)
     return bytes(data)

@@ -1,4 +1,4 @@
-"""The real sysfs worker, on the simulator's tree."""
+"""The entry point of the real sysfs worker, reading the simulated tree."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""How a method becomes a C function. It fills its arguments in, or raises the error to return."""
+"""Exports methods as C functions. A method fills in its output arguments, or raises NVMLError."""
 
 import ctypes
 from collections.abc import Callable
@@ -15,8 +15,8 @@ class Device(c_void_p):
     """A device handle: the GPU's position plus one, since zero would be a null pointer."""
 
 
-# A MIG device's handle is its GPU's, plus this many times its index plus one.
-SLICE_STEP = 1024
+# The handle of a MIG device is its GPU's handle plus HANDLE_BASE * (its index + 1).
+HANDLE_BASE = 1024
 TEXT = (c_void_p, c_uint)
 OUT = POINTER(c_uint)
 SIGNATURES: dict[str, tuple[Any, ...]] = {}
@@ -30,7 +30,14 @@ def export(*argument_types: Any) -> Callable[[Function], Function]:
     return register
 
 
+def require(condition: object, error: int) -> None:
+    """Makes the C function return this NVML error unless the condition holds."""
+    if not condition:
+        raise pynvml.NVMLError(error)
+
+
 def supported(value: T | None) -> T:
+    """Returns the value, or raises NVML's NOT_SUPPORTED error for None."""
     if value is None:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return value
@@ -44,6 +51,5 @@ def fill_pci_info(info: Any, address: str) -> None:
 
 def copy_text(text: str | None, buffer: int, size: int) -> None:
     data = supported(text).encode() + b"\0"
-    if len(data) > size:
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+    require(len(data) <= size, pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
     ctypes.memmove(buffer, data, len(data))

@@ -1,4 +1,4 @@
-"""The functions that start NVML, name the GPUs and read their sensors."""
+"""The simulated NVML functions that initialise the library, identify GPUs and read sensors."""
 
 from ctypes import POINTER, c_int, c_uint, c_void_p
 from typing import Any
@@ -13,6 +13,7 @@ from gpunode.sim.libnvml.exports import (
     copy_text,
     export,
     fill_pci_info,
+    require,
     supported,
 )
 from gpunode.sim.libnvml.meters import MeterFunctions
@@ -22,18 +23,19 @@ from gpunode.vendors.nvidia.nvml.report import MigDevice
 
 
 class Nvml(MeterFunctions):
+    """All simulated NVML functions, including those of the base classes."""
+
     def __init__(self, host: SimulatedHost) -> None:
         self._profile = host.profile
         super().__init__(host, self._profile.gpus)
         self.initialised = False
-        # By index, the positions of the GPUs that NVML found when it was initialised.
+        # The profile position of the GPU at each NVML index, as found when NVML was initialised.
         self.listed: list[int] = []
 
     @export()
     def nvmlInit_v2(self) -> None:
         faults = self._host.faults
-        if not self._host.root.exists(kernel.CONTROL_NODE):
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        require(self._host.root.exists(kernel.CONTROL_NODE), pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
         if faults.library_version not in (None, self._profile.driver_version):
             raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
         unseen = (*faults.unlisted, *faults.removed)
@@ -58,8 +60,7 @@ class Nvml(MeterFunctions):
 
     @export(c_uint, c_void_p)
     def nvmlDeviceGetHandleByIndex_v2(self, index: int, out: int) -> None:
-        if index >= len(self.listed):
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
+        require(index < len(self.listed), pynvml.NVML_ERROR_INVALID_ARGUMENT)
         c_void_p.from_address(out).value = self.listed[index] + 1
 
     @export(Device, *TEXT)

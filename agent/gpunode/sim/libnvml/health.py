@@ -1,4 +1,4 @@
-"""The functions that tell of errors, links and events."""
+"""The simulated NVML functions that report errors, link states and events."""
 
 import ctypes
 import time
@@ -12,7 +12,7 @@ import pynvml
 from gpunode.sim.events import EventSet
 from gpunode.sim.faults import LOST
 from gpunode.sim.host import SimulatedHost
-from gpunode.sim.libnvml.exports import OUT, Device, export, supported
+from gpunode.sim.libnvml.exports import OUT, Device, export, require, supported
 from gpunode.sim.profile import SimulatedGpu
 from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU
 from gpunode.vendors.nvidia.worker.meters import FIELD_IDS, NVLINK_RATE, NVLINK_TRAFFIC
@@ -22,13 +22,15 @@ NVLINKS = 18
 
 
 class HealthFunctions:
+    """The health functions, and the state that all function classes share."""
+
     def __init__(self, host: SimulatedHost, gpus: Sequence[SimulatedGpu]) -> None:
         self.gpus = gpus
         self._host = host
         self._event_sets: dict[int, EventSet] = {}
 
     def position_of(self, gpu: SimulatedGpu) -> int:
-        return [each.pci for each in self.gpus].index(gpu.pci)
+        return [known.pci for known in self.gpus].index(gpu.pci)
 
     def registered_gpus(self, event_set: int) -> list[int]:
         return sorted(self._event_sets[event_set].gpus)
@@ -86,8 +88,7 @@ class HealthFunctions:
         pages = supported(gpu.telemetry.retired_pages)
         pages = pages if cause == pynvml.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR else 0
         room, count[0] = count[0], pages
-        if room < pages:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+        require(room >= pages, pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
 
     @export(Device, OUT)
     def nvmlDeviceGetRetiredPagesPendingStatus(self, gpu: SimulatedGpu, out: Any) -> None:
@@ -95,14 +96,12 @@ class HealthFunctions:
 
     @export(Device, c_int, c_void_p)
     def nvmlDeviceGetFieldValues(self, gpu: SimulatedGpu, count: int, address: int) -> None:
-        links_up = gpu.telemetry.nvlinks_up
+        links = None if gpu.telemetry.nvlinks_up is None else max(_link_count(gpu), NVLINKS)
         values = {
             pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: gpu.telemetry.recovery_action,
             pynvml.NVML_FI_DEV_REMAPPED_PENDING: gpu.telemetry.remap_pending,
             pynvml.NVML_FI_DEV_REMAPPED_FAILURE: gpu.telemetry.remap_failed,
-            pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT: None
-            if links_up is None
-            else max(_link_count(gpu), NVLINKS),
+            pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT: links,
         }
         meters = gpu.meters.numbers
         values |= {FIELD_IDS[name]: int(meters[name]) for name in meters.keys() & FIELD_IDS}
@@ -162,9 +161,9 @@ class HealthFunctions:
             faults = self._host.faults
             if any(faults.effect_on("nvmlDeviceGetUUID", gpu) == LOST for gpu in event_set.gpus):
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
-            if (patience := deadline - time.monotonic()) <= 0:
+            if (remaining := deadline - time.monotonic()) <= 0:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
-            event_set.doorbell.wait(patience)
+            event_set.watcher.wait(remaining)
         event = out.contents
         event.device = ctypes.cast(xid.gpu + 1, pynvml.c_nvmlDevice_t)
         event.eventType, event.eventData = pynvml.nvmlEventTypeXidCriticalError, xid.number
@@ -176,5 +175,5 @@ class HealthFunctions:
 
 
 def _link_count(gpu: SimulatedGpu) -> int:
-    """How many of the GPU's NVLinks report a state."""
+    """Returns how many of the GPU's NVLinks report a state."""
     return max(gpu.telemetry.nvlinks_up or 0, gpu.telemetry.nvlink_count or 0)

@@ -1,4 +1,4 @@
-"""The C side of each call, where faults strike."""
+"""Dispatches each C call to the simulated NVML, after applying the injected faults."""
 
 import ctypes
 import os
@@ -13,12 +13,12 @@ import pynvml
 
 from gpunode.sim.faults import CRASH, HANG, KILL, SEGFAULT, SPIN, Faults
 from gpunode.sim.host import SimulatedHost
-from gpunode.sim.libnvml.exports import SIGNATURES, SLICE_STEP, Device
+from gpunode.sim.libnvml.exports import HANDLE_BASE, SIGNATURES, Device
 from gpunode.sim.libnvml.functions import Nvml
-from gpunode.sim.libnvml.structure import mig_device
+from gpunode.sim.libnvml.mig import mig_device
 
 SIGNALS = {CRASH: signal.SIGABRT, SEGFAULT: signal.SIGSEGV, KILL: signal.SIGKILL}
-# A thread that wakes more often than this spends much of a busy host's time on the run queue.
+# On a busy host, a thread that wakes more often than this is mostly runnable, not asleep.
 HANG_POLL_SECONDS = 0.2
 
 
@@ -44,13 +44,13 @@ class Library:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_UNINITIALIZED)
             position, part = None, 0
             if is_about_device := arguments and isinstance(arguments[0], Device):
-                part, position = divmod((arguments[0].value or 0) - 1, SLICE_STEP)
+                part, position = divmod((arguments[0].value or 0) - 1, HANDLE_BASE)
             elif "ByIndex" in name and arguments[0] < len(self._nvml.listed):
                 position = self._nvml.listed[arguments[0]]
             elif name.startswith("nvmlEventSetWait"):
                 for registered in self._nvml.registered_gpus(arguments[0]):
                     _end_process_for(self._host.faults.effect_on(name, registered))
-            faults = self._suffer_faults(name, position)
+            faults = self._apply_faults(name, position)
             if is_about_device and position is not None:
                 gpu = faults.applied_to(self._nvml.gpus[position], position)
                 arguments[0] = mig_device(gpu, part - 1) if part else gpu
@@ -58,12 +58,12 @@ class Library:
         except pynvml.NVMLError as error:
             return int(error.value)
         except Exception:
-            # ctypes would swallow it and hand the caller an undefined result.
+            # ctypes would swallow the exception and give the caller an undefined result.
             traceback.print_exc()
             os._exit(1)
         return 0
 
-    def _suffer_faults(self, name: str, position: int | None) -> Faults:
+    def _apply_faults(self, name: str, position: int | None) -> Faults:
         while (effect := (faults := self._host.faults).effect_on(name, position)) in (HANG, SPIN):
             if effect == HANG:
                 time.sleep(HANG_POLL_SECONDS)

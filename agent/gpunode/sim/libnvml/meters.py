@@ -1,4 +1,4 @@
-"""The functions that only metrics and `who` call."""
+"""The simulated NVML functions that only the metrics and `gpunode who` use."""
 
 import ctypes
 import math
@@ -10,8 +10,8 @@ from typing import Any
 import pynvml
 
 from gpunode.sim.host import SimulatedHost
-from gpunode.sim.libnvml.exports import OUT, TEXT, Device, copy_text, export, supported
-from gpunode.sim.libnvml.structure import StructureFunctions
+from gpunode.sim.libnvml.exports import OUT, TEXT, Device, copy_text, export, require, supported
+from gpunode.sim.libnvml.mig import MigFunctions
 from gpunode.sim.profile import SimulatedGpu
 from gpunode.vendors.nvidia.nvml.report import WHOLE_GPU
 from gpunode.vendors.nvidia.worker.gpm import METRIC_IDS
@@ -20,41 +20,43 @@ from gpunode.vendors.nvidia.worker.meters import BRANDS, INFOROMS
 MIN_SAMPLE_INTERVAL = 0.1
 
 
-class MeterFunctions(StructureFunctions):
+class MeterFunctions(MigFunctions):
+    """The metrics functions, with the profiling samples that they have taken."""
+
     def __init__(self, host: SimulatedHost, gpus: Sequence[SimulatedGpu]) -> None:
         super().__init__(host, gpus)
-        # By handle: when each sample was taken, and of what.
+        # The time and the values of each profiling sample, keyed by its handle.
         self._samples: dict[int, tuple[float, Mapping[str, float]]] = {}
 
     @export(Device, OUT, OUT)
     def nvmlDeviceGetEncoderUtilization(self, gpu: SimulatedGpu, out: Any, _period: Any) -> None:
-        out[0] = _whole(gpu, "encoder_percent")
+        out[0] = _integer(gpu, "encoder_percent")
 
     @export(Device, OUT, OUT)
     def nvmlDeviceGetDecoderUtilization(self, gpu: SimulatedGpu, out: Any, _period: Any) -> None:
-        out[0] = _whole(gpu, "decoder_percent")
+        out[0] = _integer(gpu, "decoder_percent")
 
     @export(Device, OUT)
     def nvmlDeviceGetPcieReplayCounter(self, gpu: SimulatedGpu, out: Any) -> None:
-        out[0] = _whole(gpu, "pcie_replays")
+        out[0] = _integer(gpu, "pcie_replays")
 
     @export(Device, OUT)
     def nvmlDeviceGetPowerManagementLimit(self, gpu: SimulatedGpu, out: Any) -> None:
-        out[0] = _whole(gpu, "power_limit_milliwatts")
+        out[0] = _integer(gpu, "power_limit_milliwatts")
 
     @export(Device, OUT)
     def nvmlDeviceGetFanSpeed(self, gpu: SimulatedGpu, out: Any) -> None:
-        out[0] = _whole(gpu, "fan_percent")
+        out[0] = _integer(gpu, "fan_percent")
 
     @export(Device, OUT)
     def nvmlDeviceGetPerformanceState(self, gpu: SimulatedGpu, out: Any) -> None:
-        out[0] = _whole(gpu, "performance_state")
+        out[0] = _integer(gpu, "performance_state")
 
     @export(Device, POINTER(pynvml.c_nvmlGridLicensableFeatures_v4_t))
     def nvmlDeviceGetGridLicensableFeatures_v4(self, gpu: SimulatedGpu, out: Any) -> None:
         if "vgpu_licensed" in gpu.meters.numbers:
             out.contents.isGridLicenseSupported = out.contents.licensableFeaturesCount = 1
-            out.contents.gridLicensableFeatures[0].featureState = _whole(gpu, "vgpu_licensed")
+            out.contents.gridLicensableFeatures[0].featureState = _integer(gpu, "vgpu_licensed")
 
     @export(*TEXT)
     def nvmlSystemGetNVMLVersion(self, buffer: int, size: int) -> None:
@@ -82,7 +84,7 @@ class MeterFunctions(StructureFunctions):
     @export(Device, POINTER(pynvml.c_nvmlGpmSupport_t))
     def nvmlGpmQueryDeviceSupport(self, gpu: SimulatedGpu, out: Any) -> None:
         meters = gpu.meters.numbers, *gpu.meters.instances.values()
-        out.contents.isSupportedDevice = any(each.keys() & METRIC_IDS for each in meters)
+        out.contents.isSupportedDevice = any(values.keys() & METRIC_IDS for values in meters)
 
     @export(c_void_p)
     def nvmlGpmSampleAlloc(self, out: int) -> None:
@@ -104,10 +106,10 @@ class MeterFunctions(StructureFunctions):
     @export(POINTER(pynvml.c_nvmlGpmMetricsGet_t))
     def nvmlGpmMetricsGet(self, pointer: Any) -> None:
         request = pointer.contents
-        handles = (ctypes.cast(each, c_void_p).value for each in (request.sample1, request.sample2))
+        samples = request.sample1, request.sample2
+        handles = (ctypes.cast(sample, c_void_p).value for sample in samples)
         (before, _), (after, meters) = (self._samples[handle or 0] for handle in handles)
-        if not after - before > MIN_SAMPLE_INTERVAL:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
+        require(after - before > MIN_SAMPLE_INTERVAL, pynvml.NVML_ERROR_INVALID_ARGUMENT)
         names = {number: name for name, number in METRIC_IDS.items()}
         for metric in request.metrics[: request.numMetrics]:
             metric.value = meters.get(names[metric.metricId], math.nan)
@@ -116,15 +118,14 @@ class MeterFunctions(StructureFunctions):
     def nvmlDeviceGetComputeRunningProcesses_v3(
         self, gpu: SimulatedGpu, count: Any, address: int | None
     ) -> None:
-        jobs = [each for each in self._host.faults.jobs if each.gpu == self.position_of(gpu)]
+        jobs = [job for job in self._host.faults.jobs if job.gpu == self.position_of(gpu)]
         room, count[0] = count[0], len(jobs)
-        if room < len(jobs):
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+        require(room >= len(jobs), pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
         for position, job in enumerate(jobs):
             out = (pynvml.c_nvmlProcessInfo_v3_t * room).from_address(address)[position]
             out.pid, out.usedGpuMemory = job.pid, job.memory_bytes
             out.gpuInstanceId = WHOLE_GPU if job.instance is None else job.instance
 
 
-def _whole(gpu: SimulatedGpu, meter: str) -> int:
+def _integer(gpu: SimulatedGpu, meter: str) -> int:
     return int(supported(gpu.meters.numbers.get(meter)))

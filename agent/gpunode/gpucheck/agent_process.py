@@ -1,4 +1,4 @@
-"""Starts the scratch agent with a stand-in kubelet, and asks it what it serves."""
+"""Starts and stops the agent under test and its stand-in kubelet, and queries that agent."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,6 @@ import httpx
 
 from gpunode.config.settings import DEFAULT_FILE
 from gpunode.daemon.control.client import AgentUnreachableError, ask_agent
-from gpunode.gpucheck.scratch_root import ScratchRoot
 from gpunode.gpucheck.target import Target
 from gpunode.sim.kubelet import StandInKubelet
 from gpunode.util.clock import Clock
@@ -24,6 +23,7 @@ from gpunode.util.files import make_public_directory
 from gpunode.util.root import RUNTIME_DIRECTORY
 from gpunode.util.tasks import first_of, in_thread
 from gpunode.util.worker_client import python_command
+from gpunode.vendors.nvidia.crosscheck.scratch_root import ScratchRoot
 from gpunode.vendors.nvidia.fields import FIELDS
 
 POLL_INTERVAL = 0.5
@@ -39,7 +39,9 @@ class NoLoopbackError(GpunodeError):
 
 
 @dataclass(frozen=True)
-class Serving:
+class AgentProcess:
+    """A running agent under test, with its scratch root and its stand-in kubelet."""
+
     root: ScratchRoot
     kubelet: StandInKubelet
     process: asyncio.subprocess.Process
@@ -50,21 +52,20 @@ class Serving:
         return await in_thread(partial(ask_agent, self.root, command))
 
     async def until_listed(self, deadline: float) -> float:
-        """Returns the seconds from the agent's start to kubelet's first list.
+        """Returns the seconds from the agent's start until kubelet received its first device list.
 
-        Raises GpunodeError unless kubelet has the list of every resource in time.
+        Raises GpunodeError unless kubelet receives the list of every resource before the deadline.
         """
         listing = self._until_listed()
-        seconds = await first_of(listing, self._until_ended(), self.clock.sleep(deadline))
-        if seconds is not None:
-            return float(seconds)
+        outcome = await first_of(listing, self.process.wait(), self.clock.sleep(deadline))
+        if isinstance(outcome, float):
+            return outcome
         if self.process.returncode is not None:
             last_line = self.log.rpartition("\n")[2]
-            raise GpunodeError(
-                f"the agent ended with status {self.process.returncode}: {last_line}"
-            )
+            status = self.process.returncode
+            raise GpunodeError(f"the agent ended with status {status}: {last_line}")
         summary = (await self.ask("status"))["summary"]
-        raise GpunodeError(f"kubelet got no list of devices in {deadline:g} s: {summary}")
+        raise GpunodeError(f"kubelet received no device list in {deadline:g} s: {summary}")
 
     async def scrape(self) -> str:
         """Returns the text of /metrics, or raises GpunodeError."""
@@ -72,7 +73,7 @@ class Serving:
             raise NoLoopbackError("the agent cannot listen on 127.0.0.1 here")
         url = f"http://{address}/metrics"
         try:
-            # Plain HTTP needs no certificates, and the payload cannot open its own.
+            # Plain HTTP needs no CA certificates, and those inside the payload cannot be opened.
             get = partial(httpx.get, url, trust_env=False, verify=False, timeout=SCRAPE_DEADLINE)
             return (await in_thread(get)).raise_for_status().text
         except httpx.HTTPError as error:
@@ -84,31 +85,28 @@ class Serving:
     def log(self) -> str:
         return self.root.read(LOG_FILE) or ""
 
-    async def _until_ended(self) -> None:
-        await self.process.wait()
-
     async def _until_listed(self) -> float:
         await self.kubelet.devices.until(lambda lists: any(lists.values()))
         seconds = self.clock.now() - self.started_at
         while True:
             with contextlib.suppress(AgentUnreachableError):
                 resources = (await self.ask("status"))["resources"]
-                if all(self.kubelet.devices.value.get(each["name"]) for each in resources):
+                if all(self.kubelet.devices.value.get(resource["name"]) for resource in resources):
                     return seconds
             await self.clock.sleep(STATUS_INTERVAL)
 
 
 @contextlib.asynccontextmanager
-async def serve(
+async def start_agent(
     target: Target, directory: Path, strategy: str, mig_strategy: str, clock: Clock
-) -> AsyncIterator[Serving]:
-    """Runs an agent that writes under `directory` alone, and stops it at the end."""
+) -> AsyncIterator[AgentProcess]:
+    """Runs an agent that writes only under `directory`, and stops it at the end of the block."""
     root = ScratchRoot.of(target, directory)
     make_public_directory(root.path(RUNTIME_DIRECTORY))
     root.populate()
     _configure(root, strategy, mig_strategy)
     kind = "simulated" if target.is_simulated else "real"
-    arguments = str(directory), str(target.directory), kind
+    arguments = str(directory), str(target.root.directory), kind
     command = python_command("gpunode.gpucheck.scratch_agent", *arguments)
     async with StandInKubelet(root) as kubelet:
         started_at = clock.now()
@@ -117,7 +115,7 @@ async def serve(
                 *command, stdin=asyncio.subprocess.DEVNULL, stdout=log, stderr=log
             )
         try:
-            yield Serving(root, kubelet, process, clock, started_at)
+            yield AgentProcess(root, kubelet, process, clock, started_at)
         finally:
             for stop in (process.terminate, process.kill):
                 if process.returncode is None:

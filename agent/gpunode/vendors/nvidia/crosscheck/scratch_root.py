@@ -1,4 +1,4 @@
-"""A root in a scratch directory, through which only the kernel's and the driver's files show."""
+"""A scratch root that exposes only the kernel's and the driver's files of the host."""
 
 import contextlib
 import os
@@ -8,17 +8,18 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpunode.gpucheck.target import Target
 from gpunode.host import devices
 from gpunode.host.processes import processes
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia import kernel, vgpu
+from gpunode.vendors.nvidia.crosscheck.host import CheckedHost
 from gpunode.vendors.nvidia.driver_files import EGL_PLATFORMS, HOST_LIBRARIES
 from gpunode.vendors.nvidia.fabric_manager import PROCESS_NAME
 from gpunode.vendors.nvidia.library import LOADER_CACHE, SONAME
 
-# The agent writes to none of these. It finds no kubelet, runtime, modprobe or systemctl among them.
-SHOWN = re.compile(
+# The host paths that the agent can see. It writes to none of them, and they include no kubelet,
+# container runtime, modprobe or systemctl.
+VISIBLE_PATHS = re.compile(
     r"/sys/.*|/dev/kmsg|/proc/(driver/nvidia.*|devices|sys/kernel/.*|\d+/comm)"
     r"|/(usr|lib\w*|s?bin|etc/(alternatives|OpenCL|vulkan))/.*(nvidia|cuda|libnv).*"
 )
@@ -27,23 +28,25 @@ LISTED = (*HOST_LIBRARIES, *(f"{place}/vdpau" for place in HOST_LIBRARIES), EGL_
 
 @dataclass(frozen=True)
 class ScratchRoot(Root):
-    """Its device nodes are plain files that hold the numbers of the host's."""
+    """A root whose device nodes are plain files that hold the host's device numbers."""
 
     host: Root = Root()  # noqa: RUF009 (it is frozen)
     library_directory: str | None = None
     has_own_loader_cache: bool = False
 
     @classmethod
-    def of(cls, target: Target, directory: Path) -> "ScratchRoot":
+    def of(cls, target: CheckedHost, directory: Path) -> "ScratchRoot":
         is_uncached = target.uncached_directory() is not None
         return cls(directory, target.root, target.library_directory(), is_uncached)
 
     def path(self, host_path: str) -> Path:
-        return self.host.path(host_path) if self._is_shown(host_path) else super().path(host_path)
+        return self.host.path(host_path) if self._is_visible(host_path) else super().path(host_path)
 
     def names(self, host_path: str) -> list[str] | None:
         if host_path == "/proc":
-            return [str(each.pid) for each in processes(self.host) if each.name == PROCESS_NAME]
+            return [
+                str(process.pid) for process in processes(self.host) if process.name == PROCESS_NAME
+            ]
         return super().names(host_path)
 
     def make_device(self, host_path: str, number: int) -> None:
@@ -62,17 +65,17 @@ class ScratchRoot(Root):
                 mode = stat.S_IMODE(status.st_mode) | stat.S_IRUSR
                 devices.create_node(self, node, number, devices.Access(mode))
                 devices.create_link(self, node, number)
-                with contextlib.suppress(OSError):  # Only root may give a file to any group.
+                with contextlib.suppress(OSError):  # Only root may choose any group.
                     os.chown(self.path(node), -1, status.st_gid)
         vgpu.keep_copies(self, (gpu.address for gpu in kernel.find_host_gpus(self)))
         if self.has_own_loader_cache:
             self.path(LOADER_CACHE).parent.mkdir(exist_ok=True)
             self.path(LOADER_CACHE).write_text(f"{self.library_directory}/{SONAME}\0")
 
-    def _is_shown(self, host_path: str) -> bool:
+    def _is_visible(self, host_path: str) -> bool:
         if host_path == LOADER_CACHE:
             return not self.has_own_loader_cache
         parent, name = posixpath.split(host_path)
         is_library = parent == self.library_directory and name.startswith("lib")
         is_listed = host_path in (*LISTED, self.library_directory)
-        return is_library or is_listed or bool(SHOWN.fullmatch(host_path))
+        return is_library or is_listed or bool(VISIBLE_PATHS.fullmatch(host_path))

@@ -1,13 +1,16 @@
-"""Where nvidia-smi shows each of the NVML worker's readings, or why it cannot be compared."""
+"""Compares each reading of the NVML worker with nvidia-smi, or says why it cannot be compared."""
 
 import re
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 
-from gpunode.gpucheck.comparison import Reference, not_compared
-from gpunode.gpucheck.smi_output import NotComparableError, Section
 from gpunode.util.text import version_key
-from gpunode.vendors.nvidia.fields import MIB
+from gpunode.vendors.nvidia.crosscheck.comparison import Comparer, Reference, not_compared
+from gpunode.vendors.nvidia.crosscheck.results import CheckState, Group, Result
+from gpunode.vendors.nvidia.crosscheck.smi import NotComparableError, Section, SmiSample
+from gpunode.vendors.nvidia.fields import FIELDS, MIB, USED_SHARE, XID
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, MigDevice, Report
 
 NUMBER = re.compile(r"P?(-?\d+(?:\.\d+)?)(?:x| \S+)?")
 BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
@@ -21,7 +24,7 @@ OTHER_INTERVAL = not_compared("it is an average over one poll, which nvidia-smi 
 
 
 def _not_understood(value: str) -> NotComparableError:
-    return NotComparableError(f"nvidia-smi's answer {value!r} is not understood")
+    return NotComparableError(f"nvidia-smi's value {value!r} cannot be parsed")
 
 
 def _parsed(names: tuple[str, ...], parse: Callable[[str], object]) -> Reference[Section]:
@@ -37,7 +40,7 @@ def _parsed(names: tuple[str, ...], parse: Callable[[str], object]) -> Reference
 
 
 def _as_number(value: str) -> float:
-    """Returns the number in the likes of `77.67 W`, `16x` and `P0`."""
+    """Returns the number in a value such as `77.67 W`, `16x` or `P0`."""
     if not (match := NUMBER.fullmatch(value)):
         raise _not_understood(value)
     return float(match[1]) if "." in match[1] else int(match[1])
@@ -58,12 +61,16 @@ def text(*names: str) -> Reference[Section]:
     return _parsed(names, str)
 
 
-def number(*names: str, slack: float = 0) -> Reference[Section]:
-    return Reference(_parsed(names, _as_number).read, slack)
+def number(*names: str, tolerance: float = 0) -> Reference[Section]:
+    return Reference(_parsed(names, _as_number).read, tolerance)
 
 
 def choice(meanings: Mapping[str, object], *names: str) -> Reference[Section]:
     return _parsed(names, meanings.__getitem__)
+
+
+def _throttled_ns(reason: str) -> Reference[Section]:
+    return number(f"clocks_event_reasons_counters.{reason}", tolerance=1).scaled(1000)
 
 
 def _retired_pages(gpu: Section) -> float | None:
@@ -72,7 +79,7 @@ def _retired_pages(gpu: Section) -> float | None:
 
 
 def _fabric_status(gpu: Section) -> bool | None:
-    """Returns whether the GPU has joined its fabric. The status means nothing before that."""
+    """Returns whether the GPU joined its fabric. The status is valid only after registration."""
     if gpu.text("Fabric/State") != "Completed":
         raise NotComparableError("the GPU has not registered with a fabric")
     status = gpu.text("Fabric/Status")
@@ -134,16 +141,16 @@ def _profile_part(pattern: str, form: Callable[[str], object]) -> Reference[Sect
 
 # nvidia-smi rounds memory to whole MiB, and power to hundredths of a watt.
 MEMORY = {
-    "memory_total_bytes": number("memory.total", slack=1).scaled(MIB),
-    "memory_reserved_bytes": number("memory.reserved", slack=1).scaled(MIB),
-    "memory_used_bytes": number("memory.used", slack=64).scaled(MIB),
-    "memory_free_bytes": number("memory.free", slack=64).scaled(MIB),
+    "memory_total_bytes": number("memory.total", tolerance=1).scaled(MIB),
+    "memory_reserved_bytes": number("memory.reserved", tolerance=1).scaled(MIB),
+    "memory_used_bytes": number("memory.used", tolerance=64).scaled(MIB),
+    "memory_free_bytes": number("memory.free", tolerance=64).scaled(MIB),
 }
-OF_HOST = {
+HOST_READINGS = {
     "driver_version": text("driver_version"),
     "cuda_version": _parsed(("CUDA UMD Version", "CUDA Version"), _as_cuda_version),
 }
-# By the names in report.py, and those of the meters in fields.py.
+# Keyed by the field names in nvml/report.py and the meter names in fields.py.
 READINGS: dict[str, Reference[Section]] = {
     "index": number("index"),
     "uuid": text("uuid"),
@@ -152,26 +159,22 @@ READINGS: dict[str, Reference[Section]] = {
     "serial": text("Serial Number"),
     "minor": number("Minor Number"),
     **MEMORY,
-    "temperature_celsius": number("temperature.gpu", slack=2),
-    "memory_celsius": number("temperature.memory", slack=2),
-    "power_milliwatts": number("power.draw", slack=10).scaled(1000),
-    "power_limit_milliwatts": number("power.limit", slack=0.01).scaled(1000),
+    "temperature_celsius": number("temperature.gpu", tolerance=2),
+    "memory_celsius": number("temperature.memory", tolerance=2),
+    "power_milliwatts": number("power.draw", tolerance=10).scaled(1000),
+    "power_limit_milliwatts": number("power.limit", tolerance=0.01).scaled(1000),
     "energy_millijoules": NOT_SHOWN,
-    "fan_percent": number("fan.speed", slack=5),
+    "fan_percent": number("fan.speed", tolerance=5),
     "performance_state": number("pstate"),
-    "gpu_utilization_percent": number("utilization.gpu", slack=10),
-    "memory_utilization_percent": number("utilization.memory", slack=10),
-    "encoder_percent": number("utilization.encoder", slack=10),
-    "decoder_percent": number("utilization.decoder", slack=10),
-    "sm_clock_mhz": number("clocks.current.sm", slack=60),
-    "memory_clock_mhz": number("clocks.current.memory", slack=10),
+    "gpu_utilization_percent": number("utilization.gpu", tolerance=10),
+    "memory_utilization_percent": number("utilization.memory", tolerance=10),
+    "encoder_percent": number("utilization.encoder", tolerance=10),
+    "decoder_percent": number("utilization.decoder", tolerance=10),
+    "sm_clock_mhz": number("clocks.current.sm", tolerance=60),
+    "memory_clock_mhz": number("clocks.current.memory", tolerance=10),
     "clock_event_reasons": _parsed(("clocks_throttle_reasons.active",), lambda bits: int(bits, 16)),
-    "power_violation_ns": number("clocks_event_reasons_counters.sw_power_cap", slack=1).scaled(
-        1000
-    ),
-    "sync_boost_violation_ns": number("clocks_event_reasons_counters.sync_boost", slack=1).scaled(
-        1000
-    ),
+    "power_violation_ns": _throttled_ns("sw_power_cap"),
+    "sync_boost_violation_ns": _throttled_ns("sync_boost"),
     "thermal_violation_ns": not_compared("nvidia-smi's thermal counters are other fields of NVML"),
     "board_limit_violation_ns": NOT_SHOWN,
     "low_load_violation_ns": NOT_SHOWN,
@@ -213,18 +216,7 @@ READINGS: dict[str, Reference[Section]] = {
     "nvlink_flit_errors": _link_errors("CRC Errors"),
     "nvlink_data_errors": NOT_SHOWN,
     "nvlink_kib_per_second": OTHER_INTERVAL,
-    "gpm_graphics_percent": OTHER_INTERVAL,
-    "gpm_sm_percent": OTHER_INTERVAL,
-    "gpm_occupancy_percent": OTHER_INTERVAL,
-    "gpm_tensor_percent": OTHER_INTERVAL,
-    "gpm_dram_percent": OTHER_INTERVAL,
-    "gpm_fp64_percent": OTHER_INTERVAL,
-    "gpm_fp32_percent": OTHER_INTERVAL,
-    "gpm_fp16_percent": OTHER_INTERVAL,
-    "gpm_pcie_tx_mib": OTHER_INTERVAL,
-    "gpm_pcie_rx_mib": OTHER_INTERVAL,
-    "gpm_nvlink_tx_mib": OTHER_INTERVAL,
-    "gpm_nvlink_rx_mib": OTHER_INTERVAL,
+    **{field.meter: OTHER_INTERVAL for field in FIELDS if field.meter.startswith("gpm_")},
     "compute_capability": text("compute_cap"),
     "mig_mode": choice(ON_OFF, "mig.mode.current"),
     "mig_devices": Reference(
@@ -244,8 +236,8 @@ READINGS: dict[str, Reference[Section]] = {
         convert=lambda version: version_key(version)[1:3],
     ),
 }
-# By the fields of MigDevice. A profile's name is like 1c.3g.40gb or 1g.10gb+me.
-OF_MIG_DEVICE: dict[str, Reference[Section]] = {
+# Keyed by the fields of MigDevice. A MIG profile has a name such as 1c.3g.40gb or 1g.10gb+me.
+MIG_READINGS: dict[str, Reference[Section]] = {
     "uuid": text("uuid"),
     "index": number("Index"),
     "gpu_instance": number("GPU Instance ID"),
@@ -254,7 +246,7 @@ OF_MIG_DEVICE: dict[str, Reference[Section]] = {
     "compute_slices": _profile_part(r"^(\d+)[cg]\.", int),
     "suffix": _profile_part(r"\dgb(.*)", str),
     "name": Reference(text("profile").read, convert=lambda name: name.rpartition(" MIG ")[2]),
-    "memory_mib": number("memory.total", slack=1),
+    "memory_mib": number("memory.total", tolerance=1),
     "multiprocessors": number("Device Attributes/Shared/Multiprocessor count"),
     "copy_engines": number("Device Attributes/Shared/Copy Engine count"),
     "decoders": number("Device Attributes/Shared/Decoder count"),
@@ -262,3 +254,72 @@ OF_MIG_DEVICE: dict[str, Reference[Section]] = {
     "jpeg_engines": number("Device Attributes/Shared/JPG count"),
     "ofa_engines": number("Device Attributes/Shared/OFA count"),
 }
+
+
+# The worker does not read XID and USED_SHARE, which the exporter computes.
+METERS = [field.meter for field in FIELDS if field.meter not in (XID, USED_SHARE, *HOST_READINGS)]
+ALL_GPUS = Reference[SmiSample](lambda sample: [gpu.values["uuid"] for gpu in sample.gpus])
+
+
+def compare_readings(report: Report, comparer: Comparer) -> Iterator[Result]:
+    uuids = [gpu.identity.uuid for gpu in report.gpus if gpu.identity]
+    yield comparer.compare("gpus", "", uuids, ALL_GPUS)
+    for name, reference in HOST_READINGS.items():
+        of_host = reference.within(attrgetter("host"))
+        yield comparer.compare(name, "", getattr(report, name), of_host)
+    for gpu in report.gpus:
+        subject = f"GPU {gpu.index}"
+        if gpu.failure or not gpu.identity:
+            cause = gpu.failure.message if gpu.failure else "it has no UUID"
+            yield Result(Group.READINGS, "all", CheckState.FAULT, f"NVML says: {cause}", subject)
+            continue
+        for call in gpu.failed_calls:
+            yield Result(Group.READINGS, call, CheckState.WARNING, "this NVML call failed", subject)
+        yield from _compare_gpu(gpu, gpu.identity, comparer)
+        for device in gpu.structure.mig_devices:
+            yield from _compare_mig_device(gpu, gpu.identity, device, comparer)
+
+
+def _compare_gpu(gpu: GpuReport, identity: Identity, comparer: Comparer) -> Iterator[Result]:
+    values = {
+        **dict.fromkeys(METERS),
+        "index": gpu.index,
+        **vars(identity),
+        **vars(gpu.telemetry),
+        **vars(gpu.structure),
+        **gpu.meters.numbers,
+        **gpu.meters.texts,
+    }
+    for name, value in values.items():
+        known = READINGS.get(name)
+        reference = known.within(lambda sample: sample.gpu(identity.uuid)) if known else None
+        yield comparer.compare(name, f"GPU {gpu.index}", value, reference)
+
+
+def _compare_mig_device(
+    gpu: GpuReport, identity: Identity, device: MigDevice, comparer: Comparer
+) -> Iterator[Result]:
+    def select(sample: SmiSample) -> Section:
+        for section in sample.gpu(identity.uuid).mig_devices:
+            if section.values["uuid"] == device.uuid:
+                return section
+        raise NotComparableError("nvidia-smi does not list this MIG device")
+
+    subject = f"GPU {gpu.index} MIG device {device.index}"
+    meters = gpu.meters.instances.get(str(device.gpu_instance), {})
+    for references, values in ((MIG_READINGS, vars(device)), (READINGS, meters)):
+        for name, value in values.items():
+            known = references.get(name)
+            yield comparer.compare(name, subject, value, known.within(select) if known else None)
+
+
+def devices_of(report: Report) -> dict[str, tuple[str, int | None]]:
+    """Returns each device's name in the report and its GPU's minor number, keyed by UUID."""
+    devices = {}
+    for gpu in report.gpus:
+        if gpu.identity:
+            devices[gpu.identity.uuid] = f"GPU {gpu.index}", gpu.identity.minor
+            for device in gpu.structure.mig_devices:
+                name = f"GPU {gpu.index} MIG device {device.index}"
+                devices[device.uuid] = name, gpu.identity.minor
+    return devices
