@@ -72,12 +72,14 @@ def import_(file: Path, configmap: Path | None) -> int:
 
 @config.command()
 @dry_run_option
+@json_option
 @click.pass_obj
-def reload(root: Root, dry_run: bool) -> int:
+def reload(root: Root, dry_run: bool, as_json: bool) -> int:
     """Have the agent read its file again. A bad one changes nothing."""
     outcome = ask_agent(root, "preview-reload" if dry_run else "reload")
     changed = ", ".join(outcome["changed"]) or "nothing"
-    click.echo(f"{'would change' if dry_run else 'changed'}: {changed}")
+    text = f"{'would change' if dry_run else 'changed'}: {changed}"
+    click.echo(json.dumps(outcome, indent=2) if as_json else text)
     if outcome["restart_needed"]:
         click.echo("`simulate` takes effect only with `systemctl restart gpunode`.", err=True)
         return exits.WARNING

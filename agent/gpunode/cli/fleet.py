@@ -1,4 +1,4 @@
-"""`gpunode fleet`: the playbooks' steps on the controller."""
+"""`gpunode fleet`: single steps of a rollout, and what the playbooks ask of the cluster."""
 
 import json
 from collections.abc import Callable
@@ -11,28 +11,37 @@ from gpunode.cli.options import dry_run_option, json_option, spelled
 from gpunode.host.changes import Changes
 
 if TYPE_CHECKING:
-    from gpunode.fleet.claim import Claim
+    from gpunode.k8s.node_lock import NodeLock
 
 NODE = spelled(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Node's name")
 JOB = spelled(r"[a-z]([a-z-]{0,30}[a-z])?", "a job's name, such as upgrade")
+kubectl_option = click.option("--kubectl", default="kubectl", metavar="PROGRAM")
+kubeconfig_option = click.option("--kubeconfig", required=True, metavar="FILE")
 timeout_option = click.option(
     "--timeout", type=click.IntRange(0), default=600, metavar="SECONDS", show_default=True
 )
+# What a step has changed, with any further keys for its JSON.
+Outcome = Changes | tuple[Changes, dict[str, Any]]
 
 
 @click.group()
 def fleet() -> None:
-    """The playbooks' steps on the controller, through kubectl."""
+    """Act on the cluster through kubectl, as the playbooks do."""
 
 
-def step(function: Callable[..., tuple[Changes, dict[str, Any]] | Changes]) -> click.Command:
-    """A command that acts on one node, for one run of a playbook."""
+def step(function: Callable[..., Outcome]) -> click.Command:
+    """Makes a command of a function that acts on one node under its lock."""
 
     @click.option("--node", type=NODE, required=True, metavar="NAME")
     @click.option("--job", type=JOB, required=True, metavar="NAME")
-    @click.option("--pid", type=click.IntRange(2, 2**31 - 1), required=True, help="The run's.")
-    @click.option("--kubectl", default="kubectl", metavar="PROGRAM")
-    @click.option("--kubeconfig", required=True, metavar="FILE")
+    @click.option(
+        "--pid",
+        type=click.IntRange(2, 2**31 - 1),
+        required=True,
+        help="The process that owns the lock for the whole run.",
+    )
+    @kubectl_option
+    @kubeconfig_option
     @dry_run_option
     @json_option
     @wraps(function)
@@ -44,14 +53,14 @@ def step(function: Callable[..., tuple[Changes, dict[str, Any]] | Changes]) -> c
         kubeconfig: str,
         dry_run: bool,
         as_json: bool,
-        **own: Any,
+        **options: Any,
     ) -> int:
         from gpunode.cli.changing import report_changes
-        from gpunode.fleet.claim import Claim
-        from gpunode.fleet.cluster import Cluster
+        from gpunode.k8s.kubectl_api import KubectlApi
+        from gpunode.k8s.node_lock import NodeLock
 
-        cluster = Cluster([kubectl, f"--kubeconfig={kubeconfig}"], dry_run)
-        outcome = function(Claim(cluster, node, job, pid), **own)
+        lock = NodeLock(KubectlApi(kubectl, kubeconfig, dry_run), node, job, pid)
+        outcome = function(lock, **options)
         changes, more = outcome if isinstance(outcome, tuple) else (outcome, {})
         return report_changes(changes, dry_run, as_json, **more)
 
@@ -59,66 +68,75 @@ def step(function: Callable[..., tuple[Changes, dict[str, Any]] | Changes]) -> c
 
 
 @step
-@click.option("--break-lock", is_flag=True, help="Even from a run that may be alive.")
-def claim(claim: "Claim", break_lock: bool) -> tuple[Changes, dict[str, Any]]:
-    """Keep other runs off the node."""
-    return Changes(), {"is_resumed": claim.take(break_lock)}
+@click.option("--break-lock", is_flag=True, help="Take it even from a run that may be alive.")
+def claim(lock: "NodeLock", break_lock: bool) -> Outcome:
+    """Take the node's lock, which keeps other runs off it."""
+    return Changes(), {"is_resumed": lock.acquire(break_lock)}
 
 
 @step
-def cordon(claim: "Claim") -> Changes:
+def cordon(lock: "NodeLock") -> Outcome:
     """Keep new pods off the node."""
-    return claim.cordon()
+    return lock.cordon()
 
 
 @step
-@click.option("--pod", "pods", multiple=True, metavar="NAMESPACE/NAME", help="Only these.")
-@click.option("--force", is_flag=True, help="Also pods with no controller, or with local data.")
+@click.option("--pod", "pods", multiple=True, metavar="NAMESPACE/NAME", help="Evict only these.")
+@click.option("--force", is_flag=True, help="Also evict pods with local data or no controller.")
 @timeout_option
-def drain(claim: "Claim", pods: tuple[str, ...], force: bool, timeout: int) -> Changes:
+def drain(lock: "NodeLock", pods: tuple[str, ...], force: bool, timeout: int) -> Outcome:
     """Cordon the node and evict its pods, within their disruption budgets."""
-    from gpunode.fleet.drain import drain
+    from gpunode.k8s.drain import drain
 
-    return drain(claim, pods, force, timeout)
+    return drain(lock, pods, force, timeout)
 
 
 @step
 @timeout_option
-def switch_off(claim: "Claim", timeout: int) -> tuple[Changes, dict[str, Any]]:
+def switch_off(lock: "NodeLock", timeout: int) -> Outcome:
     """Take the old plugin, labeller and exporter off the node."""
-    from gpunode.fleet import stack, switches
-
-    urls = [each.metrics_url for each in stack.components(claim.cluster, claim.node)]
-    before = {"exporters": [*filter(None, urls)], "was_off": switches.is_off(claim)}
-    return switches.switch_off(claim, timeout), before
-
-
-@step
-def switch_on(claim: "Claim") -> Changes:
-    """Bring them back."""
     from gpunode.fleet import switches
 
-    return switches.switch_on(claim)
+    before = switches.describe_stack(lock)
+    return switches.switch_off(lock, timeout), before
+
+
+@step
+def switch_on(lock: "NodeLock") -> Outcome:
+    """Bring the old plugin, labeller and exporter back to the node."""
+    from gpunode.fleet import switches
+
+    return switches.switch_on(lock)
 
 
 @step
 @click.option("--failure", metavar="TEXT", help="Leave the node cordoned, with this reason.")
-def finish(claim: "Claim", failure: str | None) -> Changes:
-    """Let go of the node, and undo this job's cordon."""
-    return claim.finish(failure)
+def finish(lock: "NodeLock", failure: str | None) -> Outcome:
+    """Release the node's lock, and undo this job's cordon."""
+    return lock.release(failure)
 
 
 @fleet.command()
-@click.option("--kubectl", default="kubectl", metavar="PROGRAM")
-@click.option("--kubeconfig", required=True, metavar="FILE")
+@kubectl_option
+@kubeconfig_option
 def networks(kubectl: str, kubeconfig: str) -> None:
     """Print the public addresses of the cluster's nodes and pods as JSON."""
-    from gpunode.fleet.cluster import Cluster
     from gpunode.fleet.networks import cluster_networks
+    from gpunode.k8s.kubectl_api import KubectlApi
 
-    cluster = Cluster([kubectl, f"--kubeconfig={kubeconfig}"], dry_run=True)
-    found, warnings = cluster_networks(cluster)
+    found, warnings = cluster_networks(KubectlApi(kubectl, kubeconfig))
     click.echo(json.dumps({"networks": found, "warnings": warnings}))
+
+
+@fleet.command()
+@kubectl_option
+@kubeconfig_option
+def daemonsets(kubectl: str, kubeconfig: str) -> None:
+    """Print what `doctor --daemonsets` needs of the cluster's DaemonSets, as JSON."""
+    from gpunode.fleet.stack import daemonset_placements
+    from gpunode.k8s.kubectl_api import KubectlApi
+
+    click.echo(json.dumps({"items": [*daemonset_placements(KubectlApi(kubectl, kubeconfig))]}))
 
 
 @fleet.command()

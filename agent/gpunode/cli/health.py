@@ -1,4 +1,4 @@
-"""The commands that ask about a GPU's health, and overrule it."""
+"""The commands that explain a GPU's health, quarantine or release it, and pause the agent."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from gpunode.util.root import Root
 if TYPE_CHECKING:
     from gpunode.host.changes import Changes
 
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
+SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
 MAX_NAMES = 64
 MAX_NAME_LENGTH = 100
 
@@ -31,22 +31,25 @@ def _gpu(name: str) -> str:
 
 def _reason(text: str) -> str:
     if not 0 < len(text.strip()) <= MAX_REASON_LENGTH:
-        raise click.BadParameter(f"say why, in up to {MAX_REASON_LENGTH} characters")
+        raise click.BadParameter(f"give a reason of up to {MAX_REASON_LENGTH} characters")
     return text.strip()
 
 
 def _duration(text: str) -> int:
+    """Returns the seconds in a time such as 1h30m."""
     if not re.fullmatch(r"([0-9]{1,6}[smhd]){1,4}", text):
         raise click.BadParameter(f"{text!r} is not a time such as 90s, 30m or 1h30m")
-    seconds = sum(int(count) * UNITS[unit] for count, unit in re.findall(r"(\d+)(.)", text))
+    terms = re.findall(r"(\d+)(.)", text)
+    seconds = sum(int(count) * SECONDS_PER_UNIT[unit] for count, unit in terms)
     if not 0 < seconds <= MAX_PAUSE_SECONDS:
-        raise click.BadParameter(f"a pause lasts from 1s to {MAX_PAUSE_SECONDS // UNITS['d']}d")
+        days = MAX_PAUSE_SECONDS // SECONDS_PER_UNIT["d"]
+        raise click.BadParameter(f"a pause lasts from 1s to {days}d")
     return seconds
 
 
 gpus_argument = click.argument("gpus", type=_gpu, nargs=-1, metavar="GPU...")
 reason_option = click.option(
-    "--reason", type=_reason, required=True, metavar="TEXT", help="Why, for the history."
+    "--reason", type=_reason, required=True, metavar="TEXT", help="The reason, for the history."
 )
 
 
@@ -55,7 +58,7 @@ reason_option = click.option(
 @json_option
 @click.pass_obj
 def explain(root: Root, gpu: str, as_json: bool) -> int:
-    """Say what stands against a GPU, whose fault it is, and what to do.
+    """Show a GPU's faults, what is to blame for each, and what to do.
 
     GPU is a UUID, PCI address, serial number or index.
     """
@@ -91,14 +94,14 @@ def events(root: Root, gpu: str | None, as_json: bool) -> None:
 def quarantine(
     root: Root, gpus: Sequence[str], is_all: bool, reason: str, dry_run: bool, as_json: bool
 ) -> int:
-    """Keep new pods off GPUs until they are released, over reboots too."""
-    changes = _order(root, "quarantine", dry_run, gpus=_chosen(gpus, is_all), reason=reason)
+    """Keep new pods off GPUs until they are released, even after a reboot."""
+    changes = _request(root, "quarantine", dry_run, gpus=_chosen(gpus, is_all), reason=reason)
     return _report(changes, dry_run, as_json)
 
 
 @click.command()
 @gpus_argument
-@click.option("--all", "is_all", is_flag=True, help="Every GPU but the missing and the worn out.")
+@click.option("--all", "is_all", is_flag=True, help="Every GPU that is not missing or worn out.")
 @reason_option
 @dry_run_option
 @json_option
@@ -106,8 +109,11 @@ def quarantine(
 def release(
     root: Root, gpus: Sequence[str], is_all: bool, reason: str, dry_run: bool, as_json: bool
 ) -> int:
-    """Vouch for GPUs, which return if they read clean. A missing one is no longer expected."""
-    changes = _order(root, "release", dry_run, gpus=_chosen(gpus, is_all), reason=reason)
+    """Clear the quarantine and faults of GPUs, which return to service if they show no fault.
+
+    A missing GPU that is released is no longer expected.
+    """
+    changes = _request(root, "release", dry_run, gpus=_chosen(gpus, is_all), reason=reason)
     return _report(changes, dry_run, as_json)
 
 
@@ -121,16 +127,16 @@ def release(
     metavar="TIME",
     help="When the pause ends by itself. A reboot ends it too.",
 )
-@click.option("--reason", type=_reason, default="maintenance", metavar="TEXT", help="Why.")
+@click.option("--reason", type=_reason, default="maintenance", metavar="TEXT", help="The reason.")
 @dry_run_option
 @json_option
 @click.pass_obj
 def pause(root: Root, seconds: int, reason: str, dry_run: bool, as_json: bool) -> int:
-    """Withdraw every GPU and let go of the driver, for a reset or an upgrade."""
+    """Withdraw every GPU and close the driver, for a reset or an upgrade."""
     from gpunode.cli.machine import open_machine
 
-    changes = _order(root, "pause", dry_run, seconds=seconds, reason=reason)
-    # Looked for here, since the agent's confinement hides other processes' files from it.
+    changes = _request(root, "pause", dry_run, seconds=seconds, reason=reason)
+    # The command checks this, since the agent's confinement hides other processes' files from it.
     for vendor in () if dry_run else open_machine(root, Config()).vendors:
         if holders := vendor.processes.holders():
             changes.warnings.append(f"The driver is still held by {holders}.")
@@ -145,16 +151,17 @@ def resume(root: Root, dry_run: bool, as_json: bool) -> int:
     """End a pause."""
     if command := command_changing_gpus(root):
         raise GpunodeError(f"{command} is changing the GPUs: try again when it has ended")
-    return _report(_order(root, "resume", dry_run), dry_run, as_json)
+    return _report(_request(root, "resume", dry_run), dry_run, as_json)
 
 
 def _chosen(gpus: Sequence[str], is_all: bool) -> Sequence[str] | None:
+    """Returns the GPUs that were named, or None for all of them."""
     if bool(gpus) == is_all or len(gpus) > MAX_NAMES:
         raise click.UsageError(f"name up to {MAX_NAMES} GPUs, or give --all")
     return None if is_all else gpus
 
 
-def _order(root: Root, command: str, dry_run: bool, **arguments: object) -> "Changes":
+def _request(root: Root, command: str, dry_run: bool, **arguments: object) -> "Changes":
     from gpunode.host.changes import Changes
 
     return Changes(**ask_agent(root, command, TIMEOUT, dry_run=dry_run, **arguments))

@@ -1,4 +1,4 @@
-"""Commands that ask the running agent."""
+"""`gpunode status` and `gpunode labels`, which ask the running agent."""
 
 import json
 import time
@@ -20,7 +20,7 @@ WATCH_INTERVAL = 1
 @json_option
 @click.pass_obj
 def status(root: Root, watch: bool, as_json: bool) -> int:
-    """Show the GPUs, who is being told of them, and what is missing."""
+    """Show the GPUs, the advertised resources, and each problem with its fix."""
     if watch:
         _watch(root, as_json)
     report = ask_agent(root, "status")
@@ -57,7 +57,7 @@ def _watch(root: Root, as_json: bool) -> None:
 
 
 def _changes(root: Root) -> Iterator[dict[str, Any]]:
-    """Without end, and over restarts of the agent."""
+    """Yields the status each time it changes, for ever. A restart of the agent does not end it."""
     last = None
     while True:
         try:

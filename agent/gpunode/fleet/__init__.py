@@ -1,1 +1,1 @@
-"""What the playbooks do on the controller, with the operator's kubectl and rights."""
+"""The logic of the playbooks: rollouts, the migration of a node, and the fleet report."""

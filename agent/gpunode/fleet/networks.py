@@ -1,16 +1,13 @@
 """Finds the public addresses from which a scraper inside the cluster may reach a host."""
 
 from collections.abc import Callable, Iterator
-from urllib.parse import urlencode
 
-from gpunode.fleet.cluster import Cluster, ClusterError, Object
+from gpunode.k8s.api import Api, ApiError, Object
 from gpunode.util.networks import NetworkSet, public_networks
 from gpunode.util.text import listed
 
-PAGE_SIZE = 500
 
-
-def cluster_networks(cluster: Cluster) -> tuple[list[str], list[str]]:
+def cluster_networks(api: Api) -> tuple[list[str], list[str]]:
     """Returns the public addresses and ranges of the nodes and pods, and any warnings.
 
     A pod's request to another node often has its own node's address, since the CNI masquerades it.
@@ -19,47 +16,37 @@ def cluster_networks(cluster: Cluster) -> tuple[list[str], list[str]]:
 
     def read(path: str, addresses_of: Callable[[Object], Iterator[str]]) -> list[str]:
         try:
-            return [text for item in _items(cluster, path) for text in addresses_of(item)]
-        except ClusterError as error:
+            return [text for item in api.paged_items(path) for text in addresses_of(item)]
+        except ApiError as error:
             if error.reason == "Forbidden":
                 warnings.append(f"Some pods' addresses may be missing. {error}")
             elif error.reason != "NotFound":  # The cluster does not use that CNI.
                 raise
             return []
 
-    known = [text for node in _items(cluster, "/api/v1/nodes") for text in _of_node(node)]
+    known = [text for node in api.paged_items("/api/v1/nodes") for text in _of_node(node)]
     known += read("/apis/crd.projectcalico.org/v1/ippools", _of_calico_pool)
     known += read("/apis/cilium.io/v2/ciliumnodes", _of_cilium_node)
     covered = NetworkSet(public_networks(known))
     pods = read("/api/v1/pods", _of_pod)
-    if others := [
+    if uncovered := [
         text
         for text in pods
-        if any(each.network_address not in covered for each in public_networks([text]))
+        if any(network.network_address not in covered for network in public_networks([text]))
     ]:
         warnings.append(
-            f"The public pod addresses {listed(others, 3)} are in no range that the cluster names. "
-            "They are allowed, but a new pod may get another: put the CNI's range in metrics.allow."
+            f"The public pod addresses {listed(uncovered, 3)} are in no range that the cluster "
+            "names. They are allowed, but a new pod may get another address. Add the CNI's range "
+            "to metrics.allow."
         )
-    return [str(each) for each in public_networks([*known, *others])], warnings
-
-
-def _items(cluster: Cluster, path: str) -> Iterator[Object]:
-    """Yields a collection page by page, since a large cluster's pods would not fit in memory."""
-    query = {"limit": str(PAGE_SIZE)}
-    while True:
-        page = cluster.get(f"{path}?{urlencode(query)}")
-        yield from page["items"]
-        query["continue"] = page["metadata"].get("continue")
-        if not query["continue"]:
-            return
+    return [str(network) for network in public_networks([*known, *uncovered])], warnings
 
 
 def _of_node(node: Object) -> Iterator[str]:
     yield from node["spec"].get("podCIDRs") or ()
-    for each in node["status"].get("addresses") or ():
-        if each["type"] in ("InternalIP", "ExternalIP"):
-            yield each["address"]
+    for address in node["status"].get("addresses") or ():
+        if address["type"] in ("InternalIP", "ExternalIP"):
+            yield address["address"]
 
 
 def _of_calico_pool(pool: Object) -> Iterator[str]:
@@ -76,6 +63,6 @@ def _of_cilium_node(node: Object) -> Iterator[str]:
 
 
 def _of_pod(pod: Object) -> Iterator[str]:
-    """Yields nothing for a pod that has ended, whose address may be someone else's by now."""
+    """Yields a pod's addresses, unless it has ended and they may be someone else's by now."""
     if pod["status"].get("phase") not in ("Succeeded", "Failed"):
-        yield from (each["ip"] for each in pod["status"].get("podIPs") or ())
+        yield from (entry["ip"] for entry in pod["status"].get("podIPs") or ())

@@ -1,16 +1,17 @@
-"""The pods of the GPU stack that a node has now, and who runs them."""
+"""Finds the GPU stack that runs on a node as DaemonSets: plugin, labeller, exporter and others."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpunode.doctor.daemonsets import GPU_STACK
-from gpunode.fleet.cluster import Cluster, Object, controller_of
+from gpunode.k8s.api import Api, Object, controller_of
 
 DAEMONSETS = "/apis/apps/v1/daemonsets"
+# gpu-operator runs each of its operands on the nodes where this label, with its name, is "true".
 OPERAND_LABEL = "nvidia.com/gpu.deploy."
 DRA = r"(nvidia|amd|gpu)\S*[-/]dra-driver|dra-driver-(nvidia-)?gpu"
-# Of a DaemonSet that is not gpu-operator's, by its name and images.
+# A DaemonSet that is not gpu-operator's gets the first role that matches its name or its images.
 ROLES = {
     "dra-driver": DRA,
     "driver": r"(nvidia|amdgpu)-(gpu-)?driver|nvidia/driver[:@]",
@@ -23,37 +24,61 @@ EXPORTER_PORTS = {"dcgm-exporter": 9400, "metrics-exporter": 5000}
 
 @dataclass(frozen=True)
 class Component:
+    """One DaemonSet of the GPU stack, with its pod on the node."""
+
     daemonset: Object
     pod: Object
-    # As gpu-operator names it, where it has such a part.
+    # What it does, by gpu-operator's name where gpu-operator has such an operand.
     role: str
+    # Whether gpu-operator runs it.
     is_operand: bool
 
     @property
     def owner(self) -> Object:
+        """The reference to the DaemonSet's controller, which is empty if it has none."""
         return controller_of(self.daemonset)
 
     @property
     def metrics_url(self) -> str | None:
+        """Where the pod serves metrics, if it is an exporter and has an address."""
         address = self.pod["status"].get("podIP")
         if self.role not in EXPORTER_PORTS or not address:
             return None
-        ports = (each for one in self.pod["spec"]["containers"] for each in one.get("ports", ()))
-        port = next((each["containerPort"] for each in ports), EXPORTER_PORTS[self.role])
-        return f"http://{f'[{address}]' if ':' in address else address}:{port}/metrics"
+        containers = self.pod["spec"]["containers"]
+        ports = (port for container in containers for port in container.get("ports", ()))
+        number = next((port["containerPort"] for port in ports), EXPORTER_PORTS[self.role])
+        return f"http://{f'[{address}]' if ':' in address else address}:{number}/metrics"
 
 
-def components(cluster: Cluster, node: str) -> Iterator[Component]:
-    daemonsets = {each["metadata"]["uid"]: each for each in cluster.items(DAEMONSETS)}
-    for pod in cluster.pods_on(node):
+def components(api: Api, node: str) -> Iterator[Component]:
+    daemonsets = {item["metadata"]["uid"]: item for item in api.items(DAEMONSETS)}
+    for pod in api.pods_on(node):
         if not (daemonset := daemonsets.get(controller_of(pod).get("uid"))):
             continue
         spec = daemonset["spec"]["template"]["spec"]
-        switches = [key for key in spec.get("nodeSelector", ()) if key.startswith(OPERAND_LABEL)]
-        names = " ".join([daemonset["metadata"]["name"], *(c["image"] for c in spec["containers"])])
-        is_amds = controller_of(daemonset).get("kind") == "DeviceConfig"
-        if switches:
-            yield Component(daemonset, pod, switches[0].removeprefix(OPERAND_LABEL), True)
-        elif is_amds or GPU_STACK.search(names) or re.search(DRA, names):
+        labels = [key for key in spec.get("nodeSelector", ()) if key.startswith(OPERAND_LABEL)]
+        names = " ".join([daemonset["metadata"]["name"], *_images(spec)])
+        is_amd_operand = controller_of(daemonset).get("kind") == "DeviceConfig"
+        if labels:
+            yield Component(daemonset, pod, labels[0].removeprefix(OPERAND_LABEL), True)
+        elif is_amd_operand or GPU_STACK.search(names) or re.search(DRA, names):
             roles = (role for role, pattern in ROLES.items() if re.search(pattern, names))
             yield Component(daemonset, pod, next(roles, "other"), False)
+
+
+def daemonset_placements(api: Api) -> Iterator[Object]:
+    """Yields the cluster's DaemonSets, cut down to their names, images and where they run.
+
+    That is all that `gpunode doctor --daemonsets` reads. The list is sent to every host, and the
+    rest of it is large and may hold secrets.
+    """
+    for daemonset in api.paged_items(DAEMONSETS):
+        spec = daemonset["spec"]["template"]["spec"]
+        pod = {key: spec.get(key) for key in ("nodeSelector", "affinity")}
+        pod["containers"] = [{"image": image} for image in _images(spec)]
+        metadata = {key: daemonset["metadata"][key] for key in ("name", "namespace")}
+        yield {"metadata": metadata, "spec": {"template": {"spec": pod}}}
+
+
+def _images(pod_spec: Object) -> list[str]:
+    return [container.get("image", "") for container in pod_spec["containers"]]

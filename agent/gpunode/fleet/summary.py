@@ -1,4 +1,4 @@
-"""The tables of the fleet report, from each host's bundle."""
+"""Builds the tables of the fleet report from each host's support bundle."""
 
 import json
 import tarfile
@@ -15,6 +15,7 @@ from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.text import counted, listed, version_key
 
 PARTS = ("manifest", "status", "doctor", "events")
+# A card is a repeat offender from this many faults of its own.
 REPEATS = 2
 # A fault that is blamed on one of these says nothing about the card.
 NOT_THE_CARD = ("operator", "gpunode", "host")
@@ -23,6 +24,8 @@ Row = tuple[object, ...]
 
 @dataclass(frozen=True)
 class Host:
+    """The JSON files in one host's support bundle. A file that is missing is empty here."""
+
     name: str
     manifest: Any
     status: Any
@@ -35,12 +38,18 @@ class Host:
 
     @property
     def findings(self) -> list[Any]:
-        """The doctor passes the agent's problems on, but is not run during a pause."""
+        """The doctor's findings, or the agent's problems if a pause kept the doctor from running.
+
+        The findings include those problems.
+        """
         return list(self.doctor.get("findings") or self.status.get("problems", ()))
 
 
 def summarise(sources: Any) -> dict[str, Any]:
-    """`sources` has each host's `bundle`, or the `error` that kept it from making one."""
+    """Returns the report's headline and tables.
+
+    `sources` has the path of each host's `bundle`, or the `error` that kept it from making one.
+    """
     if not isinstance(sources, dict):
         raise GpunodeError("expected an object with each host's bundle under its name")
     hosts, missing = [], []
@@ -76,7 +85,8 @@ def _read(name: str, source: Mapping[str, str]) -> Host:
             if part in PARTS and member.isfile() and (file := archive.extractfile(member)):
                 parts[part] = json.loads(file.read(MAX_CHARACTERS))
     host = Host(name, **parts)
-    for _, rows in TABLES.values():  # So that one odd bundle costs only its own rows.
+    # A malformed bundle must fail here, where it costs only its own rows.
+    for _, rows in TABLES.values():
         list(rows([host]))
     return host
 
@@ -85,20 +95,20 @@ def _cell(value: object) -> str:
     return "-" if value in (None, "") else str(value)
 
 
-def _troubles(hosts: list[Host]) -> Iterator[Row]:
+def _faults_and_warnings(hosts: list[Host]) -> Iterator[Row]:
     for severity in ("fault", "unchecked", "warning"):
         for host in hosts:
             if severity == "unchecked" and not host.doctor:
                 yield host.name, severity, None, "the doctor did not run", "gpunode doctor"
-            for each in host.findings:
-                if each["severity"] == severity and not _is_unsafe(each):
-                    yield host.name, severity, each["id"], each["seen"], each["fix"]
+            for finding in host.findings:
+                if finding["severity"] == severity and not _is_unsafe(finding):
+                    yield host.name, severity, finding["id"], finding["seen"], finding["fix"]
 
 
-def _unsafe(hosts: list[Host]) -> Iterator[Row]:
+def _unsafe_to_reboot(hosts: list[Host]) -> Iterator[Row]:
     for host in hosts:
-        for each in filter(_is_unsafe, host.findings):
-            yield host.name, each["id"], each["seen"], each["fix"]
+        for finding in filter(_is_unsafe, host.findings):
+            yield host.name, finding["id"], finding["seen"], finding["fix"]
 
 
 def _is_unsafe(finding: Any) -> bool:
@@ -113,53 +123,56 @@ def _outages(hosts: list[Host]) -> Iterator[Row]:
 
 
 def _outage_starts(history: Sequence[Any]) -> Iterator[Any]:
-    """Yields the first line of each outage. 0.1.0 wrote a line for each GPU and each symptom."""
+    """Yields the first event of each outage. Version 0.1.0 wrote one for each GPU and symptom."""
     is_open = False
-    for line in history:
-        if line["kind"] == "fault" and _is_outage(line):
-            if not is_open or line.get("gpus"):
-                yield line
+    for event in history:
+        if event["kind"] == "fault" and _is_outage(event):
+            if not is_open or event.get("gpus"):
+                yield event
             is_open = True
-        elif line["kind"] == "rebooted" or (line["kind"] == "recovered" and _is_outage(line)):
+        elif event["kind"] == "rebooted" or (event["kind"] == "recovered" and _is_outage(event)):
             is_open = False
 
 
-def _is_outage(line: Any) -> bool:
-    return bool(line.get("gpus")) or is_outage_code(line["code"])
+def _is_outage(event: Any) -> bool:
+    return bool(event.get("gpus")) or is_outage_code(event["code"])
 
 
-def _is_cards_own(line: Any) -> bool:
-    """Returns whether a line of the history is a failure of the card that it names."""
-    # A latch sums up faults that have lines of their own, and an SXid is a switch's.
-    is_derived = line["code"] == FLAPPING or line["code"].startswith("sxid.")
-    is_anothers = _is_outage(line) or line["blame"] in NOT_THE_CARD or line.get("caused_by")
-    return line["kind"] == "fault" and bool(line["gpu_id"]) and not (is_derived or is_anothers)
+def _is_cards_own(event: Any) -> bool:
+    """Returns whether a history event is a failure of the card that it names."""
+    # Flapping sums up faults that have history events of their own, and an SXid is an NVSwitch's.
+    is_derived = event["code"] == FLAPPING or event["code"].startswith("sxid.")
+    has_other_cause = _is_outage(event) or event["blame"] in NOT_THE_CARD or event.get("caused_by")
+    is_gpu_fault = event["kind"] == "fault" and bool(event["gpu_id"])
+    return is_gpu_fault and not is_derived and not has_other_cause
 
 
-def _tally(lines: Iterable[Any]) -> str:
-    return listed(f"{n} x {code}" for code, n in Counter(e["code"] for e in lines).most_common())
+def _tally(events: Iterable[Any]) -> str:
+    codes = Counter(event["code"] for event in events)
+    return listed(f"{count} x {code}" for code, count in codes.most_common())
 
 
 def _offenders(hosts: list[Host]) -> Iterator[Row]:
-    """By serial number, so that a card is followed from host to host."""
+    """Yields the cards that keep failing. Their serial numbers follow them from host to host."""
     faults: dict[str, list[tuple[str, Any]]] = {}
     for host in hosts:
-        for line in filter(_is_cards_own, host.events):
-            card = line["serial"] or f"{line['gpu_id']} in {host.name}"
-            faults.setdefault(card, []).extend([(host.name, line)] * min(line["count"], 1000))
-    for card, own in sorted(faults.items(), key=lambda item: -len(item[1])):
-        if len(own) >= REPEATS:
-            last = max(line["last_time"] for _, line in own)
-            where = listed(dict.fromkeys(name for name, _ in own))
-            yield card, where, len(own), _tally(line for _, line in own), last
+        for event in filter(_is_cards_own, host.events):
+            card = event["serial"] or f"{event['gpu_id']} in {host.name}"
+            faults.setdefault(card, []).extend([(host.name, event)] * min(event["count"], 1000))
+    for card, card_faults in sorted(faults.items(), key=lambda item: -len(item[1])):
+        if len(card_faults) >= REPEATS:
+            last = max(event["last_time"] for _, event in card_faults)
+            where = listed(dict.fromkeys(name for name, _ in card_faults))
+            yield card, where, len(card_faults), _tally(event for _, event in card_faults), last
 
 
 def _versions(hosts: list[Host]) -> Iterator[Row]:
     spread: dict[tuple[str, str], list[str]] = {}
     for host in hosts:
+        drivers = host.status.get("drivers", ())
         versions = {"agent": host.status.get("version")}
         versions |= {part: host.doctor.get(part) for part in ("system", "kernel")}
-        versions |= {f"{d['vendor']} driver": d["version"] for d in host.status.get("drivers", ())}
+        versions |= {f"{driver['vendor']} driver": driver["version"] for driver in drivers}
         for part, version in versions.items():
             spread.setdefault((part, _cell(version)), []).append(host.name)
     for key, names in sorted(spread.items(), key=lambda item: (item[0][0], -len(item[1]))):
@@ -181,8 +194,8 @@ def _gpus(hosts: list[Host]) -> Iterator[Row]:
 
 
 TABLES: dict[str, tuple[tuple[str, ...], Callable[[list[Host]], Iterator[Row]]]] = {
-    "Faults and warnings": (("Host", "Severity", "Id", "Seen", "Fix"), _troubles),
-    "Unsafe to reboot": (("Host", "Id", "Seen", "Fix"), _unsafe),
+    "Faults and warnings": (("Host", "Severity", "Id", "Seen", "Fix"), _faults_and_warnings),
+    "Unsafe to reboot": (("Host", "Id", "Seen", "Fix"), _unsafe_to_reboot),
     "Host-wide outages": (("Host", "Outages", "Which", "Last"), _outages),
     "Repeat offenders": (("Card", "Hosts", "Faults", "Which", "Last"), _offenders),
     "Versions": (("Of", "Version", "Hosts", "Which"), _versions),

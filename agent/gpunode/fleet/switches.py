@@ -1,131 +1,147 @@
-"""Switches the old GPU stack off for one node, and on again."""
+"""Switches the old GPU stack off on one node for a migration, and on again for a rollback."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from gpunode.fleet import selectors
-from gpunode.fleet.claim import Claim
-from gpunode.fleet.cluster import Cluster, Object, name_of, node_path, put
-from gpunode.fleet.selectors import AMD_OPERATOR, DEVICE_CONFIGS, MIGRATED
+from gpunode.fleet import exemptions
+from gpunode.fleet.exemptions import AMD_OPERATOR, DEVICE_CONFIGS, MIGRATED
 from gpunode.fleet.stack import DAEMONSETS, OPERAND_LABEL, Component, components
 from gpunode.host.changes import Changes
+from gpunode.k8s.api import Api, Object, name_of, node_path, set_entry
+from gpunode.k8s.node_lock import NodeLock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
 
-# On the Node: each label that we set, with its value before that.
+# The Node's annotation that lists each label which we set, with the value that it had before.
 FORMER_LABELS = "gpunode/migrated-from"
 OPERANDS = (
     *("device-plugin", "gpu-feature-discovery", "dcgm-exporter", "dcgm", "mig-manager"),
     "node-status-exporter",
 )
-# Last, since the others wait for its files, which go with it.
+# The validator goes last, since the other operands wait for its files, which it removes on exit.
 VALIDATOR = "operator-validator"
-# Its end would rewrite the runtime's configuration, and take the handler that pods restart with.
+# The toolkit stays. On exit it would remove the runtime handler that running pods restart with.
 TOOLKIT = "container-toolkit"
-FROM_SCRATCH = "See docs/migrate.md: the node must be drained, and set up with site.yml."
+FROM_SCRATCH = "The node must be drained, and then set up with site.yml."
 REFUSALS = {
-    "driver": "the driver is a container's, and every job would end with it",
-    "dra-driver": "pods get their GPUs through DRA claims, which a device plugin cannot serve",
+    "driver": "the driver runs in a container, and every job would end with it",
+    "dra-driver": "pods get their GPUs through DRA claims, which a device plugin cannot fulfil",
 }
 
 
-def switch_off(claim: Claim, timeout: float) -> Changes:
-    cluster, node = claim.cluster, claim.cluster.get(node_path(claim.node))
-    found, labels = list(components(cluster, claim.node)), node["metadata"].get("labels", {})
-    configs = _device_configs(cluster, found)
-    if obstacles := list(_obstacles(found, configs, labels)):
-        raise GpunodeError(f"{claim.node} cannot be taken over: {' '.join(obstacles)}")
+def describe_stack(lock: NodeLock) -> dict[str, Any]:
+    """Returns the URLs of the old stack's `exporters`, and whether the stack `was_off` already."""
+    urls = (component.metrics_url for component in components(lock.api, lock.node))
+    return {"exporters": [url for url in urls if url], "was_off": _is_off(lock)}
 
-    claim.confirm(2 * timeout)
+
+def switch_off(lock: NodeLock, timeout: float) -> Changes:
+    """Takes the old stack's pods off the node, and waits until they have gone."""
+    api, node = lock.api, lock.api.get(node_path(lock.node))
+    found, labels = list(components(api, lock.node)), node["metadata"].get("labels", {})
+    configs = _device_configs(api, found)
+    if obstacles := list(_obstacles(found, configs, labels)):
+        raise GpunodeError(f"{lock.node} cannot be migrated: {' '.join(obstacles)}")
+
+    lock.renew(2 * timeout)
     changes = Changes(notes=[_starting_point(found)])
-    for each in found:
-        if not each.is_operand and not each.owner and each.role != TOOLKIT:
-            changes.actions += selectors.exempt_from_daemonset(cluster, each.daemonset)
+    for component in found:
+        if not component.is_operand and not component.owner and component.role != TOOLKIT:
+            changes.actions += exemptions.exempt_from_daemonset(api, component.daemonset)
     for config in configs:
-        changes.actions += selectors.exempt_from_device_config(cluster, config)
+        changes.actions += exemptions.exempt_from_device_config(api, config)
 
     has_operator = any(key.startswith(OPERAND_LABEL) for key in labels)
-    own = {MIGRATED: "true", **({AMD_OPERATOR: "false"} if configs else {})}
-    for roles, more in ((OPERANDS, own), ((VALIDATOR,), {})):
-        switches = {OPERAND_LABEL + role: "false" for role in roles if has_operator}
-        changes.actions += _label(claim, switches | more)
-        if left := cluster.wait_until_none(partial(_remaining, claim, roles), timeout):
-            raise GpunodeError(f"after {timeout:g} s, {claim.node} still has {listed(left)}")
+    our_labels = {MIGRATED: "true", **({AMD_OPERATOR: "false"} if configs else {})}
+    for roles, more_labels in ((OPERANDS, our_labels), ((VALIDATOR,), {})):
+        operand_labels = {OPERAND_LABEL + role: "false" for role in roles if has_operator}
+        changes.actions += _set_labels(lock, operand_labels | more_labels)
+        if left := api.wait_until_none(partial(_remaining_pods, lock, roles), timeout):
+            raise GpunodeError(f"after {timeout:g} s, {lock.node} still has {listed(left)}")
     return changes
 
 
-def is_off(claim: Claim) -> bool:
-    labels = claim.cluster.get(node_path(claim.node))["metadata"].get("labels", ())
-    return MIGRATED in labels and not _remaining(claim, OPERANDS)
-
-
-def switch_on(claim: Claim) -> Changes:
-    cluster, changes = claim.cluster, Changes()
-    if is_off(claim) and not any(map(_is_switched_off_by_us, cluster.items(DAEMONSETS))):
-        raise GpunodeError("the cluster has no plugin to go back to, so the agent goes on serving")
-    claim.confirm(0)
+def switch_on(lock: NodeLock) -> Changes:
+    """Restores the Node's labels, and after the last migrated node the DaemonSets as well."""
+    api, changes = lock.api, Changes()
+    if _is_off(lock) and not any(map(_can_be_switched_on, api.items(DAEMONSETS))):
+        raise GpunodeError("the cluster has no plugin to go back to, so the agent keeps the GPUs")
+    lock.renew(0)
 
     def restore(node: Object) -> None:
         former = _former_labels(node)
         for key, value in former.items():
-            put(node["metadata"], "labels", key, "true" if key == AMD_OPERATOR else value)
-        put(node["metadata"], "annotations", FORMER_LABELS, None)
+            set_entry(node["metadata"], "labels", key, "true" if key == AMD_OPERATOR else value)
+        set_entry(node["metadata"], "annotations", FORMER_LABELS, None)
         changes.actions = [f"restore the labels {listed(former)}"] if former else []
 
-    cluster.edit(node_path(claim.node), restore)
-    migrated = cluster.items("/api/v1/nodes", labelSelector=MIGRATED)
-    if all(node["metadata"]["name"] == claim.node for node in migrated):
-        changes.actions += selectors.end_exemptions(cluster)
+    api.edit(node_path(lock.node), restore)
+    migrated = api.items("/api/v1/nodes", labelSelector=MIGRATED)
+    if all(node["metadata"]["name"] == lock.node for node in migrated):
+        changes.actions += exemptions.end_exemptions(api)
     return changes
 
 
-def _is_switched_off_by_us(daemonset: Object) -> bool:
+def _is_off(lock: NodeLock) -> bool:
+    labels = lock.api.get(node_path(lock.node))["metadata"].get("labels", ())
+    return MIGRATED in labels and not _remaining_pods(lock, OPERANDS)
+
+
+def _can_be_switched_on(daemonset: Object) -> bool:
+    """Whether a DaemonSet follows one of the labels that a migration sets."""
     selector = daemonset["spec"]["template"]["spec"].get("nodeSelector") or {}
-    is_exempting = selectors.FORMER_STRATEGY in daemonset["metadata"].get("annotations", ())
+    is_exempting = exemptions.FORMER_STRATEGY in daemonset["metadata"].get("annotations", ())
     return is_exempting or bool(selector.keys() & {f"{OPERAND_LABEL}device-plugin", AMD_OPERATOR})
 
 
-def _device_configs(cluster: Cluster, found: Sequence[Component]) -> list[Object]:
-    paths = {
-        selectors.path_of(DEVICE_CONFIGS, each.pod["metadata"]["namespace"], each.owner["name"])
-        for each in found
-        if each.owner.get("kind") == "DeviceConfig"
+def _device_configs(api: Api, found: Sequence[Component]) -> list[Object]:
+    """Returns the DeviceConfigs of AMD's operator that own any of the components."""
+    names = {
+        (component.pod["metadata"]["namespace"], component.owner["name"])
+        for component in found
+        if component.owner.get("kind") == "DeviceConfig"
     }
-    return [cluster.get(path) for path in sorted(paths)]
+    return [api.get(exemptions.path_of(DEVICE_CONFIGS, *name)) for name in sorted(names)]
 
 
 def _obstacles(
     found: Sequence[Component], configs: Sequence[Object], labels: Mapping[str, str]
 ) -> Iterator[str]:
-    for each in found:
-        if each.role in REFUSALS:
-            yield f"{REFUSALS[each.role]} ({name_of(each.pod)}). {FROM_SCRATCH}"
-        elif not each.is_operand and each.owner.get("kind") not in (None, "DeviceConfig"):
-            yield f"{name_of(each.pod)} is a {each.owner['kind']}'s: take the node out of that."
+    """Yields each reason why the stack cannot be switched off under running jobs."""
+    for component in found:
+        pod, owner_kind = name_of(component.pod), component.owner.get("kind")
+        if component.role in REFUSALS:
+            yield f"{REFUSALS[component.role]} ({pod}). {FROM_SCRATCH}"
+        elif not component.is_operand and owner_kind not in (None, "DeviceConfig"):
+            yield f"{pod} belongs to a {owner_kind}. Exclude the node from that first."
     for config in configs:
         if (config["spec"].get("driver") or {}).get("enable"):
             yield f"the DeviceConfig {name_of(config)} would unload its driver. {FROM_SCRATCH}"
-    if any(k.startswith(OPERAND_LABEL) and v.startswith("paused-") for k, v in labels.items()):
-        yield "gpu-operator is changing its MIG layout or driver: let that end first."
+    operand_states = (value for key, value in labels.items() if key.startswith(OPERAND_LABEL))
+    if any(state.startswith("paused-") for state in operand_states):
+        yield "gpu-operator is changing its MIG layout or driver. Wait until it has finished."
 
 
 def _starting_point(found: Sequence[Component]) -> str:
-    if any(each.role == TOOLKIT for each in found):
-        return "The driver is the host's, and the toolkit is a pod's. That pod stays."
-    return "The driver is the host's, as is any toolkit."
+    if any(component.role == TOOLKIT for component in found):
+        return "The driver is installed on the host. The toolkit runs in a pod, which stays."
+    return "The driver is installed on the host, and so is the toolkit if there is one."
 
 
-def _label(claim: Claim, wanted: Mapping[str, str]) -> list[str]:
+def _set_labels(lock: NodeLock, wanted: Mapping[str, str]) -> list[str]:
+    """Sets labels on the Node and records their former values. Returns the actions taken."""
+
     def change(node: Object) -> None:
         metadata = node["metadata"]
         former = {key: metadata.get("labels", {}).get(key) for key in wanted} | _former_labels(node)
         for key, value in wanted.items():
-            put(metadata, "labels", key, value)
-        put(metadata, "annotations", FORMER_LABELS, json.dumps(former, sort_keys=True))
+            set_entry(metadata, "labels", key, value)
+        set_entry(metadata, "annotations", FORMER_LABELS, json.dumps(former, sort_keys=True))
 
-    is_changed = wanted and claim.cluster.edit(node_path(claim.node), change)
-    return [f"label {claim.node} {key}={value}" for key, value in wanted.items() if is_changed]
+    is_changed = wanted and lock.api.edit(node_path(lock.node), change)
+    return [f"label {lock.node} {key}={value}" for key, value in wanted.items() if is_changed]
 
 
 def _former_labels(node: Object) -> dict[str, str | None]:
@@ -135,9 +151,10 @@ def _former_labels(node: Object) -> dict[str, str | None]:
         raise GpunodeError(f"the Node's annotation {FORMER_LABELS} is damaged") from None
 
 
-def _remaining(claim: Claim, roles: Sequence[str]) -> list[str]:
+def _remaining_pods(lock: NodeLock, roles: Sequence[str]) -> list[str]:
+    """Returns the pods that have yet to go: operands in `roles`, and others but the toolkit."""
     return [
-        name_of(each.pod)
-        for each in components(claim.cluster, claim.node)
-        if (each.role in roles if each.is_operand else each.role != TOOLKIT)
+        name_of(component.pod)
+        for component in components(lock.api, lock.node)
+        if (component.role in roles if component.is_operand else component.role != TOOLKIT)
     ]
