@@ -7,7 +7,7 @@ readme: README.md
 authors: [gpunode maintainers]
 license: [Apache-2.0]
 tags: [infrastructure, linux, gpu, kubernetes, nvidia, amd]
-# dist/ is kept for the .deb and the payload, which the roles then find inside the collection.
+# dist/ is not ignored, because it has the .deb and the payload, which the roles then find inside the collection.
 build_ignore:
   - .*
   - Makefile

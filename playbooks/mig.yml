@@ -1,7 +1,5 @@
 ---
-- name: Divide the GPUs by a MIG layout
+- name: Partition the GPUs by a MIG layout
   ansible.builtin.import_playbook: _rollout.yml
   vars:
-    __gpunode_fleet_job: mig
-    __gpunode_fleet_role: gpunode_mig
-    __gpunode_fleet_tasks: main
+    gpunode_fleet_job: {name: mig, role: gpunode_mig}

@@ -1,7 +1,7 @@
 ---
-- name: Take the GPUs over from the running plugin
+- name: Migrate the GPUs from the running device plugin to gpunode
   ansible.builtin.import_playbook: _rollout.yml
   vars:
-    __gpunode_fleet_job: "{{ 'shadow' if gpunode_migrate_shadow_only | default(false) | bool else 'migration' }}"
-    __gpunode_fleet_role: gpunode_migrate
-    __gpunode_fleet_tasks: main
+    gpunode_fleet_job:
+      name: "{{ 'shadow' if gpunode_migrate_shadow_only | default(false) | bool else 'migration' }}"
+      role: gpunode_migrate

@@ -1,13 +1,13 @@
 ---
-- name: Reach the hosts
+- name: Connect to the hosts
   hosts: gpu_nodes
   become: true
   gather_facts: false
   roles:
     - {role: gpunode_common, tags: always}
   tasks:
-    # Or those that have dropped out would still fill the batches.
-    - name: Gather the hosts that go on
+    # `serial` counts failed hosts too, so roll out to a group of only those that passed.
+    - name: Group the hosts that passed
       ansible.builtin.group_by:
         key: gpunode_fit_hosts
       changed_when: false
@@ -21,7 +21,7 @@
   become: true
   gather_facts: false
   tasks:
-    # First, since it refuses while pods use its handler.
+    # This comes first, because it refuses to run while pods use the runtime handler.
     - name: Restore the container runtime
       ansible.builtin.import_role:
         name: gpunode_runtime

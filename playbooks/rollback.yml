@@ -1,7 +1,5 @@
 ---
-- name: Give the GPUs back to the plugin that had them
+- name: Return the GPUs to the device plugin that had them before the migration
   ansible.builtin.import_playbook: _rollout.yml
   vars:
-    __gpunode_fleet_job: migration
-    __gpunode_fleet_role: gpunode_migrate
-    __gpunode_fleet_tasks: rollback
+    gpunode_fleet_job: {name: rollback, role: gpunode_migrate, tasks: rollback}

@@ -1,6 +1,6 @@
 ---
-# A host that fails here drops out unchanged, and the others go on.
-- name: Examine the hosts
+# A host that fails here drops out unchanged, and the others continue.
+- name: Check the hosts
   hosts: gpu_nodes
   become: true
   gather_facts: false
@@ -9,8 +9,8 @@
     - {role: gpunode_preflight, tags: preflight}
     - {role: gpunode_driver, tags: driver, when: gpunode_driver_mode != 'manage'}
   tasks:
-    # Or those that have dropped out would still fill the batches.
-    - name: Gather the hosts that go on
+    # `serial` counts failed hosts too, so roll out to a group of only those that passed.
+    - name: Group the hosts that passed
       ansible.builtin.group_by:
         key: gpunode_fit_hosts
       changed_when: false

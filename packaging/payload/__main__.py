@@ -1,16 +1,10 @@
 """Runs gpunode from this archive, on a host with nothing but Python, and leaves nothing behind.
 
-    python3 gpunode.pyz doctor
-    python3 gpunode.pyz --request BASE64
-
-The second form is for the roles. Its JSON has the `arguments`, and the `files` that they name.
-The reply is one line of JSON, with the command's `report` and its `error`.
+For example: python3 gpunode.pyz doctor
 """
 
 from __future__ import annotations
 
-import base64
-import json
 import signal
 import subprocess
 import sys
@@ -24,13 +18,14 @@ START = "import sys; sys.path += {!r}; from gpunode.cli.main import main; main()
 
 
 def command(scratch: Path) -> list[str]:
+    """Returns the command line that starts gpunode, which it may unpack in `scratch`."""
     with zipfile.ZipFile(ARCHIVE) as archive:
         ours = [name for name in archive.namelist() if name.startswith("gpunode/")]
-        # The same code, where it is installed, has been compiled and starts much sooner.
+        # If the same code is installed, that copy has been compiled and starts much sooner.
         if all(is_installed(archive, name) for name in ours):
             places = [INSTALLED, ARCHIVE]
         else:
-            # Our own package reads data files. The libraries are imported from the archive.
+            # Our package is unpacked because it reads data files. The libraries stay zipped.
             archive.extractall(scratch / "code", ours)
             places = [scratch / "code", ARCHIVE]
     return [sys.executable, "-ISB", "-c", START.format([str(place) for place in places])]
@@ -41,26 +36,9 @@ def is_installed(archive: zipfile.ZipFile, name: str) -> bool:
     return path.is_file() and path.read_bytes() == archive.read(name)
 
 
-def answer(encoded: str, scratch: Path) -> None:
-    # A lost ssh connection must not stop apt or a rollback halfway.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    request = json.loads(base64.b64decode(encoded))
-    for name, content in request["files"].items():
-        (scratch / name).write_bytes(base64.b64decode(content))
-    done = subprocess.run(
-        [*command(scratch), *map(str, request["arguments"])],
-        cwd=scratch,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        start_new_session=True,
-    )
-    report = json.loads(done.stdout) if done.stdout else None
-    print(json.dumps({"report": report, "error": done.stderr.decode(errors="replace").strip()}))
-
-
-def run(words: list[str]) -> int:
-    """Returns the command's exit status. A signal is passed on, so that both of us clean up."""
-    with subprocess.Popen(words) as process:
+def run(command_line: list[str]) -> int:
+    """Runs the command and returns its exit status. It passes signals on, so that both clean up."""
+    with subprocess.Popen(command_line) as process:
         # A terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -70,12 +48,9 @@ def run(words: list[str]) -> int:
 
 
 def main(arguments: list[str]) -> int:
-    if sys.version_info < (3, 10):  # noqa: UP036 (this file is how an older one gets told)
+    if sys.version_info < (3, 10):  # noqa: UP036 (an older Python must get this message)
         sys.exit(f"gpunode needs Python 3.10 or newer, and this is {sys.version.split()[0]}")
     with tempfile.TemporaryDirectory(prefix="gpunode-") as scratch:
-        if arguments[:1] == ["--request"]:
-            answer(arguments[1], Path(scratch))
-            return 0
         return run([*command(Path(scratch)), *arguments])
 
 

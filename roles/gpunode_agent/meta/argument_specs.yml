@@ -4,11 +4,11 @@ argument_specs:
     short_description: Install, configure and start the agent
     options:
       gpunode_agent_package:
-        description: The gpunode_<version>_all.deb on the controller. When empty, the one in dist/.
+        description: The path of gpunode_<version>_all.deb on the controller. When empty, the one in dist/ is used.
         type: str
         default: ""
       gpunode_agent_offline_archive:
-        description: The archive of `make bundle` on the controller. With it, apt needs no repository.
+        description: The offline bundle from `make bundle`, on the controller. With it, apt needs no repository.
         type: str
         default: ""
       gpunode_agent_config:
@@ -16,6 +16,6 @@ argument_specs:
         type: dict
         default: {}
       gpunode_agent_reset_node:
-        description: Let reset.yml clean the Node. Turn it off where the cluster is gone.
+        description: Whether reset.yml removes our labels and conditions from the Node. Turn it off if the cluster is gone.
         type: bool
         default: true

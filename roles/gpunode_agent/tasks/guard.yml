@@ -1,15 +1,15 @@
 ---
-- name: Examine the host, unless preflight has
+- name: Run the doctor, unless preflight has
   ansible.builtin.include_role:
     name: gpunode_common
     tasks_from: doctor
-  when: __gpunode_common_diagnosis is not defined
+  when: gpunode_common_diagnosis is not defined
 
-- name: Stop where the package's reload of systemd would harm a job
+- name: Stop if the package's reload of systemd would harm a job
   ansible.builtin.import_role:
     name: gpunode_common
     tasks_from: refuse
   vars:
-    __gpunode_common_purpose: have dpkg reload systemd under exposed containers
-    __gpunode_common_findings: >-
-      {{ __gpunode_common_diagnosis.findings | selectattr('id', '==', 'devices.reload_unsafe') | list }}
+    gpunode_common_refused_action: reload systemd if containers would lose their GPUs
+    gpunode_common_findings: >-
+      {{ gpunode_common_diagnosis.findings | selectattr('id', '==', 'devices.reload_unsafe') | list }}

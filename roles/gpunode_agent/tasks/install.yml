@@ -1,5 +1,5 @@
 ---
-# Run check.yml first.
+# Installs the package. This needs the results of package.yml and check.yml.
 - name: Protect running jobs
   ansible.builtin.import_tasks: guard.yml
 
@@ -19,8 +19,9 @@
         dest: "{{ __gpunode_agent_config_file }}"
         mode: "0644"
 
-# The new version should not start on a file that it refuses. If the installed one cannot read the
-# replacement, it must wait, and the new version starts on the settings that the package saves.
+# The new version should not start on a file that it refuses. If the installed version cannot read
+# the replacement, this task leaves the file for configure.yml to replace, and the new version
+# starts on the settings that the package saves.
 - name: Replace a configuration that the new version refuses
   ansible.builtin.template:
     src: config.yaml.j2
@@ -28,7 +29,7 @@
     mode: "0644"
     validate: gpunode config check %s
   failed_when: false
-  when: __gpunode_agent_is_installed | bool and __gpunode_agent_present_check.rc != 0
+  when: __gpunode_agent_is_installed | bool and __gpunode_agent_host_config_check.rc != 0
 
 - name: Announce the installation
   ansible.builtin.debug:
@@ -40,7 +41,7 @@
 - name: Install from a temporary copy
   when: not ansible_check_mode
   block:
-    - name: Make room for the package
+    - name: Create a temporary directory for the package
       ansible.builtin.tempfile:
         state: directory
         prefix: gpunode.
@@ -52,19 +53,29 @@
         dest: "{{ __gpunode_agent_scratch.path }}/gpunode.deb"
         mode: "0644"
 
-    - name: Install it with the offline archive's dependencies
-      ansible.builtin.include_tasks: offline.yml
+    - name: Copy and unpack the offline bundle
+      ansible.builtin.unarchive:
+        src: "{{ gpunode_agent_offline_archive }}"
+        dest: "{{ __gpunode_agent_scratch.path }}"
+        extra_opts: [--strip-components=1]
+      when: gpunode_agent_offline_archive | length > 0
+
+    - name: Install the package with only the offline bundle as a repository
+      ansible.builtin.command:
+        argv: [sh, "{{ __gpunode_agent_scratch.path }}/install.sh", "{{ __gpunode_agent_scratch.path }}/gpunode.deb"]
+      environment: "{{ __gpunode_agent_apt_environment }}"
+      changed_when: true
       when: gpunode_agent_offline_archive | length > 0
 
     - name: Refresh apt's lists, for the package's dependencies
       ansible.builtin.command:
         argv: "{{ __gpunode_agent_apt + ['update'] }}"
       changed_when: false
-      failed_when: false  # One dead repository is no reason to stop. The next task would say.
+      failed_when: false  # One dead repository is no reason to stop. The next task fails if it matters.
       when: not gpunode_agent_offline_archive
 
-    # Not the apt module, which marks a file's dependencies as wanted for their own sake.
-    - name: Install it, which restarts the agent and nothing else
+    # The apt module is not used, because it marks a file's dependencies as manually installed.
+    - name: Install the package, which restarts the agent and nothing else
       ansible.builtin.command:
         argv: >-
           {{ __gpunode_agent_apt + ['install', '--allow-downgrades', '--no-remove',
@@ -73,7 +84,7 @@
       changed_when: true
       when: not gpunode_agent_offline_archive
   always:
-    - name: Remove the copy
+    - name: Remove the temporary directory
       ansible.builtin.file:
         path: "{{ __gpunode_agent_scratch.path }}"
         state: absent

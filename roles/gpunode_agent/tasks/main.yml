@@ -2,16 +2,16 @@
 - name: Compare the package with what is installed
   ansible.builtin.import_tasks: package.yml
 
-- name: Stop where the new version would refuse the configuration
+- name: Stop if the new version would refuse the configuration
   ansible.builtin.include_tasks: check.yml
-  when: not __gpunode_agent_is_wanted
+  when: not __gpunode_agent_is_current
 
-- name: Let the cluster's Prometheus scrape
+- name: Allow the cluster's Prometheus to scrape the agent
   ansible.builtin.import_tasks: networks.yml
 
 - name: Install the package
   ansible.builtin.include_tasks: install.yml
-  when: not __gpunode_agent_is_wanted
+  when: not __gpunode_agent_is_current
 
 - name: Configure the agent
   ansible.builtin.import_tasks: configure.yml

@@ -14,7 +14,7 @@
   run_once: true
   when: gpunode_common_kubeconfig | length > 0
 
-- name: Find them for a host that has another kubeconfig
+- name: Find the addresses again for a host that has another kubeconfig
   ansible.builtin.command:
     argv: "{{ __gpunode_agent_list_networks }}"
     expand_argument_vars: false
@@ -28,7 +28,7 @@
     - gpunode_common_kubeconfig | length > 0
     - __gpunode_agent_first_cluster.cmd | default([]) != __gpunode_agent_list_networks
 
-- name: Bring the list of those addresses up to date
+- name: Update the host's list of the cluster's addresses
   vars:
     __gpunode_agent_listing: >-
       {{ {} if not gpunode_common_kubeconfig
@@ -44,7 +44,7 @@
           Prometheus there may need metrics.allow.
       when: not __gpunode_agent_cluster
 
-    - name: Pass on the warnings about pod addresses
+    - name: Show the warnings about pod addresses
       ansible.builtin.debug:
         msg: "{{ __gpunode_agent_cluster.warnings }}"
       when: __gpunode_agent_cluster.warnings | default([]) | length > 0
@@ -58,7 +58,7 @@
             state: directory
             mode: "0755"
 
-        - name: Write the list
+        - name: Write the list of addresses
           ansible.builtin.copy:
             content: |
               # The cluster's public addresses, which are added to metrics.allow. The playbooks overwrite this file.
@@ -69,7 +69,7 @@
             mode: "0644"
           register: __gpunode_agent_networks_written
 
-    - name: Remove the list where the cluster has no public address
+    - name: Remove the list if the cluster has no public address
       ansible.builtin.file:
         path: "{{ __gpunode_agent_networks_file }}"
         state: absent

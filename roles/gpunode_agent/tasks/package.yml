@@ -12,6 +12,6 @@
 - name: Ask dpkg what is installed
   ansible.builtin.import_tasks: query.yml
 
-- name: Note whether it is the wanted version
+- name: Record whether the package's version is installed
   ansible.builtin.set_fact:
-    __gpunode_agent_is_wanted: "{{ __gpunode_agent_dpkg.stdout == 'installed ' ~ __gpunode_agent_version }}"
+    __gpunode_agent_is_current: "{{ __gpunode_agent_dpkg.stdout == 'installed ' ~ __gpunode_agent_version }}"

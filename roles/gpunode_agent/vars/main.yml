@@ -1,9 +1,7 @@
 ---
 __gpunode_agent_config_file: /etc/gpunode/config.yaml
 __gpunode_agent_networks_file: "{{ __gpunode_agent_config_file | dirname }}/cluster-networks"
-__gpunode_agent_list_networks: >-
-  {{ [ansible_playbook_python, '-I', __gpunode_common_payload, 'fleet', 'networks',
-      '--kubectl', gpunode_common_kubectl, '--kubeconfig', gpunode_common_kubeconfig | expanduser] }}
+__gpunode_agent_list_networks: "{{ gpunode_common_on_controller + ['fleet', 'networks'] + gpunode_common_cluster_options }}"
 __gpunode_agent_pattern: "{{ gpunode_agent_package or role_path | realpath ~ '/../../dist/gpunode_*_all.deb' }}"
 __gpunode_agent_packages: "{{ query('ansible.builtin.fileglob', __gpunode_agent_pattern) }}"
 __gpunode_agent_file_name: "{{ __gpunode_agent_packages[0] | basename }}"

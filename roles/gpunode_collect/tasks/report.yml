@@ -1,7 +1,7 @@
 ---
-- name: Work out the tables
+- name: Build the report's tables
   ansible.builtin.command:
-    argv: ["{{ ansible_playbook_python }}", -I, "{{ __gpunode_common_payload }}", fleet, summarise, "-"]
+    argv: "{{ gpunode_common_on_controller + ['fleet', 'summarise', '-'] }}"
     stdin: "{{ __gpunode_collect_sources | to_json }}"
   register: __gpunode_collect_tables
   changed_when: false
@@ -13,6 +13,6 @@
     mode: "0600"
   changed_when: false
 
-- name: Say where it is
+- name: Say where the report is
   ansible.builtin.debug:
     msg: "{{ __gpunode_collect_summary.headline }}: {{ __gpunode_collect_directory }}/report.html"

@@ -10,13 +10,13 @@
     fail_msg: >-
       This host runs {{ __gpunode_common_system }}, and gpunode supports
       {{ __gpunode_common_supported | join(', ') }}. Nothing was changed.
-      To try all the same, set gpunode_preflight_allow_unsupported to true.
+      To try anyway, set gpunode_preflight_allow_unsupported to true.
     quiet: true
   when: not gpunode_preflight_allow_unsupported | default(false) | bool
 
 - name: Require the payload on the controller
   ansible.builtin.assert:
-    that: __gpunode_common_payload is file
+    that: gpunode_common_payload_file is file
     fail_msg: >-
-      There is no {{ __gpunode_common_payload }}. Run `make deb`, or set gpunode_common_payload.
+      There is no {{ gpunode_common_payload_file }}. Run `make deb`, or set gpunode_common_payload.
     quiet: true

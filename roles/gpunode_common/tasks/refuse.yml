@@ -1,5 +1,6 @@
 ---
-- name: Refuse to {{ __gpunode_common_purpose }}
+# Fails the host if any of gpunode_common_findings is not ignored.
+- name: Refuse to {{ gpunode_common_refused_action }}
   ansible.builtin.fail:
     msg: |-
       {% for finding in __gpunode_common_obstacles %}
@@ -7,9 +8,9 @@
         why: {{ finding.why }}
         fix: {{ finding.fix }}
       {% endfor %}
-      To go on all the same, list the ids in gpunode_preflight_ignore.
+      To continue anyway, list the ids in gpunode_preflight_ignore.
   vars:
     __gpunode_common_obstacles: >-
-      {{ __gpunode_common_findings
+      {{ gpunode_common_findings
          | rejectattr('id', 'in', gpunode_preflight_ignore | default([])) | list }}
   when: __gpunode_common_obstacles | length > 0

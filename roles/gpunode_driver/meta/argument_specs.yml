@@ -4,16 +4,16 @@ argument_specs:
     short_description: Check the GPU driver, or install a pinned one
     options:
       gpunode_driver_mode:
-        description: Only `manage` changes the host.
+        description: "`check` only checks the driver. `manage` installs it too."
         type: str
         choices: [check, manage]
         default: check
       gpunode_driver_minimum_version:
-        description: Fail below this driver version, in quotes, such as "550.90". When empty, any will do.
+        description: Fail below this driver version, in quotes, such as "550.90". When empty, any version is accepted.
         type: str
         default: ""
       gpunode_driver_expected_gpus:
-        description: Fail with fewer working GPUs than this. The verify role and the agent heed it too.
+        description: Fail with fewer working GPUs than this. The verify role and the agent apply it too.
         type: int
         default: 1
       gpunode_driver_timeout:
@@ -21,26 +21,26 @@ argument_specs:
         type: int
         default: 150
       gpunode_driver_version:
-        description: What `manage` installs for NVIDIA, in quotes. An exact version, or a branch such as "550".
+        description: The NVIDIA driver that `manage` installs, in quotes. It is an exact version, or a branch such as "550".
         type: str
         default: ""
       gpunode_driver_source:
-        description: Whose package names to use.
+        description: Whether to use the distribution's package names or those of NVIDIA's repository.
         type: str
         choices: [distribution, nvidia]
         default: distribution
       gpunode_driver_flavour:
-        description: The kernel module. `auto` goes by the GPUs.
+        description: Which of NVIDIA's kernel modules to install. `auto` chooses by the GPUs' generation.
         type: str
         choices: [auto, open, proprietary]
         default: auto
       gpunode_driver_fabric_manager:
-        description: Whether to install Fabric Manager. `auto` does where there are NVSwitches.
+        description: Whether to install Fabric Manager. `auto` installs it on hosts with NVSwitches.
         type: raw
         choices: [auto, true, false]
         default: auto
       gpunode_driver_toolkit_version:
-        description: Install this version of NVIDIA's container toolkit too. When empty, none.
+        description: Install this version of NVIDIA's container toolkit too. When empty, it is not installed.
         type: str
         default: ""
       gpunode_driver_packages:
@@ -59,7 +59,7 @@ argument_specs:
         elements: str
         default: []
       gpunode_driver_repository_keys:
-        description: Their signing keys, as ASCII-armoured files on the controller.
+        description: The signing keys of those repositories, as ASCII-armoured files on the controller.
         type: list
         elements: str
         default: []

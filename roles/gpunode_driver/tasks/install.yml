@@ -1,27 +1,26 @@
 ---
-- name: Refuse a version that YAML has taken for a number
+# Sets gpunode_driver_installation, whose `report` says what has changed or would change.
+- name: Refuse a version that YAML has read as a number
   ansible.builtin.assert:
     that: gpunode_driver_version is not float
     fail_msg: Set gpunode_driver_version, in quotes, to a version or a branch such as "550".
     quiet: true
 
 - name: Install the driver
-  ansible.builtin.import_role:
-    name: gpunode_common
-    tasks_from: change
-  vars:
-    __gpunode_common_purpose: install the driver
-    __gpunode_common_arguments: >-
-      {{ ['driver', 'install',
-          '--source', gpunode_driver_source,
-          '--flavour', gpunode_driver_flavour,
-          '--fabric-manager', __gpunode_driver_fabric_manager]
-         + (['--version', gpunode_driver_version] if gpunode_driver_version else [])
-         + (['--toolkit-version', gpunode_driver_toolkit_version] if gpunode_driver_toolkit_version else [])
-         + ['--package'] | product(gpunode_driver_packages) | flatten
-         + ['--amd-package'] | product(gpunode_driver_amd_packages) | flatten
-         + ['--repository'] | product(gpunode_driver_repositories) | flatten
-         + ['--repository-key'] | product(__gpunode_driver_key_names) | flatten
-         + (['--force'] if gpunode_driver_force | bool else [])
-         + __gpunode_driver_more | default([]) }}
-    __gpunode_common_files: "{{ dict(__gpunode_driver_key_names | zip(__gpunode_driver_keys)) }}"
+  gpunode_command:
+    command: [driver, install]
+    mode: change
+    options:
+      version: "{{ gpunode_driver_version }}"
+      source: "{{ gpunode_driver_source }}"
+      flavour: "{{ gpunode_driver_flavour }}"
+      fabric-manager: "{{ __gpunode_driver_fabric_manager }}"
+      toolkit-version: "{{ gpunode_driver_toolkit_version }}"
+      package: "{{ gpunode_driver_packages }}"
+      amd-package: "{{ gpunode_driver_amd_packages }}"
+      repository: "{{ gpunode_driver_repositories }}"
+      repository-key: "{{ __gpunode_driver_key_names }}"
+      force: "{{ gpunode_driver_force | bool }}"
+      download-only: "{{ gpunode_driver_download_only | default(false) | bool }}"
+    controller_files: "{{ dict(__gpunode_driver_key_names | zip(gpunode_driver_repository_keys)) }}"
+  register: gpunode_driver_installation

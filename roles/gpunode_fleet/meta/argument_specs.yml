@@ -1,10 +1,10 @@
 ---
 argument_specs:
   main:
-    short_description: Lock, cordon, drain and release a node around a job
+    short_description: Lock, cordon, drain, verify and uncordon each node around a job
     options:
       gpunode_fleet_failure_budget:
-        description: How many nodes may fail before no further batch begins. The canary may not.
+        description: How many nodes may fail. After more failures than this, or one of the canary, no further batch begins.
         type: int
         default: 0
       gpunode_fleet_drain_timeout:
@@ -16,10 +16,10 @@ argument_specs:
         type: bool
         default: false
       gpunode_fleet_break_lock:
-        description: Take a node from a run on another controller, which you know to be dead.
+        description: Take a node's lock from a run on another controller. Use it only if you know that run to be dead.
         type: bool
         default: false
       gpunode_fleet_node_name:
-        description: The Node's name. When empty, the one that the agent would find.
+        description: The Node's name. When empty, it is found as the agent finds it.
         type: str
         default: ""

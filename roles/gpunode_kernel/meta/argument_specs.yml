@@ -14,20 +14,20 @@ argument_specs:
         type: bool
         default: false
       gpunode_kernel_inotify_instances:
-        description: The least value for fs.inotify.max_user_instances. A higher one is kept.
+        description: The minimum for fs.inotify.max_user_instances. A higher one is kept.
         type: int
         default: 8192
       gpunode_kernel_inotify_watches:
-        description: The least value for fs.inotify.max_user_watches. A higher one is kept.
+        description: The minimum for fs.inotify.max_user_watches. A higher one is kept.
         type: int
         default: 524288
       gpunode_kernel_open_files:
         description: >-
-          The least soft limit of open files for the runtime, kubelet and the agent.
+          The minimum soft limit of open files for the runtime, kubelet and the agent.
           New containers inherit the runtime's.
         type: int
         default: 65536
       gpunode_kernel_open_files_hard:
-        description: Their least hard limit, and the least fs.nr_open and fs.file-max.
+        description: The minimum hard limit of open files for the same services, and the minimum for fs.nr_open and fs.file-max.
         type: int
         default: 1048576

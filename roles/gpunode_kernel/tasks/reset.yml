@@ -1,8 +1,5 @@
 ---
-- name: Remove the module and limit files
-  ansible.builtin.import_role:
-    name: gpunode_common
-    tasks_from: change
-  vars:
-    __gpunode_common_purpose: remove the module and limit files
-    __gpunode_common_arguments: [kernel, revert]
+- name: Remove the files that load modules and raise limits
+  gpunode_command:
+    command: [kernel, revert]
+    mode: change

@@ -1,7 +1,8 @@
 ---
 galaxy_info:
   author: gpunode maintainers
-  description: Divide the GPUs by a layout in mig-parted's format
+  description: Partition the GPUs by a MIG layout in mig-parted's format
   license: Apache-2.0
   min_ansible_version: "2.17"
-dependencies: []
+dependencies:
+  - role: gpunode_common

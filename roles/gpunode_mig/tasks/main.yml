@@ -1,69 +1,67 @@
 ---
-- name: Require a file of layouts
+- name: Require a file of MIG layouts
   ansible.builtin.assert:
     that: gpunode_mig_file | expanduser is file
     fail_msg: Set gpunode_mig_file to the absolute path of a file on the controller.
     quiet: true
 
-- name: Read it
-  ansible.builtin.slurp:
-    src: "{{ gpunode_mig_file | expanduser | realpath }}"
-  register: __gpunode_mig_source
-  delegate_to: localhost
-  become: false
+- name: Plan the change
+  gpunode_command:
+    command: "{{ ['mig', 'plan'] + __gpunode_mig_choice }}"
+    controller_files: "{{ __gpunode_mig_files }}"
+  register: __gpunode_mig_plan
 
-- name: Plan
-  ansible.builtin.include_role:
-    name: gpunode_common
-    tasks_from: command
-  vars:
-    __gpunode_common_title: Plan the layout
-    __gpunode_common_arguments: "{{ ['mig', 'plan'] + __gpunode_mig_choice }}"
-    __gpunode_common_files: "{{ __gpunode_mig_files }}"
-
-- name: Keep the plan
-  ansible.builtin.set_fact:
-    __gpunode_mig_plan: "{{ __gpunode_common_report }}"
-
-- name: Show it  # noqa: no-handler (it must come before the change)
+- name: Show the plan  # noqa: no-handler (it must come before the change)
   ansible.builtin.debug:
-    msg: "{{ ['Would '] | product(__gpunode_mig_plan.actions) | map('join') | list + __gpunode_mig_plan.notes }}"
+    msg: "{{ ['Would '] | product(__gpunode_mig_plan.report.actions) | map('join') | list + __gpunode_mig_plan.report.notes }}"
   changed_when: ansible_check_mode
-  when: __gpunode_mig_plan.changed
+  when: __gpunode_mig_plan.report.changed
 
-- name: Keep new pods off the node
-  ansible.builtin.include_role:
-    name: gpunode_fleet
-    tasks_from: cordon
-  when: __gpunode_mig_plan.changed and not __gpunode_mig_plan.pods
+- name: Cordon the node, and evict only the pods on the GPUs that change
+  gpunode_rollout:
+    step: prepare
+    run: "{{ gpunode_fleet_run }}"
+    evict: "{{ __gpunode_mig_plan.report.pods }}"
+  when: __gpunode_mig_plan.report.changed or __gpunode_mig_plan.report.pods | length > 0
 
-- name: Evict the pods on the GPUs that change, and no others
-  ansible.builtin.include_role:
-    name: gpunode_fleet
-    tasks_from: drain
-  vars:
-    __gpunode_fleet_pods: "{{ __gpunode_mig_plan.pods }}"
-  when: __gpunode_mig_plan.pods | length > 0
-
-- name: Divide the GPUs
+# This runs even if the plan is empty, because it also ends the pause of a run that was killed.
+- name: Apply the layout
+  gpunode_command:
+    command: "{{ ['mig', 'apply'] + __gpunode_mig_choice }}"
+    controller_files: "{{ __gpunode_mig_files }}"
+    mode: apply
+  register: __gpunode_mig_apply
   when: not ansible_check_mode
+
+- name: Reboot if the MIG mode cannot change otherwise
+  when: not ansible_check_mode and __gpunode_mig_apply.report.reboot_needed
   block:
-    # Whatever the plan says, since it also ends the pause of a run that was killed.
-    - name: Apply the layout
-      ansible.builtin.include_role:
-        name: gpunode_common
-        tasks_from: command
-      vars:
-        __gpunode_common_title: Apply the layout
-        __gpunode_common_is_change: "{{ __gpunode_mig_plan.changed }}"
-        __gpunode_common_arguments: "{{ ['mig', 'apply'] + __gpunode_mig_choice }}"
-        __gpunode_common_files: "{{ __gpunode_mig_files }}"
+    - name: Require permission to reboot
+      ansible.builtin.assert:
+        that: gpunode_driver_reboot_ok | default(false) | bool
+        fail_msg: "{{ __gpunode_mig_apply.report.warnings | join(' ') }} Set gpunode_driver_reboot_ok, and run this again."
+        quiet: true
 
-    - name: Reboot for a mode that cannot change otherwise
-      ansible.builtin.include_tasks: reboot.yml
-      when: __gpunode_common_report.reboot_needed
+    - name: Drain the node
+      gpunode_rollout:
+        step: prepare
+        run: "{{ gpunode_fleet_run }}"
+        evict_all: true
 
-    - name: Verify the node
+    - name: Reboot, which applies the stored layout
       ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: verify
+        name: gpunode_driver
+        tasks_from: reboot
+
+    - name: Compare the GPUs with the stored layout
+      gpunode_command:
+        command: [mig, plan]
+      register: __gpunode_mig_rest
+
+    - name: Require that the reboot has applied the layout
+      ansible.builtin.assert:
+        that: not __gpunode_mig_rest.report.changed
+        fail_msg: >-
+          The reboot has not applied the layout.
+          These steps remain: {{ __gpunode_mig_rest.report.actions | join('; ') }}.
+        quiet: true

@@ -1,7 +1,8 @@
 ---
 galaxy_info:
   author: gpunode maintainers
-  description: Take the GPUs over from another plugin, or give them back
+  description: Migrate a node from another device plugin, or roll it back
   license: Apache-2.0
   min_ansible_version: "2.17"
-dependencies: []
+dependencies:
+  - role: gpunode_common

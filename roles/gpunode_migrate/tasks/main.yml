@@ -1,49 +1,38 @@
 ---
-- name: Find the starting point, and refuse one that no job would survive
-  ansible.builtin.include_role:
-    name: gpunode_fleet
-    tasks_from: step
-  vars:
-    __gpunode_fleet_step: "{{ __gpunode_migrate_switch_off }}"
-    __gpunode_fleet_is_preview: true
+- name: Find the old GPU stack, and refuse one that jobs cannot outlive
+  gpunode_rollout:
+    step: switch_off
+    run: "{{ gpunode_fleet_run }}"
+    timeout: "{{ gpunode_migrate_timeout }}"
+    preview: true
+  register: __gpunode_migrate_stack
 
-- name: Keep what it found
-  ansible.builtin.set_fact:
-    __gpunode_migrate_exporters: "{{ __gpunode_fleet_report.exporters }}"
-    __gpunode_migrate_is_new: "{{ not __gpunode_fleet_report.was_off and not __gpunode_migrate_is_serving | bool }}"
-
-- name: Run the agent in the old plugin's shadow
+- name: Run the agent in shadow mode beside the old plugin
   ansible.builtin.include_tasks: shadow.yml
-  when: __gpunode_migrate_is_new
+  when: __gpunode_migrate_is_new | bool
 
-- name: Take over
+- name: Replace the old plugin
   when: not gpunode_migrate_shadow_only | bool
   block:
-    - name: Keep new pods off the node while it has no plugin
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: cordon
-      when: __gpunode_fleet_report.changed or not __gpunode_migrate_is_serving | bool
+    - name: Cordon the node, which will have no plugin for a moment
+      gpunode_rollout:
+        step: prepare
+        run: "{{ gpunode_fleet_run }}"
+      when: __gpunode_migrate_stack.has_changes or not __gpunode_migrate_was_advertising | bool
 
-    - name: Look again, for a pod that came before the cordon
+    - name: Compare again, in case a pod came before the cordon
       ansible.builtin.include_tasks: diff.yml
-      when: __gpunode_migrate_is_new and not ansible_check_mode
+      when: __gpunode_migrate_is_new | bool and not ansible_check_mode
 
-    - name: Switch the old stack off, and wait until it has gone
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: step
-      vars:
-        __gpunode_fleet_step: "{{ __gpunode_migrate_switch_off }}"
+    - name: Switch the old stack off, and wait until its pods have gone
+      gpunode_rollout:
+        step: switch_off
+        run: "{{ gpunode_fleet_run }}"
+        timeout: "{{ gpunode_migrate_timeout }}"
       when: not ansible_check_mode
 
-    - name: Let the agent serve
+    - name: Take the agent out of shadow mode
       ansible.builtin.include_role:
         name: gpunode_agent
         tasks_from: configure
       when: not ansible_check_mode
-
-    - name: Verify the node
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: verify

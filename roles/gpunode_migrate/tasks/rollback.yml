@@ -1,48 +1,44 @@
 ---
 - name: Find what the migration switched off
-  ansible.builtin.include_role:
-    name: gpunode_fleet
-    tasks_from: step
-  vars:
-    __gpunode_fleet_step: [switch-on]
-    __gpunode_fleet_is_preview: true
+  gpunode_rollout:
+    step: switch_on
+    run: "{{ gpunode_fleet_run }}"
+    preview: true
+  register: __gpunode_migrate_stack
 
 - name: Require a plugin to go back to
   ansible.builtin.assert:
-    that: __gpunode_fleet_report.changed or __gpunode_fleet_before.shadow | default(false)
-    fail_msg: migrate.yml did not take this node over, so nothing would serve its GPUs. To remove gpunode, use reset.yml.
+    that: __gpunode_migrate_stack.has_changes or gpunode_fleet_run.status.shadow | default(false)
+    fail_msg: >-
+      This node was not migrated by migrate.yml, so no other plugin would advertise its GPUs.
+      To remove gpunode, use reset.yml.
     quiet: true
 
-- name: Go back
+- name: Go back to the old plugin
   when: not ansible_check_mode
   block:
-    - name: Keep new pods off the node while it has no plugin
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: cordon
+    - name: Cordon the node, which will have no plugin for a moment
+      gpunode_rollout:
+        step: prepare
+        run: "{{ gpunode_fleet_run }}"
 
-    # It stays installed, for the paths that its pods restart with.
+    # The agent stays installed, because the pods that it has admitted restart with its paths.
     - name: Put the agent in shadow mode
       ansible.builtin.include_role:
         name: gpunode_agent
         tasks_from: configure
       vars:
-        __gpunode_agent_more_config: {shadow: true}
+        gpunode_agent_shadow: true
 
-    - name: Take our labels and conditions off the Node
-      ansible.builtin.include_role:
-        name: gpunode_common
-        tasks_from: change
-      vars:
-        __gpunode_common_purpose: take our labels and conditions off the Node
-        __gpunode_common_arguments: [node, reset]
+    - name: Remove our labels and conditions from the Node
+      gpunode_command:
+        command: [node, reset]
+        mode: change
 
     - name: Switch the old stack on
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: step
-      vars:
-        __gpunode_fleet_step: [switch-on]
+      gpunode_rollout:
+        step: switch_on
+        run: "{{ gpunode_fleet_run }}"
 
     - name: Wait until kubelet has the old plugin's GPUs
       ansible.builtin.command:
@@ -53,10 +49,10 @@
       until: __gpunode_migrate_diff is succeeded
       retries: "{{ [gpunode_migrate_timeout | int // 5, 1] | max }}"
       delay: 5
-      ignore_errors: true  # The next task says why.
+      ignore_errors: true  # The next task says why it failed.
 
-    - name: Require that it has
+    - name: Require that the old plugin advertises the GPUs
       ansible.builtin.assert:
         that: __gpunode_migrate_diff is succeeded
-        fail_msg: The old plugin has not advertised the GPUs. See its pod, or run migrate.yml again. {{ __gpunode_migrate_diff.stderr }}
+        fail_msg: The old plugin has not advertised the GPUs. Check its pod, or run migrate.yml again. {{ __gpunode_migrate_diff.stderr }}
         quiet: true

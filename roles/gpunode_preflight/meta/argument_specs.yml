@@ -1,14 +1,14 @@
 ---
 argument_specs:
   main:
-    short_description: Examine the host, and refuse an unfit one before anything is changed
+    short_description: Check the host, and stop before any change if installing would do harm
     options:
       gpunode_preflight_allow_unsupported:
-        description: Go on with a distribution that gpunode does not support. Every role heeds it.
+        description: Continue on a distribution that gpunode does not support. It applies to every role.
         type: bool
         default: false
       gpunode_preflight_ignore:
-        description: Ids of the doctor's findings that shall not stop any role.
+        description: Ids of the doctor's findings that must not stop any role.
         type: list
         elements: str
         default: []

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: gpunode maintainers
-  description: Examine the host, and refuse an unfit one before anything is changed
+  description: Check the host, and stop before any change if installing would do harm
   license: Apache-2.0
   min_ansible_version: "2.17"
 dependencies:

@@ -7,27 +7,27 @@
       systemd unit. Nothing was changed.
     quiet: true
 
-- name: Examine the host
+- name: Run the doctor
   ansible.builtin.import_role:
     name: gpunode_common
     tasks_from: doctor
 
-- name: Show what was found, most of which the other roles mend
+- name: Show the findings, most of which the other roles fix
   ansible.builtin.debug:
     msg: |-
-      {% for finding in __gpunode_common_diagnosis.findings %}
+      {% for finding in gpunode_common_diagnosis.findings %}
       {{ finding.severity }} {{ finding.id }}: {{ finding.seen }}
       {% endfor %}
-  when: __gpunode_common_diagnosis.findings | length > 0
+  when: gpunode_common_diagnosis.findings | length > 0
 
-- name: Stop where installing would do harm
+- name: Stop if installing would do harm
   ansible.builtin.import_role:
     name: gpunode_common
     tasks_from: refuse
   vars:
-    __gpunode_common_purpose: install where that would do harm
-    __gpunode_common_findings: >-
-      {{ __gpunode_common_diagnosis.findings
+    gpunode_common_refused_action: install if that would do harm
+    gpunode_common_findings: >-
+      {{ gpunode_common_diagnosis.findings
          | selectattr('id', 'in', ['config.invalid', 'devices.reload_unsafe',
                                    'kubelet.rival_plugin', 'node.gpu_daemonset'])
          | list }}

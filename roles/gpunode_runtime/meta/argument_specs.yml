@@ -1,12 +1,12 @@
 ---
 argument_specs:
   main:
-    short_description: Let the runtime that kubelet uses give GPUs to containers
+    short_description: Configure kubelet's container runtime for GPU containers
     options:
       gpunode_runtime_restart:
         description: >-
           Restart containerd when its configuration changes, which leaves containers running.
-          If not, a later run that may restart it does.
+          When false, the restart is left to a later run where this is true.
         type: bool
         default: true
       gpunode_runtime_set_default:
@@ -16,14 +16,14 @@ argument_specs:
         type: bool
         default: false
       gpunode_runtime_config:
-        description: containerd's configuration file. When empty, it is found.
+        description: containerd's configuration file. When empty, it is detected.
         type: str
         default: ""
       gpunode_runtime_service:
-        description: containerd's unit. When empty, it is found.
+        description: containerd's systemd unit. When empty, it is detected.
         type: str
         default: ""
       gpunode_runtime_socket:
-        description: containerd's socket. When empty, it is found.
+        description: containerd's socket. When empty, it is detected.
         type: str
         default: ""

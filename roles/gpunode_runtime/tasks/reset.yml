@@ -1,9 +1,7 @@
 ---
 - name: Restore the container runtime's configuration
-  ansible.builtin.import_role:
-    name: gpunode_common
-    tasks_from: change
-  vars:
-    __gpunode_common_purpose: restore the container runtime's configuration
-    __gpunode_common_arguments: >-
-      {{ ['runtime', 'revert'] + ([] if gpunode_runtime_restart | bool else ['--no-restart']) }}
+  gpunode_command:
+    command: [runtime, revert]
+    mode: change
+    options:
+      no-restart: "{{ not gpunode_runtime_restart | bool }}"

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Move to another version of the agent, the driver or the kernel
+    short_description: Upgrade the GPU driver or the kernel, with a drain and a reboot
     options:
       gpunode_upgrade_kernel_packages:
         description: >-
@@ -10,11 +10,11 @@ argument_specs:
         elements: str
         default: []
       gpunode_upgrade_idle_timeout:
-        description: Seconds to wait, after the drain, for the last process to let go of the GPUs.
+        description: Seconds to wait, after the drain, for the last process to close the GPUs.
         type: int
         default: 120
       gpunode_upgrade_without_pod:
         description: >-
-          Let upgrade_driver.yml go on with no gpunode_verify_pod_image, and so with no test pod.
+          Let upgrade_driver.yml run with no gpunode_verify_pod_image, and so with no test pod.
         type: bool
         default: false

@@ -1,7 +1,8 @@
 ---
 galaxy_info:
   author: gpunode maintainers
-  description: Move to another version of the agent, the driver or the kernel
+  description: Upgrade the GPU driver or the kernel, with a drain and a reboot
   license: Apache-2.0
   min_ansible_version: "2.17"
-dependencies: []
+dependencies:
+  - role: gpunode_common

@@ -1,69 +1,48 @@
 ---
-- name: Compare the package with what is installed
-  ansible.builtin.include_role:
-    name: gpunode_agent
-    tasks_from: package
-
-- name: Require an agent to upgrade
+- name: Require an agent, and an image for the test pod
   ansible.builtin.assert:
-    that: __gpunode_agent_dpkg.stdout is match('(?!not-installed|config-files).')
-    fail_msg: gpunode is not installed here. Use site.yml or migrate.yml.
+    that:
+      - gpunode_fleet_run.status | length > 0
+      - gpunode_verify_pod_image | default('') | length > 0 or gpunode_upgrade_without_pod | bool
+    fail_msg: >-
+      {{ 'Set gpunode_verify_pod_image, or gpunode_upgrade_without_pod.' if gpunode_fleet_run.status
+         else 'The agent does not answer. See `systemctl status gpunode`.' }}
     quiet: true
 
-- name: Note whether that version is installed
-  ansible.builtin.set_fact:
-    __gpunode_upgrade_was_installed: "{{ __gpunode_agent_is_wanted }}"
-
-- name: Change the version
-  when: not __gpunode_agent_is_wanted
+- name: Resolve and download all packages, while the pods still run
+  ansible.builtin.include_tasks: packages.yml
   vars:
-    __gpunode_agent_keeps_config: true
+    __gpunode_upgrade_download_only: true
+
+- name: Drain the node, pause the agent, and wait for the last job to close the driver
+  gpunode_rollout:
+    step: prepare
+    run: "{{ gpunode_fleet_run }}"
+    evict_all: true
+    idle_timeout: "{{ gpunode_upgrade_idle_timeout }}"
+  when: __gpunode_upgrade_has_changes or __gpunode_upgrade_needs_reboot
+
+# This runs even if nothing is due, because a run that was killed may have left the pins unwritten.
+- name: Install the packages
+  ansible.builtin.include_tasks: packages.yml
+  vars:
+    __gpunode_upgrade_download_only: false
+  when: not ansible_check_mode
+
+- name: Reboot into the new driver or kernel
+  when: __gpunode_upgrade_needs_reboot and not ansible_check_mode
   block:
-    - name: Stop, before any cordon, where the new version would refuse the configuration
+    - name: Reboot, unless the GPUs would not come back
       ansible.builtin.include_role:
-        name: gpunode_agent
-        tasks_from: check
+        name: gpunode_driver
+        tasks_from: reboot
 
-    - name: Let the cluster's Prometheus scrape the new version
-      ansible.builtin.include_role:
-        name: gpunode_agent
-        tasks_from: networks
+    - name: Compare what runs with what is installed
+      ansible.builtin.include_tasks: packages.yml
+      vars:
+        __gpunode_upgrade_download_only: true
 
-    - name: Keep new pods off the node, since kubelet fails those that meet the restart
-      ansible.builtin.include_role:
-        name: gpunode_fleet
-        tasks_from: cordon
-
-    - name: Install the package, and leave the configuration
-      ansible.builtin.include_role:
-        name: gpunode_agent
-        tasks_from: install
-
-# A plain `apt upgrade` may have installed this version, and it does not write the list.
-- name: Let the cluster's Prometheus scrape a version that is installed already
-  when: __gpunode_upgrade_was_installed
-  block:
-    - name: Write the cluster's addresses
-      ansible.builtin.include_role:
-        name: gpunode_agent
-        tasks_from: networks
-
-    # The next step reports an agent that is stopped, or that refuses its file.
-    - name: Have the agent read them  # noqa: no-handler (the next step must see the result)
-      ansible.builtin.command:
-        argv: [gpunode, config, reload]
-      changed_when: true
-      failed_when: false
-      when: __gpunode_agent_networks_written is changed
-
-- name: Verify the node
-  ansible.builtin.include_role:
-    name: gpunode_fleet
-    tasks_from: verify
-
-- name: Require that the IDs and faults are as they were
-  ansible.builtin.assert:
-    that: __gpunode_upgrade_lasting[0] is subset(__gpunode_upgrade_lasting[1])
-    fail_msg: This version no longer has {{ __gpunode_upgrade_lasting[0] | difference(__gpunode_upgrade_lasting[1]) | join(', ') }}.
-    quiet: true
-  when: __gpunode_fleet_baseline | length > 0 and not ansible_check_mode
+- name: Stop if the host still needs a reboot
+  ansible.builtin.fail:
+    msg: The host has come back with its old driver or kernel. Check `gpunode doctor` and its boot loader.
+  when: __gpunode_upgrade_needs_reboot and not ansible_check_mode

@@ -1,26 +1,23 @@
 ---
-# Sets __gpunode_upgrade_reports. __gpunode_upgrade_options go to both commands.
+# Installs the driver and the kernel, or with __gpunode_upgrade_download_only just fetches them.
 # The driver comes first, since the old one may not build for the new kernel.
-- name: Deal with the driver
+- name: Fetch or install the driver
   ansible.builtin.include_role:
     name: gpunode_driver
     tasks_from: install
   vars:
-    __gpunode_driver_more: "{{ __gpunode_upgrade_options }}"
+    gpunode_driver_download_only: "{{ __gpunode_upgrade_download_only }}"
   when: __gpunode_upgrade_has_driver | bool
 
-- name: Keep its report
-  ansible.builtin.set_fact:
-    __gpunode_upgrade_reports: "{{ [__gpunode_common_report] if __gpunode_upgrade_has_driver | bool else [] }}"
+- name: Fetch or install the kernel
+  gpunode_command:
+    command: "{{ ['kernel', 'install'] + gpunode_upgrade_kernel_packages }}"
+    mode: change
+    options:
+      download-only: "{{ __gpunode_upgrade_download_only | bool }}"
+  register: __gpunode_upgrade_kernel
 
-- name: Deal with the kernel
-  ansible.builtin.include_role:
-    name: gpunode_common
-    tasks_from: change
-  vars:
-    __gpunode_common_purpose: install the kernel
-    __gpunode_common_arguments: "{{ ['kernel', 'install'] + gpunode_upgrade_kernel_packages + __gpunode_upgrade_options }}"
-
-- name: Keep its report too
+- name: Record whether there are changes, and whether the host needs a reboot
   ansible.builtin.set_fact:
-    __gpunode_upgrade_reports: "{{ __gpunode_upgrade_reports + [__gpunode_common_report] }}"
+    __gpunode_upgrade_has_changes: "{{ __gpunode_upgrade_reports | map(attribute='changed') is any }}"
+    __gpunode_upgrade_needs_reboot: "{{ __gpunode_upgrade_reports | map(attribute='reboot_needed') is any }}"

@@ -29,15 +29,15 @@ argument_specs:
         elements: str
         default: [nvidia-smi, -L]
       gpunode_verify_pod_by_vendor:
-        description: By vendor, an `image` or a `command` that replaces those two for its resources.
+        description: For each vendor, an `image` or a `command` that replaces the test pod's for that vendor's resources.
         type: dict
         default:
           amd: {command: [test, -c, /dev/kfd]}
       gpunode_verify_pod_namespace:
-        description: Where the test pod runs.
+        description: The namespace of the test pod.
         type: str
         default: default
       gpunode_verify_pod_spec:
-        description: More of the test pod's spec, such as imagePullSecrets.
+        description: Further fields for the test pod's spec, such as imagePullSecrets.
         type: dict
         default: {}

@@ -1,8 +1,8 @@
 ---
-- name: Delete the RuntimeClass that we made, once no node of ours is left to use it
+- name: Delete the RuntimeClass that this role created, once every GPU node has been reset
   ansible.builtin.command:
     argv: >-
-      {{ __gpunode_common_kubectl + ['delete', 'runtimeclasses', '--output=name',
+      {{ __gpunode_verify_kubectl + ['delete', 'runtimeclasses', '--output=name',
                                      '--selector=app.kubernetes.io/managed-by=gpunode']
          + (['--dry-run=server'] if ansible_check_mode else []) }}
   register: __gpunode_verify_deletion
