@@ -1,4 +1,4 @@
-"""Many nodes' publishers in one process, on the real API server. See docs/performance.md."""
+"""Measures the load that many nodes put on the real API server. See docs/performance.md."""
 
 import asyncio
 import tempfile
@@ -37,27 +37,25 @@ def count_requests():
     httpx.Client.send = counted
 
 
-def parts(root):
+def node_tasks(root):
+    """Returns the agent's tasks that talk to the API server, for one node."""
     inventory = Inventory("nvidia", "nvidia.com/gpu", Driver(DriverState.READY), labels=LABELS)
-    board, configs, clock = (
-        StatusStore(Status(Snapshot((inventory,)))),
-        Watchable(Config()),
-        Clock(),
-    )
-    watcher = NodeWatcher(Root(root), configs, board, clock)
-    return watcher.run(), NodePublisher(Root(root), configs, watcher.seen, board, clock).run()
+    statuses = StatusStore(Status(Snapshot((inventory,))))
+    configs, clock = Watchable(Config()), Clock()
+    watcher = NodeWatcher(Root(root), configs, statuses, clock)
+    return watcher.run(), NodePublisher(Root(root), configs, watcher.seen, statuses, clock).run()
 
 
 async def phase(name, awaitable):
+    """Awaits one phase, and prints the requests that the nodes made during it."""
     started = time.monotonic()
     await awaitable
     seconds = time.monotonic() - started
     own = [(at, kind) for at, kind in requests if at >= started]
-    each = ", ".join(
-        f"{n / NODES:.2f} {kind}" for kind, n in sorted(Counter(k for _, k in own).items())
-    )
+    counts = sorted(Counter(kind for _, kind in own).items())
+    mean = ", ".join(f"{count / NODES:.2f} {kind}" for kind, count in counts)
     peak = max(Counter(int(at) for at, _ in own).values(), default=0)
-    print(f"{name}, {seconds:.0f} s: for each node {each}; at most {peak} in a second", flush=True)
+    print(f"{name}, {seconds:.0f} s: for each node {mean}; at most {peak} in a second", flush=True)
 
 
 async def until_labelled(cluster):
@@ -74,7 +72,7 @@ async def main(directory, cluster):
     authority = cluster.start()
     nodes = [Node(directory / str(n), cluster, authority).join().register() for n in range(NODES)]
     count_requests()
-    running = asyncio.gather(*(part for node in nodes for part in parts(node.root)))
+    running = asyncio.gather(*(task for node in nodes for task in node_tasks(node.root)))
     await phase("Until all are labelled", until_labelled(cluster))
     await phase("Settling", asyncio.sleep(30))
     await phase("At rest", asyncio.sleep(REST_SECONDS))

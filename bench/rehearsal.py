@@ -1,4 +1,4 @@
-"""site.yml's cost, and GPU pods over reboots, on a fresh lab VM. See docs/performance.md."""
+"""Measures site.yml, and how GPU pods fare over reboots, in the lab. See docs/performance.md."""
 
 import os
 import re
@@ -9,14 +9,15 @@ from lab.lab import Lab
 from lab.support import PROJECT, run
 
 
-def site(what):
-    said = run(
+def report_site(what):
+    """Runs site.yml, and prints how many tasks ran and how many ssh round trips they took."""
+    output = run(
         *("ansible-playbook", "-vvv", "--inventory", Lab.inventory, "playbooks/site.yml"),
         "--extra-vars=gpunode_verify_timeout=300",
         cwd=PROJECT,
         timeout=1800,
     ).stdout
-    ran, trips = re.search(r" ok=(\d+) +changed", said)[1], said.count(" SSH: EXEC ")
+    ran, trips = re.search(r" ok=(\d+) +changed", output)[1], output.count(" SSH: EXEC ")
     print(f"site.yml {what}: {ran} tasks ran, with {trips} ssh round trips", flush=True)
 
 
@@ -24,8 +25,8 @@ if __name__ == "__main__":
     lab = Lab()
     lab.up(os.environ.get("SUITE", "bookworm"))
     try:
-        site("on a fresh host")
-        site("at rest")
+        report_site("on a fresh host")
+        report_site("at rest")
         report_reboots(int(os.environ.get("REBOOTS", "6")))
     finally:
         lab.down()

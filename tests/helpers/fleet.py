@@ -1,14 +1,16 @@
-"""Nodes with no kubelet under the real controllers, and the steps of `gpunode fleet` on them."""
+"""Nodes and pods on a real API server with no kubelet, and the steps of `gpunode fleet` on them."""
 
 import contextlib
 import io
 import os
+import sys
 import uuid
+import zipfile
 
 from gpunode.cli.main import main
 from helpers.apt_host import Result
 from lab.binaries import kubernetes_binaries
-from lab.support import wait_for
+from lab.support import PROJECT, wait_for
 
 PODS = "namespaces/default/pods"
 DAEMONSETS = "/apis/apps/v1/namespaces/default/daemonsets"
@@ -43,7 +45,21 @@ def owned_by(kind, name, uid, api_version):
     return {"ownerReferences": [owner]}
 
 
+def checkout_payload(directory):
+    """Writes a stand-in for gpunode.pyz that has the checkout's code, and returns its path."""
+    source, payload = PROJECT / "agent", directory / "checkout.pyz"
+    start = f"import sys; sys.path.insert(0, {str(source)!r}); import gpunode.__main__"
+    command = f"{[sys.executable, '-c', start]} + sys.argv[1:]"
+    with zipfile.ZipFile(payload, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", f"import os, sys; os.execv({sys.executable!r}, {command})")
+        for path in source.rglob("*.py"):
+            archive.write(path, path.relative_to(source))
+    return payload
+
+
 class Fleet:
+    """A cluster as its administrator sees it."""
+
     def __init__(self, cluster):
         self.cluster = cluster
         self.kubectl = str(kubernetes_binaries() / "kubectl")
@@ -79,11 +95,13 @@ class Fleet:
         )
 
     def add_pod(self, name, node, has_controller=True, **spec):
-        """It runs and is ready, as far as the API server knows."""
-        holder = self.cluster.request(
+        """Adds a pod that is running and ready, as far as the API server knows."""
+        controller = self.cluster.request(
             "POST", "namespaces/default/configmaps", {"metadata": {"generateName": "x"}}
         )
-        owner = owned_by("ConfigMap", holder["metadata"]["name"], holder["metadata"]["uid"], "v1")
+        owner = owned_by(
+            "ConfigMap", controller["metadata"]["name"], controller["metadata"]["uid"], "v1"
+        )
         metadata = {"name": name, "labels": {"app": name}, **(owner if has_controller else {})}
         self.cluster.request(
             "POST", PODS, {"metadata": metadata, "spec": pod_spec(nodeName=node, **spec)}
@@ -92,7 +110,7 @@ class Fleet:
         self.cluster.request("PATCH", f"{PODS}/{name}/status", {"status": status})
 
     def pods(self, node):
-        """Their UIDs, by their apps."""
+        """Returns the UIDs of the node's pods, by their `app` labels."""
         listed = self.cluster.get(f"{PODS}?fieldSelector=spec.nodeName={node}")["items"]
         return {pod["metadata"]["labels"]["app"]: pod["metadata"]["uid"] for pod in listed}
 
@@ -101,6 +119,7 @@ class Fleet:
         return self.pods(node)
 
     def step(self, name, node, *options, job="upgrade", pid=None):
+        """Runs `gpunode fleet NAME` on a node, in this process."""
         common = ["--node", node, "--job", job, "--pid", pid or os.getpid(), "--json"]
         common += ["--kubectl", self.kubectl, "--kubeconfig", self.kubeconfig]
         with (

@@ -64,7 +64,7 @@ def play(dist, root, tmp_path):
 
 
 def recap(output):
-    """Each host's numbers of changed and failed tasks."""
+    """Returns each host's numbers of changed and failed tasks."""
     rows = (line.split() for line in output.partition("PLAY RECAP")[2].splitlines()[1:] if line)
     return {row[0]: f"{row[3]} {row[5]}" for row in rows}
 

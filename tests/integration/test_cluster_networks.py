@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.fleet import networks
-from gpunode.fleet.cluster import Cluster
+from gpunode.k8s.kubectl_api import KubectlApi
 from helpers.fleet import PODS, Fleet, pod_spec
 from lab.cluster import kubeconfig
 from lab.support import LabError, wait_for
@@ -20,8 +20,7 @@ def fleet(control_plane):
 
 
 def find(fleet, credentials=None):
-    command = [fleet.kubectl, f"--kubeconfig={credentials or fleet.kubeconfig}"]
-    return networks.cluster_networks(Cluster(command, dry_run=True))
+    return networks.cluster_networks(KubectlApi(fleet.kubectl, credentials or fleet.kubeconfig))
 
 
 def add_node(fleet, ranges, **addresses):
@@ -64,7 +63,7 @@ def add_custom(fleet, api_version, kind, *specs):
 
 
 def test_only_public_addresses_are_listed_from_every_page(fleet, monkeypatch):
-    monkeypatch.setattr(networks, "PAGE_SIZE", 2)
+    monkeypatch.setattr("gpunode.k8s.api.PAGE_SIZE", 2)
     add_node(fleet, ["10.244.0.0/24", "fd00::/64"], InternalIP="10.0.0.1", Hostname="192.0.2.99")
     add_pod(fleet, "10.244.0.5")
     assert find(fleet) == ([], [])
@@ -77,7 +76,7 @@ def test_only_public_addresses_are_listed_from_every_page(fleet, monkeypatch):
     assert find(fleet) == (expected, [])
 
 
-def test_a_cni_with_ranges_of_its_own_is_followed_and_any_other_by_its_pods(fleet):
+def test_calicos_and_ciliums_ranges_are_listed_and_other_pod_addresses_one_by_one(fleet):
     pools = {"cidr": "198.51.100.0/24"}, {"cidr": "192.0.2.0/24", "allowedUses": ["LoadBalancer"]}
     ipam = {"podCIDRs": ["2001:db8:1::/96"], "pools": {"allocated": [{"cidrs": ["2001:db8::/96"]}]}}
     paths = [

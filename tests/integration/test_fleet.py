@@ -9,9 +9,21 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
-from gpunode.fleet.claim import LOCK
-from helpers.fleet import BUDGETS, DAEMONSETS, Fleet, budget, daemonset, owned_by, pod_spec
+from gpunode.cli.main import gpunode
+from gpunode.doctor.daemonsets import parse_daemonsets
+from gpunode.k8s.node_lock import LOCK
+from helpers.fleet import (
+    BUDGETS,
+    DAEMONSETS,
+    Fleet,
+    budget,
+    checkout_payload,
+    daemonset,
+    owned_by,
+    pod_spec,
+)
 from lab.support import PROJECT, LabError, run, wait_for
 
 OPERANDS = ("device-plugin", "dcgm-exporter", "operator-validator", "container-toolkit")
@@ -32,17 +44,17 @@ def fleet(controllers):
     fleet.clear()
 
 
-def test_a_live_run_keeps_others_off_its_node_alone_and_a_dead_one_does_not(fleet):
+def test_a_live_run_locks_only_its_own_node_and_a_dead_runs_lock_is_taken_over(fleet):
     node, other = fleet.add_node(), fleet.add_node()
     with subprocess.Popen(["sleep", "300"]) as first:
         try:
             fleet.steps(node, "claim", "cordon", pid=first.pid)
-            assert f"taken by upgrade (pid {first.pid}" in fleet.step("claim", node).errors
-            assert "no longer this run's" in fleet.step("finish", node).errors
+            assert f"locked by the job upgrade (pid {first.pid}" in fleet.step("claim", node).errors
+            assert "has lost its lock" in fleet.step("finish", node).errors
             assert fleet.step("claim", other).code == 0
         finally:
             first.kill()
-    assert "and not ended" in fleet.annotations(node)["gpunode/unfinished-upgrade"]
+    assert "has not finished" in fleet.annotations(node)["gpunode/unfinished-upgrade"]
 
     fleet.steps(node, "claim", "cordon", "finish")
 
@@ -54,9 +66,9 @@ def test_a_live_run_keeps_others_off_its_node_alone_and_a_dead_one_does_not(flee
 )
 def test_another_controllers_lock_holds_until_its_lease_ends(fleet, until, options, code):
     node = fleet.add_node()
-    holder = {"job": "mig", "controller": "far", "place": "far", "pid": 2**22 + 1, "until": until}
+    owner = {"job": "mig", "controller": "far", "place": "far", "pid": 2**22 + 1, "until": until}
     fleet.cluster.request(
-        "PATCH", f"nodes/{node}", {"metadata": {"annotations": {LOCK: json.dumps(holder)}}}
+        "PATCH", f"nodes/{node}", {"metadata": {"annotations": {LOCK: json.dumps(owner)}}}
     )
 
     assert fleet.step("claim", node, *options).code == code
@@ -78,7 +90,7 @@ def test_only_the_jobs_own_cordon_is_undone(fleet):
         assert fleet.is_cordoned(node)
 
 
-def test_a_cordon_stays_until_every_job_that_failed_has_ended_well(fleet):
+def test_a_cordon_stays_until_every_job_that_failed_has_succeeded(fleet):
     node = fleet.add_node()
     for job in ("mig", "upgrade"):
         assert not fleet.steps(node, "claim", "cordon", job=job)[0]["is_resumed"]
@@ -143,7 +155,7 @@ def pinned(fleet, monkeypatch):
         clock = SimpleNamespace(
             monotonic=time.monotonic, sleep=lambda _: fleet.wait_for_pods(node, ["pinned"])
         )
-        monkeypatch.setattr("gpunode.fleet.cluster.time", clock)
+        monkeypatch.setattr("gpunode.k8s.api.time", clock)
         return node
 
     yield start
@@ -180,6 +192,18 @@ def test_a_drain_gives_up_on_a_gpu_pod_that_keeps_coming_back_and_says_why(
     assert fleet.is_cordoned(node)
 
 
+def test_the_doctor_gets_where_each_daemonset_runs_and_none_of_its_settings(fleet):
+    spec = pod_spec("lab.invalid/nvidia/k8s-device-plugin", nodeSelector={"gpu": "yes"})
+    spec["containers"][0]["env"] = [{"name": "TOKEN", "value": "secret"}]
+    fleet.cluster.request("POST", DAEMONSETS, daemonset("plugin", spec))
+    access = ["--kubectl", fleet.kubectl, "--kubeconfig", fleet.kubeconfig]
+
+    printed = CliRunner().invoke(gpunode, ["fleet", "daemonsets", *access]).stdout
+
+    assert "secret" not in printed
+    assert parse_daemonsets(json.loads(printed)) == parse_daemonsets(fleet.cluster.get(DAEMONSETS))
+
+
 def under_operator(fleet, *roles):
     labels = {f"nvidia.com/gpu.deploy.{role}": "true" for role in roles}
     for key, role in zip(labels, roles, strict=True):
@@ -190,7 +214,7 @@ def under_operator(fleet, *roles):
     return node, labels, fleet.wait_for_pods(node, roles)
 
 
-def test_the_operators_parts_go_with_its_validator_last_and_come_back(fleet):
+def test_gpu_operators_operands_are_switched_off_with_the_validator_last_and_on_again(fleet):
     node, labels, pods = under_operator(fleet, *OPERANDS)
     [plugin] = fleet.cluster.get("namespaces/default/pods?labelSelector=app=device-plugin")["items"]
     path = f"namespaces/default/pods/{plugin['metadata']['name']}"
@@ -202,7 +226,7 @@ def test_the_operators_parts_go_with_its_validator_last_and_come_back(fleet):
 
     fleet.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
     [report] = fleet.steps(node, "switch-off")
-    assert "the toolkit is a pod's" in report["notes"][0]
+    assert "toolkit runs in a pod" in report["notes"][0]
     assert fleet.pods(node) == {"container-toolkit": pods["container-toolkit"]}
     assert fleet.node(node)["metadata"]["labels"]["nvidia.com/gpu.deploy.mig-manager"] == "false"
     assert not fleet.step("switch-off", node).report["changed"]
@@ -212,7 +236,7 @@ def test_the_operators_parts_go_with_its_validator_last_and_come_back(fleet):
     assert (fleet.node(node)["metadata"]["labels"], fleet.annotations(node)) == (labels, {})
 
 
-def test_a_driver_container_is_refused_with_the_way_forward(fleet):
+def test_a_driver_container_is_refused_with_what_to_do_instead(fleet):
     node, labels, _ = under_operator(fleet, "driver", "device-plugin")
     fleet.steps(node, "claim")
 
@@ -303,7 +327,7 @@ def add_device_config(fleet, spec):
     )
 
 
-def test_amds_operator_is_told_through_its_selectors(fleet):
+def test_amds_operator_is_switched_off_through_its_selectors(fleet):
     def spec():
         return fleet.cluster.get(f"{DEVICE_CONFIGS}/gpus")["spec"]
 
@@ -328,7 +352,7 @@ def test_amds_operator_is_told_through_its_selectors(fleet):
     )
 
     assert "still has" in fleet.step("switch-off", node, "--timeout=0").errors
-    # What the operator does on seeing that.
+    # This is what AMD's operator does when it sees the new selector.
     template = {"spec": {"nodeSelector": spec()["selector"]}}
     fleet.cluster.request(
         "PATCH", f"{DAEMONSETS}/gpus-device-plugin", {"spec": {"template": template}}
@@ -344,7 +368,7 @@ def test_amds_operator_is_told_through_its_selectors(fleet):
 
 
 JOB = """
-- ansible.builtin.include_role: {name: gpunode_fleet, tasks_from: cordon}
+- gpunode_rollout: {step: prepare, run: "{{ gpunode_fleet_run }}"}
 - ansible.builtin.fail: {msg: it broke}
   when: breaks
 - ansible.builtin.debug: {msg: "done with {{ inventory_hostname }}"}
@@ -358,25 +382,21 @@ JOB = """
     ids=["the canary", "no budget", "a budget of one"],
 )
 def test_a_rollout_stops_at_its_failure_budget(fleet, tmp_path, breaking, failure_budget, done):
-    """With a job that leaves this machine alone."""
+    """The job changes nothing on this machine, and its hosts have a scratch root with no agent."""
     nodes = [fleet.add_node() for _ in range(5)]
     (tmp_path / "job/tasks").mkdir(parents=True)
     (tmp_path / "job/tasks/main.yml").write_text(JOB)
-    start = f"import sys; sys.path.append({str(PROJECT / 'agent')!r}); import gpunode.__main__"
-    (tmp_path / "payload.py").write_text(start)
     variables = {
         "ansible_connection": "local",
         "ansible_become": False,
         "ansible_python_interpreter": sys.executable,
         "gpunode_preflight_allow_unsupported": True,
-        "gpunode_common_payload": str(tmp_path / "payload.py"),
+        "gpunode_common_payload": str(checkout_payload(tmp_path)),
         "gpunode_common_kubectl": fleet.kubectl,
         "gpunode_common_kubeconfig": fleet.kubeconfig,
         "gpunode_fleet_node_name": "{{ inventory_hostname }}",
         "gpunode_fleet_failure_budget": failure_budget,
-        "__gpunode_fleet_job": "trial",
-        "__gpunode_fleet_role": str(tmp_path / "job"),
-        "__gpunode_fleet_tasks": "main",
+        "gpunode_fleet_job": {"name": "shadow", "role": str(tmp_path / "job")},
     }
     hosts = {name: {"breaks": at in breaking} for at, name in enumerate(nodes)}
     (tmp_path / "hosts.json").write_text(
@@ -385,7 +405,7 @@ def test_a_rollout_stops_at_its_failure_budget(fleet, tmp_path, breaking, failur
 
     played = run(
         *("ansible-playbook", "-i", tmp_path / "hosts.json", PROJECT / "playbooks/_rollout.yml"),
-        env=os.environ | {"ANSIBLE_PIPELINING": "true"},
+        env=os.environ | {"ANSIBLE_PIPELINING": "true", "GPUNODE_ROOT": str(tmp_path)},
         timeout=170,
         check=False,
     )
@@ -394,7 +414,7 @@ def test_a_rollout_stops_at_its_failure_budget(fleet, tmp_path, breaking, failur
     assert re.findall(r"done with ([\w-]+)", played.stdout) == [nodes[at] for at in done], (
         played.stdout
     )
-    failed = (True, {"gpunode/cordoned-by": "trial", "gpunode/unfinished-trial": "it broke"})
+    failed = (True, {"gpunode/cordoned-by": "shadow", "gpunode/unfinished-shadow": "it broke"})
     assert [(fleet.is_cordoned(name), fleet.annotations(name)) for name in nodes] == [
         failed if at in breaking else (False, {}) for at in range(5)
     ]

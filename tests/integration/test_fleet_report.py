@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from gpunode.fleet.summary import summarise
+from helpers.fleet import checkout_payload
 from lab.support import PROJECT, run
 
 HOSTILE = "<script>alert(1)</script> {{ 6 * 7 }}"
@@ -69,12 +70,10 @@ class Page(html.parser.HTMLParser):
 
 @pytest.mark.tooling
 def test_the_page_needs_nothing_else_and_keeps_a_hosts_text_as_text(sources, root):
-    start = f"import sys; sys.path.append({str(PROJECT / 'agent')!r}); import gpunode.__main__"
-    (root / "payload.py").write_text(start)
     (root / "sources.json").write_text(json.dumps(sources))
     variables = {
         "ansible_python_interpreter": sys.executable,
-        "__gpunode_common_payload": str(root / "payload.py"),
+        "gpunode_common_on_controller": [sys.executable, str(checkout_payload(root))],
         "__gpunode_collect_sources": f"{{{{ lookup('file', '{root}/sources.json') | from_json }}}}",
         "gpunode_collect_directory": str(root),
     }

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from gpunode.config.settings import NodeConfig
-from gpunode.fleet.cluster import Cluster
 from gpunode.k8s.client import open_node
+from gpunode.k8s.kubectl_api import KubectlApi
+from gpunode.k8s.kubelet_api import KubeletApi
 from gpunode.util.root import Root
 from helpers.fleet import Fleet
 from helpers.node import Node
@@ -71,7 +72,7 @@ def proxy(tmp_path):
     for cluster in ("", PREFIX):
         server.objects[cluster + NODE_PATH] = {"metadata": {"name": "gpu-1"}, "spec": {}}
         server.objects[f"{cluster}/api/v1/pods"] = {"items": [POD]}
-    # Not the address that it listens at, so that only `tls-server-name` makes it valid.
+    # The certificate is for another address, so that only `tls-server-name` makes it valid.
     (tmp_path / "server.pem").write_text(authority.issue("proxy", addresses=["127.0.0.2"]))
     (tmp_path / "admin.pem").write_text(authority.issue("admin"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -127,11 +128,11 @@ def test_a_change_of_the_current_context_does_not_move_a_step_that_has_begun(pro
     config["clusters"].append({"name": "other", "cluster": other})
     config["contexts"].append({"name": "other", "context": {"cluster": "other", "user": "lab"}})
     file.write_text(json.dumps(config))
-    cluster = Cluster([kubectl, f"--kubeconfig={file}"], dry_run=False)
-    cluster.get(NODE_PATH)
+    api = KubectlApi(kubectl, str(file))
+    api.get(NODE_PATH)
 
     run(kubectl, f"--kubeconfig={file}", "config", "use-context", "other")
-    cluster.get(NODE_PATH)
+    api.get(NODE_PATH)
 
     assert proxy.requests == [("GET", NODE_PATH)] * 2
 
@@ -144,7 +145,7 @@ def test_the_roles_own_kubectl_calls_keep_the_path(proxy, kubectl, tmp_path):
     assert (bool(proxy.requests), outside(proxy)) == (True, [])
 
 
-def test_the_agents_client_keeps_the_path(proxy, root):
+def test_the_agents_clients_keep_the_path(proxy, root):
     node = Node(root, None, proxy.authority).join(f"https://127.0.0.1:{proxy.server_port}{PREFIX}")
     file = node.root / "etc/kubernetes/kubelet.conf"
     config = json.loads(file.read_text())
@@ -154,5 +155,6 @@ def test_the_agents_client_keeps_the_path(proxy, root):
     with open_node(Root(root), NodeConfig(name="gpu-1")) as api:
         api.get()
         api.get_pod("default", "web")
+    KubeletApi(Root(root), NodeConfig()).get(NODE_PATH)
 
-    assert (len(proxy.requests), outside(proxy)) == (2, [])
+    assert (len(proxy.requests), outside(proxy)) == (3, [])

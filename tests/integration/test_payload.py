@@ -1,6 +1,5 @@
 """gpunode.pyz, built as `make deb` builds it and run by a Python that has no library."""
 
-import base64
 import json
 import os
 import shutil
@@ -17,8 +16,6 @@ from helpers.processes import children
 from helpers.tools import need
 from lab.support import PROJECT, run, wait_for
 
-pytestmark = pytest.mark.tooling
-
 
 @pytest.fixture(scope="module")
 def payload(tmp_path_factory):
@@ -30,58 +27,39 @@ def payload(tmp_path_factory):
     return [sys.executable, "-IS", checkout / "dist/gpunode.pyz"]
 
 
-def request(payload, scratch, *arguments, **files):
-    encoded = {name: base64.b64encode(text.encode()).decode() for name, text in files.items()}
-    text = json.dumps({"arguments": arguments, "files": encoded}, default=str)
-    done = run(
-        *payload, "--request", base64.b64encode(text.encode()).decode(), env={"TMPDIR": scratch}
-    )
-    [line] = done.stdout.splitlines()
-    return json.loads(line)
+def run_in(scratch, payload, *arguments):
+    return run(*payload, *arguments, env={"TMPDIR": scratch}, check=False)
 
 
-def test_it_examines_a_host_and_leaves_nothing(payload, root, tmp_path):
-    arguments = ["--root", root, "doctor", "--timeout", 100, "--config", "config", "--json"]
+def test_it_checks_a_host_and_leaves_nothing(payload, root, tmp_path):
+    (config := tmp_path / "config").write_text("simulate: t4")
+    arguments = ["--root", root, "doctor", "--timeout", "100", "--config", config, "--json"]
 
-    reply = request(payload, tmp_path, *arguments, config="simulate: t4")
+    report = json.loads(run_in(tmp_path, payload, *arguments).stdout)
 
-    assert reply["report"]["links"][2]["facts"] == ["NVML lists 1 GPU: Tesla T4"]
-    assert "doctor.failed" not in [finding["id"] for finding in reply["report"]["findings"]]
-    assert [*tmp_path.iterdir(), *root.iterdir()] == []
+    assert report["links"][2]["facts"] == ["NVML lists 1 GPU: Tesla T4"]
+    assert "doctor.failed" not in [finding["id"] for finding in report["findings"]]
+    assert [*tmp_path.iterdir(), *root.iterdir()] == [config]
 
 
 def test_an_error_comes_back_as_text_and_no_shell_sees_an_argument(payload, root, tmp_path):
-    reply = request(payload, tmp_path, "--root", root, "kernel", "configure", "--module", "$(id) '")
+    done = run_in(tmp_path, payload, "--root", root, "kernel", "configure", "--module", "$(id) '")
 
-    assert reply["report"] is None
-    assert "$(id) '" in reply["error"]
-
-
-def test_the_roles_bring_it_along_and_show_its_error_but_not_its_bytes(payload, root, tmp_path):
-    task = {
-        "import_role": {"name": "gpunode_common", "tasks_from": "command"},
-        "vars": {
-            "gpunode_common_payload": str(payload[-1]),
-            "__gpunode_common_title": "Ask",
-            "__gpunode_common_arguments": [
-                *("--root", str(root), "kernel", "configure", "--module", "$HOME '")
-            ],
-        },
-    }
-    play = {"hosts": "localhost", "gather_facts": False, "tasks": [task]}
-    (tmp_path / "play.yml").write_text(json.dumps([play]))
-    settings = {"ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"), "ANSIBLE_INJECT_INVOCATION": "true"}
-
-    done = run(
-        "ansible-playbook", "-vvv", tmp_path / "play.yml", env=os.environ | settings, check=False
-    )
-
-    assert done.returncode == 2
-    assert "$HOME '" in done.stdout.partition("FAILED!")[2]
-    assert base64.b64encode(payload[-1].read_bytes()[:57]).decode() not in done.stdout
+    assert (done.returncode, done.stdout) == (64, "")
+    assert "$(id) '" in done.stderr
 
 
-def test_it_is_also_the_command_itself(payload, root):
+def test_the_rollout_can_be_imported_from_it_without_any_of_its_libraries(payload):
+    """gpunode_rollout does this inside Ansible, whose own libraries must not be replaced."""
+    script = "import sys; sys.path.insert(0, sys.argv[1]); import gpunode.fleet.rollout; "
+    script += "print(*{name.split('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+
+    imported = run(sys.executable, "-IS", "-c", script, payload[-1]).stdout.split()
+
+    assert sorted(imported) == ["__main__", "gpunode"]
+
+
+def test_it_returns_the_commands_exit_code(payload, root):
     done = run(*payload, "--root", root, "doctor", check=False)
 
     assert done.returncode == 2
@@ -118,11 +96,11 @@ def test_a_signal_ends_the_command_and_leaves_nothing(payload, tmp_path, send, n
         ("shadow: true\nnode:\n\xa0name: a\n", False),
     ],
 )
-def test_it_judges_a_config_as_the_installed_agent_does(payload, root, tmp_path, text, is_valid):
+def test_it_checks_a_config_as_the_installed_agent_does(payload, root, tmp_path, text, is_valid):
     (file := tmp_path / "config.yaml").write_text(text)
     arguments = ["--root", str(root), "config", "check", "--json", str(file)]
 
-    report = request(payload, tmp_path, *arguments)["report"]
+    report = json.loads(run_in(tmp_path, payload, *arguments).stdout)
 
     assert report["valid"] is is_valid
     assert report == json.loads(CliRunner().invoke(gpunode, arguments).stdout)

@@ -1,4 +1,4 @@
-"""An upgrade from the first release, which took a configuration that this one refuses."""
+"""An upgrade from the first release, which accepted a configuration that this one refuses."""
 
 import shlex
 import stat
@@ -57,14 +57,14 @@ def start_on_the_file_as_it_is(agent):
     return agent.start()
 
 
-def test_the_agent_serves_as_before_and_says_why_until_the_file_is_corrected(
+def test_the_agent_advertises_as_before_and_says_why_until_the_file_is_corrected(
     agent, kubelet, script, first_release
 ):
     script("preinst", "upgrade", "0.1.0", source=first_release)
     said = script("postinst", "configure", "0.1.0")
 
     assert "config.yaml:1: not valid UTF-8" in said
-    assert "goes on with the settings from before the upgrade" in said
+    assert "continues with the settings from before the upgrade" in said
     assert stat.S_IMODE((agent.root / SAVED).stat().st_mode) == 0o600
 
     kubelet.start()
@@ -87,7 +87,7 @@ def test_the_agent_serves_as_before_and_says_why_until_the_file_is_corrected(
 
     agent.config_file.write_text(GOOD)
     assert agent.ask("reload") == {"changed": [], "restart_needed": False}
-    assert "config.rejected" not in [each["id"] for each in agent.status()["problems"]]
+    assert "config.rejected" not in [problem["id"] for problem in agent.status()["problems"]]
     wait_for("the saved settings to go", lambda: not (agent.root / SAVED).exists())
 
 

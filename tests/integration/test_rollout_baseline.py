@@ -1,48 +1,83 @@
-"""The script with which a rollout asks the agent how things stand, against stand-in programs."""
+"""`gpunode node baseline`, with which a rollout asks the agent for its status before a job."""
 
 import json
-import os
+from types import SimpleNamespace
 
 import pytest
-import yaml
 
-from lab.support import PROJECT, run
+from gpunode.fleet import baseline
+from gpunode.util.errors import GpunodeError
 
-jinja2 = pytest.importorskip("jinja2", reason="it comes with Ansible")
+STATUS = {"state": "fault"}
+SAVED = "run/gpunode/before-mig.json"
 
 
-def ask(directory, main_pid, answers_at):
-    """Runs the script. Its clock moves by 25 s for each question that the agent leaves open."""
-    tasks = yaml.safe_load((PROJECT / "roles/gpunode_fleet/tasks/claim.yml").read_text())
-    [shell] = (task["ansible.builtin.shell"] for task in tasks if "ansible.builtin.shell" in task)
-    script = jinja2.Template(shell["cmd"]).render(
-        ansible_check_mode=True,
-        __gpunode_fleet_job="upgrade",
-        __gpunode_fleet_report={"is_resumed": False},
-    )
-    (directory / "time").write_text("0")
-    programs = {
-        "gpunode": f'[ $(cat time) -ge {answers_at} ] && echo \'{{"state": "fault"}}\'; exit 2',
-        "systemctl": f"echo MainPID={main_pid}",
-        "date": "cat time",
-        "sleep": "echo $(($(cat time) + 25)) >next; mv next time",
-    }
-    for name, body in programs.items():
-        (directory / name).write_text(f"#!/bin/sh\n{body}\n")
-        (directory / name).chmod(0o755)
-    environment = {"PATH": f"{directory}:{os.environ['PATH']}"}
-    return run("sh", "-c", script, cwd=directory, env=environment, check=False)
+@pytest.fixture
+def current_status(monkeypatch):
+    """Asks an agent that answers from a given time on. Each retry moves the clock by 25 s."""
+    clock = SimpleNamespace(now=0)
+    clock.monotonic = lambda: clock.now
+    clock.sleep = lambda _: setattr(clock, "now", clock.now + 25)
+    monkeypatch.setattr(baseline, "time", clock)
+
+    def current_status(is_running, answers_at):
+        def ask():
+            if clock.now < answers_at:
+                raise GpunodeError("no answer")
+            return STATUS
+
+        return baseline.current_status(ask, lambda: is_running)
+
+    return current_status
+
+
+def run_baseline(agent, *options):
+    done = agent.cli("node", "baseline", "--job=mig", "--json", *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def healthy(status):
+    return sum(gpu["healthy"] for gpu in status["gpus"])
 
 
 @pytest.mark.parametrize(
-    ("main_pid", "answers_at", "status"),
-    [(7, 0, {"state": "fault"}), (7, 50, {"state": "fault"}), (0, 999, None)],
+    ("is_running", "answers_at", "status"),
+    [(True, 0, STATUS), (True, 50, STATUS), (False, 999, {})],
     ids=["answers", "busy", "stopped"],
 )
-def test_only_an_agent_without_a_process_counts_as_absent(tmp_path, main_pid, answers_at, status):
-    assert json.loads(ask(tmp_path, main_pid, answers_at).stdout) == [status, None]
+def test_only_an_agent_without_a_process_counts_as_absent(
+    current_status, is_running, answers_at, status
+):
+    assert current_status(is_running, answers_at) == status
 
 
-def test_an_agent_that_never_answers_fails_the_node(tmp_path):
-    done = ask(tmp_path, 7, 999)
-    assert (done.returncode, done.stdout, "is running, but" in done.stderr) == (1, "", True)
+def test_an_agent_that_never_answers_fails_the_node(current_status):
+    with pytest.raises(GpunodeError, match="is running, but does not answer"):
+        current_status(True, 999)
+
+
+def test_a_host_without_an_agent_has_no_baseline_and_is_left_untouched(agent):
+    assert run_baseline(agent) == {"status": {}, "baseline": {}}
+    assert list(agent.root.iterdir()) == []
+
+
+def test_a_resumed_run_gets_the_baseline_of_the_first_run(agent):
+    agent.start()
+    agent.wait_for("eight healthy GPUs", lambda status: healthy(status) == 8)
+    run_baseline(agent, "--dry-run")
+    assert not (agent.root / SAVED).exists()
+    run_baseline(agent)
+    agent.ask("quarantine", gpus=["3"], reason="lost during the job")
+    agent.wait_for("the quarantine", lambda status: healthy(status) == 7)
+
+    resumed = run_baseline(agent, "--resumed")
+
+    assert (healthy(resumed["status"]), healthy(resumed["baseline"])) == (7, 8)
+
+    (agent.root / SAVED).write_text("[")
+    refused = agent.cli("node", "baseline", "--job=mig", "--resumed")
+    assert "before-mig.json is damaged" in refused.stderr
+
+    (agent.root / SAVED).unlink()
+    assert healthy(run_baseline(agent, "--resumed")["baseline"]) == 7

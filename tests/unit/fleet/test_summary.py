@@ -1,4 +1,4 @@
-"""Whom the fleet report blames."""
+"""Which faults the fleet report attributes to a card, and which to its host."""
 
 import io
 import json
@@ -26,13 +26,13 @@ def tables(tmp_path):
     return tables
 
 
-def lines(kind, code, blame, gpus=range(8), **more):
-    """Returns a line for each GPU, with the keys that 0.1.0 wrote."""
+def events_for(kind, code, blame, gpus=range(8), **more):
+    """Returns a history event for each GPU, with the keys that 0.1.0 wrote."""
     common = {"kind": kind, "code": code, "blame": blame, "count": 1, "time": "t", "last_time": "t"}
     return [{**common, "gpu_id": f"GPU-{n}", "serial": f"S{n}", **more} for n in gpus]
 
 
-async def test_outages_are_the_hosts(rig, tables):
+async def test_a_driver_outage_counts_for_the_host_and_for_no_card(rig, tables):
     for _ in range(3):
         rig.nvml_fails = True
         await rig.poll()
@@ -45,16 +45,16 @@ async def test_outages_are_the_hosts(rig, tables):
     assert found["Repeat offenders"] == []
 
 
-def test_so_are_those_in_a_history_with_a_line_for_each_gpu(tables):
+def test_an_old_history_with_an_event_for_each_gpu_counts_each_outage_once(tables):
     outage = [
-        *lines("fault", "driver.hung", "driver"),
-        *lines("fault", "driver.failed", "driver"),
-        *lines("recovered", "driver.failed", "driver"),
+        *events_for("fault", "driver.hung", "driver"),
+        *events_for("fault", "driver.failed", "driver"),
+        *events_for("recovered", "driver.failed", "driver"),
     ]
     history = [
         *outage * 4,
-        *lines("fault", "gpu.flapping", "unknown") * 2,
-        *lines("fault", "xid.119", "driver", gpus=[3], count=2),
+        *events_for("fault", "gpu.flapping", "unknown") * 2,
+        *events_for("fault", "xid.119", "driver", gpus=[3], count=2),
     ]
 
     found = tables(events=history)
@@ -66,10 +66,10 @@ def test_so_are_those_in_a_history_with_a_line_for_each_gpu(tables):
 @pytest.mark.parametrize(
     "faults",
     [
-        lines("fault", "fabric.not_ready", "host"),
-        lines("fault", "plugin.allocate_failed", "gpunode"),
-        lines("fault", "sxid.23001", "link"),
-        lines("fault", "amdgpu.reset", "unknown", caused_by="0000:05:00.0"),
+        events_for("fault", "fabric.not_ready", "host"),
+        events_for("fault", "plugin.allocate_failed", "gpunode"),
+        events_for("fault", "sxid.23001", "link"),
+        events_for("fault", "amdgpu.reset", "unknown", caused_by="0000:05:00.0"),
     ],
 )
 def test_no_card_is_an_offender_for_what_something_else_did(tables, faults):

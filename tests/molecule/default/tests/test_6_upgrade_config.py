@@ -1,4 +1,6 @@
-"""Upgrades from the first release, under a pod, with a file that only that release takes."""
+"""Upgrades from the first release, under a pod, with a file that only that release accepts."""
+
+from operator import itemgetter
 
 import pytest
 
@@ -43,7 +45,8 @@ def pod(node, _packages):
 
 def wait_until_served(node, version):
     def is_served(status):
-        counts = {e["name"]: e["healthy"] for e in status["resources"] if e["kubelet_connected"]}
+        connected = filter(itemgetter("kubelet_connected"), status["resources"])
+        counts = {resource["name"]: resource["healthy"] for resource in connected}
         return status["version"] == version and counts == {"nvidia.com/gpu": 7, SHARED: 4}
 
     node.wait_for_status(f"{version} to serve both resources", is_served)
@@ -58,7 +61,7 @@ def systemctl_status(node):
     return node.vm.output("systemctl status --full --no-pager --lines=0 gpunode")
 
 
-def test_apt_shows_the_error_and_the_node_serves_as_before(node, pod):
+def test_apt_shows_the_error_and_the_node_advertises_as_before(node, pod):
     container, devices = node.container_id(pod), node.gpu_nodes_in(pod)
 
     upgraded = node.vm.shell("apt-get install --yes /var/tmp/this.deb </dev/null 2>&1")
@@ -104,5 +107,5 @@ def test_upgrade_yml_leaves_the_host_as_it_is_and_site_yml_replaces_the_file(nod
 
     assert played.returncode == 0, played.stdout
     wait_until_served(node, VERSION)
-    assert "config.rejected" not in [each["id"] for each in node.status()["problems"]]
+    assert "config.rejected" not in [problem["id"] for problem in node.status()["problems"]]
     assert node.container_id(pod) == container

@@ -77,7 +77,7 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
     assert "No such device" in node.in_pod(pod, "cat /dev/nvidiactl")
 
 
-def test_a_purge_with_no_pod_booked_leaves_nothing_of_the_package(node):
+def test_a_purge_with_no_gpu_allocated_leaves_nothing_of_the_package(node):
     # Kubelet would write its checkpoint again when a stopped plugin's five minutes of grace end.
     node.vm.shell("""
         systemctl kill --signal=STOP kubelet
@@ -93,7 +93,7 @@ def test_a_purge_with_no_pod_booked_leaves_nothing_of_the_package(node):
     assert [path for path in left if not re.search(of_the_roles, path)] == []
 
 
-def test_apt_install_alone_serves_the_gpus_of_the_installed_library(node, tmp_path):
+def test_apt_install_alone_advertises_the_gpus_of_the_installed_library(node, tmp_path):
     node.vm.write("/usr/lib/libnvidia-ml.so.1", build_minimal_nvml(tmp_path).read_bytes())
     node.vm.write(f"/tmp/{package().name}", package().read_bytes())
 

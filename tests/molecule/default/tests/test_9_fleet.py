@@ -1,4 +1,4 @@
-"""A year of a node's life, under one GPU pod. Each test starts where the last ended."""
+"""Every rollout on one node, under one running GPU pod. Each test starts where the last ended."""
 
 import io
 import json
@@ -31,7 +31,7 @@ TEST_POD = {
 }
 
 
-class Life:
+class Scenario:
     """A host with no gpunode, whose GPUs an operator's plugin shares under a name of its own."""
 
     def __init__(self):
@@ -82,11 +82,11 @@ class Life:
 
 
 @pytest.fixture(scope="module")
-def life():
-    life = Life()
-    yield life
-    life.node.cluster.request("DELETE", DAEMONSETS)
-    life.node.delete_pods()
+def scenario():
+    scenario = Scenario()
+    yield scenario
+    scenario.node.cluster.request("DELETE", DAEMONSETS)
+    scenario.node.delete_pods()
 
 
 @pytest.fixture
@@ -99,10 +99,12 @@ def play(playbook):
     return succeed
 
 
-def test_a_preview_changes_nothing_and_a_shadow_installs_with_no_repository(life, play, tmp_path):
-    vm = life.node.vm
+def test_a_preview_changes_nothing_and_a_shadow_installs_with_no_repository(
+    scenario, play, tmp_path
+):
+    vm = scenario.node.vm
     assert f"Would label {NODE} {SWITCH}=false" in play("migrate", "--check")
-    assert (vm.output("ls /etc /usr/bin | grep -c gpunode || true"), life.state) == (
+    assert (vm.output("ls /etc /usr/bin | grep -c gpunode || true"), scenario.state) == (
         "0",
         (False, set()),
     )
@@ -121,17 +123,17 @@ def test_a_preview_changes_nothing_and_a_shadow_installs_with_no_repository(life
 
     assert f"{SHARED}: 16 IDs stay" in said
     assert "+ nvidia.com/gpu.count=8" in said
-    assert "nvidia.com/gpu.count" not in life.node.labels
+    assert "nvidia.com/gpu.count" not in scenario.node.labels
     assert "is watching" not in vm.output(
-        "journalctl _SYSTEMD_INVOCATION_ID=" + life.node.unit("gpunode", "InvocationID")
+        "journalctl _SYSTEMD_INVOCATION_ID=" + scenario.node.unit("gpunode", "InvocationID")
     )
-    life.check_pod()
+    scenario.check_pod()
 
 
-def test_a_migration_that_is_killed_is_finished_by_the_next_run(life, play):
-    node = life.node
+def test_a_migration_that_is_killed_is_finished_by_the_next_run(scenario, play):
+    node = scenario.node
     play("migrate", until=lambda: node.labels[SWITCH] == "false")
-    assert life.state[0]
+    assert scenario.state[0]
 
     play("migrate")
 
@@ -141,34 +143,34 @@ def test_a_migration_that_is_killed_is_finished_by_the_next_run(life, play):
         16,
         True,
     )
-    assert life.state == (False, {"gpunode/migrated-from"})
-    life.check_pod()
+    assert scenario.state == (False, {"gpunode/migrated-from"})
+    scenario.check_pod()
 
 
-def test_a_rollback_gives_the_gpus_back_under_a_cordon_made_by_hand(life, play):
-    node = life.node
+def test_a_rollback_gives_the_gpus_back_under_a_cordon_made_by_hand(scenario, play):
+    node = scenario.node
     ours = node.start_pod(gpus=1, resource=SHARED)
     container = node.container_id(ours)
-    life.fleet.cordon_by_hand(NODE)
+    scenario.fleet.cordon_by_hand(NODE)
 
     play("rollback")
 
     assert (node.status()["shadow"], [*node.status()["rivals"]]) == (True, ["nvidia"])
     assert [key for key in node.labels if re.search("nvidia|gpunode", key)] == [SWITCH]
-    assert life.state == (True, set())
-    life.check_pod()
+    assert scenario.state == (True, set())
+    scenario.check_pod()
     node.vm.shell(f"ctr --namespace k8s.io tasks kill --signal KILL {container}")
-    eventually("a replay", lambda: node.container_id(ours) not in (None, container))
+    eventually("the container to restart", lambda: node.container_id(ours) not in (None, container))
     assert len(node.gpu_nodes_in(ours)) == 4
     node.cluster.request("DELETE", f"namespaces/default/pods/{ours}")
 
     play("migrate")
-    assert life.state[0]
-    life.check_pod()
+    assert scenario.state[0]
+    scenario.check_pod()
 
 
-def test_the_agent_goes_forward_and_back_with_its_faults(life, play, tmp_path):
-    node = life.node
+def test_an_upgrade_and_a_downgrade_of_the_agent_keep_its_faults(scenario, play, tmp_path):
+    node = scenario.node
     node.vm.shell("gpunode quarantine 7 --reason slow")
     for variables, is_next in (
         ({"gpunode_agent_package": str(next_release(tmp_path))}, True),
@@ -178,12 +180,14 @@ def test_the_agent_goes_forward_and_back_with_its_faults(life, play, tmp_path):
 
         assert node.vm.output("dpkg-query --show gpunode").endswith("+next") == is_next
         assert node.status()["gpus"][7]["fault"] == "gpu.quarantined"
-        assert life.state[0]
-        life.check_pod()
+        assert scenario.state[0]
+        scenario.check_pod()
 
 
-def test_a_mig_change_that_is_killed_is_finished_and_spares_the_other_gpus(life, play, tmp_path):
-    node = life.node
+def test_a_mig_change_that_is_killed_is_finished_and_spares_the_other_gpus(
+    scenario, play, tmp_path
+):
+    node = scenario.node
     node.vm.write(CONFIG, "simulate: h100x8\nmig_strategy: mixed\n")
     node.vm.shell("gpunode config reload")
     index = next(gpu["index"] for gpu in node.status()["gpus"] if not gpu["pods"])
@@ -206,11 +210,11 @@ def test_a_mig_change_that_is_killed_is_finished_and_spares_the_other_gpus(life,
 
     node.wait_for_gpus(2, "nvidia.com/mig-1g.10gb")
     assert node.labels["nvidia.com/mig-3g.40gb.count"] == "1"
-    assert life.state == (True, {"gpunode/migrated-from"})
-    life.check_pod()
+    assert scenario.state == (True, {"gpunode/migrated-from"})
+    scenario.check_pod()
 
 
-def test_collect_writes_a_report_with_a_row_for_an_unreachable_host(life, play, tmp_path):
+def test_collect_writes_a_report_with_a_row_for_an_unreachable_host(scenario, play, tmp_path):
     absent = {"ansible_host": "127.0.0.1", "ansible_ssh_common_args": "-oProxyCommand=false"}
     (tmp_path / "more.json").write_text(json.dumps({"gpu_nodes": {"hosts": {"gpu-2": absent}}}))
 
@@ -223,10 +227,10 @@ def test_collect_writes_a_report_with_a_row_for_an_unreachable_host(life, play, 
 
     page = (tmp_path / "out/report.html").read_text()
     assert re.search("(?s)2 hosts; 7 of 8 GPUs.*gpu-2.*could not be reached.*gpu.quarantined", page)
-    assert life.node.vm.output("find /tmp -maxdepth 1 -name 'gpunode.*'") == ""
+    assert scenario.node.vm.output("find /tmp -maxdepth 1 -name 'gpunode.*'") == ""
 
 
-def offer_drivers(node, directory):
+def publish_drivers(node, directory):
     build_driver_repository(directory, node.vm.output("uname -r"))
     module = debian_driver(NEW_DRIVER)[0]
     module.scripts = {
@@ -249,10 +253,10 @@ DRIVER = TEST_POD | {
 
 
 def test_a_driver_upgrade_that_a_budget_blocks_or_that_fails_says_so_on_the_node(
-    life, play, tmp_path
+    scenario, play, tmp_path
 ):
-    node, fleet = life.node, life.fleet
-    offer_drivers(node, tmp_path)
+    node, fleet = scenario.node, scenario.fleet
+    publish_drivers(node, tmp_path)
     node.vm.shell(f"""
         gpunode driver install --version {OLD_DRIVER} --repository 'file:/srv/driver ./'
         # Only a reboot takes this mount away, as it would the old module.
@@ -261,39 +265,41 @@ def test_a_driver_upgrade_that_a_budget_blocks_or_that_fails_says_so_on_the_node
         echo {OLD_DRIVER} >/sys/module/nvidia/version
     """)
     node.cluster.request(
-        "PATCH", f"namespaces/default/pods/{life.pod}", {"metadata": {"labels": {"app": "job"}}}
+        "PATCH", f"namespaces/default/pods/{scenario.pod}", {"metadata": {"labels": {"app": "job"}}}
     )
     node.cluster.request("POST", BUDGETS, budget("job"))
     boot = node.vm.read("/proc/sys/kernel/random/boot_id")
 
     play("upgrade_driver", code=2, gpunode_fleet_drain_timeout=5, **DRIVER)
     reason = fleet.annotations(NODE)["gpunode/unfinished-upgrade-driver"]
-    assert f"{life.pod} waits for the budget default/job" in reason
-    assert life.state[0]
-    life.check_pod()
+    assert f"{scenario.pod} waits for the budget default/job" in reason
+    assert scenario.state[0]
+    scenario.check_pod()
 
     node.cluster.request("DELETE", BUDGETS)
     fleet.cordon_by_hand(NODE, None)
     play("upgrade_driver", code=2, **DRIVER)
     assert "Bad build" in fleet.annotations(NODE)["gpunode/unfinished-upgrade-driver"]
-    assert life.state[0]
+    assert scenario.state[0]
     assert (node.status()["maintenance"], node.vm.read("/proc/sys/kernel/random/boot_id")) == (
         None,
         boot,
     )
 
 
-def test_the_next_run_reboots_into_the_new_driver_and_the_same_slices_and_uncordons(life, play):
-    def slices():
-        return [each["id"] for gpu in node.status()["gpus"] for each in gpu["slices"]]
+def test_the_next_run_reboots_into_the_new_driver_keeps_the_mig_devices_and_uncordons(
+    scenario, play
+):
+    def mig_devices():
+        return [device["id"] for gpu in node.status()["gpus"] for device in gpu["slices"]]
 
-    node = life.node
-    boot, before = node.vm.read("/proc/sys/kernel/random/boot_id"), slices()
+    node = scenario.node
+    boot, before = node.vm.read("/proc/sys/kernel/random/boot_id"), mig_devices()
     node.vm.shell("rm /srv/build-fails")
 
     play("upgrade_driver", **DRIVER)
 
     assert node.vm.read("/proc/sys/kernel/random/boot_id") != boot
     assert node.vm.output("cat /usr/share/gpunode-lab/libcuda1") == f"{NEW_DRIVER}-1"
-    assert (len(before), slices()) == (3, before)
-    assert life.state == (False, {"gpunode/migrated-from"})
+    assert (len(before), mig_devices()) == (3, before)
+    assert scenario.state == (False, {"gpunode/migrated-from"})
