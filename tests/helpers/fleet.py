@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import sys
 import uuid
@@ -10,7 +11,7 @@ import zipfile
 from gpunode.cli.main import main
 from helpers.apt_host import Result
 from lab.binaries import kubernetes_binaries
-from lab.support import PROJECT, wait_for
+from lab.support import PROJECT, run, wait_for
 
 PODS = "namespaces/default/pods"
 DAEMONSETS = "/apis/apps/v1/namespaces/default/daemonsets"
@@ -55,6 +56,13 @@ def checkout_payload(directory):
         for path in source.rglob("*.py"):
             archive.write(path, path.relative_to(source))
     return payload
+
+
+def write_job(directory, tasks):
+    """Writes a role with these tasks, and returns its path."""
+    (directory / "job/tasks").mkdir(parents=True)
+    (directory / "job/tasks/main.yml").write_text(tasks)
+    return directory / "job"
 
 
 class Fleet:
@@ -132,5 +140,26 @@ class Fleet:
                 code = end.code
         return Result(code, output.getvalue(), errors.getvalue())
 
-    def steps(self, node, *names, **run):
-        return [self.step(name, node, **run).report for name in names]
+    def steps(self, node, *names, **options):
+        return [self.step(name, node, **options).report for name in names]
+
+    def roll_out(self, directory, root, hosts):
+        """Runs _rollout.yml for Nodes whose host is the scratch `root` on this machine."""
+        variables = {
+            "ansible_connection": "local",
+            "ansible_become": False,
+            "ansible_python_interpreter": sys.executable,
+            "gpunode_preflight_allow_unsupported": True,
+            "gpunode_common_payload": str(checkout_payload(directory)),
+            "gpunode_common_kubectl": self.kubectl,
+            "gpunode_common_kubeconfig": self.kubeconfig,
+            "gpunode_fleet_node_name": "{{ inventory_hostname }}",
+        }
+        inventory = directory / "hosts.json"
+        inventory.write_text(json.dumps({"gpu_nodes": {"hosts": hosts, "vars": variables}}))
+        return run(
+            *("ansible-playbook", "-i", inventory, PROJECT / "playbooks/_rollout.yml"),
+            env=os.environ | {"ANSIBLE_PIPELINING": "true", "GPUNODE_ROOT": str(root)},
+            timeout=170,
+            check=False,
+        )

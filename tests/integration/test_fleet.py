@@ -1,10 +1,8 @@
 """The playbooks' steps on the controller, against the real API server and controllers."""
 
 import json
-import os
 import re
 import subprocess
-import sys
 import time
 from types import SimpleNamespace
 
@@ -19,12 +17,12 @@ from helpers.fleet import (
     DAEMONSETS,
     Fleet,
     budget,
-    checkout_payload,
     daemonset,
     owned_by,
     pod_spec,
+    write_job,
 )
-from lab.support import PROJECT, LabError, run, wait_for
+from lab.support import LabError, wait_for
 
 OPERANDS = ("device-plugin", "dcgm-exporter", "operator-validator", "container-toolkit")
 REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
@@ -384,31 +382,13 @@ JOB = """
 def test_a_rollout_stops_at_its_failure_budget(fleet, tmp_path, breaking, failure_budget, done):
     """The job changes nothing on this machine, and its hosts have a scratch root with no agent."""
     nodes = [fleet.add_node() for _ in range(5)]
-    (tmp_path / "job/tasks").mkdir(parents=True)
-    (tmp_path / "job/tasks/main.yml").write_text(JOB)
     variables = {
-        "ansible_connection": "local",
-        "ansible_become": False,
-        "ansible_python_interpreter": sys.executable,
-        "gpunode_preflight_allow_unsupported": True,
-        "gpunode_common_payload": str(checkout_payload(tmp_path)),
-        "gpunode_common_kubectl": fleet.kubectl,
-        "gpunode_common_kubeconfig": fleet.kubeconfig,
-        "gpunode_fleet_node_name": "{{ inventory_hostname }}",
+        "gpunode_fleet_job": {"name": "shadow", "role": str(write_job(tmp_path, JOB))},
         "gpunode_fleet_failure_budget": failure_budget,
-        "gpunode_fleet_job": {"name": "shadow", "role": str(tmp_path / "job")},
     }
-    hosts = {name: {"breaks": at in breaking} for at, name in enumerate(nodes)}
-    (tmp_path / "hosts.json").write_text(
-        json.dumps({"gpu_nodes": {"hosts": hosts, "vars": variables}})
-    )
+    hosts = {name: variables | {"breaks": at in breaking} for at, name in enumerate(nodes)}
 
-    played = run(
-        *("ansible-playbook", "-i", tmp_path / "hosts.json", PROJECT / "playbooks/_rollout.yml"),
-        env=os.environ | {"ANSIBLE_PIPELINING": "true", "GPUNODE_ROOT": str(tmp_path)},
-        timeout=170,
-        check=False,
-    )
+    played = fleet.roll_out(tmp_path, tmp_path, hosts)
 
     assert played.returncode == 2, played.stdout + played.stderr
     assert re.findall(r"done with ([\w-]+)", played.stdout) == [nodes[at] for at in done], (

@@ -7,7 +7,7 @@ import pytest
 
 from gpunode.fleet.rollout import Rollout, Run
 from gpunode.util.errors import GpunodeError
-from helpers.fleet import Fleet
+from helpers.fleet import Fleet, write_job
 
 OUR_REASON = "a driver upgrade"
 
@@ -161,3 +161,28 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(harness):
     ]
     assert (harness.state, [*harness.fleet.pods(harness.node)]) == ((False, {}), ["trainer"])
     assert rollout.changed
+
+
+JOB = """
+- gpunode_rollout: {step: prepare, run: "{{ gpunode_fleet_run }}", evict_all: true}
+- ansible.builtin.debug: {msg: "acting on {{ gpunode_fleet_run.status.summary }}"}
+"""
+
+
+@pytest.mark.tooling
+def test_the_playbook_takes_every_step_around_a_job(harness, tmp_path):
+    """The job changes nothing, and the host is the agent's scratch root."""
+    harness.agent.ask("quarantine", gpus=["3"], reason="{{ 6 * 7 }}")
+    harness.agent.wait_for("the quarantine", lambda status: not status["gpus"][3]["healthy"])
+    variables = {
+        "gpunode_fleet_job": {"name": "upgrade-driver", "role": str(write_job(tmp_path, JOB))},
+        "gpunode_verify_cluster": False,
+    }
+
+    played = harness.fleet.roll_out(tmp_path, harness.agent.root, {harness.node: variables})
+
+    assert played.returncode == 0, played.stdout + played.stderr
+    said = ["Done: evict", "Done: withdraw", "acting on", "{{ 6 * 7 }}", "Done: uncordon"]
+    positions = [played.stdout.find(text) for text in said]
+    assert [-1, *positions] == sorted({-1, *positions}), played.stdout
+    assert (harness.state, harness.pause_reason) == ((False, {}), None)
