@@ -8,7 +8,7 @@ from pathlib import Path
 from gpunode.resources.placement.affinity import cached_scores
 from gpunode.resources.placement.grouping import cached_best_group
 from gpunode.resources.placement.preference import prefer
-from helpers.hosts import fit, resource
+from helpers.hosts import install_host, resource
 
 ROUNDS = 20
 CASES = [
@@ -30,7 +30,7 @@ def milliseconds(advertised, ids, size):
 
 for name, host, pools in CASES:
     with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
-        inventory = fit(Path(directory), host)[1]
+        inventory = install_host(Path(directory), host)[1]
     advertised = resource(inventory, inventory.resource, pools=pools)
     ids = [device_id for device in advertised.devices for device_id in device.device_ids]
     medians = {

@@ -7,9 +7,9 @@ import time
 
 from timing import admission_times, agent_and_kubelet, show
 
-from gpunode.sim.faults import Reading
+from gpunode.sim.faults import ReadingOverride
 from gpunode.sim.profile import dump_profile
-from helpers.hosts import sliced_h100s
+from helpers.hosts import partitioned_h100s
 from lab.support import wait_for
 
 SECONDS, SCRAPES_PER_SECOND, FIRST_SCRAPES = 20, 50, 100
@@ -35,8 +35,8 @@ def steady_scrapes(address):
 def first_scrapes(agent, address):
     """Yields the times of scrapes that each follow a poll with new readings, as real ones do."""
     for degrees in range(100, 100 + FIRST_SCRAPES):
-        power = (Reading("power_milliwatts", random.randrange(700_000), gpu) for gpu in range(8))
-        agent.inject(readings=(Reading("temperature_celsius", degrees), *power))
+        power = (ReadingOverride("power_milliwatts", random.randrange(700_000), gpu) for gpu in range(8))
+        agent.inject(readings=(ReadingOverride("temperature_celsius", degrees), *power))
         agent.wait_for("a poll", lambda s, new=degrees: s["gpus"][0]["temperature_celsius"] == new)
         yield scrape(address)[0]
 
@@ -44,7 +44,7 @@ def first_scrapes(agent, address):
 def main():
     # The scraper is a process so that it has its own GIL, and is forked before gRPC has threads.
     with multiprocessing.Pool(1) as scraper, agent_and_kubelet() as (agent, kubelet):
-        (profile := agent.root / "sliced.yaml").write_text(dump_profile(sliced_h100s()))
+        (profile := agent.root / "sliced.yaml").write_text(dump_profile(partitioned_h100s()))
         settings = {"simulate": str(profile), "mig_strategy": "single"}
         url = agent.start(poll_interval_seconds=5, **settings).http().url
         address, session = (url.host, url.port), kubelet.watching()

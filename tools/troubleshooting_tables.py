@@ -13,7 +13,7 @@ from gpunode.config.settings import HealthConfig
 from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord
 from gpunode.health.messages import next_step
-from gpunode.health.rules import COMMON, Rules
+from gpunode.health.rules import COMMON_RULES, Rules
 from gpunode.model import Action, Rule, Withdrawal
 from gpunode.model.problem_ids import PROBLEMS
 from gpunode.util.root import Root
@@ -78,7 +78,7 @@ def gpu_faults() -> str:
         for action in reversed(Action):
             rules = [
                 rule
-                for rule in (*vendor_rules, *COMMON)
+                for rule in (*vendor_rules, *COMMON_RULES)
                 if (rule.action, rule.withdrawal) == (action, withdrawal)
             ]
             if rules:

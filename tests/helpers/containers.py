@@ -8,14 +8,14 @@ from pathlib import Path
 
 from helpers.clock import ManualClock
 from helpers.hosts import profile
-from helpers.replies import Bench
+from helpers.replies import PreparedHost
 from lab import cuda_images, driver
 from lab.runtime import Runtime, runc_program
 
 SANDBOX = cuda_images.image_name("python")
 
 
-class ContainerHost(Bench):
+class ContainerHost(PreparedHost):
     """Computes Allocate responses for a simulated host, and starts containers from them."""
 
     def __init__(self, root, runc, series):

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from gpunode.vendors.registry import real_vendors
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.model import Resource, Snapshot
-from gpunode.resources.plan import plan
+from gpunode.resources.plan import plan_devices
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
 from gpunode.util.root import Root
 from gpunode.vendors.amd import kernel as amd_kernel
 from gpunode.vendors.amd.inventory import build_inventory as build_amd_inventory
-from gpunode.vendors.amd.worker import Session
+from gpunode.vendors.amd.worker import SysfsReader
 from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.inventory import build_inventory
-from gpunode.vendors.nvidia.nvml.report import GpuReport, Meters, MigDevice, Report
-from gpunode.vendors.nvidia.source import view_kernel
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Meters, MigDevice, NvmlReport
+from gpunode.vendors.nvidia.source import read_kernel_view
 
 
 def profile(name):
@@ -30,7 +30,7 @@ def with_gpu(host_profile, position, **changes):
     return replace(host_profile, gpus=tuple(gpus))
 
 
-def sliced_h100s():
+def partitioned_h100s():
     """Returns a simulator profile of eight GPUs with seven MIG devices each."""
 
     def partitioned(gpu):
@@ -50,7 +50,7 @@ def sliced_h100s():
     return replace(whole, gpus=tuple(map(partitioned, whole.gpus)))
 
 
-def fit(directory, host_profile):
+def install_host(directory, host_profile):
     """Installs a simulator profile in the directory, and returns the host and its inventory."""
     host_profile = profile(host_profile) if isinstance(host_profile, str) else host_profile
     host = SimulatedHost(directory)
@@ -62,13 +62,13 @@ def fit(directory, host_profile):
         GpuReport(index, gpu.identity, gpu.telemetry, structure=gpu.structure, meters=gpu.meters)
         for index, gpu in enumerate(host_profile.gpus)
     )
-    report = Report(host_profile.driver_version, host_profile.cuda_version, gpus)
-    return host, build_inventory(view_kernel(host.root, report.minors), report)
+    report = NvmlReport(host_profile.driver_version, host_profile.cuda_version, gpus)
+    return host, build_inventory(read_kernel_view(host.root, report.minors), report)
 
 
 def amd_inventory(root):
     devices = amd_kernel.find_gpus(root)
-    report = Session(root).report(
+    report = SysfsReader(root).report(
         [device.address for device in devices if device.driver == "amdgpu"]
     )
     indexes = {device.address: index for index, device in enumerate(devices)}
@@ -84,16 +84,16 @@ def add_nodes(host, *paths):
 
 
 def plan_for(config_profile, *inventories):
-    return plan(Snapshot(inventories), config_profile, real_vendors(Root()))
+    return plan_devices(Snapshot(inventories), config_profile, real_vendors(Root()))
 
 
-def planned(inventory, **values):
+def plan_with(inventory, **values):
     """Returns the devices and problems that a config profile of these settings gives."""
-    return plan_for(profile_of(values), inventory)
+    return plan_for(build_profile(values), inventory)
 
 
 def resource(inventory, name="nvidia.com/gpu", **values):
-    devices, _ = planned(inventory, **values)
+    devices, _ = plan_with(inventory, **values)
     return Resource(
         name,
         inventory,
@@ -101,7 +101,7 @@ def resource(inventory, name="nvidia.com/gpu", **values):
     )
 
 
-def offers(devices):
+def indexes_by_resource(devices):
     """Returns, by resource, the indexes of its devices, each with any number of replicas."""
     found = {}
     for device in (device for device in devices if device.config):

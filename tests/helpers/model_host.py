@@ -7,7 +7,7 @@ from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.deviceplugin.service import PATH, DevicePlugin
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.util.tasks import cancel
-from gpunode.vendors.nvidia.mps import Mps
+from gpunode.vendors.nvidia.mps import NvidiaMps
 from helpers.clock import soon
 from helpers.model_kubelet import ModelClient, ModelKubelet
 from helpers.rig import Rig
@@ -15,7 +15,7 @@ from helpers.rig import Rig
 MAX_ROUNDS = 20
 
 
-class FakeMpsDaemons(Mps):
+class FakeMpsDaemons(NvidiaMps):
     """MPS daemons as entries in a dict. Like the real ones, they keep running without the agent."""
 
     def __init__(self, root):

@@ -2,12 +2,12 @@
 
 import json
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.deviceplugin import responses
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Resource
 from gpunode.resources.injection.preparer import DevicePreparer
-from helpers.hosts import fit, plan_for
+from helpers.hosts import install_host, plan_for
 
 KIND = "k8s.device-plugin.nvidia.com"
 
@@ -18,7 +18,7 @@ def allocate(resource, injection, device_ids):
     return api.AllocateResponse.FromString(encoded).container_responses[0]
 
 
-class Bench:
+class PreparedHost:
     """A simulated host with a real DevicePreparer, for which it also stands in as the CdiWatch."""
 
     def __init__(self, root, clock, host_profile="h100x8"):
@@ -41,11 +41,11 @@ class Bench:
 
     def fit(self, host_profile):
         """Installs the hardware of a simulator profile."""
-        self.host, self.inventory = fit(self.root, host_profile)
+        self.host, self.inventory = install_host(self.root, host_profile)
 
     def prepare(self, config_profile=None, **values):
         """Prepares the host with a config profile or its settings, and returns the resource."""
-        config_profile = config_profile or profile_of(values)
+        config_profile = config_profile or build_profile(values)
         devices, _ = plan_for(config_profile, self.inventory)
         self.problems = self.preparer.prepare(self.inventory, devices, config_profile.injection)
         devices = tuple(device for device in devices if device.config)

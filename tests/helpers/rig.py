@@ -17,7 +17,7 @@ from gpunode.daemon.pipeline import Pipeline
 from gpunode.daemon.supervisor import supervise
 from gpunode.health.store import LedgerStore
 from gpunode.host.boot import BOOT_ID
-from gpunode.host.kmsg import Batch, Message
+from gpunode.host.kmsg import Batch, KernelMessage
 from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.kubelet.pod_resources import PodResourcesClient
 from gpunode.model import HardwareEvent, InjectionSpec, PciDevice, Snapshot, Status
@@ -32,7 +32,7 @@ from gpunode.vendors.nvidia.nvml.report import (
     GpuReport,
     Identity,
     MigDevice,
-    Report,
+    NvmlReport,
     Structure,
     Telemetry,
 )
@@ -186,7 +186,7 @@ class FakeSource(NvidiaSource):
         )
         nodes = {"/dev/nvidiactl", "/dev/nvidia-uvm", *(f"/dev/nvidia{n}" for n in range(64))}
         view = KernelView(self.pci_gpus(), True, "570.1", frozenset(nodes), frozenset())
-        report = Report(failure=UNKNOWN) if rig.nvml_fails else Report("570.1", gpus=gpus)
+        report = NvmlReport(failure=UNKNOWN) if rig.nvml_fails else NvmlReport("570.1", gpus=gpus)
         return build_inventory(replace(view, **rig.view), report)
 
 
@@ -300,7 +300,7 @@ class Rig:
     async def kernel_says(self, text):
         """Adds a message to the kernel's log."""
         messages = self.log.messages
-        messages.set((*messages.value, Message(len(messages.value), self.clock.now(), text)))
+        messages.set((*messages.value, KernelMessage(len(messages.value), self.clock.now(), text)))
         await self.clock.settle()
 
     async def xid(self, card, number, rest="pid=7, name=trainer, detail", channels=("log", "nvml")):

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config
 from helpers.hosts import plan_for
 from helpers.model_host import ModelHost
@@ -77,7 +77,7 @@ class World:
         self._directory.cleanup()
 
     async def _begin(self):
-        self.host.configs.set(Config(base_profile=profile_of({"mig_strategy": "mixed"})))
+        self.host.configs.set(Config(base_profile=build_profile({"mig_strategy": "mixed"})))
         await self.host.start()
         await self.host.settle()
 

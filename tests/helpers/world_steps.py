@@ -5,7 +5,7 @@ Each step takes `pick`, which chooses one item of a list. Hypothesis or a seeded
 
 from dataclasses import dataclass
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config
 from gpunode.kubelet import saved_allocations
 from gpunode.kubelet.api import deviceplugin_pb2 as api
@@ -121,7 +121,7 @@ async def name_fails_or_returns(world, pick):
 @step(4)
 async def change_pools(world, pick):
     values = {"pools": pick(POOLS), "mig_strategy": pick(["mixed", "mixed", "none"])}
-    world.host.configs.set(Config(base_profile=profile_of(values)))
+    world.host.configs.set(Config(base_profile=build_profile(values)))
 
 
 @step(3, when=lambda world: agent_runs(world) and world.idle_cards())

@@ -14,7 +14,7 @@ def test_a_release_reads_a_gpu_again_although_an_earlier_read_never_returned(roo
     addresses = [device.address for device in host.profile.pci_devices]
     stuck_once, has_ended = {addresses[1]}, threading.Event()
 
-    class StuckOnce(worker.Session):
+    class StuckOnce(worker.SysfsReader):
         def read_card(self, card):
             if card.address in stuck_once:
                 stuck_once.clear()

@@ -170,7 +170,7 @@ def test_an_mps_daemon_that_is_starved_is_waited_for(root, start, monkeypatch):
     (directory / f"pipe/{mps.CONTROL}.pid").write_text(f"{start(*STARVED, *BUSY_LOOP).pid}\n")
 
     # If the daemon were judged dead, starting another would fail: this host has no systemctl.
-    assert mps.Mps(Root(root)).keep_running(Gpu("GPU-1", 0, memory_bytes=4 << 20), 4) is None
+    assert mps.NvidiaMps(Root(root)).keep_running(Gpu("GPU-1", 0, memory_bytes=4 << 20), 4) is None
 
 
 def test_an_amd_gpu_is_not_called_stuck_because_its_reading_is_starved(root, start):

@@ -17,7 +17,7 @@ from gpunode.cli.main import gpunode
 from gpunode.config.settings import SCHEMA_FILE
 from gpunode.health.decoding import STORED_NAMES
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
-from gpunode.health.rules import COMMON
+from gpunode.health.rules import COMMON_RULES
 from gpunode.model import HistoryEvent, Maintenance
 from gpunode.model.problem_ids import PROBLEMS
 from gpunode.util.root import Root
@@ -135,7 +135,7 @@ def test_the_generated_files_are_up_to_date():
 
 
 def test_the_troubleshooting_page_has_every_problem_id_and_fault_code():
-    rules = [*COMMON, *(rule for vendor in real_vendors(Root()) for rule in vendor.source.rules)]
+    rules = [*COMMON_RULES, *(rule for vendor in real_vendors(Root()) for rule in vendor.source.rules)]
 
     assert missing_from("troubleshooting.md", [*PROBLEMS, *(rule.code for rule in rules)]) == []
 

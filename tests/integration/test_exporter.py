@@ -12,7 +12,7 @@ from gpunode.sim.faults import CallFault
 from gpunode.sim.profile import dump_profile
 from gpunode.vendors.nvidia.fields import FIELDS
 from helpers.agent import SETTINGS
-from helpers.hosts import profile, sliced_h100s, with_gpu
+from helpers.hosts import profile, partitioned_h100s, with_gpu
 from lab.pki import Authority
 from lab.support import wait_for
 
@@ -102,7 +102,7 @@ def test_every_field_travels_from_nvml_to_its_series(agent):
 
 def test_a_mig_device_shows_its_memory_its_load_and_its_pod(agent, kubelet):
     kubelet.start()
-    agent.start(simulate=simulate(agent, sliced_h100s()), mig_strategy="mixed")
+    agent.start(simulate=simulate(agent, partitioned_h100s()), mig_strategy="mixed")
     session = kubelet.watching()
     kubelet.run_pod("team/infer", "nvidia.com/mig-1g.10gb", session.healthy[2:3])
     session.allocate(session.prefer(session.healthy, 1))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.sim.faults import HANG, CallFault, Faults, Reading
+from gpunode.sim.faults import HANG, CallFault, Faults, ReadingOverride
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import dump_profile, find_profile, load_profile
 from gpunode.vendors.nvidia.driver_files import MULTIARCH
@@ -174,7 +174,7 @@ def test_a_libcuda_that_does_not_initialise_is_a_fault(root, check):
 
 
 def test_a_withdrawn_gpu_is_a_fault_with_its_cause(root, check):
-    simulate(root, "h100x8", 1).inject(Faults(readings=(Reading("recovery_action", 1),)))
+    simulate(root, "h100x8", 1).inject(Faults(readings=(ReadingOverride("recovery_action", 1),)))
 
     done = check()
 

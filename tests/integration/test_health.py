@@ -12,7 +12,7 @@ import pytest
 
 from gpunode.health.store import LedgerStore
 from gpunode.sim.events import QueuedXid, enqueue
-from gpunode.sim.faults import CallFault, Reading
+from gpunode.sim.faults import CallFault, ReadingOverride
 from gpunode.util.root import Root
 from lab.support import start_time, wait_for
 
@@ -79,7 +79,7 @@ def test_the_first_list_after_a_kill_at_any_instant_carries_every_fault_shown(
 
 def test_a_reboot_clears_an_xid_and_not_wear_a_quarantine_or_a_missing_gpu(agent, kubelet, session):
     agent.host.raise_xid(0, 48)
-    agent.inject(readings=(Reading("remap_failed", True, gpu=1),))
+    agent.inject(readings=(ReadingOverride("remap_failed", True, gpu=1),))
     assert agent.cli("quarantine", "0000000000102", "--reason", "slow").returncode == 0
     wait_for_unhealthy(session, 0, 1, 2)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.replies import Bench
+from helpers.replies import PreparedHost
 from helpers.tools import need, need_root
 from lab.image import POD_IMAGE, image_archive
 from lab.runtime import Runtime, runc_program
@@ -22,7 +22,7 @@ env >/run/seen-by-$1
 def test_runc_1_1_gives_no_hook_the_variables_of_the_container(root, clock):
     need_root()
     need("busybox")
-    bench, runc = Bench(root, clock), runc_program("1.1")
+    bench, runc = PreparedHost(root, clock), runc_program("1.1")
     assert "runc version 1.1." in run(runc, "--version").stdout
     bench.takes_cdi = True
     bench.write("/run/nvidia-cdi-hook", RECORDER)

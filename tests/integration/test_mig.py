@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.sim.faults import CallFault, Job, Reading
+from gpunode.sim.faults import CallFault, Job, ReadingOverride
 from helpers.agent import COMMAND, ENVIRONMENT
 from lab.support import wait_for
 
@@ -188,7 +188,7 @@ def test_keep_stores_the_current_layout_and_a_manual_pause_continues_after_a_cha
 
 
 def test_a_failed_row_remapping_is_reported_with_mig_on(mig_agent):
-    inject(mig_agent, readings=(Reading("remap_failed", True, gpu=1),))
+    inject(mig_agent, readings=(ReadingOverride("remap_failed", True, gpu=1),))
 
     assert "GPU 1" in mig_agent.wait_for_problem("memory.remap_failed")["seen"]
 
@@ -197,7 +197,7 @@ def test_at_boot_a_layout_that_does_not_fit_one_gpu_is_restored_on_the_others(ag
     agent.start(mig_strategy="mixed").cli(
         "mig", "apply", write_layout(agent, *[{"3c.3g.40gb": 2}] * 2)
     )
-    agent.reboot(readings=(Reading("memory_total_bytes", 40 << 30, gpu=0),))
+    agent.reboot(readings=(ReadingOverride("memory_total_bytes", 40 << 30, gpu=0),))
 
     assert "GPU 0 has no MIG profile 3g.40gb" in agent.cli("prepare").stderr
 

@@ -11,16 +11,16 @@ from pathlib import Path
 import pytest
 
 from gpunode.config.mig import read_layout
-from gpunode.sim.faults import CallFault, Reading
+from gpunode.sim.faults import CallFault, ReadingOverride
 from gpunode.util.errors import GpunodeError
-from gpunode.vendors.nvidia.mig.change import Repartition
+from gpunode.vendors.nvidia.mig.change import LayoutManager
 from gpunode.vendors.nvidia.nvml.report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.processes import children
 from lab.support import wait_for
 
-NOT_JOINED = Reading("fabric_state", FABRIC_IN_PROGRESS, gpu=0)
-JOIN_FAILED = Reading("fabric_status", 999, gpu=0)
+NOT_JOINED = ReadingOverride("fabric_state", FABRIC_IN_PROGRESS, gpu=0)
+JOIN_FAILED = ReadingOverride("fabric_status", 999, gpu=0)
 WAITING, PARTITIONED = (FABRIC_IN_PROGRESS, 0), (FABRIC_COMPLETED, 2)
 LAYOUT = [{"devices": [0, 1], "mig-enabled": True, "mig-devices": {"3g.40gb": 2}}]
 
@@ -37,7 +37,7 @@ def layout(agent):
 
 def without_fabric_wait(agent):
     """Returns the object that the commands use, without their two-minute wait for the fabric."""
-    return Repartition(agent.host.root, agent.host.nvidia.worker_command, fabric_seconds=0)
+    return LayoutManager(agent.host.root, agent.host.nvidia.worker_command, fabric_seconds=0)
 
 
 def apply_without_waiting(agent, layout):

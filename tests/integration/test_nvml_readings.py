@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.sim.faults import CallFault, Reading
+from gpunode.sim.faults import CallFault, ReadingOverride
 from helpers.nvml import SteppedSource, faulty, problem_ids
 
 
@@ -37,8 +37,8 @@ async def test_a_gpus_identity_and_readings_are_read_through_pynvml(source):
 
 async def test_the_fabrics_health_mask_is_read_with_or_without_a_summary(source):
     unhealthy_route = 0b10_01_10_10
-    masks = (Reading("fabric_health_mask", unhealthy_route, gpu) for gpu in range(3))
-    summaries = Reading("fabric_health", 0, gpu=1), Reading("fabric_health", 2, gpu=2)
+    masks = (ReadingOverride("fabric_health_mask", unhealthy_route, gpu) for gpu in range(3))
+    summaries = ReadingOverride("fabric_health", 0, gpu=1), ReadingOverride("fabric_health", 2, gpu=2)
     source.inject(readings=(*masks, *summaries))
 
     gpus = (await source.poll()).gpus[:4]
@@ -48,7 +48,7 @@ async def test_the_fabrics_health_mask_is_read_with_or_without_a_summary(source)
 
 
 async def test_link_readings_include_the_values_that_are_expected(source):
-    source.inject(readings=(Reading("nvlinks_up", 17), Reading("pcie_width", 8)))
+    source.inject(readings=(ReadingOverride("nvlinks_up", 17), ReadingOverride("pcie_width", 8)))
 
     links = (await source.poll()).gpus[0].links
 
@@ -57,7 +57,7 @@ async def test_link_readings_include_the_values_that_are_expected(source):
 
 
 async def test_an_older_driver_loses_only_the_readings_that_it_lacks(source):
-    readings = (Reading("unrepairable_memory", True, gpu=0),)
+    readings = (ReadingOverride("unrepairable_memory", True, gpu=0),)
     source.inject(readings=readings)
     assert (await source.poll()).gpus[0].probes["memory.unrepairable"] == ""
 
@@ -133,7 +133,7 @@ async def test_every_health_reading_is_read_through_pynvml(source):
         "nvlinks_up": 11,
         "gpu_utilization_percent": 99,
     }
-    readings = tuple(Reading(name, value, gpu=1) for name, value in values.items())
+    readings = tuple(ReadingOverride(name, value, gpu=1) for name, value in values.items())
     source.inject(CallFault("FUNCTION_NOT_FOUND", "*ClocksEventReasons"), readings=readings)
 
     healthy, failing, *_ = (await source.poll()).gpus

@@ -21,14 +21,14 @@ from gpunode.model import Gpu, Snapshot, Status
 from gpunode.resources.store import ResourceStore
 from gpunode.runtime.discovery import RuntimeOverrides
 from gpunode.runtime.journal import load_journal, save_journal
-from gpunode.sim.faults import Reading, store_faults
+from gpunode.sim.faults import ReadingOverride, store_faults
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import dump_profile, find_profile, load_profile
 from gpunode.util.clock import Clock
 from gpunode.util.root import Root
 from gpunode.util.status_store import StatusStore
-from gpunode.vendors.nvidia.mig.store import load, store
-from gpunode.vendors.nvidia.mps import Mps
+from gpunode.vendors.nvidia.mig.store import load, save
+from gpunode.vendors.nvidia.mps import NvidiaMps
 from gpunode.vendors.nvidia.vgpu import traits
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.runtime_host import CONFIG, KUBEADM, host
@@ -162,7 +162,7 @@ def test_mig_json_is_kept_whole(upgraded, root):
     path = root / "var/lib/gpunode/mig.json"
     targets = load(upgraded)
     old = take_json(path)
-    store(upgraded, targets)
+    save(upgraded, targets)
     assert_kept(old, read_json(path))
     assert list(map(str, targets.values())) == ["1 x 1c.3g.40gb, 1 x 2c.3g.40gb", "MIG off"]
 
@@ -179,7 +179,7 @@ def test_the_copy_of_a_pci_config_space_still_identifies_a_vgpu(upgraded):
 
 def test_a_running_mps_daemon_is_recognised_and_left_alone(upgraded, root):
     limits = root / "run/gpunode-pods/mps/GPU-a/limits"
-    old, daemons = limits.read_text(), Mps(upgraded)
+    old, daemons = limits.read_text(), NvidiaMps(upgraded)
     assert daemons.started() == ["GPU-a"]
     # This host has no systemctl, so an attempt to start the daemon again would raise.
     daemons.keep_running(Gpu("GPU-a", 0, memory_bytes=80 << 30), 4)
@@ -219,7 +219,7 @@ def test_the_new_agent_keeps_the_faults_and_devices_of_the_old_one(agent, kubele
     kubelet.start()
     agent.start(environment=old_environment, **settings)
     agent.host.raise_xid(0, 48, instance=3, channels=["nvml"])
-    agent.inject(readings=(Reading("remap_failed", True, gpu=1),))
+    agent.inject(readings=(ReadingOverride("remap_failed", True, gpu=1),))
     quarantine = ["--root", agent.root, "quarantine", "2", "--reason", "slow"]
     run(*COMMAND, *quarantine, env=old_environment)
     before = agent.wait_for("a fault on each GPU", lambda status: all(fault_codes(status)))

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from gpunode.sim.faults import CallFault, Job, Reading
+from gpunode.sim.faults import CallFault, Job, ReadingOverride
 from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.containers import SANDBOX
 from helpers.hosts import profile
@@ -69,7 +69,7 @@ def test_it_tells_the_four_states_apart(agent, kubelet, scratch_host, in_pod):
     scratch_host.add_process(16, "miner")
     scratch_host.write("/proc/16/cgroup", "0::/user.slice/user-1000.slice/session-3.scope")
     scratch_host.add_process(17, "nvidia-persiste", *NODES)
-    busy = (Reading("gpu_utilization_percent", 97, gpu=0),)
+    busy = (ReadingOverride("gpu_utilization_percent", 97, gpu=0),)
     agent.inject(jobs=(Job(10, 0), Job(11, 1), Job(16, 6)), readings=busy)
     agent.wait_for("the load", lambda status: status["gpus"][0]["utilization_percent"] == 97)
 

@@ -74,8 +74,8 @@ def corrupted(sample, rng):
 
 def read_log(file):
     for message in filter(None, map(kmsg.parse, file.read_bytes().split(b"\n"))):
-        nvidia_log.signals(message.text)
-        amd_log.signals(message.text)
+        nvidia_log.parse_events(message.text)
+        amd_log.parse_events(message.text)
 
 
 def read_ledger(file):

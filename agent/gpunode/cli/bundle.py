@@ -74,7 +74,7 @@ def bundle(
         omissions = archive.write(file, name, steps, skipped, timeout)
 
     print_report({"path": str(output), "omissions": omissions}, as_json, _print_outcome)
-    return exits.WARNING if omissions else exits.FINE
+    return exits.WARNING if omissions else exits.OK
 
 
 def _print_outcome(outcome: dict[str, Any]) -> None:

@@ -42,7 +42,7 @@ def agent_pause(root: Root) -> AgentPause:
 def report_changes(changes: Changes, dry_run: bool, as_json: bool, **extra_json: object) -> int:
     """Prints the changes and returns the exit code. `extra_json` adds keys to the JSON."""
     click.echo(_as_json(changes, dry_run, extra_json) if as_json else _as_text(changes, dry_run))
-    return exits.WARNING if changes.warnings else exits.FINE
+    return exits.WARNING if changes.warnings else exits.OK
 
 
 def _command_name() -> str:

@@ -47,7 +47,7 @@ def check(root: Root, file: Path | None, as_json: bool) -> int:
     else:
         _print_warnings(settings.warnings)
         click.echo(f"{path}: {'valid' if path.exists() else 'absent, so the defaults apply'}")
-    return exits.FINE
+    return exits.OK
 
 
 @config.command("import")
@@ -73,7 +73,7 @@ def import_(file: Path, configmap: Path | None) -> int:
     # The round trip through JSON copies repeated values, so that PyYAML writes no aliases for them.
     plain = json.loads(json.dumps(values))
     click.echo(yaml.safe_dump(plain, sort_keys=False, explicit_start=True), nl=False)
-    return exits.FINE
+    return exits.OK
 
 
 @config.command()
@@ -91,7 +91,7 @@ def reload(root: Root, dry_run: bool, as_json: bool) -> int:
             "A change to `simulate` takes effect only after `systemctl restart gpunode`.", err=True
         )
         return exits.WARNING
-    return exits.FINE
+    return exits.OK
 
 
 @config.command()

@@ -14,7 +14,7 @@ import httpx
 from gpunode.cli.health_view import print_events, print_explanation
 from gpunode.cli.status_view import print_status
 from gpunode.daemon.control.client import ask_agent
-from gpunode.sim.faults import Faults, Reading
+from gpunode.sim.faults import Faults, ReadingOverride
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.kubelet import StandInKubelet
 from gpunode.sim.profile import find_profile, load_profile
@@ -133,7 +133,7 @@ async def _show_fault_and_recovery(
         print_explanation(await ask("explain"), with_history=True)
         return
     _step("GPU 0 has an uncorrectable memory error, and the driver asks for a reset")
-    host.inject(Faults(readings=(Reading("recovery_action", 1, gpu=0),)))
+    host.inject(Faults(readings=(ReadingOverride("recovery_action", 1, gpu=0),)))
     host.raise_xid(0, 48)
     await show_count(count - 1)
 
@@ -142,7 +142,7 @@ async def _show_fault_and_recovery(
 
     _step("The GPU is reset, and the driver stops asking. Nothing is restarted")
     await Clock().within(DEADLINE, _until_reset_requested(ask))
-    host.inject(Faults(readings=(Reading("recovery_action", 0, gpu=0),)))
+    host.inject(Faults(readings=(ReadingOverride("recovery_action", 0, gpu=0),)))
     await show_count(count)
 
     _step("gpunode events")

@@ -9,7 +9,7 @@ import click
 
 from gpunode.cli import doctor_view, exits
 from gpunode.cli.machine import load_config_in_force, observe_machine
-from gpunode.cli.options import config_option, json_option, spelled
+from gpunode.cli.options import config_option, json_option, text_matching
 from gpunode.cli.printing import print_report
 from gpunode.config.settings import Config
 from gpunode.daemon.checkups import result_file
@@ -25,7 +25,7 @@ from gpunode.util.root import Root
 
 T = TypeVar("T")
 EXITS = {
-    "ok": exits.FINE,
+    "ok": exits.OK,
     "warning": exits.WARNING,
     "fault": exits.FAULT,
     "unchecked": exits.COULD_NOT_CHECK,
@@ -46,7 +46,7 @@ CHECKUP_TIMEOUT = 120
 )
 @click.option(
     "--minimum-driver",
-    type=spelled(r"\d+(\.\d+)*", "a version such as 550.90"),
+    type=text_matching(r"\d+(\.\d+)*", "a version such as 550.90"),
     metavar="VERSION",
     help="Report a fault if the driver is older than this.",
 )
@@ -104,7 +104,7 @@ def compare(file: BinaryIO, as_json: bool) -> int:
     outcome = _read(file, fleet.compare)
     print_report(outcome, as_json, doctor_view.print_fleet)
     codes = {EXITS.get(group["state"], exits.COULD_NOT_CHECK) for group in outcome["groups"]}
-    return exits.FAULT if exits.FAULT in codes else max(codes, default=exits.FINE)
+    return exits.FAULT if exits.FAULT in codes else max(codes, default=exits.OK)
 
 
 def diagnose(

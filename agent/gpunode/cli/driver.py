@@ -14,7 +14,7 @@ from gpunode.cli.options import (
     download_only_option,
     dry_run_option,
     json_option,
-    spelled,
+    text_matching,
 )
 from gpunode.host.apt.keys import read_key
 from gpunode.host.apt.sources import parse_repository
@@ -27,10 +27,10 @@ from gpunode.vendors.interface import DriverOptions
 from gpunode.vendors.registry import real_vendors
 
 VERSION_END = r"(\.[0-9]+)*(-[A-Za-z0-9.+~]+)?"
-DRIVER_VERSION = spelled(
+DRIVER_VERSION = text_matching(
     rf"([0-9]:)?[0-9]{{3}}{VERSION_END}", "a branch such as 550, or a version such as 550.163.01"
 )
-TOOLKIT_VERSION = spelled(rf"[0-9]+{VERSION_END}", "a version such as 1.17 or 1.17.8")
+TOOLKIT_VERSION = text_matching(rf"[0-9]+{VERSION_END}", "a version such as 1.17 or 1.17.8")
 
 
 @click.group()

@@ -1,6 +1,6 @@
 """The exit codes that every command shares."""
 
-FINE = 0
+OK = 0
 WARNING = 1
 FAULT = 2
 COULD_NOT_CHECK = 3

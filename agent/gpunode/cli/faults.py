@@ -98,7 +98,7 @@ def _number(fault: str, value: str) -> int:
 
 
 def _faults(faults: "Faults", fault: str, value: str, gpu: int | None) -> "Faults":
-    from gpunode.sim.faults import CallFault, Faults, Job, Reading
+    from gpunode.sim.faults import CallFault, Faults, Job, ReadingOverride
     from gpunode.sim.profile import parse_reading
 
     if fault in CALL_EFFECTS:
@@ -107,7 +107,7 @@ def _faults(faults: "Faults", fault: str, value: str, gpu: int | None) -> "Fault
     if fault == "set":
         name, _, text = value.partition("=")
         try:
-            reading = Reading(name, parse_reading(name, text), gpu)
+            reading = ReadingOverride(name, parse_reading(name, text), gpu)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         return replace(faults, readings=(*faults.readings, reading))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from gpunode.cli.options import dry_run_option, json_option, spelled
+from gpunode.cli.options import dry_run_option, json_option, text_matching
 from gpunode.host.changes import Changes
 
 if TYPE_CHECKING:
     from gpunode.k8s.node_lock import NodeLock
 
-NODE = spelled(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Node's name")
-JOB = spelled(r"[a-z]([a-z-]{0,30}[a-z])?", "a job's name, such as upgrade")
+NODE = text_matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Node's name")
+JOB = text_matching(r"[a-z]([a-z-]{0,30}[a-z])?", "a job's name, such as upgrade")
 kubectl_option = click.option("--kubectl", default="kubectl", metavar="PROGRAM")
 kubeconfig_option = click.option("--kubeconfig", required=True, metavar="FILE")
 timeout_option = click.option(

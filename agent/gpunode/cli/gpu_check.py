@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpunode.gpucheck.target import Target
 
 EXIT_CODES = {
-    "ok": exits.FINE,
+    "ok": exits.OK,
     "warning": exits.WARNING,
     "fault": exits.FAULT,
     "unchecked": exits.COULD_NOT_CHECK,

@@ -68,7 +68,7 @@ def explain(root: Root, gpu: str, as_json: bool) -> int:
     else:
         health_view.print_explanation(explanation)
     severities = {verdict["severity"] for verdict in explanation["verdicts"]}
-    return exits.FAULT if "fault" in severities else exits.WARNING if severities else exits.FINE
+    return exits.FAULT if "fault" in severities else exits.WARNING if severities else exits.OK
 
 
 @click.command()

@@ -5,21 +5,21 @@ from functools import partial
 import click
 
 from gpunode.cli.changing import change_host
-from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, spelled
+from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, text_matching
 from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.changes import Changes
 from gpunode.host.kernel_packages import install_kernel
 from gpunode.host.tuning import apply
-from gpunode.host.tuning.boot_modules import USUAL_MODULES
-from gpunode.host.tuning.floors import Floors
+from gpunode.host.tuning.boot_modules import DEFAULT_MODULES
+from gpunode.host.tuning.floors import MinimumLimits
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.util.root import Root
 from gpunode.vendors.registry import container_toolkit, real_vendors
 
 # The kernel stores these limits in an int, and rounds the limit on open files down to this value.
 LIMIT = click.IntRange(1, 2147483584)
-MODULE = spelled(r"\w[\w-]{0,55}", "a module's name, such as br_netfilter")
-UNIT = spelled(r"\w[\w.@:-]{0,200}", "a unit's name, such as containerd.service")
+MODULE = text_matching(r"\w[\w-]{0,55}", "a module's name, such as br_netfilter")
+UNIT = text_matching(r"\w[\w.@:-]{0,200}", "a unit's name, such as containerd.service")
 floor_option = partial(click.option, type=LIMIT, metavar="N", show_default=True)
 
 
@@ -35,11 +35,11 @@ def kernel() -> None:
 @click.option("--no-usual-modules", is_flag=True, help="Load only the GPUs' modules and --module.")
 @click.option("--peermem", is_flag=True, help="Load nvidia-peermem, for legacy GPUDirect RDMA.")
 @floor_option(
-    "--inotify-instances", default=Floors.inotify_instances, help="Minimum for each user."
+    "--inotify-instances", default=MinimumLimits.inotify_instances, help="Minimum for each user."
 )
-@floor_option("--inotify-watches", default=Floors.inotify_watches, help="Minimum for each user.")
-@floor_option("--open-files", default=Floors.open_files, help="The units' soft limit.")
-@floor_option("--open-files-hard", default=Floors.open_files_hard, help="The units' hard limit.")
+@floor_option("--inotify-watches", default=MinimumLimits.inotify_watches, help="Minimum for each user.")
+@floor_option("--open-files", default=MinimumLimits.open_files, help="The units' soft limit.")
+@floor_option("--open-files-hard", default=MinimumLimits.open_files_hard, help="The units' hard limit.")
 @click.option(
     "--unit",
     "units",
@@ -64,13 +64,13 @@ def configure(
 ) -> int:
     """Load the modules that GPUs and Kubernetes need, and raise limits. No limit is lowered."""
 
-    floors = Floors(**limits)
+    floors = MinimumLimits(**limits)
     if floors.open_files > floors.open_files_hard:
         raise click.UsageError(f"--open-files is above the hard limit, {floors.open_files_hard}")
     change = partial(
         apply.configure,
         root,
-        modules=modules if no_usual_modules else USUAL_MODULES + modules,
+        modules=modules if no_usual_modules else DEFAULT_MODULES + modules,
         gpu_modules=[
             name for vendor in real_vendors(root) for name in vendor.admin.wanted_modules(peermem)
         ],

@@ -55,7 +55,7 @@ def diff(root: Root, config_file: Path | None, urls: Sequence[str], as_json: boo
     report["gaps"] = gaps
     lines = map(printable, _lines(report, has_metrics=bool(theirs)))
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(lines))
-    return exits.FAULT if report["obstacles"] else exits.COULD_NOT_CHECK if gaps else exits.FINE
+    return exits.FAULT if report["obstacles"] else exits.COULD_NOT_CHECK if gaps else exits.OK
 
 
 @click.command()

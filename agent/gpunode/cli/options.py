@@ -9,7 +9,7 @@ import click
 FILE = click.Path(path_type=Path, readable=False)
 
 
-def spelled(pattern: str, example: str) -> Callable[[str], str]:
+def text_matching(pattern: str, example: str) -> Callable[[str], str]:
     """Returns an option type that accepts only text that matches the pattern.
 
     Such text is safe to put in a file or a command. `example` describes it in the error message.
@@ -38,4 +38,4 @@ download_only_option = click.option(
     "--download-only", is_flag=True, help="Download the packages without installing them."
 )
 # A name may not end in + or -, which apt would read as a request to install or remove it.
-PACKAGE = spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]", "a package's name, without a version")
+PACKAGE = text_matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9]", "a package's name, without a version")

@@ -30,7 +30,7 @@ def status(root: Root, watch: bool, as_json: bool) -> int:
         from gpunode.cli.status_view import print_status
 
         print_status(report)
-    return {"ok": exits.FINE, "fault": exits.FAULT}.get(report["state"], exits.WARNING)
+    return {"ok": exits.OK, "fault": exits.FAULT}.get(report["state"], exits.WARNING)
 
 
 @click.command()

@@ -43,7 +43,7 @@ def run(root: Root, config_file: Path | None) -> None:
     from gpunode.cli.machine import load_checked_config, load_config_in_force, open_machine
     from gpunode.daemon.agent import Agent
     from gpunode.daemon.logs import set_log_level, start_logging
-    from gpunode.daemon.startup import keep_lock, sole_agent
+    from gpunode.daemon.startup import keep_lock, hold_agent_lock
     from gpunode.daemon.systemd import Notifier
     from gpunode.util.clock import Clock
     from gpunode.util.tasks import first_of
@@ -54,7 +54,7 @@ def run(root: Root, config_file: Path | None) -> None:
     try:
         config = load_config_in_force(root, config_file)
         set_log_level(config.log_level)
-        with sole_agent(open_machine(root, config, dry_run=True), notifier, clock) as lock:
+        with hold_agent_lock(open_machine(root, config, dry_run=True), notifier, clock) as lock:
             agent = Agent(open_machine(root, config), config, load, notifier, clock)
             # Everything loaded so far stays in use, and a garbage collection that scanned it would
             # delay a pod's admission.

@@ -49,4 +49,4 @@ def who(root: Root, config_file: Path | None, timeout: int, as_json: bool) -> in
     states = {usage["state"] for gpu in report["gpus"] for usage in gpu["claims"]}
     if states & {"unallocated", "orphaned"}:
         return exits.WARNING
-    return exits.COULD_NOT_CHECK if report["gaps"] else exits.FINE
+    return exits.COULD_NOT_CHECK if report["gaps"] else exits.OK

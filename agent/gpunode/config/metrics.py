@@ -13,7 +13,7 @@ class TlsConfig:
 
 
 @dataclass(frozen=True)
-class Counter:
+class DcgmCounter:
     """One line of dcgm-exporter's counters file: a DCGM field, its metric type and its help."""
 
     field: str
@@ -29,7 +29,7 @@ class DcgmConfig:
     mig: str = "instances"
     hostname_label: str = "Hostname"
     # This is no config key. It holds the contents of `counters_file` at the time of loading.
-    counters: tuple[Counter, ...] | None = None
+    counters: tuple[DcgmCounter, ...] | None = None
 
 
 @dataclass(frozen=True)

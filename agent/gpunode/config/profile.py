@@ -89,7 +89,7 @@ class Profile:
     amd: AmdConfig = AmdConfig()
 
 
-def profile_of(values: Mapping[str, Any]) -> Profile:
+def build_profile(values: Mapping[str, Any]) -> Profile:
     """Returns the config profile for validated values, with defaults for the missing keys."""
     return Profile(
         tuple(Pool(**_lists_to_tuples(pool)) for pool in values.get("pools", ())),

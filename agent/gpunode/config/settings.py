@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
-from gpunode.config.profile import PROFILE_KEYS, Profile, overlay, profile_of
+from gpunode.config.profile import PROFILE_KEYS, Profile, overlay, build_profile
 from gpunode.util.errors import describe
 from gpunode.util.networks import read_networks
 from gpunode.util.root import Root
@@ -108,8 +108,8 @@ def load_config(root: Root, explicit_path: Path | None = None) -> Config:
         health=HealthConfig(rules=rules, **health),
         metrics=metrics,
         node=node,
-        base_profile=profile_of(base),
-        profiles={name: profile_of(overlay(base, changes)) for name, changes in profiles.items()},
+        base_profile=build_profile(base),
+        profiles={name: build_profile(overlay(base, changes)) for name, changes in profiles.items()},
         warnings=warnings,
         **values,
     )

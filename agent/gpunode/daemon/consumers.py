@@ -10,7 +10,7 @@ from gpunode.daemon.checkups import Checkups
 from gpunode.daemon.control import views
 from gpunode.daemon.control.client import CONTROL_SOCKET
 from gpunode.daemon.control.diff_command import DiffCommand, NodeFacts
-from gpunode.daemon.control.server import Command, ControlServer
+from gpunode.daemon.control.server import ControlCommand, ControlServer
 from gpunode.daemon.logs import log_events, log_problems
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.pipeline import Pipeline, Tasks
@@ -102,12 +102,12 @@ def control(context: ConsumerContext) -> Tasks:
         return dict(sorted(statuses.value.snapshot.labels.items()))
 
     commands = {
-        "diff": Command(diff.preview, takes=NodeFacts),
-        "status": Command(status, is_read_only=True),
-        "labels": Command(labels, is_read_only=True),
-        "reload": Command(reloader.reload),
+        "diff": ControlCommand(diff.preview, takes=NodeFacts),
+        "status": ControlCommand(status, is_read_only=True),
+        "labels": ControlCommand(labels, is_read_only=True),
+        "reload": ControlCommand(reloader.reload),
         # This changes nothing, but its errors quote a file that other users may not read.
-        "preview-reload": Command(reloader.preview),
+        "preview-reload": ControlCommand(reloader.preview),
         **context.pipeline.health_commands.commands,
     }
     return {"control socket": ControlServer(machine.root.path(CONTROL_SOCKET), commands, clock).run}

@@ -15,7 +15,7 @@ from gpunode.daemon.control.client import (
     is_agent_running,
 )
 from gpunode.host.locks import gpu_change_lock
-from gpunode.host.processes import named, processes
+from gpunode.host.processes import describe_processes, processes
 from gpunode.util.errors import GpunodeError
 from gpunode.util.interrupts import one_interrupt
 from gpunode.util.root import Root
@@ -28,7 +28,7 @@ PAUSE_SECONDS = 600
 REASON = "{command} (pid {pid}) is changing the GPUs"
 REASON_PATTERN = re.compile(r"gpunode [a-z ]+ \(pid \d+\) is changing the GPUs")
 # How long the agent has to answer and to stop its workers.
-LET_GO_SECONDS = 30
+RELEASE_SECONDS = 30
 # How long an agent has to come back, if it is being restarted when the change ends.
 RESUME_SECONDS = 15
 RETRY_INTERVAL = 0.1
@@ -59,7 +59,7 @@ class AgentPause:
             one_interrupt(KeyboardInterrupt) as ignore_interrupts,
         ):
             try:
-                deadline = time.monotonic() + LET_GO_SECONDS
+                deadline = time.monotonic() + RELEASE_SECONDS
                 if has_answered := self._ask_until(deadline, "status") is not None:
                     self._wait_until_paused(deadline)
                     self._wait_for_workers(deadline, needs_closed_devices)
@@ -88,7 +88,7 @@ class AgentPause:
             elif all(driver["state"] == "paused" for driver in status["drivers"]):
                 return
             elif time.monotonic() >= deadline:
-                raise _refusal(f"the agent has not released the driver within {LET_GO_SECONDS} s")
+                raise _refusal(f"the agent has not released the driver within {RELEASE_SECONDS} s")
             else:
                 time.sleep(RETRY_INTERVAL)
 
@@ -160,7 +160,7 @@ def _workers(root: Root) -> str | None:
             _state, parent_pid, _group, session = fields[:4]
             if (int(parent_pid), int(session)) == (parent, process.pid) and not process.has_ended:
                 workers.append(process)
-    return named(workers)
+    return describe_processes(workers)
 
 
 def _refusal(

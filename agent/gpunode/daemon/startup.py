@@ -19,7 +19,7 @@ RESTORE_INTERVAL = 2
 
 
 @contextlib.contextmanager
-def sole_agent(machine: Machine, notifier: Notifier, clock: Clock) -> Iterator[AgentLock]:
+def hold_agent_lock(machine: Machine, notifier: Notifier, clock: Clock) -> Iterator[AgentLock]:
     """Holds the agent's lock while the block runs.
 
     If a command is changing the GPUs and no pause is in force, this first waits for the command to

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpunode.host import dropins, sysctl
 from gpunode.host.tuning import boot_modules
-from gpunode.host.tuning.floors import Floors
+from gpunode.host.tuning.floors import MinimumLimits
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import listed
@@ -15,7 +15,7 @@ WHY = 'All of root\'s containers share it, and fail with "too many open files" w
 
 def examine_settings(root: Root) -> Iterator[Fact | Problem]:
     """Checks that each limit is high enough, and that no later sysctl file lowers it."""
-    defaults = Floors()
+    defaults = MinimumLimits()
     if instances := sysctl.live(root, sysctl.INOTIFY_INSTANCES):
         watches = sysctl.live(root, sysctl.INOTIFY_WATCHES)
         yield Fact(Stage.LIMITS, f"{instances} inotify instances, {watches} watches")
@@ -33,7 +33,7 @@ def examine_settings(root: Root) -> Iterator[Fact | Problem]:
 def examine_boot_modules(root: Root) -> Iterator[Problem]:
     """Yields a warning if a module that gpunode lists for boot is not loaded."""
     wanted = dropins.text_of(root, boot_modules.FILE).split()
-    usual = [name for name in boot_modules.USUAL_MODULES if name in wanted]
+    usual = [name for name in boot_modules.DEFAULT_MODULES if name in wanted]
     if unloaded := [name for name in usual if not boot_modules.is_active(root, name)]:
         yield Problem(
             problem_ids.KERNEL_MODULES_UNLOADED,

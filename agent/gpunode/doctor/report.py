@@ -7,7 +7,7 @@ from typing import Any
 from gpunode import __version__
 from gpunode.doctor.usage import headroom
 from gpunode.host.boot import running_kernel
-from gpunode.host.system import read_system
+from gpunode.host.system import read_os_release
 from gpunode.model import Checkup, Fact, Problem, Severity, Stage
 from gpunode.util.root import Root
 
@@ -23,7 +23,7 @@ def describe(root: Root, results: Sequence[Fact | Problem], simulated: bool) -> 
     return {
         "version": __version__,
         "host": socket.gethostname(),
-        "system": read_system(root).name,
+        "system": read_os_release(root).name,
         "kernel": running_kernel(root),
         "simulated": simulated,
         "state": state,

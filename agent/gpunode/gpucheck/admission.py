@@ -22,7 +22,7 @@ from gpunode.vendors.nvidia.crosscheck.container import Container, CudaCheck, ch
 from gpunode.vendors.nvidia.crosscheck.readings import devices_of
 from gpunode.vendors.nvidia.crosscheck.results import CheckState, Group, Result
 from gpunode.vendors.nvidia.crosscheck.scratch_root import ScratchRoot
-from gpunode.vendors.nvidia.nvml.report import Report
+from gpunode.vendors.nvidia.nvml.report import NvmlReport
 
 ADMISSION_DEADLINE = 20
 # The position of the program in a hook's arguments, where it follows `sh -c SCRIPT SECONDS`.
@@ -30,7 +30,7 @@ HOOK_PROGRAM = 4
 
 
 def check_lists(
-    agent: AgentProcess, status: Mapping[str, Any], report: Report, comparer: Comparer
+    agent: AgentProcess, status: Mapping[str, Any], report: NvmlReport, comparer: Comparer
 ) -> Iterator[Result]:
     lists, names = agent.kubelet.devices.value, devices_of(report)
     yield Result(Group.KUBELET, "Register", CheckState.OK, listed(sorted(lists)))
@@ -50,7 +50,7 @@ def check_lists(
 
 
 async def check_admissions(
-    agent: AgentProcess, kind: str, report: Report, cuda: CudaCheck, responses: list[str]
+    agent: AgentProcess, kind: str, report: NvmlReport, cuda: CudaCheck, responses: list[str]
 ) -> AsyncIterator[Result]:
     """Allocates and checks each healthy device, and appends each response to `responses`."""
     kubelet, devices, name = agent.kubelet, devices_of(report), f"{kind}: Allocate"

@@ -38,7 +38,7 @@ from gpunode.vendors.nvidia.crosscheck.results import (
 )
 from gpunode.vendors.nvidia.crosscheck.smi import NvidiaSmi, SmiSample
 from gpunode.vendors.nvidia.nvml.client import ask_worker
-from gpunode.vendors.nvidia.nvml.report import NvmlRequest, Report
+from gpunode.vendors.nvidia.nvml.report import NvmlRequest, NvmlReport
 
 CAPTURE_FILE = "capture.yaml"
 # A changing value can differ once by chance, so a difference counts only if every round shows it.
@@ -56,7 +56,7 @@ class CheckRun:
 
     def __init__(self, target: Target, scratch: Path, deadline: float, clock: Clock) -> None:
         self.results: list[Result] = []
-        self.report = Report()
+        self.report = NvmlReport()
         self.capture: str | None = None
         self._target = target
         self._scratch = scratch
@@ -110,7 +110,7 @@ class CheckRun:
         await self._capture()
         return "the agent advertised no healthy device"
 
-    async def _poll(self, worker: WorkerProcess, request: NvmlRequest) -> Report:
+    async def _poll(self, worker: WorkerProcess, request: NvmlRequest) -> NvmlReport:
         try:
             report = await ask_worker(worker, self._deadline, request)
         except WorkerError as error:

@@ -83,7 +83,7 @@ class KernelLogPoller:
             age = max(0, self._clock.now() - message.seconds_since_boot) if is_backlog else 0
             for vendor in self._vendors:
                 name, text = vendor.name, message.text
-                events = vendor.source.read_log(text) or aer.signals(
+                events = vendor.source.read_log(text) or aer.hardware_events(
                     text, monitor.inventories[name].pci_devices
                 )
                 found[name] += (

@@ -32,7 +32,7 @@ def _unusable(code: str, meaning: str, blame: Blame, action: Action = Action.NON
 
 
 # The rules that apply to every vendor.
-COMMON = (
+COMMON_RULES = (
     _unusable(problem_ids.DRIVER_MODULE_MISSING, "the kernel module is not loaded", Blame.HOST),
     _unusable(
         problem_ids.DRIVER_LIBRARY_MISSING, "the driver's library is not installed", Blame.HOST
@@ -139,7 +139,7 @@ class Rules:
         self, vendor_rules: Iterable[Rule], overrides: Sequence[RuleOverride] = ()
     ) -> None:
         """Raises GpunodeError for an override that cannot be applied."""
-        self.table = {rule.code: rule for rule in (*COMMON, *vendor_rules)}
+        self.table = {rule.code: rule for rule in (*COMMON_RULES, *vendor_rules)}
         changed: dict[str, Rule] = {}
         for position, override in enumerate(overrides):
             if error := self._override_error(override, changed):

@@ -14,7 +14,7 @@ from pathlib import Path
 from gpunode.health.decoding import FORMAT, STORED_NAMES, decode
 from gpunode.health.ledger import Ledger
 from gpunode.model import Problem, Severity, problem_ids
-from gpunode.util.files import remove_unfinished
+from gpunode.util.files import remove_temporary_files
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.util.state_file import StateFile, StateFileError
 
@@ -53,7 +53,7 @@ class LedgerStore:
         ledger = self.peek()
         for path in (self.path, self.copy):
             with contextlib.suppress(OSError):
-                remove_unfinished(path)
+                remove_temporary_files(path)
                 if path in self._damage:
                     path.replace(_damaged_name(path))
                     self._damage[_damaged_name(path)] = self._damage.pop(path)

@@ -16,7 +16,7 @@ CODES = {"Fatal": "pcie.fatal", "Non": "pcie.nonfatal", None: "pcie.corrected"}
 CONTAINMENT = re.compile(rf"\S+ ({ADDRESS}): +DPC: containment event")
 
 
-def signals(message: str, gpus: Sequence[PciDevice]) -> list[HardwareEvent]:
+def hardware_events(message: str, gpus: Sequence[PciDevice]) -> list[HardwareEvent]:
     """Returns an event for each GPU at or below the device that this log message names."""
     if error := ERROR.match(message):
         code, channel = CODES[error[2]], "log"

@@ -47,7 +47,7 @@ def create_node(root: Root, path: str, number: int, access: Access) -> None:
         root.path(staged).unlink(missing_ok=True)
 
 
-def link_path(number: int) -> str:
+def symlink_path(number: int) -> str:
     """Returns the path of a device's symlink in /dev/char.
 
     runc names devices to systemd by this symlink. Without it, a container loses access to the
@@ -56,13 +56,13 @@ def link_path(number: int) -> str:
     return f"/dev/char/{os.major(number)}:{os.minor(number)}"
 
 
-def has_link(root: Root, number: int) -> bool:
-    return is_in_place(root, link_path(number), number)
+def has_symlink(root: Root, number: int) -> bool:
+    return is_in_place(root, symlink_path(number), number)
 
 
-def create_link(root: Root, path: str, number: int) -> None:
+def create_symlink(root: Root, path: str, number: int) -> None:
     """Creates the symlink in /dev/char for the device node at `path`."""
-    link = root.path(link_path(number))
+    link = root.path(symlink_path(number))
     make_public_directory(link.parent)
     link.unlink(missing_ok=True)
     link.symlink_to(os.path.relpath(path, "/dev/char"))

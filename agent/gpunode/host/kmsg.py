@@ -23,7 +23,7 @@ BATCH_DELAY = 0.005
 
 
 @dataclass(frozen=True)
-class Message:
+class KernelMessage:
     """One message of the kernel log. `position` is the kernel's sequence number."""
 
     position: int
@@ -35,7 +35,7 @@ class Message:
 class Batch:
     """The messages of one read."""
 
-    messages: list[Message]
+    messages: list[KernelMessage]
     # Whether the read reached the end of the log.
     is_last: bool
     # Whether the kernel overwrote messages before they were read.
@@ -52,7 +52,7 @@ class KernelLog:
         """Yields the existing messages and then new ones. Raises OSError if it cannot read."""
         descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            reader = Reader(descriptor)
+            reader = BatchReader(descriptor)
             while True:
                 yield (batch := reader.read())
                 if not batch.is_last:
@@ -78,15 +78,15 @@ async def until_readable(descriptor: int) -> None:
         loop.remove_reader(descriptor)
 
 
-def parse(line: bytes) -> Message | None:
+def parse(line: bytes) -> KernelMessage | None:
     """Returns the message in a line of /dev/kmsg, or None if the kernel did not write it."""
     if not (record := KERNEL_RECORD.match(line)):
         return None
     text = record[3].decode(errors="replace").replace(r"\x0a", " ").strip()
-    return Message(int(record[1]), int(record[2]) / 1e6, text)
+    return KernelMessage(int(record[1]), int(record[2]) / 1e6, text)
 
 
-class Reader:
+class BatchReader:
     """Reads batches from a non-blocking descriptor of /dev/kmsg."""
 
     def __init__(self, descriptor: int) -> None:

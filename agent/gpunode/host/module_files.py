@@ -21,7 +21,7 @@ class ModuleFile:
     signer: str | None
 
 
-def find(root: Root, release: str, pattern: str) -> str | None:
+def find_file(root: Root, release: str, pattern: str) -> str | None:
     """Returns the file that modprobe would load for the first module name to match `pattern`."""
     directory = f"/lib/modules/{release}"
     listed = (line.partition(":")[0] for line in _lines(root, f"{directory}/modules.dep"))
@@ -35,7 +35,7 @@ def is_built_in(root: Root, release: str, name: str) -> bool:
     return _name(name) in map(_name, _lines(root, f"/lib/modules/{release}/modules.builtin"))
 
 
-def describe(root: Root, path: str, timeout: float) -> ModuleFile:
+def describe_file(root: Root, path: str, timeout: float) -> ModuleFile:
     output = programs.run(root, "modinfo", root.path(path), timeout=timeout).stdout
     fields = dict(re.findall(r"^(\w+):[ \t]*(\S.*)$", output, re.M))
     return ModuleFile(

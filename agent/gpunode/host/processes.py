@@ -87,7 +87,7 @@ def processes(root: Root) -> Iterator[Process]:
     return (Process(root, int(name)) for name in root.names("/proc") or () if name.isdecimal())
 
 
-def named(found: Iterable[Process]) -> str | None:
+def describe_processes(found: Iterable[Process]) -> str | None:
     """Lists processes by name and pid for a message. Returns None if there are none."""
     ordered = sorted(found, key=lambda process: process.pid)
     return (

@@ -66,7 +66,7 @@ class _Kubeconfig:
         self._root = root
         self._path = path
         file = root.path(path)
-        self._document = goyaml.plain(goyaml.first_document(read_bytes(file), file))
+        self._document = goyaml.to_python(goyaml.first_document(read_bytes(file), file))
 
     def credentials(self) -> Credentials:
         context = self._named("context", _text(self._document, "current-context"))

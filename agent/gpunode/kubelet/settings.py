@@ -114,7 +114,7 @@ def _entries(root: Root, path: str) -> list[tuple[str, Any]]:
         document = goyaml.first_document(read_bytes(file), file) if root.exists(path) else None
     except (FileError, ValueError):
         return []
-    return [(str(key.value), goyaml.plain(value)) for key, value in goyaml.entries(document)]
+    return [(str(key.value), goyaml.to_python(value)) for key, value in goyaml.entries(document)]
 
 
 def _words(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from gpunode.migration.responses import checkpointed_responses
 from gpunode.model import Allocation, DriverState, InjectionSpec, Snapshot
 from gpunode.resources.injection import cdi
 from gpunode.resources.mps import with_sharing_edits
-from gpunode.resources.plan import plan
+from gpunode.resources.plan import plan_devices
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
@@ -44,7 +44,7 @@ def preview(
         all_allocated.setdefault(allocation.resource, set()).update(allocation.device_ids)
     advertised = devices.only_gpu_resources(snapshot, view.advertised)
     allocated = devices.only_gpu_resources(snapshot, all_allocated)
-    planned, _ = plan(snapshot, profile, vendors)
+    planned, _ = plan_devices(snapshot, profile, vendors)
     comparisons = list(devices.compare(snapshot, planned, advertised, allocated, view.capacity))
     mismatches = [obstacle for comparison in comparisons for obstacle in comparison.obstacles()]
 

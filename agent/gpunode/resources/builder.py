@@ -24,7 +24,7 @@ from gpunode.model import (
 )
 from gpunode.resources.injection.cdi_watch import CdiWatch
 from gpunode.resources.injection.preparer import DevicePreparer
-from gpunode.resources.plan import plan
+from gpunode.resources.plan import plan_devices
 from gpunode.resources.profiles import ProfileSelector
 from gpunode.resources.store import ResourceStore
 from gpunode.resources.transitions import Transition, plan_transition
@@ -131,10 +131,10 @@ class ResourceBuilder:
         standby = self._vendors.keys() if config.shadow else self._vendors.keys() & status.conflicts
 
         # 1. Apply the pools, as if no pod were running.
-        wanted, problems = plan(snapshot, profile, vendors)
+        wanted, problems = plan_devices(snapshot, profile, vendors)
         if any(device.withdraws_all and device.fault for device in wanted):
             snapshot = withdraw_together(snapshot, "a pool has withdraw_all")
-            wanted, problems = plan(snapshot, profile, vendors)
+            wanted, problems = plan_devices(snapshot, profile, vendors)
         # 2. Delay each change that conflicts with a running pod.
         transition = self._plan_transition(snapshot, wanted, view, standby)
         # 3. Put the device nodes and CDI specs in place, before kubelet learns of the devices.

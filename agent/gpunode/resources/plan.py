@@ -8,7 +8,7 @@ from gpunode.resources.pools import apply_pools
 from gpunode.vendors.interface import Vendor
 
 
-def plan(
+def plan_devices(
     snapshot: Snapshot, profile: Profile, vendors: Sequence[Vendor]
 ) -> tuple[list[Device], list[Problem]]:
     """Returns every device with the resource config that the profile gives it, and any problems.

@@ -27,7 +27,7 @@ TIMEOUT = 20
 
 
 @dataclass(frozen=True)
-class Support:
+class CdiSupport:
     """Whether CDI devices can be used, and for how long that answer is valid."""
 
     # Why CDI devices cannot be used. None if they can.
@@ -41,7 +41,7 @@ class Support:
     has_failed: bool = False
 
 
-async def find_support(root: Root) -> Support:
+async def find_support(root: Root) -> CdiSupport:
     """Queries the running runtime and kubelet. A failure is returned, not raised."""
     kubelet = await in_thread(partial(find_kubelet, root))
     try:
@@ -49,14 +49,14 @@ async def find_support(root: Root) -> Support:
             lambda: find_runtime(root, kubelet, RuntimeOverrides.recall(root))
         )
         if runtime is None:
-            return Support("no container runtime is installed")
+            return CdiSupport("no container runtime is installed")
         identity = cri.socket_identity(root, runtime.socket)
         name, version, config_json = await cri.describe_runtime(root, runtime.socket)
         obstacle = runtime_obstacle(name, version, config_json)
         obstacle = obstacle or await in_thread(partial(_kubelet_obstacle, root, kubelet))
     except (GpunodeError, OSError) as error:
-        return Support(str(error), has_failed=True)
-    return Support(obstacle, runtime.socket, identity, default_program(config_json))
+        return CdiSupport(str(error), has_failed=True)
+    return CdiSupport(obstacle, runtime.socket, identity, default_program(config_json))
 
 
 def default_program(config_json: str) -> str | None:

@@ -8,7 +8,7 @@ from gpunode.host import pci
 from gpunode.model import PciDevice
 from gpunode.sim.amd import capture as amd_capture
 from gpunode.sim.amd.profile import AmdProfile
-from gpunode.sim.profile import Profile, SimulatedGpu
+from gpunode.sim.profile import SimulatorProfile, SimulatedGpu
 from gpunode.sim.tree import SimulatedRoot
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
@@ -18,7 +18,7 @@ from gpunode.vendors.amd.vendor import Amd
 from gpunode.vendors.nvidia.fields import FIELDS
 from gpunode.vendors.nvidia.kernel import PCI_VENDOR
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
-from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlRequest, Report
+from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlRequest, NvmlReport
 from gpunode.vendors.nvidia.vendor import Nvidia
 
 CONTROLLER_3D = 0x030200
@@ -26,13 +26,13 @@ EVERYTHING = NvmlRequest(meters=[field.meter for field in FIELDS])
 SAMPLE_SECONDS = 0.25
 
 
-async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> Profile:
+async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> SimulatorProfile:
     amd_part = await amd_capture.capture(amd, clock) if amd else AmdProfile()
     is_amd_only = amd_part.gpus and not nvidia.source.pci_gpus()
-    report = Report() if is_amd_only else await _read(nvidia, clock)
+    report = NvmlReport() if is_amd_only else await _read(nvidia, clock)
     devices = {device.address: device for device in pci.find_gpus(nvidia.root, PCI_VENDOR) or ()}
     source = "a simulation" if isinstance(nvidia.root, SimulatedRoot) else "a host"
-    return Profile(
+    return SimulatorProfile(
         origin=f"captured from {source} by gpunode {__version__}",
         driver_version=report.driver_version,
         cuda_version=report.cuda_version,
@@ -41,7 +41,7 @@ async def capture(nvidia: Nvidia, clock: Clock, amd: Amd | None = None) -> Profi
     )
 
 
-def anonymised(profile: Profile) -> Profile:
+def anonymised(profile: SimulatorProfile) -> SimulatorProfile:
     """Returns the profile with its UUIDs and serial numbers replaced."""
     gpus = []
     for index, gpu in enumerate(profile.gpus):
@@ -58,7 +58,7 @@ def anonymised(profile: Profile) -> Profile:
     return replace(profile, gpus=tuple(gpus), amd=replace(profile.amd, gpus=tuple(amd_gpus)))
 
 
-async def _read(nvidia: Nvidia, clock: Clock) -> Report:
+async def _read(nvidia: Nvidia, clock: Clock) -> NvmlReport:
     worker = WorkerProcess(nvidia.worker_command, clock)
     try:
         # Rates and profiling metrics are computed from two polls.

@@ -33,7 +33,7 @@ class CallFault:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingOverride:
     """Overrides one reading of the simulator profile. None makes the reading unsupported."""
 
     name: str
@@ -69,7 +69,7 @@ class Faults:
     # The version of the library on disk, if it differs from the kernel module's.
     library_version: str | None = None
     calls: tuple[CallFault, ...] = ()
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[ReadingOverride, ...] = ()
     # GPUs that the driver does not list, that have left the PCI bus, or that were swapped.
     unlisted: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()

@@ -13,7 +13,7 @@ from gpunode.sim import events
 from gpunode.sim.amd.tree import device_nodes, install_gpus
 from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.files import bridges_above
-from gpunode.sim.profile import Profile, dump_profile, load_profile
+from gpunode.sim.profile import SimulatorProfile, dump_profile, load_profile
 from gpunode.sim.tree import STATE_DIRECTORY, SimulatedRoot, write_tree
 from gpunode.util.errors import GpunodeError
 from gpunode.util.files import make_public_directory, write_atomically
@@ -35,7 +35,7 @@ class SimulatedHost:
         self._profile_file = self.root.path(f"{STATE_DIRECTORY}/profile.yaml")
         self._faults_file = self.root.path(f"{STATE_DIRECTORY}/faults.json")
 
-    def refuse_real_gpus(self, profile: Profile) -> None:
+    def refuse_real_gpus(self, profile: SimulatorProfile) -> None:
         """Raises GpunodeError if the simulation would replace the device nodes of a real GPU."""
         nodes = device_nodes(list(install_gpus(profile.amd, 0, Faults())))
         real = [gpu.address for gpu in pci.find_gpus(Root(self.root.directory), PCI_VENDOR) or ()]
@@ -48,7 +48,7 @@ class SimulatedHost:
                 "would replace; use `gpunode demo` instead"
             )
 
-    def install(self, profile: Profile) -> None:
+    def install(self, profile: SimulatorProfile) -> None:
         """Installs the profile's GPUs. Existing faults stay until they are cleared or a reboot."""
         self.refuse_real_gpus(profile)
         make_public_directory(self._profile_file.parent)
@@ -96,7 +96,7 @@ class SimulatedHost:
         return self._profile_file.exists()
 
     @property
-    def profile(self) -> Profile:
+    def profile(self) -> SimulatorProfile:
         return load_profile(self._profile_file)
 
     @property

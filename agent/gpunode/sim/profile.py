@@ -41,7 +41,7 @@ class SimulatedGpu:
 
 
 @dataclass(frozen=True)
-class Profile:
+class SimulatorProfile:
     """A simulated host. profile.schema.json describes its file."""
 
     origin: str
@@ -66,7 +66,7 @@ def find_profile(name: str) -> Path:
     return known[name]
 
 
-def load_profile(path: Path) -> Profile:
+def load_profile(path: Path) -> SimulatorProfile:
     document = load_document(path, json.loads(SCHEMA_FILE.read_text()))
     if not document.keys() & {"nvidia", "amd"}:
         raise FileError(f"{path}: the profile needs an `nvidia` or an `amd` section")
@@ -84,7 +84,7 @@ def load_profile(path: Path) -> Profile:
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
     versions = nvidia.get("driver_version"), nvidia.get("cuda_version")
-    return Profile(document["origin"], *versions, gpus, amd_part)
+    return SimulatorProfile(document["origin"], *versions, gpus, amd_part)
 
 
 def parse_reading(name: str, text: str) -> bool | int | None:
@@ -106,7 +106,7 @@ def parse_reading(name: str, text: str) -> bool | int | None:
     return int(text)
 
 
-def dump_profile(profile: Profile) -> str:
+def dump_profile(profile: SimulatorProfile) -> str:
     nvidia = {
         "driver_version": profile.driver_version,
         "cuda_version": profile.cuda_version,

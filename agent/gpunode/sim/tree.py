@@ -12,7 +12,7 @@ from gpunode.host.boot import BOOT_ID
 from gpunode.sim.amd.tree import amd_files, device_nodes, install_gpus
 from gpunode.sim.faults import Faults
 from gpunode.sim.files import Files, pci_files, populate, slot_files, unblock
-from gpunode.sim.profile import Profile
+from gpunode.sim.profile import SimulatorProfile
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.vendors.nvidia.kernel import CAPABILITIES
 from gpunode.vendors.nvidia.library import LOADER_CACHE, SONAME
@@ -64,7 +64,7 @@ class SimulatedRoot(Root):
         return int(number) if number.isdecimal() else None
 
 
-def write_tree(root: Root, profile: Profile, faults: Faults) -> None:
+def write_tree(root: Root, profile: SimulatorProfile, faults: Faults) -> None:
     """Replaces the tree atomically, so that a running agent never sees a partial one."""
     state = root.path(STATE_DIRECTORY)
     amd_gpus = list(install_gpus(profile.amd, len(profile.gpus), faults))
@@ -85,7 +85,7 @@ def write_tree(root: Root, profile: Profile, faults: Faults) -> None:
         unblock(former)
 
 
-def _nvidia_files(profile: Profile, faults: Faults) -> Files:
+def _nvidia_files(profile: SimulatorProfile, faults: Faults) -> Files:
     files: Files = {"proc/devices": "Character devices:\n  1 mem"}
     if profile.amd.gpus and not profile.gpus:
         return files
@@ -107,7 +107,7 @@ def _library_files(version: str | None) -> Files:
     return files
 
 
-def _driver_files(profile: Profile) -> Files:
+def _driver_files(profile: SimulatorProfile) -> Files:
     version = profile.driver_version or ""
     files: Files = {
         "proc/devices": f"Character devices:\n  1 mem\n{MAJOR} nvidia\n{UVM_MAJOR} nvidia-uvm\n"

@@ -82,7 +82,7 @@ def _pci(root: Root, vendors: Sequence[Vendor]) -> str:
 def _kernel_log(root: Root, about_gpus: re.Pattern[str]) -> str:
     descriptor = os.open(root.path(kmsg.DEVICE), os.O_RDONLY | os.O_NONBLOCK)
     try:
-        reader, lines = kmsg.Reader(descriptor), []
+        reader, lines = kmsg.BatchReader(descriptor), []
         while True:
             batch = reader.read()
             wanted = (line for line in batch.messages if about_gpus.match(line.text))

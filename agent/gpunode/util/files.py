@@ -34,7 +34,7 @@ def write_atomically(path: Path, text: str, mode: int | None = None, durable: bo
         _sync_directory(path.parent)
 
 
-def remove_unfinished(path: Path) -> None:
+def remove_temporary_files(path: Path) -> None:
     """Deletes the temporary files that a killed `write_atomically` left beside this file."""
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*"):
         leftover.unlink(missing_ok=True)

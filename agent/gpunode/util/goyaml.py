@@ -87,10 +87,10 @@ def scalar(node: yaml.ScalarNode) -> bool | int | float | str | None:
     return BOOLEANS.get(text, text)
 
 
-def plain(node: yaml.Node | None) -> Any:
+def to_python(node: yaml.Node | None) -> Any:
     """Returns a node's value as dicts, lists and scalars."""
     if isinstance(node, yaml.MappingNode):
-        return {str(key.value): plain(value) for key, value in entries(node)}
+        return {str(key.value): to_python(value) for key, value in entries(node)}
     if isinstance(node, yaml.SequenceNode):
-        return [plain(item) for item in node.value]
+        return [to_python(item) for item in node.value]
     return scalar(node) if isinstance(node, yaml.ScalarNode) else None

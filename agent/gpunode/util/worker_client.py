@@ -22,7 +22,7 @@ from gpunode.util.errors import describe
 from gpunode.util.tasks import cancel, first_of
 from gpunode.util.threads import read_threads
 
-MAX_STUCK_CHILDREN = 3
+MAX_STUCK_WORKERS = 3
 MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 EXIT_GRACE = 1
 # More than enough turns of the event loop to bring a line from the pipe to its reader.
@@ -180,7 +180,7 @@ class WorkerProcess:
                 process._transport.get_pipe_transport(descriptor).close()  # type: ignore[attr-defined]
 
     async def _start(self) -> asyncio.subprocess.Process:
-        if len(pids := self._stuck.pids(self.subject)) >= MAX_STUCK_CHILDREN:
+        if len(pids := self._stuck.pids(self.subject)) >= MAX_STUCK_WORKERS:
             raise WorkerHungError(f"processes {', '.join(map(str, pids))} are stuck in the kernel")
         try:
             self._process = await asyncio.create_subprocess_exec(

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunode.config.compat.dcgm_counters import read_counters
-from gpunode.config.metrics import Counter, DcgmConfig
+from gpunode.config.metrics import DcgmCounter, DcgmConfig
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.fields import chosen_fields, warnings
 
 TEMP, ENERGY = "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 CLEAN = f"# Heat\n{TEMP} ,  gauge, Die, in °C.\n\n{ENERGY}, counter, Energy.\n"
-EXPECTED = (Counter(TEMP, "gauge", "Die, in °C."), Counter(ENERGY, "counter", "Energy."))
+EXPECTED = (DcgmCounter(TEMP, "gauge", "Die, in °C."), DcgmCounter(ENERGY, "counter", "Energy."))
 INDENTED = "".join(f"    {line}\n" for line in CLEAN.splitlines())
 FORMS = {
     "clean": CLEAN.encode(),
@@ -93,7 +93,7 @@ def test_any_file_gives_fields_or_an_error_that_names_it(tmp_path_factory, data)
 
 def test_a_field_that_has_no_series_gets_a_warning():
     names = "DCGM_FI_DEV_GPU_TMP", "DCGM_EXP_P2P_STATUS", "DCGM_FI_DEV_SERIAL", TEMP
-    config = DcgmConfig("c.csv", counters=tuple(Counter(name, "gauge") for name in names))
+    config = DcgmConfig("c.csv", counters=tuple(DcgmCounter(name, "gauge") for name in names))
 
     assert list(warnings(config)) == [
         f"c.csv: {names[0]} has no series, since gpunode cannot read it; did you mean {TEMP}?",

@@ -16,7 +16,7 @@ from gpunode.cli.main import gpunode
 from gpunode.config.profile import InjectionConfig, LabelsConfig, Pool, Profile
 from gpunode.resources.profiles import choose
 from gpunode.util.yamlfile import FileError
-from helpers.hosts import fit, offers, plan_for
+from helpers.hosts import install_host, indexes_by_resource, plan_for
 from lab.support import PROJECT
 
 BARE = """\
@@ -142,8 +142,8 @@ BY_MODEL = {"gpus": [{"pattern": "*T4", "name": "t4"}, {"pattern": "*V100*", "na
     ],
 )
 def test_resources_rename_and_devices_are_honoured(load, root, text, expected):
-    devices, problems = plan_for(load(text).base_profile, fit(root, "mixed")[1])
-    assert (offers(devices), problems) == (expected, [])
+    devices, problems = plan_for(load(text).base_profile, install_host(root, "mixed")[1])
+    assert (indexes_by_resource(devices), problems) == (expected, [])
 
 
 def test_every_flag_is_translated(load):
@@ -286,6 +286,6 @@ EXAMPLES = re.findall(
 
 @pytest.mark.parametrize(("host", "promised", "text"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_each_example_in_the_docs_advertises_what_it_says(load, root, host, promised, text):
-    devices, problems = plan_for(choose(load(text), "").profile, fit(root, host)[1])
+    devices, problems = plan_for(choose(load(text), "").profile, install_host(root, host)[1])
     counts = Counter(device.config.resource for device in devices for _ in device.device_ids)
     assert (sorted(f"{name}={n}" for name, n in counts.items()), problems) == (promised.split(), [])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.config.metrics import Counter, DcgmConfig
+from gpunode.config.metrics import DcgmCounter, DcgmConfig
 from gpunode.model import (
     AllocateStats,
     Allocation,
@@ -14,7 +14,7 @@ from gpunode.model import (
     SourceState,
     Status,
 )
-from helpers.hosts import fit, profile, resource, sliced_h100s, with_gpu
+from helpers.hosts import install_host, profile, resource, partitioned_h100s, with_gpu
 from helpers.metrics import scrape
 
 GPU = "nvidia.com/gpu"
@@ -36,7 +36,7 @@ def pod_of(sample):
 
 def test_series_have_dcgm_exporters_types_units_and_labels(root):
     used = {"memory_used_bytes": (3 << 20) - 1}
-    _, inventory = fit(root, with_gpu(profile("h100x8"), 5, telemetry=used))
+    _, inventory = install_host(root, with_gpu(profile("h100x8"), 5, telemetry=used))
 
     series = scrape(status_of(inventory))
 
@@ -62,7 +62,7 @@ def test_series_have_dcgm_exporters_types_units_and_labels(root):
 
 
 def test_what_a_gpu_does_not_support_has_no_series(root):
-    series = scrape(status_of(fit(root, "t4")[1]))
+    series = scrape(status_of(install_host(root, "t4")[1]))
 
     assert series.value("DCGM_FI_DEV_DEC_UTIL") == 30
     for absent in (
@@ -76,14 +76,14 @@ def test_what_a_gpu_does_not_support_has_no_series(root):
 
 def test_a_counters_file_chooses_fields_names_types_and_labels(root):
     counters = (
-        Counter("dcgm_gpu_temp", "gauge", 'Heat \\ "now"'),
-        Counter("DCGM_FI_DEV_FB_USED_RATIO", "counter"),
-        Counter("DCGM_FI_DEV_VBIOS_VERSION", "label"),
-        Counter("DCGM_FI_DEV_NVSWITCH_TEMPERATURE_CURRENT", "gauge"),
+        DcgmCounter("dcgm_gpu_temp", "gauge", 'Heat \\ "now"'),
+        DcgmCounter("DCGM_FI_DEV_FB_USED_RATIO", "counter"),
+        DcgmCounter("DCGM_FI_DEV_VBIOS_VERSION", "label"),
+        DcgmCounter("DCGM_FI_DEV_NVSWITCH_TEMPERATURE_CURRENT", "gauge"),
     )
     config = DcgmConfig(hostname_label="hostname", counters=counters)
 
-    series = scrape(status_of(fit(root, "h100x8")[1]), dcgm=config)
+    series = scrape(status_of(install_host(root, "h100x8")[1]), dcgm=config)
 
     assert series.names("DCGM") | series.names("dcgm") == {
         counter.field for counter in counters[:2]
@@ -97,7 +97,7 @@ def test_a_counters_file_chooses_fields_names_types_and_labels(root):
 
 
 def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
-    _, inventory = fit(root, "h100x8")
+    _, inventory = install_host(root, "h100x8")
     alone, shared, sidecar = (gpu.id for gpu in inventory.gpus[:3])
     allocations = (
         allocation(alone, "a/train", name="nvidia.com/h100"),
@@ -125,7 +125,7 @@ def test_a_shared_gpu_has_one_series_and_an_allocation_for_each_pod(root):
 
 
 def test_each_mig_instance_has_its_own_series_and_pod(root):
-    _, inventory = fit(root, sliced_h100s())
+    _, inventory = install_host(root, partitioned_h100s())
     gpu = inventory.gpus[1]
     status = status_of(
         inventory, allocation(gpu.topology.slices[3].id, "a/infer"), mig_strategy="single"
@@ -149,7 +149,7 @@ def test_each_mig_instance_has_its_own_series_and_pod(root):
 
 def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
     status = replace(
-        status_of(fit(root, "t4")[1]), allocations=None, connected_resources=frozenset()
+        status_of(install_host(root, "t4")[1]), allocations=None, connected_resources=frozenset()
     )
 
     series = scrape(status)
@@ -162,7 +162,7 @@ def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
 
 
 async def test_readings_are_left_out_when_their_source_is_stale(root, clock):
-    status = replace(status_of(fit(root, "t4")[1]), sources={"nvidia": SourceState(True, 0)})
+    status = replace(status_of(install_host(root, "t4")[1]), sources={"nvidia": SourceState(True, 0)})
     await clock.advance(26)
     assert scrape(status, clock).value("DCGM_FI_DEV_GPU_TEMP") == 58
 

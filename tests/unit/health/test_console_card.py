@@ -2,13 +2,13 @@
 
 import pytest
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config, HealthConfig
 from gpunode.doctor import bus
 from gpunode.model import Severity
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.generations import Flavour
-from gpunode.vendors.nvidia.install.needs import read_needs
+from gpunode.vendors.nvidia.install.needs import read_driver_needs
 from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.host import B200, H100, V100
 from helpers.rig import Card, Rig
@@ -27,7 +27,7 @@ async def start(root):
         rig.cards = [Card(0, device_id=H100), Card(1, device_id=H100)]
         rig.cards.append(Card(2, driver=None, device_id=device_id, class_code=class_code))
         rig.view = {"module_flavour": flavour}
-        profile = profile_of({"pools": list(pools)})
+        profile = build_profile({"pools": list(pools)})
         rig.configs.set(Config(base_profile=profile, health=HealthConfig(withdraw_all=True)))
         return await rig.start()
 
@@ -98,7 +98,7 @@ def test_the_doctor_recommends_the_old_driver_if_that_card_is_the_only_one(scrat
 def test_the_installer_chooses_for_the_gpus(scratch_host, console, gpu, flavour):
     scratch_host.add_card(0x02, console, pci_class=VGA)
     scratch_host.add_card(0x18, gpu)
-    needs = read_needs(scratch_host.root)
+    needs = read_driver_needs(scratch_host.root)
 
     needs.require_branch(580)
     assert needs.choose_flavour(580, ()).value == flavour
@@ -109,4 +109,4 @@ def test_the_installer_does_not_drop_an_old_card_that_is_in_use(scratch_host):
     scratch_host.add_card(0x18)
 
     with pytest.raises(GpunodeError, match="use 580 or older"):
-        read_needs(scratch_host.root).require_branch(590)
+        read_driver_needs(scratch_host.root).require_branch(590)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config, HealthConfig
 from gpunode.health import transitions
 from gpunode.health.context import HealthContext
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import Rules
 from gpunode.health.snapshot import build_snapshot
-from helpers.hosts import amd_inventory, fit, offers, planned
+from helpers.hosts import amd_inventory, install_host, indexes_by_resource, plan_with
 from helpers.rig import LOST, Card, Rig
 
 CONTEXT = HealthContext(Rules(()), HealthConfig(), {}, 0, 0)
@@ -20,7 +20,7 @@ CONTEXT = HealthContext(Rules(()), HealthConfig(), {}, 0, 0)
 def healthy_devices(rig):
     """Returns the indexes of the Healthy devices, by resource."""
     resources = rig.snapshot.resources.values()
-    return offers(
+    return indexes_by_resource(
         device for resource in resources for device in resource.devices if not device.fault
     )
 
@@ -54,7 +54,7 @@ async def unstarted(root):
 @OUTCOMES
 async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expected):
     rig = unstarted
-    rig.configs.set(Config(base_profile=profile_of({"pools": [selector | pool]})))
+    rig.configs.set(Config(base_profile=build_profile({"pools": [selector | pool]})))
     hide(rig.cards[1], False)
     await rig.start()
     hide(rig.cards[1], True)
@@ -67,7 +67,7 @@ async def test_a_known_gpu_keeps_its_pool(unstarted, hide, selector, pool, expec
 @OUTCOMES
 async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, selector, pool, expected):
     rig = unstarted
-    rig.configs.set(Config(base_profile=profile_of({"pools": [selector | pool]})))
+    rig.configs.set(Config(base_profile=build_profile({"pools": [selector | pool]})))
     hide(rig.cards[1], True)
     await rig.start()
     assert (healthy_devices(rig), rig.problems) == ({"gpu": "0 2 3"}, ["pool.undecided"])
@@ -87,7 +87,7 @@ async def test_a_new_gpu_waits_until_its_pool_is_certain(unstarted, hide, select
     ],
 )
 async def test_an_unreadable_name_is_not_waited_for_if_it_cannot_change_the_pool(unstarted, pools):
-    unstarted.configs.set(Config(base_profile=profile_of({"pools": pools})))
+    unstarted.configs.set(Config(base_profile=build_profile({"pools": pools})))
     unstarted.cards[1].name = None
     await unstarted.start()
 
@@ -97,7 +97,7 @@ async def test_an_unreadable_name_is_not_waited_for_if_it_cannot_change_the_pool
 async def test_a_partition_keeps_its_mig_profile_when_gpu_memory_cannot_be_read(unstarted):
     rig, card = unstarted, unstarted.cards[0]
     pools = [{"slices": ["7g.40gb"], "resource": "big"}]
-    rig.configs.set(Config(base_profile=profile_of({"mig_strategy": "mixed", "pools": pools})))
+    rig.configs.set(Config(base_profile=build_profile({"mig_strategy": "mixed", "pools": pools})))
     card.divide({0: 7})
     card.mig_devices = (replace(card.mig_devices[0], memory_mib=40192),)
     card.reads(memory_total_bytes=None)
@@ -115,7 +115,7 @@ async def test_a_partition_keeps_its_mig_profile_when_gpu_memory_cannot_be_read(
 @pytest.mark.parametrize("profile", ["mi300x", "mi300x-cpx"])
 @pytest.mark.parametrize("file", ["product_name", "current_compute_partition"])
 def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, profile, file):
-    host, first = fit(root, profile)
+    host, first = install_host(root, profile)
     device = f"/sys/bus/pci/devices/{first.gpus[1].pci_address}"
     host.root.path(f"{device}/product_name").write_text("Board 102-G30211")
     first = amd_inventory(host.root)
@@ -128,8 +128,8 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
     )
     [evaluated] = build_snapshot(ledger, [second], (), CONTEXT).inventories
 
-    assert offers(planned(second, **settings)[0]) != offers(planned(first, **settings)[0])
-    assert offers(planned(evaluated, **settings)[0]) == offers(planned(first, **settings)[0])
+    assert indexes_by_resource(plan_with(second, **settings)[0]) != indexes_by_resource(plan_with(first, **settings)[0])
+    assert indexes_by_resource(plan_with(evaluated, **settings)[0]) == indexes_by_resource(plan_with(first, **settings)[0])
 
 
 async def test_cards_with_one_uuid_are_both_listed_and_both_withdrawn(unstarted):

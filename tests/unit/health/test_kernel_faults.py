@@ -17,14 +17,14 @@ from gpunode.host import aer
 from gpunode.model import PciDevice, Severity
 from gpunode.vendors.amd import log, problems
 from gpunode.vendors.amd.rules import RULES
-from helpers.hosts import fit
+from helpers.hosts import install_host
 
 
 class AmdHost:
     """Eight simulated GPUs in one XGMI hive, under the real health functions."""
 
     def __init__(self, directory, profile="mi300x"):
-        self.inventory = fit(directory, profile)[1]
+        self.inventory = install_host(directory, profile)[1]
         self.context = HealthContext(Rules(RULES), HealthConfig(), {}, 0, 0)
         self.ledger = transitions.apply_start(Ledger(), "first boot", self.context)
         self.wait(0)
@@ -38,7 +38,7 @@ class AmdHost:
     def logs(self, index, *texts):
         queue = EventDeduplicator()
         for text in texts:
-            for event in log.signals(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
+            for event in log.parse_events(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
                 queue.add(event, self.context.now)
         events = queue.take(self.context.now)
         self.ledger = transitions.apply_events(self.ledger, self.inventory, events, self.context)
@@ -75,7 +75,7 @@ def test_a_gpu_whose_reset_or_resume_failed_is_withdrawn_until_a_reboot(amd, tex
 
 def test_a_fault_survives_a_change_of_partition_mode(amd, tmp_path):
     amd.logs(2, "GPU reset end with ret = -19")
-    amd.inventory = fit(tmp_path, "mi300x-cpx")[1]
+    amd.inventory = install_host(tmp_path, "mi300x-cpx")[1]
     amd.wait(3600)
 
     assert amd.withdrawn == {2: "amdgpu.reset_failed"}
@@ -149,7 +149,7 @@ def test_gpus_that_are_functions_of_one_device_keep_their_own_errors():
     gpus = [PciDevice(f"0000:06:00.{function}", 0x10DE, 1, 0x030200) for function in (0, 1)]
     error = "nvidia 0000:06:00.1: PCIe Bus Error: severity=Corrected, type=Physical Layer"
 
-    assert [event.gpu for event in aer.signals(error, gpus)] == ["0000:06:00.1"]
+    assert [event.gpu for event in aer.hardware_events(error, gpus)] == ["0000:06:00.1"]
 
 
 @pytest.mark.parametrize("fix", ["release", "reboot"])
@@ -183,6 +183,6 @@ def test_kernel_messages_from_real_hosts(name, codes):
     lines = Path(os.environ["GPUNODE_SAMPLES"], f"field/kmsg-{name}.txt").read_text().splitlines()
     gpus = [PciDevice(f"0000:{bus}:00.0", 0x10DE, 1, 0x030000) for bus in ("1b", "1c")]
 
-    found = [event for line in lines for event in log.signals(line) or aer.signals(line, gpus)]
+    found = [event for line in lines for event in log.parse_events(line) or aer.hardware_events(line, gpus)]
 
     assert [event.code for event in found] == codes

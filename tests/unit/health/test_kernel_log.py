@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from gpunode.host import kmsg
 from gpunode.vendors.nvidia.fabric_manager import FabricManager
-from gpunode.vendors.nvidia.log import signals
+from gpunode.vendors.nvidia.log import parse_events
 
 A = "0000:3b:00.0"
 
 
 def events_in(record):
     message = kmsg.parse(record.encode())
-    return [(event.code, event.gpu) for event in signals(message.text)] if message else []
+    return [(event.code, event.gpu) for event in parse_events(message.text)] if message else []
 
 
 LINK_DOWN = (
@@ -100,12 +100,12 @@ def test_text_that_a_pod_can_put_in_the_log_is_not_an_event(record):
 @given(st.text(max_size=15), st.sampled_from([13, 145, 154]))
 def test_no_process_name_changes_the_code_of_its_xid(name, number):
     text = f"NVRM: Xid (PCI:0000:3b:00): {number}, pid=5, name={name}, A Nonfatal XC0 i0 Link 00"
-    assert {event.code for event in signals(text)} <= {f"xid.{number}"}
+    assert {event.code for event in parse_events(text)} <= {f"xid.{number}"}
 
 
 def test_a_record_that_is_split_across_reads_is_read_whole():
     reading, writing = os.pipe2(os.O_NONBLOCK)
-    reader = kmsg.Reader(reading)
+    reader = kmsg.BatchReader(reading)
     os.write(writing, b"4,7,1500000,-;first\n DEVICE=x\n4,8,2")
     [first] = reader.read().messages
     os.write(writing, b"000000,-;second \xff\n")
@@ -113,7 +113,7 @@ def test_a_record_that_is_split_across_reads_is_read_whole():
     os.close(reading)
     os.close(writing)
 
-    assert (first, second.position) == (kmsg.Message(7, 1.5, "first"), 8)
+    assert (first, second.position) == (kmsg.KernelMessage(7, 1.5, "first"), 8)
 
 
 def test_fabric_manager_is_found_again_under_another_pid(scratch_host):

@@ -9,7 +9,7 @@ import pytest
 import gpunode
 from gpunode.cli.machine import real_vendors
 from gpunode.config.settings import RuleOverride
-from gpunode.health.rules import COMMON, Rules, family_of
+from gpunode.health.rules import COMMON_RULES, Rules, family_of
 from gpunode.model import problem_ids
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
@@ -106,7 +106,7 @@ def test_every_rule_of_a_vendor_is_for_a_code_that_it_reports(vendor):
 def test_no_code_has_two_rules():
     vendor_rules = [rule for rules in RULES_BY_VENDOR.values() for rule in rules]
 
-    assert len(Rules(vendor_rules).table) == len(COMMON) + len(vendor_rules)
+    assert len(Rules(vendor_rules).table) == len(COMMON_RULES) + len(vendor_rules)
 
 
 def test_no_application_error_withdraws_a_gpu():

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from grpclib import GRPCError
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.model import Inventory, Resource, Snapshot, Status
@@ -39,7 +39,7 @@ async def asked(root, statuses, clock, monkeypatch):
 
     async def find_support(_root):
         times.append(clock.now())
-        return cdi_support.Support(None)
+        return cdi_support.CdiSupport(None)
 
     monkeypatch.setattr(cdi_support, "find_support", find_support)
     task = asyncio.create_task(CdiWatch(Root(root), statuses, clock).run())
@@ -67,7 +67,7 @@ async def test_an_allocation_has_the_runtime_asked_at_once_and_waits_a_limited_t
 ):
     async def find_support(_root):
         await clock.sleep(delay)
-        return cdi_support.Support(None)
+        return cdi_support.CdiSupport(None)
 
     monkeypatch.setattr(cdi_support, "find_support", find_support)
     watch = CdiWatch(Root(root), statuses, clock)
@@ -93,8 +93,8 @@ class Runtime:
         if self.hangs:
             await asyncio.Event().wait()  # The test cancels the watch when it ends.
         if not (run := socket_identity(root, "/runtime.sock")):
-            return cdi_support.Support("it does not answer", has_failed=True)
-        return cdi_support.Support(None, "/runtime.sock", run)
+            return cdi_support.CdiSupport("it does not answer", has_failed=True)
+        return cdi_support.CdiSupport(None, "/runtime.sock", run)
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ async def host(root, runtime):
     runtime.socket.touch()
     host = ModelHost(root, count=1)
     host.cards[0].divide({1: 3, 2: 3})
-    host.configs.set(Config(base_profile=profile_of({"mig_strategy": "single"})))
+    host.configs.set(Config(base_profile=build_profile({"mig_strategy": "single"})))
     host.kubelet.start()
     host.kubelet.has_received_pods = True
     await host.start()

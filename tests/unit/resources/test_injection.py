@@ -16,7 +16,7 @@ from gpunode.deviceplugin import responses
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.resources.injection.preparer import RECHECK_INTERVAL
 from helpers.hosts import add_nodes, profile, with_gpu
-from helpers.replies import KIND, Bench
+from helpers.replies import KIND, PreparedHost
 
 LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
 VERSION = "550.163.01"
@@ -26,7 +26,7 @@ RUNTIME = f"{OPERATOR}/nvidia-container-runtime"
 
 @pytest.fixture
 def prepared(root, clock):
-    return Bench(root, clock)
+    return PreparedHost(root, clock)
 
 
 def plain(message):
@@ -53,7 +53,7 @@ def test_the_list_and_the_responses_are_those_of_nvidias_plugin(root, clock, rec
     simulated = profile("h100x8")
     for n, uuid in enumerate(sorted({device_id.partition("::")[0] for device_id in listed})):
         simulated = with_gpu(simulated, n, identity={"uuid": uuid, "minor": n})
-    prepared = Bench(root, clock, simulated)
+    prepared = PreparedHost(root, clock, simulated)
     shared = add_nodes(prepared.host, "/dev/nvidia-modeset")
     prepared.inventory = replace(prepared.inventory, shared_device_nodes=shared)
     given = dict(argument[2:].split("=") for argument in recording["args"])
@@ -155,7 +155,7 @@ def test_a_checkpointed_response_for_a_gpu_that_is_gone_gives_no_other_gpu(prepa
 
 
 def test_a_mig_device_gets_its_own_capabilities_and_no_others(root, clock):
-    prepared = Bench(root, clock, "a100-halves")
+    prepared = PreparedHost(root, clock, "a100-halves")
     nodes = prepared.nodes(prepared.reply(3, mig_strategy="single"))
     assert {name for name in nodes if name[-1].isdecimal()} == {
         "nvidia1",
@@ -279,7 +279,7 @@ def test_the_spec_has_the_hooks_that_the_toolkit_knows(prepared, files, expected
 
 
 def test_the_toolkit_is_not_asked_for_forward_compatibility_on_geforce(root, clock):
-    prepared = Bench(
+    prepared = PreparedHost(
         root, clock, with_gpu(profile("t4"), 0, identity={"name": "NVIDIA GeForce 4090"})
     )
     prepared.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
@@ -307,7 +307,7 @@ def test_which_cards_get_forward_compatibility(root, clock, product, alone, with
         settings = json.loads(prepared.spec()["containerEdits"]["hooks"][-1]["args"][-1])
         return "/dev/nvidia0" not in settings["no_compat_nodes"]
 
-    prepared = Bench(root, clock, with_gpu(profile("t4"), 0, identity={"name": product}))
+    prepared = PreparedHost(root, clock, with_gpu(profile("t4"), 0, identity={"name": product}))
     assert has_it() is alone
     prepared.write("/usr/bin/nvidia-cdi-hook", "update-ldcache enable-cuda-compat")
     assert has_it() is with_toolkit

@@ -12,13 +12,13 @@ from gpunode.model import Problem, Severity
 from gpunode.resources.placement.affinity import affinities
 from gpunode.resources.placement.grouping import best_group
 from gpunode.resources.placement.preference import prefer
-from helpers.hosts import fit, resource
+from helpers.hosts import install_host, resource
 
 
 @pytest.fixture
 def choose(root):
     def choose(host, free, size, required=()):
-        advertised = resource(fit(root, host)[1])
+        advertised = resource(install_host(root, host)[1])
         ids = [device.id for device in advertised.devices]
         chosen = prefer(advertised, [ids[n] for n in free], [ids[n] for n in required], size)
         return sorted(map(ids.index, chosen))
@@ -52,7 +52,7 @@ def test_close_gpus_are_chosen_and_large_sets_kept_whole(
 
 
 def test_pairs_get_the_scores_of_nvidias_plugin(root):
-    inventory = fit(root, "l40sx16")[1]
+    inventory = install_host(root, "l40sx16")[1]
     paths = [
         ("0:1.0", "1:0.0", "2:0.0"),
         ("0:1.0", "1:0.0", "2:1.0"),
@@ -64,12 +64,12 @@ def test_pairs_get_the_scores_of_nvidias_plugin(root):
     scores = affinities(inventory.gpus, devices)[0]
     assert [*scores[1:5], scores[15]] == [50, 40, 30, 20, 10]
 
-    bridged = fit(root, "bridged")[1]
+    bridged = install_host(root, "bridged")[1]
     assert affinities(bridged.gpus, bridged.pci_devices)[0] == (0, 20, 420, 20)
 
 
 def test_unknown_unhealthy_and_draining_gpus_are_never_preferred(root):
-    advertised = resource(fit(root, "bridged")[1])
+    advertised = resource(install_host(root, "bridged")[1])
     unhealthy, draining, healthy, _ = advertised.devices
     devices = (
         replace(unhealthy, fault=Problem("x", Severity.FAULT, "", "")),
@@ -142,13 +142,13 @@ def test_any_request_gets_its_size_and_what_it_must_include(request):
     ("placement", "expected"), [("spread", {1: 2, 2: 2, 3: 1}), ("pack", {0: 2, 3: 3})]
 )
 def test_replicas_are_spread_or_packed(root, placement, expected):
-    advertised = resource(fit(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
+    advertised = resource(install_host(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
     ids = [device_id for device in advertised.devices for device_id in device.device_ids]
     chosen = prefer(advertised, ids[2:15], [], 5)
     assert Counter(ids.index(device_id) // 4 for device_id in set(chosen)) == expected
 
 
 def test_partitions_come_from_a_partly_used_gpu_first(root):
-    advertised = resource(fit(root, "a100-halves")[1], mig_strategy="single")
+    advertised = resource(install_host(root, "a100-halves")[1], mig_strategy="single")
     ids = [device.id for device in advertised.devices]
     assert prefer(advertised, ids[:3], [], 1) == [ids[2]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.model import Gpu, Problem, Severity
-from helpers.hosts import fit, offers, planned, profile, with_gpu
+from helpers.hosts import install_host, indexes_by_resource, plan_with, profile, with_gpu
 
 T4 = {"products": ["*T4"]}
 
@@ -32,8 +32,8 @@ T4 = {"products": ["*T4"]}
     ],
 )
 def test_the_first_pool_to_select_a_gpu_has_it(root, pools, expected):
-    devices, problems = planned(fit(root, "mixed")[1], pools=pools)
-    assert (offers(devices), problems) == (expected, [])
+    devices, problems = plan_with(install_host(root, "mixed")[1], pools=pools)
+    assert (indexes_by_resource(devices), problems) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_the_first_pool_to_select_a_gpu_has_it(root, pools, expected):
     ],
 )
 def test_a_selector_that_matches_nothing_is_reported(root, pool, severity, words):
-    _, [problem] = planned(fit(root, "mixed")[1], pools=[T4, pool])
+    _, [problem] = plan_with(install_host(root, "mixed")[1], pools=[T4, pool])
     assert (problem.id, problem.severity) == ("pool.unmatched", severity)
     assert problem.seen.startswith("pools[1]")
     assert words in problem.seen
@@ -74,8 +74,8 @@ MIXED = {
     ],
 )
 def test_each_mig_strategy(root, host, strategy, expected, problems):
-    devices, found = planned(fit(root, host)[1], mig_strategy=strategy)
-    assert offers(device for device in devices if not device.fault) == expected
+    devices, found = plan_with(install_host(root, host)[1], mig_strategy=strategy)
+    assert indexes_by_resource(device for device in devices if not device.fault) == expected
     assert {problem.id for problem in found} == problems
 
 
@@ -84,8 +84,8 @@ def test_a_mig_gpu_without_partitions_takes_no_pods_and_affects_no_other_gpu(
     root, strategy, expected
 ):
     host = with_gpu(profile("a100-halves"), 1, structure={"mig_devices": ()})
-    devices, problems = planned(fit(root, host)[1], mig_strategy=strategy)
-    assert offers(device for device in devices if not device.fault) == {"gpu": expected}
+    devices, problems = plan_with(install_host(root, host)[1], mig_strategy=strategy)
+    assert indexes_by_resource(device for device in devices if not device.fault) == {"gpu": expected}
     assert "mig.empty" in [problem.id for problem in problems]
 
 
@@ -96,15 +96,15 @@ def test_partitions_are_selected_by_profile_by_index_or_through_their_gpu(root):
         {"gpus": ["0:1"], "resource": "medium"},
         {"whole": True, "resource": "whole"},
     ]
-    devices, problems = planned(fit(root, "a100-mig")[1], mig_strategy="single", pools=pools)
-    assert offers(devices) == {"gpu": "0:0", "medium": "0:1", "small": "0:2x2 0:3x2", "whole": "2"}
+    devices, problems = plan_with(install_host(root, "a100-mig")[1], mig_strategy="single", pools=pools)
+    assert indexes_by_resource(devices) == {"gpu": "0:0", "medium": "0:1", "small": "0:2x2 0:3x2", "whole": "2"}
     assert problems == []
 
 
 def test_a_gpu_that_was_never_read_does_not_break_the_single_strategy(root):
-    inventory = fit(root, "a100-halves")[1]
+    inventory = install_host(root, "a100-halves")[1]
     dead = Gpu("GPU-dead", 2, fault=Problem("gpu.unreadable", Severity.FAULT, "", ""))
-    devices, problems = planned(
+    devices, problems = plan_with(
         replace(inventory, gpus=(*inventory.gpus, dead)), mig_strategy="single"
     )
     assert (sum(bool(device.config and not device.fault) for device in devices), problems) == (

@@ -17,7 +17,7 @@ from gpunode.model import (
     Mount,
 )
 from gpunode.resources.transitions import plan_transition
-from helpers.hosts import fit, planned, profile, with_gpu
+from helpers.hosts import install_host, plan_with, profile, with_gpu
 
 SHARED = {"pools": [{"replicas": 2}]}
 MPS = {"pools": [{"replicas": 2, "sharing": "mps"}]}
@@ -35,7 +35,7 @@ CONFIGS = [
 
 @pytest.fixture(scope="module")
 def inventory(tmp_path_factory):
-    return fit(tmp_path_factory.mktemp("host"), "a100-mig")[1]
+    return install_host(tmp_path_factory.mktemp("host"), "a100-mig")[1]
 
 
 class Node:
@@ -46,7 +46,7 @@ class Node:
         self.certainty = Certainty.COMPLETE
 
     def configure(self, values):
-        self.wanted, _ = planned(self.inventory, **values)
+        self.wanted, _ = plan_with(self.inventory, **values)
         return self.settle()
 
     def settle(self):
@@ -178,11 +178,11 @@ def test_no_daemon_is_started_under_a_pod_that_has_the_whole_gpu(inventory):
 
 def test_new_partitions_wait_for_a_pod_on_one_that_was_destroyed(root):
     before = profile("a100-halves")
-    node = Node(fit(root, before)[1]).configure({"mig_strategy": "single"})
+    node = Node(install_host(root, before)[1]).configure({"mig_strategy": "single"})
     node.admit("0:0")
     first, second = before.gpus[0].structure.mig_devices
     after = with_gpu(before, 0, structure={"mig_devices": (replace(first, uuid="MIG-new"), second)})
-    node.inventory = fit(root, after)[1]
+    node.inventory = install_host(root, after)[1]
 
     node.configure({"mig_strategy": "single"})
 
@@ -239,10 +239,10 @@ def test_a_pod_whose_response_would_lead_to_another_gpu_is_not_admitted_again(
     root, response, is_misled
 ):
     before = profile("mixed")
-    node = Node(fit(root, before)[1]).configure({})
+    node = Node(install_host(root, before)[1]).configure({})
     allocated = node.admit("1", response(before.gpus[1].identity.uuid))
     after = with_gpu(with_gpu(before, 1, identity={"minor": 0}), 2, identity={"minor": 1})
-    node.inventory = fit(root, replace(after, gpus=after.gpus[1:]))[1]
+    node.inventory = install_host(root, replace(after, gpus=after.gpus[1:]))[1]
 
     assert bool(node.configure({}).listed[allocated].fault) is is_misled
 

@@ -12,7 +12,7 @@ import pytest
 from gpunode.util.deadline import CHECK_INTERVAL, MAX_DELAY
 from gpunode.util.worker_client import (
     EXIT_GRACE,
-    MAX_STUCK_CHILDREN,
+    MAX_STUCK_WORKERS,
     StuckWorkers,
     WorkerHungError,
     WorkerProcess,
@@ -44,14 +44,14 @@ async def test_stuck_workers_are_limited_and_one_that_exits_frees_a_place(clock,
         await soon(process.wait())
 
     try:
-        for _ in range(MAX_STUCK_CHILDREN):
+        for _ in range(MAX_STUCK_WORKERS):
             await ask_until_timeout()
         with pytest.raises(WorkerHungError, match=f"processes {stuck[0]}, .* stuck in the kernel"):
             await soon(worker().ask("report", DEADLINE))
 
         await really_kill(next(iter(shared.processes)))
         await ask_until_timeout()
-        assert len(set(stuck)) == MAX_STUCK_CHILDREN + 1
+        assert len(set(stuck)) == MAX_STUCK_WORKERS + 1
     finally:
         for process in shared.processes:
             if process.returncode is None:

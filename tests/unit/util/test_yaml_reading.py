@@ -112,7 +112,7 @@ def test_the_payloads_loader_agrees_on_tags_directives_and_escapes(text):
 
 def test_another_programs_json_keeps_its_types_and_our_limit(tmp_path):
     document = {"a": ["\N{ROCKET}", "010", "y", 1, 1.5, True, None], "<<": {"b": {}}}
-    assert goyaml.plain(goyaml.first_document(json.dumps(document).encode(), tmp_path)) == document
+    assert goyaml.to_python(goyaml.first_document(json.dumps(document).encode(), tmp_path)) == document
     with pytest.raises(FileError, match="nested deeper"):
         goyaml.first_document(b"[" * 40 + b"]" * 40, tmp_path)
 
@@ -131,7 +131,7 @@ def test_another_programs_json_keeps_its_types_and_our_limit(tmp_path):
     ],
 )
 def test_another_programs_file_reads_as_in_go(tmp_path, text, expected):
-    assert goyaml.plain(goyaml.first_document(text.encode(), tmp_path)) == expected
+    assert goyaml.to_python(goyaml.first_document(text.encode(), tmp_path)) == expected
 
 
 def test_nvidias_file_reads_as_the_plugin_reads_it(load):

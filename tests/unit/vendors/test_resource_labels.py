@@ -6,7 +6,7 @@ from gpunode.vendors.registry import real_vendors
 from gpunode.sim.faults import Faults, FileChange
 from gpunode.util.root import Root
 from gpunode.vendors.interface import LabelContext
-from helpers.hosts import amd_inventory, fit, planned, profile, with_gpu
+from helpers.hosts import amd_inventory, install_host, plan_with, profile, with_gpu
 
 H100, A100 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-40GB"
 SHARED = {"resource": "gpu.shared", "replicas": 4}
@@ -15,7 +15,7 @@ SHARED = {"resource": "gpu.shared", "replicas": 4}
 def labels_of(inventory, **values):
     """Returns the labels for an inventory under this config, without their nvidia.com/ prefix."""
     [vendor] = (vendor for vendor in real_vendors(Root()) if vendor.name == inventory.vendor)
-    context = LabelContext(planned(inventory, **values)[0], values.get("mig_strategy", "none"))
+    context = LabelContext(plan_with(inventory, **values)[0], values.get("mig_strategy", "none"))
     return {
         name.removeprefix("nvidia.com/"): value
         for name, value in vendor.labeller.labels(inventory, context).items()
@@ -44,11 +44,11 @@ def summary(labels, name="gpu"):
     ],
 )
 def test_count_and_sharing_are_those_of_the_resource(root, pools, expected):
-    assert summary(labels_of(fit(root, "h100x8")[1], pools=pools)) == expected
+    assert summary(labels_of(install_host(root, "h100x8")[1], pools=pools)) == expected
 
 
 def test_mps_in_a_renamed_pool_sets_mps_capable_but_not_the_gpu_labels(root):
-    found = labels_of(fit(root, "h100x8")[1], pools=[{"count": 1, "sharing": "mps", **SHARED}])
+    found = labels_of(install_host(root, "h100x8")[1], pools=[{"count": 1, "sharing": "mps", **SHARED}])
 
     assert (summary(found), found["mps.capable"]) == (f"{H100} 7 1 none", "true")
 
@@ -68,7 +68,7 @@ def two_models(root):
             telemetry={"memory_total_bytes": 4096 << 20},
             structure={"compute_capability": "7.5", "clique": "small.0"},
         )
-    return fit(root, host)[1]
+    return install_host(root, host)[1]
 
 
 @pytest.mark.parametrize("pool", [{"exclude": True}, {"resource": "small"}, SHARED])
@@ -118,7 +118,7 @@ def test_a_resource_is_labelled_shared_even_if_only_its_rarer_model_is(two_model
     ],
 )
 def test_mig_labels_are_those_of_the_resource(root, host, strategy, pools, name, expected):
-    found = labels_of(fit(root, host)[1], mig_strategy=strategy, pools=pools)
+    found = labels_of(install_host(root, host)[1], mig_strategy=strategy, pools=pools)
 
     assert summary(found, name) == expected
 
@@ -127,7 +127,7 @@ def test_a_long_product_name_is_truncated_and_keeps_its_suffix(root):
     name = "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition"
     host = with_gpu(profile("a100-halves"), 0, identity={"name": name})
 
-    found = labels_of(fit(root, host)[1], mig_strategy="single", pools=[{"replicas": 2}])
+    found = labels_of(install_host(root, host)[1], mig_strategy="single", pools=[{"replicas": 2}])
 
     assert found["gpu.product"] == "NVIDIA-RTX-PRO-6000-Blackwell-Max-Q-Workstat-MIG-3g.20gb-SHARED"
 
@@ -135,7 +135,7 @@ def test_a_long_product_name_is_truncated_and_keeps_its_suffix(root):
 def test_a_profile_that_is_excluded_has_no_labels(root):
     pools = [{"slices": ["3g.*"], "exclude": True}]
 
-    found = labels_of(fit(root, "a100-mig")[1], mig_strategy="mixed", pools=pools)
+    found = labels_of(install_host(root, "a100-mig")[1], mig_strategy="mixed", pools=pools)
 
     assert "mig-2g.10gb.count" in found
     assert [key for key in found if key.startswith("mig-3g")] == []
@@ -143,7 +143,7 @@ def test_a_profile_that_is_excluded_has_no_labels(root):
 
 @pytest.mark.parametrize("pool", [{"exclude": True}, {"resource": "half"}])
 def test_amds_labels_omit_what_a_pool_excludes_or_renames(root, pool):
-    host, _ = fit(root, "mi300x")
+    host, _ = install_host(root, "mi300x")
     files = {"partitions": "2", "current_compute_partition": "DPX"}
     host.inject(Faults(files=tuple(FileChange(name, text, 2) for name, text in files.items())))
 
@@ -154,7 +154,7 @@ def test_amds_labels_omit_what_a_pool_excludes_or_renames(root, pool):
 
 
 def test_amds_labels_count_all_partitions_if_the_default_resource_has_none(root):
-    inventory = fit(root, "mi300x-cpx")[1]
+    inventory = install_host(root, "mi300x-cpx")[1]
     pools = [{"gpus": ["0:0"], "exclude": True}]
 
     found = labels_of(inventory, amd={"naming": "mixed"}, pools=pools)

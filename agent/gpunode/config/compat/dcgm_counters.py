@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpunode.config.compat import configmap
 from gpunode.config.document import SchemaReader
-from gpunode.config.metrics import Counter
+from gpunode.config.metrics import DcgmCounter
 from gpunode.config.yaml_nodes import make_mapping
 from gpunode.util.text import printable
 from gpunode.util.yamlfile import (
@@ -28,9 +28,9 @@ CONFIG_MAP = re.compile(r"""(?:^|[\r\n{,])[ \t]*["']?kind["']?:\s*["']?ConfigMap
 MAX_COUNTERS = 500
 
 
-def read_counters(path: Path) -> tuple[Counter, ...]:
+def read_counters(path: Path) -> tuple[DcgmCounter, ...]:
     """Returns the counters that a file lists, in order and without duplicates."""
-    counters: dict[str, Counter] = {}
+    counters: dict[str, DcgmCounter] = {}
     for number, line in _lines(path):
         if COMMENT.match(line):
             continue
@@ -60,7 +60,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
     return enumerate(LINE_END.split(text), skipped_lines + 1)
 
 
-def _parse(line: str, is_first: bool) -> Counter | None:
+def _parse(line: str, is_first: bool) -> DcgmCounter | None:
     """Returns the counter on a line, or None for a title or header above the first field."""
     # No field name contains a separator, so the first separator in the line is the one in use.
     separator = next(iter(re.findall(r"[,;|]|\t(?![\t ]*[,;])", line.strip(" |"))), ",")
@@ -73,4 +73,4 @@ def _parse(line: str, is_first: bool) -> Counter | None:
         raise ValueError(f"{field[:80]!r} is not the name of a DCGM field")
     if kind.lower() not in KINDS:
         raise ValueError(f"the type of {field} is {kind[:40]!r}, not one of {', '.join(KINDS)}")
-    return Counter(field, kind.lower(), ", ".join(filter(None, help_text)))
+    return DcgmCounter(field, kind.lower(), ", ".join(filter(None, help_text)))

@@ -123,7 +123,7 @@ class PluginContainer:
                 )
                 self.overrides.set(variable, "true", f"{self._prefix}gds.enabled")
         strategy = spec.get("mig", {}).get("strategy")
-        if strategy and goyaml.plain(strategy) not in (None, ""):
+        if strategy and goyaml.to_python(strategy) not in (None, ""):
             key = f"{self._prefix}mig.strategy"
             self._operator_variables["MIG_STRATEGY"] = OperatorVariable(str(strategy.value), key)
             self.overrides.set("MIG_STRATEGY", strategy, key)

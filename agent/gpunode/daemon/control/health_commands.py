@@ -8,7 +8,7 @@ from typing import Any
 
 from gpunode.daemon.control import health_views
 from gpunode.daemon.control.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH
-from gpunode.daemon.control.server import Command
+from gpunode.daemon.control.server import ControlCommand
 from gpunode.health import messages, operator
 from gpunode.health.attribution import PodAttributor
 from gpunode.health.ledger import GpuRecord
@@ -69,24 +69,24 @@ class HealthCommands:
         self.releases = Watchable(0)
 
     @property
-    def commands(self) -> dict[str, Command]:
+    def commands(self) -> dict[str, ControlCommand]:
         return {
-            "explain": Command(
+            "explain": ControlCommand(
                 self._explain,
                 is_read_only=True,
                 takes=HealthQuery,
                 for_others=health_views.public_explanation,
             ),
-            "events": Command(
+            "events": ControlCommand(
                 self._events,
                 is_read_only=True,
                 takes=HealthQuery,
                 for_others=health_views.public_history,
             ),
-            "quarantine": Command(self._quarantine, takes=HealthRequest),
-            "release": Command(self._release, takes=HealthRequest),
-            "pause": Command(self._pause, takes=HealthRequest),
-            "resume": Command(self._resume, takes=HealthRequest),
+            "quarantine": ControlCommand(self._quarantine, takes=HealthRequest),
+            "release": ControlCommand(self._release, takes=HealthRequest),
+            "pause": ControlCommand(self._pause, takes=HealthRequest),
+            "resume": ControlCommand(self._resume, takes=HealthRequest),
         }
 
     async def _explain(self, query: HealthQuery) -> object:

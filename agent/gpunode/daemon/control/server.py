@@ -29,7 +29,7 @@ UNTRUSTED_INTERVAL = 0.01
 
 
 @dataclass(frozen=True)
-class Command:
+class ControlCommand:
     """A command that the control sockets accept."""
 
     run: Callable[..., Awaitable[object]]
@@ -44,7 +44,7 @@ class Command:
 class ControlServer:
     """Answers one JSON request on each connection, with one line of JSON."""
 
-    def __init__(self, path: Path, commands: Mapping[str, Command], clock: Clock) -> None:
+    def __init__(self, path: Path, commands: Mapping[str, ControlCommand], clock: Clock) -> None:
         self._path = path
         self._commands = commands
         self._clock = clock
@@ -102,7 +102,7 @@ class ControlServer:
             response = {"error": str(error)}
         writer.write(json.dumps(response).encode() + b"\n")
 
-    async def _read_request(self, reader: asyncio.StreamReader) -> tuple[Command, list[object]]:
+    async def _read_request(self, reader: asyncio.StreamReader) -> tuple[ControlCommand, list[object]]:
         try:
             request = json.loads(await reader.readline())
             command = self._commands[request["command"]]

@@ -6,7 +6,7 @@ from gpunode.host import programs, units
 from gpunode.host.changes import Changes
 from gpunode.host.originals import Originals
 from gpunode.host.tuning.boot_modules import plan_modules
-from gpunode.host.tuning.floors import Floors, TuningPlan
+from gpunode.host.tuning.floors import MinimumLimits, TuningPlan
 from gpunode.host.tuning.system_limits import plan_system_limits
 from gpunode.host.tuning.unit_limits import plan_unit_limits
 from gpunode.util.root import Root
@@ -21,7 +21,7 @@ def configure(
     *,
     modules: Sequence[str],
     gpu_modules: Sequence[str],
-    floors: Floors,
+    floors: MinimumLimits,
     more_units: Sequence[str],
     reload_hazard: Callable[[], str | None],
     dry_run: bool,

@@ -12,7 +12,7 @@ from gpunode.util.root import Root
 FILE = "/etc/modules-load.d/gpunode.conf"
 # Pod networks need br_netfilter and images need overlay. NVIDIA's module has long depended on the
 # other two.
-USUAL_MODULES = ("br_netfilter", "i2c_core", "ipmi_msghandler", "overlay")
+DEFAULT_MODULES = ("br_netfilter", "i2c_core", "ipmi_msghandler", "overlay")
 
 
 def plan_modules(

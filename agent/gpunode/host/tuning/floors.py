@@ -7,7 +7,7 @@ from gpunode.host import sysctl
 
 
 @dataclass(frozen=True)
-class Floors:
+class MinimumLimits:
     """The minimum for each limit. The defaults are those of Amazon's EKS images."""
 
     inotify_instances: int = 8192

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpunode.host import dropins, units
 from gpunode.host.processes import Process
-from gpunode.host.tuning.floors import HEADER, Floors, TuningPlan
+from gpunode.host.tuning.floors import HEADER, MinimumLimits, TuningPlan
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
@@ -35,7 +35,7 @@ AGENT_LIMIT = OpenFilesLimit(65536, 1048576)
 
 
 def plan_unit_limits(
-    plan: TuningPlan, root: Root, floors: Floors, names: Iterable[str], is_booted: bool
+    plan: TuningPlan, root: Root, floors: MinimumLimits, names: Iterable[str], is_booted: bool
 ) -> None:
     """Plans a drop-in for each unit whose limit is too low, and raises its running process's."""
     minimum = OpenFilesLimit(floors.open_files, floors.open_files_hard)

@@ -29,10 +29,10 @@ class AmdAdmin:
                 modules.load(self.root, kernel.MODULE)
             yield f"load the module {kernel.MODULE}"
         for path, number in kernel.existing_nodes(self.root).items():
-            if not devices.has_link(self.root, number):
+            if not devices.has_symlink(self.root, number):
                 if not dry_run:
-                    devices.create_link(self.root, path, number)
-                yield f"link {devices.link_path(number)} to {path}"
+                    devices.create_symlink(self.root, path, number)
+                yield f"link {devices.symlink_path(number)} to {path}"
 
     def wanted_modules(self, peer_memory: bool) -> list[str]:
         # A card that is bound to another driver is passed through, or is an old display card.

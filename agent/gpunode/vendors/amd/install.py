@@ -11,7 +11,7 @@ from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.apt.workspace import open_workspace
 from gpunode.host.changes import Changes
 from gpunode.host.kernel_packages import running_and_next_kernels
-from gpunode.host.system import read_system
+from gpunode.host.system import read_os_release
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
@@ -27,7 +27,7 @@ def has_firmware(root: Root) -> bool:
 def has_module(root: Root, release: str) -> bool:
     """Returns whether a kernel has amdgpu, either built in or as a module file."""
     is_built_in = module_files.is_built_in(root, release, kernel.MODULE)
-    return is_built_in or module_files.find(root, release, kernel.MODULE) is not None
+    return is_built_in or module_files.find_file(root, release, kernel.MODULE) is not None
 
 
 def install_driver(
@@ -62,7 +62,7 @@ def _with_headers(root: Root, packages: Sequence[str]) -> list[str]:
 
 def _distribution_packages(root: Root) -> list[str]:
     """Returns the distribution's packages for the firmware and the modules that are missing."""
-    is_ubuntu = read_system(root).id == "ubuntu"
+    is_ubuntu = read_os_release(root).id == "ubuntu"
     firmware = "linux-firmware" if is_ubuntu else "firmware-amd-graphics"
     releases = running_and_next_kernels(root)
     lacking = [release for release in releases if not has_module(root, release)]

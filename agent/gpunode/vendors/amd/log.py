@@ -35,7 +35,7 @@ EVENTS = {
 }
 
 
-def signals(message: str) -> list[HardwareEvent]:
+def parse_events(message: str) -> list[HardwareEvent]:
     """Returns the hardware events in one message of the kernel's log."""
     if not (prefix := PREFIX.match(message)):
         return []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gpunode.host.processes import Process, named, processes
+from gpunode.host.processes import Process, describe_processes, processes
 from gpunode.model import Gpu, GpuProcess
 from gpunode.util.root import Root
 from gpunode.vendors.amd import kernel
@@ -24,10 +24,10 @@ class AmdProcesses:
     contexts = None
 
     def holders(self) -> str | None:
-        return named(self._with_open_device())
+        return describe_processes(self._with_open_device())
 
     def jobs(self) -> str | None:
-        return named(
+        return describe_processes(
             process for process in self._with_open_device() if process.name not in SERVICES
         )
 

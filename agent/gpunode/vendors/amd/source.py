@@ -104,7 +104,7 @@ class AmdSource:
     empty_inventory = EMPTY
     rules = RULES
     reset_command = "amd-smi reset --gpureset --gpu "
-    read_log = staticmethod(log.signals)
+    read_log = staticmethod(log.parse_events)
 
     def __init__(self, root: Root, worker_command: Sequence[str]) -> None:
         self._root = root

@@ -57,7 +57,7 @@ class CardRead(threading.Thread):
             self.card = replace(self.card, failure=describe(error))
 
 
-class Session:
+class SysfsReader:
     """Reads the GPUs on each request, and keeps what is needed from one request to the next."""
 
     def __init__(self, root: Root) -> None:
@@ -159,7 +159,7 @@ def _non_empty(texts: dict[str, str]) -> dict[str, str]:
 
 def serve(root: Root) -> None:
     """Answers the agent's requests, each of which lists the addresses of the GPUs to read."""
-    session = Session(root)
+    session = SysfsReader(root)
 
     def answer(request: str) -> SysfsReport:
         return session.report(request.removeprefix(RETRY).split(), request.startswith(RETRY))

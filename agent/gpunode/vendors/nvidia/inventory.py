@@ -17,7 +17,7 @@ from gpunode.model import (
 from gpunode.vendors.nvidia import kernel, probes, problems
 from gpunode.vendors.nvidia.generations import Flavour, generation, with_consoles_marked
 from gpunode.vendors.nvidia.nvml import report
-from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, Report
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, NvmlReport
 from gpunode.vendors.nvidia.topology import CapabilityNodes, gpu_topology
 
 EMPTY = Inventory("nvidia", "nvidia.com/gpu")
@@ -58,7 +58,7 @@ def without_gpus(view: KernelView, state: DriverState, problem: Problem) -> Inve
     return replace(EMPTY, driver=Driver(state), pci_devices=view.pci_devices, problems=(problem,))
 
 
-def build_inventory(view: KernelView, nvml: Report) -> Inventory:
+def build_inventory(view: KernelView, nvml: NvmlReport) -> Inventory:
     """Returns the GPUs that NVML identified, and a problem for each of the others."""
     if not nvml.gpus:
         return without_gpus(view, *_why_no_gpus(view, nvml.failure))
@@ -71,7 +71,7 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
         found.append(problems.gpus_unlisted(unlisted))
     found += (_ignored_card_note(gpu) for gpu in view.pci_devices if gpu.is_ignored)
     if nvml.event_error:
-        found.append(problems.events_unheard(nvml.event_error))
+        found.append(problems.events_unavailable(nvml.event_error))
     return replace(
         EMPTY,
         driver=Driver(DriverState.READY, nvml.driver_version, _cuda_version(nvml.cuda_version)),
@@ -84,7 +84,7 @@ def build_inventory(view: KernelView, nvml: Report) -> Inventory:
     )
 
 
-def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
+def unlisted_gpus(view: KernelView, nvml: NvmlReport) -> list[PciDevice]:
     """Returns the GPUs on the bus that NVML omits, for example after they failed to initialise."""
     if len(view.host_gpus) <= len(nvml.gpus):
         return []
@@ -92,7 +92,7 @@ def unlisted_gpus(view: KernelView, nvml: Report) -> list[PciDevice]:
     return [gpu for gpu in view.host_gpus if gpu.address not in listed]
 
 
-def preparation_may_help(view: KernelView, nvml: Report) -> bool:
+def preparation_may_help(view: KernelView, nvml: NvmlReport) -> bool:
     """Returns whether loading the module or creating device nodes could make GPUs appear."""
     if view.module_loaded:
         # NVML cannot see a GPU that has no device node, so a missing GPU may only lack its node.
@@ -124,7 +124,7 @@ def _why_no_gpus(view: KernelView, failure: report.Failure | None) -> tuple[Driv
     return DriverState.FAILED, problems.nvml_failed(failure.message)
 
 
-def _build_gpu(view: KernelView, nvml: Report, gpu: GpuReport, identity: Identity) -> Gpu:
+def _build_gpu(view: KernelView, nvml: NvmlReport, gpu: GpuReport, identity: Identity) -> Gpu:
     telemetry = gpu.telemetry
     milliwatts = telemetry.power_milliwatts
     numa_nodes = {device.address: device.numa_node for device in view.pci_gpus or ()}

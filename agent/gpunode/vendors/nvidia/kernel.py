@@ -169,7 +169,7 @@ def is_prepared(root: Root, minors: Iterable[int]) -> bool:
     """Returns whether a loaded driver has all its nodes, each with its symlink in /dev/char."""
     if not is_loaded(root):
         return True
-    is_linked = all(devices.has_link(root, number) for number in existing_nodes(root).values())
+    is_linked = all(devices.has_symlink(root, number) for number in existing_nodes(root).values())
     return is_linked and not missing_nodes(root, minors)
 
 

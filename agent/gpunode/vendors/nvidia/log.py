@@ -35,7 +35,7 @@ IGNORED_LINK_DOWN_SUBCODES = (38, 40)
 RECOVERY_XID = 154
 
 
-def signals(message: str) -> list[HardwareEvent]:
+def parse_events(message: str) -> list[HardwareEvent]:
     """Returns the hardware events in one message of the kernel log."""
     if xid := XID.match(message):
         return _xid_events(xid)

@@ -25,7 +25,7 @@ TIMEOUT = 5
 UNIT_TIMEOUT = 40
 
 
-class Mps:
+class NvidiaMps:
     """The MpsControl interface for NVIDIA's GPUs."""
 
     def __init__(self, root: Root) -> None:

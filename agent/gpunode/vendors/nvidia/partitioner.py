@@ -13,7 +13,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
 from gpunode.vendors.interface import PartitionContext, Pause
-from gpunode.vendors.nvidia.mig.change import MigPlan, Repartition
+from gpunode.vendors.nvidia.mig.change import MigPlan, LayoutManager
 
 
 class MigPartitioner:
@@ -24,7 +24,7 @@ class MigPartitioner:
     ) -> None:
         self._context = context
         needs_fabric = context.withdraws(problem_ids.FABRIC_NOT_READY)
-        self._repartition = Repartition(root, worker_command, needs_fabric=needs_fabric)
+        self._repartition = LayoutManager(root, worker_command, needs_fabric=needs_fabric)
 
     def plan(self, file: Path | None, layout: str | None) -> tuple[Changes, list[str]]:
         plan = self._plan(file, layout)

@@ -14,7 +14,7 @@ def prepare(root: Root, dry_run: bool) -> Iterator[str]:
     if not kernel.is_loaded(root) and all(gpu.is_passed_through for gpu in gpus):
         return
     if not dry_run:
-        vgpu.keep_copies(root, (gpu.address for gpu in gpus if not gpu.is_passed_through))
+        vgpu.save_config_spaces(root, (gpu.address for gpu in gpus if not gpu.is_passed_through))
     # The GPUs' nodes are created before UVM is loaded, so that NVML works even if UVM fails to
     # load.
     done: set[str] = set()
@@ -55,7 +55,7 @@ def _create_nodes(root: Root, dry_run: bool) -> Iterator[str]:
                 yield f"create {path}"
 
     for path, number in numbers.items():
-        if not devices.has_link(root, number):
+        if not devices.has_symlink(root, number):
             if not dry_run:
-                devices.create_link(root, path, number)
-            yield f"link {devices.link_path(number)} to {path}"
+                devices.create_symlink(root, path, number)
+            yield f"link {devices.symlink_path(number)} to {path}"

@@ -134,7 +134,7 @@ def _fabric(
         status = telemetry.fabric_status
         failure = f"joining failed with NVML error {status}" if status else None
         found[problem_ids.FABRIC_NOT_READY] = FABRIC_STATES.get(state, failure)
-        if report.is_cut_off_by_mig(state, has_mig_devices):
+        if report.is_fabric_blocked_by_mig(state, has_mig_devices):
             found[problem_ids.FABRIC_NOT_READY] = BLOCKED_BY_MIG
     elif manager_runs is not None:
         # GPUs before Hopper do not report whether they have joined the fabric.

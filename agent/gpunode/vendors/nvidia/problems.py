@@ -75,7 +75,7 @@ def gpus_unlisted(gpus: Sequence[PciDevice]) -> Problem:
     return Problem(problem_ids.GPU_UNLISTED, Severity.FAULT, seen, f"{SEE_KERNEL_LOG}.")
 
 
-def events_unheard(cause: str) -> Problem:
+def events_unavailable(cause: str) -> Problem:
     seen = f"NVML gives no events ({cause}), so Xids are known from the kernel log alone"
     return Problem(
         problem_ids.DRIVER_NO_EVENTS,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpunode.host.containers import exposed_to_reload
-from gpunode.host.processes import Process, named, processes
+from gpunode.host.processes import Process, describe_processes, processes
 from gpunode.model import Gpu, GpuProcess
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
@@ -32,12 +32,12 @@ OWN_WORKER = re.compile(r"gpunode\.\w+\.nvidia\.worker\.session")
 
 def jobs(root: Root) -> str | None:
     """Names the processes that have a GPU open, except NVIDIA's daemons and our worker."""
-    return named(filter(_is_job, processes(root)))
+    return describe_processes(filter(_is_job, processes(root)))
 
 
 def holders(root: Root) -> str | None:
     """Names every process that has a GPU open, since a daemon prevents a reset as a job does."""
-    return named(filter(_has_device_open, processes(root)))
+    return describe_processes(filter(_has_device_open, processes(root)))
 
 
 def reload_hazard(root: Root) -> str | None:

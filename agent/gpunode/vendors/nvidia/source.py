@@ -33,7 +33,7 @@ from gpunode.vendors.nvidia.library import find_library
 from gpunode.vendors.nvidia.mig import deferral, store
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE
 from gpunode.vendors.nvidia.nvml.reader import NvmlReader
-from gpunode.vendors.nvidia.nvml.report import EventBatch, Report
+from gpunode.vendors.nvidia.nvml.report import EventBatch, NvmlReport
 from gpunode.vendors.nvidia.rules import RULES
 from gpunode.vendors.pacing import Pacing
 
@@ -41,7 +41,7 @@ from gpunode.vendors.pacing import Pacing
 SLOW_START = 10
 
 
-def view_kernel(root: Root, minors: Sequence[int]) -> KernelView:
+def read_kernel_view(root: Root, minors: Sequence[int]) -> KernelView:
     """Returns what /sys, /proc and /dev show. `minors` are the minor numbers of the known GPUs."""
     missing = kernel.missing_nodes(root, minors)
     present = frozenset(kernel.existing_nodes(root)) - missing
@@ -194,7 +194,7 @@ class NvmlPoller:
         self._view_at_worker_start = None
         await self._reader.stop()
 
-    def _needs_new_worker(self, view: KernelView, nvml: Report) -> bool:
+    def _needs_new_worker(self, view: KernelView, nvml: NvmlReport) -> bool:
         """Returns whether only a new worker process could see the current driver and GPUs.
 
         A process never loads a newer library, and NVML enumerates GPUs only once in each process.
@@ -206,7 +206,7 @@ class NvmlPoller:
         return not nvml.readable_count or bool(is_outdated)
 
     def _view(self) -> KernelView:
-        return view_kernel(self._root, self._minors)
+        return read_kernel_view(self._root, self._minors)
 
 
 class NvidiaSource:
@@ -215,7 +215,7 @@ class NvidiaSource:
     empty_inventory = EMPTY
     rules = RULES
     reset_command = "nvidia-smi --gpu-reset --id="
-    read_log = staticmethod(log.signals)
+    read_log = staticmethod(log.parse_events)
 
     def __init__(self, root: Root, worker_command: Sequence[str]) -> None:
         self._root = root

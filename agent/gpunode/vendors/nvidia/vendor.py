@@ -17,7 +17,7 @@ from gpunode.vendors.interface import (
 )
 from gpunode.vendors.nvidia import fields, labels, metrics, problems, runtime
 from gpunode.vendors.nvidia.devices import NvidiaDevices
-from gpunode.vendors.nvidia.mps import Mps
+from gpunode.vendors.nvidia.mps import NvidiaMps
 from gpunode.vendors.nvidia.source import NvidiaSource
 
 
@@ -40,7 +40,7 @@ class Nvidia(Vendor):
         self.devices = NvidiaDevices(root)
         self.labeller = labels
         self.metrics = metrics
-        self.mps = Mps(root)
+        self.mps = NvidiaMps(root)
         self.config_warnings = lambda config: fields.warnings(config.dcgm)
         self.operator_labels = labels.operator_labels
         self.direct_injection_note = problems.no_hooks

@@ -19,7 +19,7 @@ CAPABILITY_POINTER, VENDOR_SPECIFIC = 0x34, 9
 FIRST_RECORD, FIELD_LENGTH = 5, 10
 
 
-def keep_copies(root: Root, addresses: Iterable[str]) -> None:
+def save_config_spaces(root: Root, addresses: Iterable[str]) -> None:
     """Saves each GPU's configuration space where the agent can read it, unless it is saved."""
     for address in addresses:
         if not root.exists(f"{COPIES}/{address}") and (space := _read_space(root, address)):

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunode.config.profile import profile_of
+from gpunode.config.profile import build_profile
 from gpunode.model import Allocation, AllocationView, ContainerEdits, NodeStatus, Snapshot, Status
 from gpunode.resources.placement.packing import pack
 from gpunode.resources.transitions import plan_transition
 from gpunode.sim.faults import Faults, FileChange
 from gpunode.util.labels import is_valid_label
 from gpunode.vendors.amd.labels import inventory_labels
-from helpers.hosts import amd_inventory, fit, plan_for, planned, profile
+from helpers.hosts import amd_inventory, install_host, plan_for, plan_with, profile
 from helpers.metrics import scrape
 
 
@@ -29,16 +29,16 @@ def changed(host, gpu=None, **files):
 
 
 def test_single_naming_refuses_different_modes_and_mixed_tells_them_apart(root):
-    host, whole = fit(root, "mi300x")
-    assert counts(planned(whole)[0]) == {"amd.com/gpu": 8}
+    host, whole = install_host(root, "mi300x")
+    assert counts(plan_with(whole)[0]) == {"amd.com/gpu": 8}
     uneven = changed(host, 2, partitions="2", current_compute_partition="DPX")
 
-    devices, [problem] = planned(uneven)
+    devices, [problem] = plan_with(uneven)
 
     assert (counts(devices), problem.seen) == ({}, "amd.com/gpu would stand for dpx_nps1, spx_nps1")
-    mixed = planned(uneven, amd={"naming": "mixed"})[0]
+    mixed = plan_with(uneven, amd={"naming": "mixed"})[0]
     assert counts(mixed) == {"amd.com/spx_nps1": 7, "amd.com/dpx_nps1": 2}
-    pooled = planned(uneven, pools=[{"slices": ["dpx*"], "resource": "half"}])[0]
+    pooled = plan_with(uneven, pools=[{"slices": ["dpx*"], "resource": "half"}])[0]
     assert counts(pooled) == {"amd.com/gpu": 7, "amd.com/half": 2}
     found = inventory_labels(uneven)
     assert "amd.com/gpu.compute-memory-partition" not in found
@@ -46,13 +46,13 @@ def test_single_naming_refuses_different_modes_and_mixed_tells_them_apart(root):
 
 
 def test_a_gpu_without_partition_modes_keeps_the_plain_name(root):
-    assert counts(planned(fit(root, "radeon")[1], amd={"naming": "mixed"})[0]) == {"amd.com/gpu": 1}
+    assert counts(plan_with(install_host(root, "radeon")[1], amd={"naming": "mixed"})[0]) == {"amd.com/gpu": 1}
 
 
 def test_excluding_a_gpu_by_its_address_takes_all_its_partitions(root):
     pools = [{"gpus": ["27:00.0"], "exclude": True}, {"gpus": ["0:0"], "replicas": 3}]
 
-    devices, problems = planned(fit(root, "mi300x-cpx")[1], pools=pools)
+    devices, problems = plan_with(install_host(root, "mi300x-cpx")[1], pools=pools)
 
     assert (counts(devices), problems) == ({"amd.com/gpu": 56}, [])
     assert devices[0].device_ids == [f"0000:05:00.0::{n}" for n in range(3)]
@@ -72,9 +72,9 @@ def test_excluding_a_gpu_by_its_address_takes_all_its_partitions(root):
     ],
 )
 def test_a_resource_has_one_vendor_and_a_bare_index_means_the_first_vendor(root, pool, expected):
-    host, nvidia = fit(root, "two-vendors")
+    host, nvidia = install_host(root, "two-vendors")
 
-    units, _ = plan_for(profile_of({"pools": [pool, pool]}), nvidia, amd_inventory(host.root))
+    units, _ = plan_for(build_profile({"pools": [pool, pool]}), nvidia, amd_inventory(host.root))
 
     assert [unit.config.resource for unit in units] == expected
 
@@ -82,11 +82,11 @@ def test_a_resource_has_one_vendor_and_a_bare_index_means_the_first_vendor(root,
 def test_a_fleets_pool_for_nvidia_leaves_an_amd_host_alone(root):
     pools = [{"resource": "nvidia.com/gpu.shared", "replicas": 4}]
 
-    assert counts(planned(fit(root, "radeon")[1], pools=pools)[0]) == {"amd.com/gpu": 1}
+    assert counts(plan_with(install_host(root, "radeon")[1], pools=pools)[0]) == {"amd.com/gpu": 1}
 
 
 def test_a_changed_render_node_is_a_fault_and_a_changed_index_is_not(root):
-    [device] = planned(fit(root, "radeon")[1])[0]
+    [device] = plan_with(install_host(root, "radeon")[1])[0]
     served = plan_transition([device], {}, AllocationView()).remembered
     reply = ContainerEdits(devices={node: node for node in device.device_nodes})
 
@@ -138,7 +138,7 @@ def test_any_product_name_makes_a_label_and_affects_no_other(root, name, table, 
     (root / "usr/share/libdrm/amdgpu.ids").write_text(table)
     radeon = profile("radeon")
 
-    found = inventory_labels(fit(root, replace(radeon, amd=replace(radeon.amd, gpus=(gpu,))))[1])
+    found = inventory_labels(install_host(root, replace(radeon, amd=replace(radeon.amd, gpus=(gpu,))))[1])
 
     assert found["amd.com/gpu.product-name"] == value
     assert is_valid_label("amd.com/gpu.product-name", value)
@@ -151,13 +151,13 @@ def test_pci_ids_names_what_no_other_table_does(root):
     (root / "usr/share/misc/pci.ids").write_text(ids)
 
     assert (
-        changed(fit(root, "radeon")[0], product_name="").gpus[0].product
+        changed(install_host(root, "radeon")[0], product_name="").gpus[0].product
         == "AMD Radeon RX 7900 XT/XTX"
     )
 
 
 def test_a_virtual_function_is_healthy_named_and_free_of_sentinels(root):
-    _, inventory = fit(root, "mi300x-vf")
+    _, inventory = install_host(root, "mi300x-vf")
 
     series, found = (
         scrape(Status(Snapshot((inventory,)), node=NodeStatus(name="n1"))),
@@ -181,7 +181,7 @@ def test_a_virtual_function_is_healthy_named_and_free_of_sentinels(root):
 
 
 def test_board_values_appear_once_and_every_partition_has_its_health_and_pod(root):
-    _, inventory = fit(root, "mi300x-cpx")
+    _, inventory = install_host(root, "mi300x-cpx")
     allocation = Allocation(
         "amd.com/gpu", (inventory.gpus[1].topology.slices[3].id,), "a/b", container="c"
     )

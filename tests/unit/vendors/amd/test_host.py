@@ -7,10 +7,10 @@ import pytest
 from gpunode.doctor.runner import run_checks
 from gpunode.model import CheckOptions
 from gpunode.sim.faults import CallFault, Faults, FileChange
-from gpunode.vendors.amd.log import signals
+from gpunode.vendors.amd.log import parse_events
 from gpunode.vendors.amd.vendor import Amd
 from helpers.host import KERNEL, by_id
-from helpers.hosts import amd_inventory, fit
+from helpers.hosts import amd_inventory, install_host
 
 AT = "amdgpu 0000:27:00.0: "
 
@@ -38,13 +38,13 @@ AT = "amdgpu 0000:27:00.0: "
     ],
 )
 def test_a_line_of_the_log_names_its_event_and_a_process_cannot_forge_one(line, code):
-    assert [(event.code, event.gpu) for event in signals(line)] == [(code, "0000:27:00.0")] * bool(
+    assert [(event.code, event.gpu) for event in parse_events(line)] == [(code, "0000:27:00.0")] * bool(
         code
     )
 
 
 def test_an_older_kernels_timeout_names_no_gpu():
-    [event] = signals(
+    [event] = parse_events(
         "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=6"
     )
 
@@ -66,7 +66,7 @@ def test_an_older_kernels_timeout_names_no_gpu():
     ],
 )
 def test_ras_files_give_their_probes(root, file, text, probes):
-    host, _ = fit(root, "mi300x")
+    host, _ = install_host(root, "mi300x")
     host.inject(Faults(files=(FileChange(f"ras/{file}", text, 0),)))
 
     found = amd_inventory(host.root).gpus[0].probes
@@ -121,7 +121,7 @@ def test_nomodeset_is_no_problem_where_the_gpus_work_with_it(scratch_host):
 
 
 def test_the_doctor_names_what_is_wrong_with_kfd_and_its_nodes(root, scratch_host):
-    host, _ = fit(root, "mi300x-vf")
+    host, _ = install_host(root, "mi300x-vf")
     assert findings(host.root, simulated=True) == {}
 
     host.inject(Faults(calls=(CallFault("GPU_IS_LOST", gpu=1),)))
@@ -142,7 +142,7 @@ def test_the_doctor_names_what_is_wrong_with_kfd_and_its_nodes(root, scratch_hos
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file any group")
 def test_the_doctor_names_the_group_that_pods_need(root):
-    host, _ = fit(root, "radeon")
+    host, _ = install_host(root, "radeon")
     os.chown(root / "dev/kfd", 0, 992)
     (root / "dev/kfd").chmod(0o660)
 

@@ -6,13 +6,13 @@ import pytest
 
 from gpunode.vendors.nvidia.checks import fabric
 from gpunode.vendors.nvidia.mig import store
-from gpunode.vendors.nvidia.mig.state import Target
+from gpunode.vendors.nvidia.mig.state import GpuLayout
 from gpunode.vendors.nvidia.nvml.report import (
     FABRIC_IN_PROGRESS,
     GpuReport,
     Identity,
     MigDevice,
-    Report,
+    NvmlReport,
     Structure,
     Telemetry,
 )
@@ -59,7 +59,7 @@ def findings(host):
 
 
 def not_ready(host, *gpus):
-    [finding] = fabric.examine_state(host.root, Report(DRIVER, gpus=gpus or (WAITING,)))
+    [finding] = fabric.examine_state(host.root, NvmlReport(DRIVER, gpus=gpus or (WAITING,)))
     return finding
 
 
@@ -173,7 +173,7 @@ def test_a_gpu_that_was_partitioned_too_early_needs_its_mig_devices_again(host):
     assert "MIG devices" in finding.seen
     assert finding.fix.startswith("gpunode mig keep && gpunode mig apply")
 
-    store.store(host.root, {"0000:18:00.0": Target(True, {"7g.80gb": 1})})
+    store.save(host.root, {"0000:18:00.0": GpuLayout(True, {"7g.80gb": 1})})
     assert not_ready(host, DIVIDED_TOO_EARLY).fix.startswith("gpunode mig apply")
 
 

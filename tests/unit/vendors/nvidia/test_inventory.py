@@ -6,13 +6,13 @@ import pytest
 
 from gpunode.model import PciDevice
 from gpunode.vendors.nvidia.inventory import KernelView, build_inventory
-from gpunode.vendors.nvidia.nvml.report import Failure, GpuReport, Identity, Report
+from gpunode.vendors.nvidia.nvml.report import Failure, GpuReport, Identity, NvmlReport
 
 CARD = PciDevice("0000:01:00.0", 0x10DE, 1, 0x030200, numa_node=1, driver="nvidia")
 NODES = frozenset({"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia5"})
 WORKING = KernelView((CARD,), True, "550.90", NODES, frozenset())
 NO_MODULE = replace(WORKING, module_loaded=False)
-ONE_GPU = Report(gpus=(GpuReport(0, Identity("GPU-a", CARD.address, minor=5)),))
+ONE_GPU = NvmlReport(gpus=(GpuReport(0, Identity("GPU-a", CARD.address, minor=5)),))
 
 
 def bound_to(driver):
@@ -38,7 +38,7 @@ def lacking(node):
     ],
 )
 def test_each_cause_of_having_no_gpu_has_its_own_problem(view, code, state, problem_id, words):
-    inventory = build_inventory(view, Report(failure=Failure(code, "NVML's message")))
+    inventory = build_inventory(view, NvmlReport(failure=Failure(code, "NVML's message")))
     [problem] = inventory.problems
     assert (inventory.driver.state, problem.id) == (state, problem_id)
     assert words in problem.seen

@@ -14,7 +14,7 @@ from gpunode.vendors.nvidia import vgpu
 from gpunode.vendors.nvidia.labels import labels
 from gpunode.vendors.nvidia.nvml.report import MigDevice
 from gpunode.vendors.nvidia.topology import profile_name
-from helpers.hosts import fit, planned, profile, with_gpu
+from helpers.hosts import install_host, plan_with, profile, with_gpu
 
 CLIQUE = "00000000-0000-0000-0000-000000000001.0"
 
@@ -22,11 +22,11 @@ CLIQUE = "00000000-0000-0000-0000-000000000001.0"
 @pytest.fixture
 def labelled(root):
     def labelled(host, machine=None, started_at=None, **values):
-        simulated, inventory = fit(root, host)
+        simulated, inventory = install_host(root, host)
         addresses = [gpu.pci_address for gpu in inventory.gpus]
         inventory = replace(inventory, traits=vgpu.traits(simulated.root, addresses))
         strategy = values.get("mig_strategy", "none")
-        context = LabelContext(planned(inventory, **values)[0], strategy, machine, started_at)
+        context = LabelContext(plan_with(inventory, **values)[0], strategy, machine, started_at)
         found = labels(inventory, context).items()
         return {key[11:]: value for key, value in found if key.startswith("nvidia.com/")}
 
@@ -151,7 +151,7 @@ def test_the_confined_agent_detects_a_vgpu_from_the_copy_that_prepare_made(scrat
     assert vgpu.traits(root, [address]) == {}
 
     config.write_bytes(space)
-    vgpu.keep_copies(root, [address])
+    vgpu.save_config_spaces(root, [address])
     config.write_bytes(space[:64])
 
     assert list(vgpu.traits(root, [address]).values()) == ["true", "550.54.10", "r550_00"]

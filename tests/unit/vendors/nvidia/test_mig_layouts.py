@@ -12,7 +12,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia.mig import store
 from gpunode.vendors.nvidia.mig.placement import resolve_layout
-from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Target
+from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuLayout
 
 A100, H100, DISPLAY = 0x20B010DE, 0x233010DE, 0x1FB010DE
 FILE = """\
@@ -87,6 +87,6 @@ def test_a_stored_layout_of_format_1_is_loaded(root):
         "0000:0f:00.0": {"is_enabled": false, "devices": {}, "instances": null}}}""")
 
     assert store.load(Root(root)) == {
-        "0000:07:00.0": Target(True, {"1c.2g.10gb": 2}, (Instance("2g.10gb", 4, (1, 1)),)),
-        "0000:0f:00.0": Target(False),
+        "0000:07:00.0": GpuLayout(True, {"1c.2g.10gb": 2}, (GpuInstance("2g.10gb", 4, (1, 1)),)),
+        "0000:0f:00.0": GpuLayout(False),
     }

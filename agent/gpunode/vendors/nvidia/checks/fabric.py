@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from gpunode.host import boot, dropins, module_files, programs, units
-from gpunode.host.system import read_system
+from gpunode.host.system import read_os_release
 from gpunode.host.tuning.boot_modules import is_listed
 from gpunode.model import CheckOptions, Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
@@ -13,18 +13,18 @@ from gpunode.util.text import listed
 from gpunode.vendors.checks import reboot_warning
 from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.install import switch_modules
-from gpunode.vendors.nvidia.install.needs import Needs, read_needs
+from gpunode.vendors.nvidia.install.needs import DriverNeeds, read_driver_needs
 from gpunode.vendors.nvidia.install.services import FABRIC_MANAGER as UNIT
 from gpunode.vendors.nvidia.mig import store
 from gpunode.vendors.nvidia.nvml import report
-from gpunode.vendors.nvidia.nvml.report import GpuReport, Report
+from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlReport
 
 PROGRAM = "nv-fabricmanager"
 WHY = "Without the fabric, CUDA fails with error 802 while nvidia-smi looks fine."
 RESTART = f"systemctl restart {UNIT}  # `journalctl -u {UNIT}` says why it stopped"
 # This is not `gpunode kernel configure`, which would drop the options of its last run.
 LIST_FOR_BOOT = (
-    f"printf '%s\\n' {' '.join(switch_modules.NAMES)} >>/etc/modules-load.d/nvswitch.conf"
+    f"printf '%s\\n' {' '.join(switch_modules.MODULES)} >>/etc/modules-load.d/nvswitch.conf"
 )
 INSTALL_KERNEL = "Install a kernel with InfiniBand support, then drain the node and reboot."
 CHECK_SWITCH_TRAYS = (
@@ -41,7 +41,7 @@ CHECK_HYPERVISOR = (
 
 def examine_manager(root: Root, options: CheckOptions) -> Iterator[Fact | Problem]:
     """Checks that Fabric Manager, if needed, is installed, matches the driver and runs."""
-    needs = read_needs(root)
+    needs = read_driver_needs(root)
     if not needs.fabric_manager:
         return
     driver = kernel.module_version(root)
@@ -73,7 +73,7 @@ def _unit_property(root: Root, name: str) -> str | None:
     return unit.get(name, "masked or missing") if units.has_systemd(root) else None
 
 
-def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Problem]:
+def examine_state(root: Root, nvml: NvmlReport) -> Iterator[Fact | Problem]:
     """Checks the fabric state that the GPUs report, which is authoritative from Hopper on."""
     members = [gpu for gpu in nvml.gpus if gpu.telemetry.fabric_state]
     outside = [
@@ -92,7 +92,7 @@ def examine_state(root: Root, nvml: Report) -> Iterator[Fact | Problem]:
 
 def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
     """Yields what would keep an installed Fabric Manager from starting under this kernel."""
-    needs = read_needs(root)
+    needs = read_driver_needs(root)
     if not needs.fabric_manager or not programs.find(root, PROGRAM):
         return
     if (state := _unit_property(root, "UnitFileState")) in ("disabled", "masked or missing"):
@@ -100,7 +100,7 @@ def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
         yield reboot_warning(problem_ids.REBOOT_FABRIC_DISABLED, f"{UNIT} is {state}", fix)
     if not needs.subnet_manager:
         return
-    if absent := switch_modules.absent_from(root, release):
+    if absent := switch_modules.missing_from_kernel(root, release):
         seen = f"kernel {release} has no {listed(absent)}, which Fabric Manager needs"
         fix = _package_command(root, release) or INSTALL_KERNEL
         yield reboot_warning(problem_ids.REBOOT_FABRIC_MODULES_MISSING, seen, fix)
@@ -112,11 +112,11 @@ def examine_next_boot(root: Root, release: str) -> Iterator[Problem]:
 def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | None:
     """Returns a clause and the fix if MIG devices keep all of these GPUs out of the fabric."""
     if not all(
-        report.is_cut_off_by_mig(gpu.telemetry.fabric_state, bool(gpu.structure.mig_devices))
+        report.is_fabric_blocked_by_mig(gpu.telemetry.fabric_state, bool(gpu.structure.mig_devices))
         for gpu in outside
     ):
         return None
-    stored = store.load_or_nothing(root)
+    stored = store.load_or_empty(root)
     is_stored = all(gpu.identity and gpu.identity.pci_address in stored for gpu in outside)
     keep = "" if is_stored else "gpunode mig keep && "
     fix = f"{keep}gpunode mig apply  # creates the MIG devices again once the GPUs have joined"
@@ -125,7 +125,7 @@ def _mig_advice(root: Root, outside: Sequence[GpuReport]) -> tuple[str, str] | N
 
 def _joining_advice(root: Root, driver_version: str | None) -> tuple[str, str]:
     """Returns a clause on why GPUs are outside the fabric, which may be empty, and the fix."""
-    needs = read_needs(root)
+    needs = read_driver_needs(root)
     if needs.is_grace_blackwell:
         return ", which the rack's NVLink switch trays manage", CHECK_SWITCH_TRAYS
     if not needs.fabric_manager:
@@ -136,7 +136,7 @@ def _joining_advice(root: Root, driver_version: str | None) -> tuple[str, str]:
     return _restart_advice(root, needs)
 
 
-def _restart_advice(root: Root, needs: Needs) -> tuple[str, str]:
+def _restart_advice(root: Root, needs: DriverNeeds) -> tuple[str, str]:
     """Returns a clause on what Fabric Manager lacks, which may be empty, and how to start it."""
     unloaded = switch_modules.unloaded(root) if needs.subnet_manager else []
     if not unloaded:
@@ -144,7 +144,7 @@ def _restart_advice(root: Root, needs: Needs) -> tuple[str, str]:
     cause = f", and Fabric Manager lacks the modules {listed(unloaded)}"
     fix = f"modprobe --all {' '.join(unloaded)} && {LIST_FOR_BOOT} && {RESTART}"
     release = boot.running_kernel(root)
-    if set(unloaded).isdisjoint(switch_modules.absent_from(root, release)):
+    if set(unloaded).isdisjoint(switch_modules.missing_from_kernel(root, release)):
         return cause, fix
     install = _package_command(root, release)
     cause += f", which are not installed for kernel {release}"
@@ -154,7 +154,7 @@ def _restart_advice(root: Root, needs: Needs) -> tuple[str, str]:
 def _package_command(root: Root, release: str) -> str | None:
     """Returns the command that adds the modules to a kernel. Only Ubuntu has such a package."""
     package = shlex.quote(switch_modules.PACKAGE_PREFIX + release)
-    return f"apt install {package}" if read_system(root).id == "ubuntu" else None
+    return f"apt install {package}" if read_os_release(root).id == "ubuntu" else None
 
 
 def _is_mad_module_loaded_at_boot(root: Root, release: str) -> bool:

@@ -23,8 +23,8 @@ from gpunode.vendors.nvidia.checks import devices, fabric
 from gpunode.vendors.nvidia.inventory import build_inventory
 from gpunode.vendors.nvidia.library import find_library
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
-from gpunode.vendors.nvidia.nvml.report import Progress, Report, parse_news
-from gpunode.vendors.nvidia.source import view_kernel
+from gpunode.vendors.nvidia.nvml.report import Progress, NvmlReport, parse_notification
+from gpunode.vendors.nvidia.source import read_kernel_view
 
 
 def examine_file(root: Root) -> Iterator[Fact | Problem]:
@@ -67,7 +67,7 @@ def examine_nvml(
         yield _as_finding(problems.nvml_failed(f"{error}{_current_gpu(updates)}"))
         return
 
-    inventory = build_inventory(view_kernel(root, report.minors), report)
+    inventory = build_inventory(read_kernel_view(root, report.minors), report)
     found = [*inventory.problems, *(gpu.fault for gpu in inventory.gpus if gpu.fault)]
     # Other checks already report the shared device nodes and the library's file.
     reported = {problem_ids.DRIVER_MISMATCH} if inventory.gpus and not options.simulated else set()
@@ -85,7 +85,7 @@ async def read_nvml(
     worker_command: Sequence[str],
     deadline: float,
     on_news: Callable[[Any], None] = lambda _news: None,
-) -> Report:
+) -> NvmlReport:
     """Returns one NVML report, from a worker that is started for it."""
     # A worker that is stuck in the kernel outlives this process, and must not keep the stderr pipe
     # of whoever ran the command open.
@@ -98,13 +98,13 @@ async def read_nvml(
 
 def _current_gpu(updates: Sequence[Any]) -> str:
     """Returns a clause that names the GPU which the worker was reading, if it was reading one."""
-    last = parse_news(updates[-1]) if updates else None
+    last = parse_notification(updates[-1]) if updates else None
     if isinstance(last, Progress) and last.index is not None:
         return f" while reading GPU {last.index}"
     return ""
 
 
-def _examine_persistence(report: Report) -> Iterator[Problem]:
+def _examine_persistence(report: NvmlReport) -> Iterator[Problem]:
     if off := [str(gpu.index) for gpu in report.gpus if gpu.telemetry.persistence_mode is False]:
         yield Problem(
             problem_ids.DRIVER_PERSISTENCE_OFF,

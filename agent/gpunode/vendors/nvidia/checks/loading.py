@@ -18,8 +18,8 @@ INSTALL = "gpunode driver install --version VERSION"
 
 
 def find_module(root: Root, release: str, timeout: float) -> ModuleFile | None:
-    path = module_files.find(root, release, MODULE_NAMES)
-    return module_files.describe(root, path, timeout) if path else None
+    path = module_files.find_file(root, release, MODULE_NAMES)
+    return module_files.describe_file(root, path, timeout) if path else None
 
 
 def why_unusable(
@@ -83,7 +83,7 @@ def _why_absent(root: Root, release: str) -> Problem:
             problem_ids.DRIVER_HEADERS_MISSING, seen, f"apt install {headers} && {build}"
         )
     releases = root.names("/lib/modules") or ()
-    if others := [name for name in releases if module_files.find(root, name, MODULE_NAMES)]:
+    if others := [name for name in releases if module_files.find_file(root, name, MODULE_NAMES)]:
         seen += f", though {listed(others)} has"
     return module_fault(problem_ids.DRIVER_MODULE_MISSING, seen, INSTALL)
 

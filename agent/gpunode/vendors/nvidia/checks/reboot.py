@@ -36,7 +36,7 @@ def _examine_surroundings(root: Root, release: str, module: ModuleFile) -> Itera
         yield reboot_warning(
             problem_ids.REBOOT_MISMATCH, seen, f"dkms autoinstall -k {shlex.quote(release)}"
         )
-    has_nouveau = module_files.find(root, release, "nouveau")
+    has_nouveau = module_files.find_file(root, release, "nouveau")
     if has_nouveau and not module_files.blacklisting_file(root, "nouveau"):
         seen = "nouveau is not blacklisted, and may bind to the cards first"
         yield reboot_warning(

@@ -10,7 +10,7 @@ from gpunode.vendors.nvidia.crosscheck.comparison import Comparer, Reference, no
 from gpunode.vendors.nvidia.crosscheck.results import CheckState, Group, Result
 from gpunode.vendors.nvidia.crosscheck.smi import NotComparableError, Section, SmiSample
 from gpunode.vendors.nvidia.fields import FIELDS, MIB, USED_SHARE, XID
-from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, MigDevice, Report
+from gpunode.vendors.nvidia.nvml.report import GpuReport, Identity, MigDevice, NvmlReport
 
 NUMBER = re.compile(r"P?(-?\d+(?:\.\d+)?)(?:x| \S+)?")
 BUS_ID = re.compile(r"([0-9a-f]+):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
@@ -261,7 +261,7 @@ METERS = [field.meter for field in FIELDS if field.meter not in (XID, USED_SHARE
 ALL_GPUS = Reference[SmiSample](lambda sample: [gpu.values["uuid"] for gpu in sample.gpus])
 
 
-def compare_readings(report: Report, comparer: Comparer) -> Iterator[Result]:
+def compare_readings(report: NvmlReport, comparer: Comparer) -> Iterator[Result]:
     uuids = [gpu.identity.uuid for gpu in report.gpus if gpu.identity]
     yield comparer.compare("gpus", "", uuids, ALL_GPUS)
     for name, reference in HOST_READINGS.items():
@@ -313,7 +313,7 @@ def _compare_mig_device(
             yield comparer.compare(name, subject, value, known.within(select) if known else None)
 
 
-def devices_of(report: Report) -> dict[str, tuple[str, int | None]]:
+def devices_of(report: NvmlReport) -> dict[str, tuple[str, int | None]]:
     """Returns each device's name in the report and its GPU's minor number, keyed by UUID."""
     devices = {}
     for gpu in report.gpus:

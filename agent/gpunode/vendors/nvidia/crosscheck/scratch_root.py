@@ -64,10 +64,10 @@ class ScratchRoot(Root):
                 status = self.host.path(node).stat()
                 mode = stat.S_IMODE(status.st_mode) | stat.S_IRUSR
                 devices.create_node(self, node, number, devices.Access(mode))
-                devices.create_link(self, node, number)
+                devices.create_symlink(self, node, number)
                 with contextlib.suppress(OSError):  # Only root may choose any group.
                     os.chown(self.path(node), -1, status.st_gid)
-        vgpu.keep_copies(self, (gpu.address for gpu in kernel.find_host_gpus(self)))
+        vgpu.save_config_spaces(self, (gpu.address for gpu in kernel.find_host_gpus(self)))
         if self.has_own_loader_cache:
             self.path(LOADER_CACHE).parent.mkdir(exist_ok=True)
             self.path(LOADER_CACHE).write_text(f"{self.library_directory}/{SONAME}\0")

@@ -22,7 +22,7 @@ from gpunode.util.text import listed
 from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.install import guards, names, nouveau, services, switch_modules
 from gpunode.vendors.nvidia.install.catalogue import NotAvailableError
-from gpunode.vendors.nvidia.install.needs import Needs, read_needs
+from gpunode.vendors.nvidia.install.needs import DriverNeeds, read_driver_needs
 from gpunode.vendors.nvidia.install.plan import InstallPlan, Planner
 from gpunode.vendors.nvidia.install.request import InstallRequest
 
@@ -50,7 +50,7 @@ def install_driver(
     is changed. `pause_agent` is called after the download, if a driver package is to be changed.
     """
     guards.refuse_run_file_driver(root)
-    needs = read_needs(root)
+    needs = read_driver_needs(root)
     pinned_before = pinned_names(root.read(PINS_FILE) or "")
     planner = Planner(root, request, needs, pinned_before)
     sources_text = sources.render_sources(root, SOURCES_FILE, request.repositories, request.keys)
@@ -128,7 +128,7 @@ def _make_plan(
         raise GpunodeError("\n".join([str(error), *notes])) from None
 
 
-def _reasons_to_reboot(root: Root, needs: Needs, plan: InstallPlan) -> list[str]:
+def _reasons_to_reboot(root: Root, needs: DriverNeeds, plan: InstallPlan) -> list[str]:
     """Returns why the planned driver cannot run the GPUs until the host reboots.
 
     The reasons come from the host's present state, so every run reports them until the reboot.
@@ -150,7 +150,7 @@ def _reasons_to_reboot(root: Root, needs: Needs, plan: InstallPlan) -> list[str]
 
 
 def _plan_switch_modules(
-    root: Root, needs: Needs, request: InstallRequest, plan: InstallPlan
+    root: Root, needs: DriverNeeds, request: InstallRequest, plan: InstallPlan
 ) -> tuple[list[FileChange], list[str]]:
     """Returns the file that loads Fabric Manager's modules at boot, and the modules to load now."""
     if not needs.wants_switch_modules(request.fabric_manager):
@@ -193,7 +193,7 @@ def _run_transaction(
 
 
 def _start_services(
-    root: Root, needs: Needs, request: InstallRequest, changes: Changes, dry_run: bool
+    root: Root, needs: DriverNeeds, request: InstallRequest, changes: Changes, dry_run: bool
 ) -> None:
     if needs.wants_switch_modules(request.fabric_manager) and not changes.reboot_needed:
         # Fabric Manager fails if it starts before its modules are loaded, and systemd does not

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpunode.host.apt.packages import upstream_version
-from gpunode.host.system import System
+from gpunode.host.system import OsRelease
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.generations import Flavour
 from gpunode.vendors.nvidia.install.request import PackageSource
@@ -64,7 +64,7 @@ class WantedPackage:
 
 
 def driver_packages(
-    system: System, source: PackageSource, branch: int, flavour: Flavour
+    system: OsRelease, source: PackageSource, branch: int, flavour: Flavour
 ) -> list[WantedPackage]:
     """Returns the packages of a compute-only driver, with the kernel module first."""
     open_ = "-open" if flavour is Flavour.OPEN else ""

@@ -24,7 +24,7 @@ CONNECTX_VENDOR, NETWORK_CLASS, SWITCH_MANAGER_MARKER = 0x15B3, "02", "SW_MNG"
 
 
 @dataclass(frozen=True)
-class Needs:
+class DriverNeeds:
     """The host's NVIDIA GPUs, and the services that its NVSwitches require."""
 
     gpus: tuple[PciDevice, ...]
@@ -87,19 +87,19 @@ class Needs:
                 raise GpunodeError(f"{unsupported}: use {last} or older")
 
 
-def read_needs(root: Root) -> Needs:
+def read_driver_needs(root: Root) -> DriverNeeds:
     """Reads the needs from the PCI bus. GPUs that are passed through to a VM are ignored."""
     found = pci.find_gpus(root, kernel.PCI_VENDOR) or ()
     gpus = tuple(gpu for gpu in found if not gpu.is_passed_through)
     if any(gpu.device_id in GRACE_BLACKWELL_IDS for gpu in gpus):
-        return Needs(gpus, is_grace_blackwell=True)
+        return DriverNeeds(gpus, is_grace_blackwell=True)
     # Reading a network card's VPD is slow, so it is read only beside GPUs that can have NVLink 5.
     is_recent = any(generation(gpu).only_flavour is Flavour.OPEN for gpu in gpus)
     has_nvlink5 = is_recent and any(
         SWITCH_MANAGER_MARKER in (root.read(f"{pci.DEVICES}/{card.address}/vpd") or "")
         for card in pci.find_devices(root, CONNECTX_VENDOR, NETWORK_CLASS) or ()
     )
-    return Needs(gpus, has_nvlink5 or bool(kernel.find_switches(root)), has_nvlink5)
+    return DriverNeeds(gpus, has_nvlink5 or bool(kernel.find_switches(root)), has_nvlink5)
 
 
 def _describe(gpu: PciDevice) -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from gpunode.host.apt.transaction import AptRequest, AptStep, installed_after
 from gpunode.host.apt.workspace import AptWorkspace
-from gpunode.host.system import read_system
+from gpunode.host.system import read_os_release
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
@@ -14,7 +14,7 @@ from gpunode.vendors.nvidia.generations import Flavour
 from gpunode.vendors.nvidia.install import names, switch_modules
 from gpunode.vendors.nvidia.install.catalogue import Catalogue, Selection
 from gpunode.vendors.nvidia.install.names import WantedPackage
-from gpunode.vendors.nvidia.install.needs import Needs
+from gpunode.vendors.nvidia.install.needs import DriverNeeds
 from gpunode.vendors.nvidia.install.per_kernel import HEADERS_PREFIX, KernelPackages, find_headers
 from gpunode.vendors.nvidia.install.replacements import ReplacementFinder, Transaction
 from gpunode.vendors.nvidia.install.request import InstallRequest
@@ -76,7 +76,7 @@ class Planner:
     """
 
     def __init__(
-        self, root: Root, request: InstallRequest, needs: Needs, pinned_before: frozenset[str]
+        self, root: Root, request: InstallRequest, needs: DriverNeeds, pinned_before: frozenset[str]
     ) -> None:
         needs.require_branch(request.branch)
         if request.flavour:
@@ -156,7 +156,7 @@ class Planner:
         if request.packages:
             return names.wanted_packages(*request.packages), set()
         chosen = request.flavour or self._needs.choose_flavour(request.branch, _flavours(installed))
-        system = read_system(self._root)
+        system = read_os_release(self._root)
         by_flavour = {
             flavour: names.driver_packages(system, request.source, request.branch, flavour)
             for flavour in Flavour

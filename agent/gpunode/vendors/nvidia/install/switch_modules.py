@@ -11,7 +11,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
 from gpunode.vendors.nvidia.install.catalogue import Catalogue
-from gpunode.vendors.nvidia.install.needs import read_needs
+from gpunode.vendors.nvidia.install.needs import read_driver_needs
 from gpunode.vendors.nvidia.install.per_kernel import (
     KernelPackages,
     find_kernel_packages,
@@ -20,30 +20,30 @@ from gpunode.vendors.nvidia.install.per_kernel import (
 
 # The kernel loads mlx5_ib when it finds the card, but it never loads ib_umad by itself.
 MAD_MODULE = "ib_umad"
-NAMES = ("mlx5_ib", MAD_MODULE)
+MODULES = ("mlx5_ib", MAD_MODULE)
 # systemd loads the modules in this file before it starts any service such as Fabric Manager.
 BOOT_FILE = "/etc/modules-load.d/gpunode-nvswitch.conf"
-BOOT_LIST = "".join(f"{name}\n" for name in NAMES)
+BOOT_LIST = "".join(f"{name}\n" for name in MODULES)
 # Some of Ubuntu's kernels keep the modules in a package that is not installed by default.
 PACKAGE_PREFIX = "linux-modules-extra-"
 
 
 def wanted_modules(root: Root) -> list[str]:
     """Returns the modules that this host's hardware needs, which for most hosts is none."""
-    return list(NAMES) if read_needs(root).subnet_manager else []
+    return list(MODULES) if read_driver_needs(root).subnet_manager else []
 
 
 def unloaded(root: Root) -> list[str]:
     """Returns the modules that are neither loaded nor built into the running kernel."""
-    return [name for name in NAMES if not is_active(root, name)]
+    return [name for name in MODULES if not is_active(root, name)]
 
 
-def absent_from(root: Root, release: str) -> list[str]:
+def missing_from_kernel(root: Root, release: str) -> list[str]:
     """Returns the modules that a kernel has neither as a file nor built in."""
     return [
         name
-        for name in NAMES
-        if not module_files.find(root, release, name)
+        for name in MODULES
+        if not module_files.find_file(root, release, name)
         and not module_files.is_built_in(root, release, name)
     ]
 
@@ -77,9 +77,9 @@ def find_packages(root: Root, catalogue: Catalogue) -> KernelPackages:
         root,
         catalogue,
         PACKAGE_PREFIX,
-        is_needed=lambda release: bool(absent_from(root, release)),
+        is_needed=lambda release: bool(missing_from_kernel(root, release)),
         describe_failure=lambda release: (
-            f"kernel {release}, which boots next, has no {listed(absent_from(root, release))}, "
+            f"kernel {release}, which boots next, has no {listed(missing_from_kernel(root, release))}, "
             "so Fabric Manager could not start. Install a kernel with InfiniBand support first, "
             f"or on Ubuntu add a repository that has {PACKAGE_PREFIX}{release}."
         ),

@@ -16,7 +16,7 @@ from gpunode.util.deadline import MAX_DELAY
 from gpunode.util.errors import GpunodeError
 from gpunode.util.worker_client import WorkerError, WorkerProcess
 from gpunode.vendors.nvidia.mig.placement import place_instances
-from gpunode.vendors.nvidia.mig.state import MigChange, MigGpu, Target
+from gpunode.vendors.nvidia.mig.state import MigChange, MigGpu, GpuLayout
 
 # The seconds allowed for NVML to start, or for the resets that a change of MIG mode causes.
 WORKER_TIMEOUT = 120
@@ -53,7 +53,7 @@ class LayoutApplier:
     def apply(
         self,
         gpus: Sequence[MigGpu],
-        targets: Mapping[str, Target],
+        targets: Mapping[str, GpuLayout],
         all_must_fit: bool,
         fabric_seconds: float,
     ) -> UnfinishedGpus:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpunode.config.mig import LayoutEntry
 from gpunode.host.changes import Changes
-from gpunode.host.processes import Process, named
+from gpunode.host.processes import Process, describe_processes
 from gpunode.util.errors import GpunodeError
 from gpunode.util.files import make_public_directory
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
@@ -15,7 +15,7 @@ from gpunode.vendors.nvidia import kernel, processes
 from gpunode.vendors.nvidia.mig import deferral, store
 from gpunode.vendors.nvidia.mig.apply import LayoutApplier, LayoutDoesNotFitError, UnfinishedGpus
 from gpunode.vendors.nvidia.mig.placement import place_instances, resolve_layout
-from gpunode.vendors.nvidia.mig.state import MigGpu, Target
+from gpunode.vendors.nvidia.mig.state import MigGpu, GpuLayout
 from gpunode.vendors.nvidia.nvml.report import awaits_fabric
 from gpunode.vendors.nvidia.prepare import prepare
 
@@ -35,7 +35,7 @@ class MigPlan:
     """The GPUs as they are now, and the target of each by PCI address."""
 
     gpus: Sequence[MigGpu]
-    targets: Mapping[str, Target]
+    targets: Mapping[str, GpuLayout]
 
     @property
     def changing(self) -> list[MigGpu]:
@@ -71,7 +71,7 @@ class MigPlan:
         uuids = [uuid for gpu in self.changing for uuid in (gpu.uuid, *gpu.slice_ids)]
         return sorted(find_pods(uuids)) if uuids else []
 
-    def targets_to_store(self) -> dict[str, Target]:
+    def targets_to_store(self) -> dict[str, GpuLayout]:
         """Returns the targets, with the placements of the GPUs that already match theirs."""
         matching = (gpu for gpu in self._selected if gpu.matches(self.targets[gpu.address]))
         return {**self.targets, **{gpu.address: gpu.current for gpu in matching}}
@@ -81,7 +81,7 @@ class MigPlan:
         return [gpu for gpu in self.gpus if gpu.address in self.targets and not gpu.failure]
 
 
-class Repartition:
+class LayoutManager:
     """Changes, stores and restores the MIG layout of one host."""
 
     def __init__(
@@ -114,7 +114,7 @@ class Repartition:
         The GPUs are changed inside `paused`, during which the agent has closed the driver and no
         pod is admitted.
         """
-        changes, stored = plan.changes(), store.load_or_nothing(self._root)
+        changes, stored = plan.changes(), store.load_or_empty(self._root)
         self._refuse_if_in_use(plan, find_pods)
         if not changes.actions:
             return self._store_layout(stored | plan.targets_to_store(), dry_run)
@@ -126,11 +126,11 @@ class Repartition:
             deferred = deferral.load(self._root)
             # The layout is stored first, so that a boot or a second run finishes an interrupted
             # change.
-            store.store(self._root, stored | plan.targets_to_store())
+            store.save(self._root, stored | plan.targets_to_store())
             try:
                 return self._change_gpus(plan, self._fabric_seconds, is_strict=True)
             except LayoutDoesNotFitError:
-                store.store(self._root, stored)
+                store.save(self._root, stored)
                 deferral.save(self._root, deferred)
                 raise
 
@@ -264,20 +264,20 @@ class Repartition:
 
     def _refuse_if_in_use(self, plan: MigPlan, find_pods: PodLookup) -> None:
         running = (Process(self._root, pid) for gpu in plan.changing for pid in gpu.pids)
-        jobs = named(process for process in running if not processes.is_service(process))
+        jobs = describe_processes(process for process in running if not processes.is_service(process))
         if users := listed(plan.pods(find_pods)) or jobs:
             raise GpunodeError(
                 f"the GPUs that would change are in use by {users}. Stop those first, or use the "
                 "mig.yml playbook, which evicts pods. Nothing was changed."
             )
 
-    def _store_layout(self, targets: Mapping[str, Target], dry_run: bool) -> Changes:
+    def _store_layout(self, targets: Mapping[str, GpuLayout], dry_run: bool) -> Changes:
         """Stores the targets, and marks them as restored in this boot."""
-        stored = store.load_or_nothing(self._root)
+        stored = store.load_or_empty(self._root)
         is_damaged = not stored and self._root.exists(store.FILE)
         is_new = targets != stored or is_damaged
         if not dry_run and (is_new or targets):
-            store.store(self._root, targets)
+            store.save(self._root, targets)
             self._mark_restored()
         return Changes(actions=["store the layout, to restore it at each boot"] if is_new else [])
 

@@ -11,7 +11,7 @@ from gpunode.util.files import make_public_directory, write_atomically
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.util.text import listed
 from gpunode.vendors.nvidia.mig import store
-from gpunode.vendors.nvidia.nvml.report import Report, awaits_fabric
+from gpunode.vendors.nvidia.nvml.report import NvmlReport, awaits_fabric
 
 # The file has one PCI address on each line.
 FILE = f"{RUNTIME_DIRECTORY}/mig-deferred"
@@ -24,7 +24,7 @@ FIX = (
 def load(root: Root) -> set[str]:
     """Returns the PCI addresses of the deferred GPUs whose stored layout still has MIG devices."""
     addresses = (root.read(FILE) or "").split()
-    targets = store.load_or_nothing(root) if addresses else {}
+    targets = store.load_or_empty(root) if addresses else {}
     return {address for address in addresses if address in targets and targets[address].devices}
 
 
@@ -36,7 +36,7 @@ def save(root: Root, addresses: Collection[str]) -> None:
         root.path(FILE).unlink(missing_ok=True)
 
 
-def is_due(addresses: Collection[str], nvml: Report) -> bool:
+def is_due(addresses: Collection[str], nvml: NvmlReport) -> bool:
     """Returns whether one of these GPUs has joined the fabric, and so can be partitioned."""
     return any(
         not awaits_fabric(gpu.telemetry.fabric_state, gpu.telemetry.fabric_status)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpunode.config.mig import LayoutEntry
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
-from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Shape, Target, compute_slices
+from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuInstanceProfile, GpuLayout, compute_slices
 
 
 class UnplacedInstance(NamedTuple):
@@ -18,7 +18,7 @@ class UnplacedInstance(NamedTuple):
     computes: tuple[int, ...]
 
 
-def resolve_layout(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dict[str, Target]:
+def resolve_layout(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dict[str, GpuLayout]:
     """Returns the target of each GPU that the layout selects, by PCI address.
 
     The last entry that selects a GPU applies. A GPU that no entry selects is left as it is.
@@ -34,7 +34,7 @@ def resolve_layout(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dic
             if not entry.selects(gpu.index, (gpu.pci_id, gpu.subsystem_id)):
                 continue
             if gpu.is_enabled is not None:
-                targets[gpu.address] = Target(entry.is_enabled, dict(entry.devices))
+                targets[gpu.address] = GpuLayout(entry.is_enabled, dict(entry.devices))
             elif entry.is_enabled and (entry.indexes or entry.models):
                 raise GpunodeError(
                     f"the layout enables MIG on GPU {gpu.index}, which does not support MIG"
@@ -44,7 +44,7 @@ def resolve_layout(layout: Sequence[LayoutEntry], gpus: Sequence[MigGpu]) -> dic
     return targets
 
 
-def place_instances(gpu: MigGpu, target: Target) -> tuple[Instance, ...]:
+def place_instances(gpu: MigGpu, target: GpuLayout) -> tuple[GpuInstance, ...]:
     """Returns the GPU instances that give a GPU its target. Raises if they do not fit.
 
     Stored placements are reused, provided that the GPU supports their profiles.
@@ -92,8 +92,8 @@ def _group_into_gpu_instances(devices: Mapping[str, int]) -> Iterator[UnplacedIn
 
 
 def _search_placements(
-    wanted: Sequence[UnplacedInstance], profiles: Mapping[str, Shape], taken: frozenset[int]
-) -> tuple[Instance, ...] | None:
+    wanted: Sequence[UnplacedInstance], profiles: Mapping[str, GpuInstanceProfile], taken: frozenset[int]
+) -> tuple[GpuInstance, ...] | None:
     """Returns the instances placed outside the `taken` memory slices, or None if that fails."""
     if not wanted:
         return ()
@@ -103,5 +103,5 @@ def _search_placements(
         if span & taken:
             continue
         if (rest := _search_placements(wanted[1:], profiles, taken | span)) is not None:
-            return Instance(name, start, computes), *rest
+            return GpuInstance(name, start, computes), *rest
     return None

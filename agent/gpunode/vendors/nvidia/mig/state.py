@@ -7,11 +7,11 @@ instance in its GPU instance is a MIG device, which is what a pod is given.
 from collections import Counter
 from dataclasses import dataclass, field
 
-from gpunode.vendors.nvidia.nvml.report import is_cut_off_by_mig
+from gpunode.vendors.nvidia.nvml.report import is_fabric_blocked_by_mig
 
 
 @dataclass(frozen=True)
-class Shape:
+class GpuInstanceProfile:
     """A GPU instance profile that a GPU supports, such as 3g.20gb."""
 
     name: str
@@ -25,7 +25,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Instance:
+class GpuInstance:
     """A GPU instance and its compute instances. The field names are keys of mig.json."""
 
     # The name of its GPU instance profile.
@@ -37,7 +37,7 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Target:
+class GpuLayout:
     """The MIG mode and the MIG devices that one GPU has, or should have.
 
     The field names are keys of mig.json: see docs/internals/file-formats.md.
@@ -48,7 +48,7 @@ class Target:
     devices: dict[str, int] = field(default_factory=dict)
     # None until the GPU instances exist. The same placements give the same UUIDs after a reboot,
     # which the Allocate responses in kubelet's checkpoint rely on.
-    instances: tuple[Instance, ...] | None = None
+    instances: tuple[GpuInstance, ...] | None = None
 
     def __str__(self) -> str:
         counts = [f"{count} x {name}" for name, count in sorted(self.devices.items())]
@@ -69,8 +69,8 @@ class MigGpu:
     # Whether a change of MIG mode is waiting for a reset of the GPU.
     is_pending: bool = False
     # The supported GPU instance profiles. Some drivers list none until MIG mode is on.
-    shapes: tuple[Shape, ...] = ()
-    instances: tuple[Instance, ...] = ()
+    shapes: tuple[GpuInstanceProfile, ...] = ()
+    instances: tuple[GpuInstance, ...] = ()
     # The UUIDs of its MIG devices.
     slice_ids: tuple[str, ...] = ()
     # The processes that are using the GPU.
@@ -83,19 +83,19 @@ class MigGpu:
     @property
     def is_cut_off(self) -> bool:
         """Whether the GPU cannot join the NVSwitch fabric until its GPU instances are destroyed."""
-        return is_cut_off_by_mig(self.fabric_state, bool(self.instances))
+        return is_fabric_blocked_by_mig(self.fabric_state, bool(self.instances))
 
     @property
-    def current(self) -> Target:
+    def current(self) -> GpuLayout:
         """The layout that the GPU has now."""
         profiles = (
             _mig_profile(instance.shape, size)
             for instance in self.instances
             for size in instance.computes
         )
-        return Target(bool(self.is_enabled), dict(Counter(profiles)), self.instances)
+        return GpuLayout(bool(self.is_enabled), dict(Counter(profiles)), self.instances)
 
-    def matches(self, target: Target) -> bool:
+    def matches(self, target: GpuLayout) -> bool:
         """Returns whether the GPU has the target's MIG devices, in any placement, ready for use."""
         current = self.current
         is_same = (current.is_enabled, current.devices) == (target.is_enabled, target.devices)
@@ -110,7 +110,7 @@ class MigChange:
     uuid: str
     is_enabled: bool
     # These replace all GPU instances that the GPU has.
-    instances: tuple[Instance, ...] = ()
+    instances: tuple[GpuInstance, ...] = ()
 
 
 def compute_slices(profile: str) -> int:

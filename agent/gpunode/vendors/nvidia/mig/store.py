@@ -12,7 +12,7 @@ from gpunode.model import Inventory, Problem, Severity, problem_ids
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.state_file import StateFile
-from gpunode.vendors.nvidia.mig.state import Target
+from gpunode.vendors.nvidia.mig.state import GpuLayout
 
 FILE = "/var/lib/gpunode/mig.json"
 
@@ -21,23 +21,23 @@ FILE = "/var/lib/gpunode/mig.json"
 class StoredLayout:
     """The content of mig.json: each GPU's target, by PCI address."""
 
-    gpus: dict[str, Target]
+    gpus: dict[str, GpuLayout]
 
 
-def load(root: Root) -> dict[str, Target]:
+def load(root: Root) -> dict[str, GpuLayout]:
     """Returns each GPU's stored target. Raises GpunodeError if the file is damaged."""
     stored = StateFile(root.path(FILE), StoredLayout).load()
     return stored.gpus if stored else {}
 
 
-def load_or_nothing(root: Root) -> dict[str, Target]:
+def load_or_empty(root: Root) -> dict[str, GpuLayout]:
     """Returns each GPU's stored target, or no targets if the file is damaged."""
     with contextlib.suppress(GpunodeError):
         return load(root)
     return {}
 
 
-def store(root: Root, targets: Mapping[str, Target]) -> None:
+def save(root: Root, targets: Mapping[str, GpuLayout]) -> None:
     """Replaces the stored layout. With no targets, the file is deleted."""
     file = StateFile(root.path(FILE), StoredLayout)
     if targets:
@@ -59,7 +59,7 @@ def problems(root: Root, inventory: Inventory) -> Iterator[Problem]:
         return
     for gpu in inventory.gpus:
         counts = Counter(partition.profile for partition in gpu.topology.slices)
-        current = Target(gpu.topology.is_partitioned, counts)
+        current = GpuLayout(gpu.topology.is_partitioned, counts)
         target = targets.get(gpu.pci_address or "")
         if target and not gpu.fault and str(current) != str(target):
             seen = f"GPU {gpu.index} has {current}, but its stored layout has {target}"

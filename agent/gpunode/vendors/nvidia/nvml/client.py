@@ -13,8 +13,8 @@ from gpunode.vendors.nvidia.nvml.report import (
     Identity,
     NvmlRequest,
     Progress,
-    Report,
-    parse_news,
+    NvmlReport,
+    parse_notification,
     parse_report,
 )
 
@@ -47,7 +47,7 @@ class Deadlines:
 
 async def ask_worker(
     process: WorkerProcess, deadline: float, request: NvmlRequest | None = None
-) -> Report:
+) -> NvmlReport:
     """Returns one report, within `deadline` seconds in total. Commands use this, not the agent."""
     return parse_report(await process.ask(json.dumps(asdict(request or NvmlRequest())), deadline))
 
@@ -94,7 +94,7 @@ class NvmlWorker:
         deadlines: Deadlines,
         on_delay: Callable[[float], None] | None = None,
         subject: object = None,
-    ) -> Report:
+    ) -> NvmlReport:
         """Returns the worker's report, or raises WorkerError.
 
         If the process gets stuck in the kernel, StuckWorkers records it under `subject`, or under
@@ -110,7 +110,7 @@ class NvmlWorker:
         await self._process.stop()
 
     def _handle_notification(self, data: Any) -> None:
-        notification = parse_news(data)
+        notification = parse_notification(data)
         if isinstance(notification, EventBatch):
             self._on_events(notification)
             return

@@ -12,7 +12,7 @@ from gpunode.util.worker_client import (
     WorkerStoppedError,
 )
 from gpunode.vendors.nvidia.nvml.client import GpuIndex
-from gpunode.vendors.nvidia.nvml.report import STALLED, UNKNOWN, Failure, Identity, Report
+from gpunode.vendors.nvidia.nvml.report import STALLED, UNKNOWN, Failure, Identity, NvmlReport
 
 
 class Isolation:
@@ -83,7 +83,7 @@ class Isolation:
         """Notes that a poll has succeeded, so that the next kill is not the second in a row."""
         self._last_kill = None
 
-    def fill_in(self, report: Report) -> Report:
+    def fill_in(self, report: NvmlReport) -> NvmlReport:
         """Returns the report with the identity and the failure of each isolated GPU added."""
         reported = {gpu.identity.uuid for gpu in report.gpus if gpu.identity}
         gpus = []

@@ -14,7 +14,7 @@ from functools import partial
 
 from gpunode.util.tasks import cancel, first_of
 from gpunode.util.worker_client import (
-    MAX_STUCK_CHILDREN,
+    MAX_STUCK_WORKERS,
     StuckWorkers,
     WorkerCrashedError,
     WorkerError,
@@ -24,7 +24,7 @@ from gpunode.util.worker_client import (
 from gpunode.vendors.interface import SourceContext
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, Deadlines, GpuIndex, NvmlWorker
 from gpunode.vendors.nvidia.nvml.isolation import Isolation
-from gpunode.vendors.nvidia.nvml.report import STALLED, EventBatch, GpuReport, NvmlRequest, Report
+from gpunode.vendors.nvidia.nvml.report import STALLED, EventBatch, GpuReport, NvmlRequest, NvmlReport
 from gpunode.vendors.nvidia.nvml.retries import Retries, RetryTarget
 from gpunode.vendors.nvidia.nvml.slow_attach import SlowAttach
 
@@ -65,11 +65,11 @@ class NvmlReader:
         self._slow_attach = SlowAttach(self._new_worker, DEADLINE, context.request_poll)
         self._releases = context.releases.value
         self._meters: Sequence[str] = ()
-        self._report = Report()
+        self._report = NvmlReport()
         self._all_failed = False
         self._paused_until = self._clock.now()
 
-    async def report(self, is_starting: bool, meters: Sequence[str] = ()) -> Report:
+    async def report(self, is_starting: bool, meters: Sequence[str] = ()) -> NvmlReport:
         """Returns a report on every GPU, or raises WorkerError if no single GPU is the cause.
 
         `is_starting` allows the long deadline that NVML needs when it first attaches the GPUs.
@@ -124,11 +124,11 @@ class NvmlReader:
             released = self._context.releases.changed_from(self._releases)
             await first_of(self._clock.sleep(pause), released)
         is_released = await self._check_for_release()
-        isolation.reset_to_stuck_gpus(MAX_STUCK_CHILDREN if is_released else 1)
+        isolation.reset_to_stuck_gpus(MAX_STUCK_WORKERS if is_released else 1)
         if all_hung and not is_released and not isolation.covers_all_gpus:
             self._slow_attach.start(self._request_skipping(isolation.failures))
 
-    async def _read(self, start_deadline: float) -> Report:
+    async def _read(self, start_deadline: float) -> NvmlReport:
         """Reads the GPUs with the polling worker, then with replacements, then one by one."""
         isolated_before = set(self._isolation.failures)
         first = Deadlines(max(start_deadline, DEADLINE), DEADLINE)
@@ -159,7 +159,7 @@ class NvmlReader:
         self._context.request_poll()
         return self._accept(report)
 
-    async def _read_together(self, deadlines: Deadlines) -> Report:
+    async def _read_together(self, deadlines: Deadlines) -> NvmlReport:
         """Reads all GPUs that are not isolated, in the polling worker."""
         request = self._request_skipping(self._isolation.failures)
         try:
@@ -180,7 +180,7 @@ class NvmlReader:
             log.warning("replacing the NVML worker, which failed%s: %s", place, error)
         return may_retry
 
-    async def _read_separately(self, deadlines: Deadlines) -> Report:
+    async def _read_separately(self, deadlines: Deadlines) -> NvmlReport:
         """Reads each GPU that is not isolated in its own worker, and isolates those that fail."""
         all_indexes = range(self._isolation.gpu_count)
         indexes = [index for index in all_indexes if index not in self._isolation.failures]
@@ -191,11 +191,11 @@ class NvmlReader:
             await cancel(*tasks)
         read = {index: report for index, report in zip(indexes, reports, strict=True) if report}
         gpus = (read[i].gpus[i] if i in read else GpuReport(i) for i in all_indexes)
-        return replace(next(iter(read.values()), Report()), gpus=tuple(gpus))
+        return replace(next(iter(read.values()), NvmlReport()), gpus=tuple(gpus))
 
     async def _read_alone(
         self, index: int, deadlines: Deadlines, was_killed: bool = False
-    ) -> Report | None:
+    ) -> NvmlReport | None:
         """Reads one GPU in a new worker. If the worker fails, the GPU is isolated."""
         worker, gpu = self._new_worker(), GpuIndex(index, self._isolation.gpu_count)
         try:
@@ -215,7 +215,7 @@ class NvmlReader:
             raise WorkerError(cause)
         return report
 
-    def _accept(self, report: Report) -> Report:
+    def _accept(self, report: NvmlReport) -> NvmlReport:
         """Stores and returns a poll's report, with the isolated GPUs filled in."""
         if report.gpus and self._isolation.covers_all_gpus:
             self._all_failed = True
@@ -288,10 +288,10 @@ class NvmlReader:
             [index for index in range(self._isolation.gpu_count) if index != wanted]
         )
 
-    def _reads_new_gpu(self, report: Report) -> bool:
+    def _reads_new_gpu(self, report: NvmlReport) -> bool:
         """Returns whether this report has a readable GPU that the last poll could not read."""
         return bool(_readable_uuids(report) - _readable_uuids(self._report))
 
 
-def _readable_uuids(report: Report) -> set[str]:
+def _readable_uuids(report: NvmlReport) -> set[str]:
     return {gpu.identity.uuid for gpu in report.gpus if gpu.identity and not gpu.failure}

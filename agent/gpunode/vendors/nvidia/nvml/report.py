@@ -29,7 +29,7 @@ def awaits_fabric(state: int | None, status: int | None) -> bool:
     return bool(state) and (state != FABRIC_COMPLETED or bool(status))
 
 
-def is_cut_off_by_mig(state: int | None, has_instances: bool) -> bool:
+def is_fabric_blocked_by_mig(state: int | None, has_instances: bool) -> bool:
     """Returns whether GPU instances have suspended a GPU's unfinished fabric registration."""
     return has_instances and state in (FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS)
 
@@ -179,7 +179,7 @@ class GpuReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class NvmlReport:
     """The worker's response to an NvmlRequest. `failure` is set if NVML failed as a whole."""
 
     driver_version: str | None = None
@@ -236,7 +236,7 @@ class Progress:
     identity: Identity | None = None
 
 
-def parse_news(data: dict[str, Any]) -> EventBatch | Progress:
+def parse_notification(data: dict[str, Any]) -> EventBatch | Progress:
     """Parses a message that the worker sent without a request."""
     if "index" in data:
         identity = data["identity"] and Identity(**data["identity"])
@@ -257,7 +257,7 @@ def parse_structure(data: dict[str, Any]) -> Structure:
     )
 
 
-def parse_report(data: dict[str, Any]) -> Report:
+def parse_report(data: dict[str, Any]) -> NvmlReport:
     """Parses a report that `dataclasses.asdict` produced."""
     gpus = tuple(
         GpuReport(
@@ -273,4 +273,4 @@ def parse_report(data: dict[str, Any]) -> Report:
         for gpu in data["gpus"]
     )
     failure = data["failure"] and Failure(**data["failure"])
-    return Report(data["driver_version"], data["cuda_version"], gpus, failure, data["event_error"])
+    return NvmlReport(data["driver_version"], data["cuda_version"], gpus, failure, data["event_error"])

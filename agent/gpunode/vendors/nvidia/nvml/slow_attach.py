@@ -11,7 +11,7 @@ from dataclasses import replace
 from gpunode.util.tasks import cancel
 from gpunode.util.worker_client import WorkerError
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, Deadlines, NvmlWorker
-from gpunode.vendors.nvidia.nvml.report import NvmlRequest, Report
+from gpunode.vendors.nvidia.nvml.report import NvmlRequest, NvmlReport
 
 
 class SlowAttach:
@@ -24,7 +24,7 @@ class SlowAttach:
         self._new_worker = new_worker
         self._deadline = deadline
         self._on_success = on_success
-        self._task: asyncio.Task[tuple[NvmlWorker, Report] | None] | None = None
+        self._task: asyncio.Task[tuple[NvmlWorker, NvmlReport] | None] | None = None
 
     def start(self, request: NvmlRequest) -> None:
         """Starts an attempt, unless one is under way or its result has not been taken."""
@@ -32,7 +32,7 @@ class SlowAttach:
             # The polling worker reports the events, which must not be counted twice.
             self._task = asyncio.create_task(self._attempt(replace(request, listen=False)))
 
-    def take_result(self) -> tuple[NvmlWorker, Report] | None:
+    def take_result(self) -> tuple[NvmlWorker, NvmlReport] | None:
         """Returns the worker and its report if the attempt succeeded. The caller must stop it."""
         if self._task is None or not self._task.done():
             return None
@@ -46,7 +46,7 @@ class SlowAttach:
             if not task.cancelled() and (result := task.result()):
                 await result[0].stop()
 
-    async def _attempt(self, request: NvmlRequest) -> tuple[NvmlWorker, Report] | None:
+    async def _attempt(self, request: NvmlRequest) -> tuple[NvmlWorker, NvmlReport] | None:
         worker = self._new_worker()
         try:
             await worker.ask(request, Deadlines(FIRST_DEADLINE, FIRST_DEADLINE))

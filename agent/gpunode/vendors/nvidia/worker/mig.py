@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.vendors.nvidia.mig.state import Instance, MigGpu, Shape
+from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuInstanceProfile
 from gpunode.vendors.nvidia.nvml.report import MigDevice, awaits_fabric
 from gpunode.vendors.nvidia.topology import profile_name
 from gpunode.vendors.nvidia.worker.calls import FATAL, OptionalCalls, if_supported, pci_address
@@ -33,12 +33,12 @@ def handle_request(steps: Sequence[dict[str, Any]], fabric_seconds: float | None
         return {"gpus": gpus}
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
     failures: dict[str, str] = {}
-    waiting: dict[str, list[Instance]] = {}
+    waiting: dict[str, list[GpuInstance]] = {}
     for step in steps:
         with _recording_failure(uuid := step["uuid"], failures):
             _clear(by_uuid[uuid], step["is_enabled"])
             if step["instances"]:
-                waiting[uuid] = [Instance(**fields) for fields in step["instances"]]
+                waiting[uuid] = [GpuInstance(**fields) for fields in step["instances"]]
 
     # The wait must happen in this process. Without persistence mode, a GPU starts its fabric
     # registration again whenever a process opens it.
@@ -76,7 +76,7 @@ def _read_gpu(index: int, needs_fabric: bool) -> MigGpu:
         shapes = tuple(_gpu_instance_profiles(handle))
         fabric = read_newest_fabric(handle, OptionalCalls()) if needs_fabric else None
         instances = (
-            Instance(
+            GpuInstance(
                 shape.name,
                 _placement_start(instance),
                 tuple(size for size, _ in _compute_instances(instance)),
@@ -122,7 +122,7 @@ def _may_create_instances(gpu: MigGpu) -> bool:
     return not awaits_fabric(fabric.state, fabric.status) if fabric else not call.failed
 
 
-def _create_gpu_instances(gpu: MigGpu, instances: Sequence[Instance]) -> None:
+def _create_gpu_instances(gpu: MigGpu, instances: Sequence[GpuInstance]) -> None:
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
     shapes = {shape.name: shape for shape in gpu.shapes}
     # The order is fixed, because a MIG device's index may depend on when it was created.
@@ -166,7 +166,7 @@ def _destroy_compute_instances(instance: Any) -> None:
         pynvml.nvmlComputeInstanceDestroy(compute)
 
 
-def _gpu_instance_profiles(handle: Any) -> Iterator[Shape]:
+def _gpu_instance_profiles(handle: Any) -> Iterator[GpuInstanceProfile]:
     memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
     for kind in range(pynvml.NVML_GPU_INSTANCE_PROFILE_COUNT):
         if info := if_supported(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, kind, 1):
@@ -175,7 +175,7 @@ def _gpu_instance_profiles(handle: Any) -> Iterator[Shape]:
             if placements := if_supported(_placements, handle, info.id):
                 name = profile_name(device, memory and memory.total)
                 starts = tuple(placement.start for placement in placements)
-                yield Shape(name, info.id, info.instanceCount, placements[0].size, starts)
+                yield GpuInstanceProfile(name, info.id, info.instanceCount, placements[0].size, starts)
 
 
 def _placements(handle: Any, profile_id: int) -> list[Any]:
@@ -183,7 +183,7 @@ def _placements(handle: Any, profile_id: int) -> list[Any]:
     return _read_list(function, pynvml.c_nvmlGpuInstancePlacement_t, handle, profile_id)
 
 
-def _gpu_instances(handle: Any, shape: Shape) -> list[Any]:
+def _gpu_instances(handle: Any, shape: GpuInstanceProfile) -> list[Any]:
     return _read_list(
         pynvml.nvmlDeviceGetGpuInstances, pynvml.c_nvmlGpuInstance_t, handle, shape.id
     )

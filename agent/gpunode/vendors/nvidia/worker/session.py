@@ -22,7 +22,7 @@ from gpunode.vendors.nvidia.nvml.report import (
     Identity,
     NvmlRequest,
     Progress,
-    Report,
+    NvmlReport,
 )
 from gpunode.vendors.nvidia.worker.calls import OptionalCalls, pci_address
 from gpunode.vendors.nvidia.worker.listener import EventListener
@@ -50,7 +50,7 @@ class NvmlSession:
         """Tells the agent which GPU in `handles` the next calls concern. None means no GPU."""
         self._notify(Progress(None if name is None else self._indexes[name], self._count))
 
-    def report(self, request: NvmlRequest) -> Report:
+    def report(self, request: NvmlRequest) -> NvmlReport:
         """Reads the GPUs. An NVML error is returned in the report and not raised."""
         self.handles, self._count = {}, 0
         try:
@@ -60,14 +60,14 @@ class NvmlSession:
                 _initialise()
                 self._initialised = True
             optional = OptionalCalls()
-            return Report(
+            return NvmlReport(
                 driver_version=optional(pynvml.nvmlSystemGetDriverVersion)
                 or self._module_version(),
                 cuda_version=optional(pynvml.nvmlSystemGetCudaDriverVersion),
                 gpus=tuple(self._report_gpus(request)),
             )
         except pynvml.NVMLError as error:
-            return Report(failure=_failure(error))
+            return NvmlReport(failure=_failure(error))
 
     def _module_version(self) -> str | None:
         from gpunode.vendors.nvidia import kernel
