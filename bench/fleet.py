@@ -1,4 +1,7 @@
-"""Measures the load that many nodes put on the real API server. See docs/internals/performance.md."""
+"""Measures the load that many nodes put on the real API server.
+
+See docs/internals/performance.md.
+"""
 
 import asyncio
 import tempfile
@@ -43,7 +46,9 @@ def node_tasks(root):
     statuses = StatusStore(Status(Snapshot((inventory,))))
     configs, clock = Watchable(Config()), Clock()
     watcher = NodeWatcher(Root(root), configs, statuses, clock)
-    return watcher.run(), NodePublisher(Root(root), configs, watcher.observed, statuses, clock).run()
+    return watcher.run(), NodePublisher(
+        Root(root), configs, watcher.observed, statuses, clock
+    ).run()
 
 
 async def phase(name, awaitable):

@@ -1,4 +1,7 @@
-"""How soon kubelet learns of a fault, and the cost of an event storm. See docs/internals/performance.md."""
+"""How soon kubelet learns of a fault, and the cost of an event storm.
+
+See docs/internals/performance.md.
+"""
 
 import threading
 import time

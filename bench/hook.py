@@ -1,4 +1,7 @@
-"""Measures the time that our CDI hook adds to a container's start. See docs/internals/performance.md."""
+"""Measures the time that our CDI hook adds to a container's start.
+
+See docs/internals/performance.md.
+"""
 
 import json
 import statistics
@@ -10,7 +13,7 @@ from pathlib import Path
 from timing import show
 
 from helpers.containers import container_host
-from helpers.replies import KIND
+from helpers.injection import KIND
 from lab import cuda_images
 
 ROUNDS = 30

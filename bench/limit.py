@@ -1,4 +1,7 @@
-"""The .deb's agent with as many devices as a resource may have. See docs/internals/performance.md."""
+"""The .deb's agent with as many devices as a resource may have.
+
+See docs/internals/performance.md.
+"""
 
 import os
 import statistics

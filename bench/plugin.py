@@ -1,4 +1,7 @@
-"""Times the .deb's agent, in turns with another plugin if one is named. See docs/internals/performance.md."""
+"""Times the .deb's agent, in turns with another plugin if one is named.
+
+See docs/internals/performance.md.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,7 @@
-"""Measures site.yml, and how GPU pods fare over reboots, in the lab. See docs/internals/performance.md."""
+"""Measures site.yml, and how GPU pods fare over reboots, in the lab.
+
+See docs/internals/performance.md.
+"""
 
 import os
 import re

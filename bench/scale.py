@@ -1,4 +1,7 @@
-"""How time and memory grow with ten times the input. See docs/internals/performance.md."""
+"""How time and memory grow with ten times the input.
+
+See docs/internals/performance.md.
+"""
 
 import statistics
 import time

@@ -1,4 +1,7 @@
-"""The cost of a scrape with 8 GPUs of 7 MIG devices, each with a pod. See docs/internals/performance.md."""
+"""The cost of a scrape with 8 GPUs of 7 MIG devices, each with a pod.
+
+See docs/internals/performance.md.
+"""
 
 import multiprocessing
 import random
@@ -35,7 +38,9 @@ def steady_scrapes(address):
 def first_scrapes(agent, address):
     """Yields the times of scrapes that each follow a poll with new readings, as real ones do."""
     for degrees in range(100, 100 + FIRST_SCRAPES):
-        power = (ReadingOverride("power_milliwatts", random.randrange(700_000), gpu) for gpu in range(8))
+        power = (
+            ReadingOverride("power_milliwatts", random.randrange(700_000), gpu) for gpu in range(8)
+        )
         agent.inject(readings=(ReadingOverride("temperature_celsius", degrees), *power))
         agent.wait_for("a poll", lambda s, new=degrees: s["gpus"][0]["temperature_celsius"] == new)
         yield scrape(address)[0]

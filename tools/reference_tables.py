@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 from markup import Row, code_list, paragraphs, table
 
-from gpunode.config import charts, nvidia
-from gpunode.config.reading import SCHEMA
+from gpunode.config.compat import helm, plugin_config
+from gpunode.config.config_file import SCHEMA
 from gpunode.exporter.catalogue import CATALOGUE
 from gpunode.util import yamlfile
 from gpunode.vendors.amd.metrics import SERIES
@@ -74,7 +74,7 @@ def nvidia_plugin_keys() -> str:
             f"`{key['variable']}`" if "variable" in key else "",
             ("Ignored. " if "ignored" in key else "") + key["description"],
         )
-        for name, key in _described_keys(nvidia.SCHEMA)
+        for name, key in _described_keys(plugin_config.SCHEMA)
     )
     return table(("Key", "Variable", "In gpunode"), rows)
 
@@ -82,7 +82,7 @@ def nvidia_plugin_keys() -> str:
 def nvidia_chart_keys() -> str:
     rows = (
         (chart["title"], f"`{name}`", key["description"])
-        for chart in charts.SCHEMAS.values()
+        for chart in helm.SCHEMAS.values()
         for name, key in _described_keys(chart)
         if "ignored" not in key
     )

@@ -8,15 +8,14 @@ from pathlib import Path
 import yaml
 from markup import Row, code_list, paragraphs, table
 
-from gpunode.cli.machine import real_vendors
 from gpunode.config.settings import HealthConfig
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord
 from gpunode.health.messages import next_step
-from gpunode.health.rules import COMMON_RULES, Rules
+from gpunode.health.rules import COMMON_RULES, HealthContext, Rules
 from gpunode.model import Action, Rule, Withdrawal
 from gpunode.model.problem_ids import PROBLEMS
 from gpunode.util.root import Root
+from gpunode.vendors.registry import real_vendors
 
 PROJECT = Path(__file__).parents[1]
 STAGE_HEADINGS = {

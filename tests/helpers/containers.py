@@ -8,7 +8,7 @@ from pathlib import Path
 
 from helpers.clock import ManualClock
 from helpers.hosts import profile
-from helpers.replies import PreparedHost
+from helpers.injection import PreparedHost
 from lab import cuda_images, driver
 from lab.runtime import Runtime, runc_program
 
@@ -34,9 +34,9 @@ class ContainerHost(PreparedHost):
 
     def response_via(self, kind, **injection):
         """Rereads the host, and returns the `cdi` or `direct` Allocate response for GPU 0."""
-        self.takes_cdi = kind == "cdi"
+        self.supports_cdi = kind == "cdi"
         self.restart()
-        return self.reply(0, injection=injection)
+        return self.response_for(0, injection=injection)
 
     def start(self, image, response, **options):
         return self.runtime.start(cuda_images.image_name(image), response, **options)

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from gpunode.vendors.registry import real_vendors
 from gpunode.config.profile import build_profile
 from gpunode.model import Resource, Snapshot
-from gpunode.resources.plan import plan_devices
+from gpunode.resources.pools import plan_devices
 from gpunode.sim.host import SimulatedHost
 from gpunode.sim.profile import find_profile, load_profile
 from gpunode.util.root import Root
@@ -16,6 +15,7 @@ from gpunode.vendors.nvidia import kernel
 from gpunode.vendors.nvidia.inventory import build_inventory
 from gpunode.vendors.nvidia.nvml.report import GpuReport, Meters, MigDevice, NvmlReport
 from gpunode.vendors.nvidia.source import read_kernel_view
+from gpunode.vendors.registry import real_vendors
 
 
 def profile(name):

@@ -162,7 +162,7 @@ class Kubelet:
     def serve_pods(self):
         self._pod_server = self._pod_server or self._serve_pods()
 
-    def book(self, response=None, uid="uid-1", **device_ids):
+    def checkpoint_pod(self, response=None, uid="uid-1", **device_ids):
         """Writes a checkpoint in which one pod has these device IDs, by short resource name."""
         pod = {"PodUID": uid}
         pod |= (

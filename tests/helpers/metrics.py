@@ -2,10 +2,10 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpunode.vendors.registry import real_vendors
 from gpunode.config.metrics import MetricsConfig
 from gpunode.exporter.exposition import Exposition
 from gpunode.util.root import Root
+from gpunode.vendors.registry import real_vendors
 from helpers.clock import ManualClock
 
 

@@ -88,7 +88,7 @@ class Card:
         """Changes the telemetry that the next poll reads."""
         self.telemetry = replace(self.telemetry, **values)
 
-    def divide(self, sizes):
+    def set_mig_layout(self, sizes):
         """Sets the MIG layout from each instance's size by its number. None turns MIG off."""
         self.mig_mode = sizes is not None
         self.mig_devices = tuple(
@@ -297,7 +297,7 @@ class Rig:
             await self.clock.advance(1)
         return None
 
-    async def kernel_says(self, text):
+    async def log_kernel_message(self, text):
         """Adds a message to the kernel's log."""
         messages = self.log.messages
         messages.set((*messages.value, KernelMessage(len(messages.value), self.clock.now(), text)))
@@ -309,7 +309,7 @@ class Rig:
                 [HardwareEvent(f"xid.{number}", card.address, "nvml")]
             )
         if "log" in channels:
-            await self.kernel_says(f"NVRM: Xid (PCI:{card.address[:-2]}): {number}, {rest}")
+            await self.log_kernel_message(f"NVRM: Xid (PCI:{card.address[:-2]}): {number}, {rest}")
         await self.clock.settle()
 
     async def ask(self, name, *cards, **arguments):
@@ -317,7 +317,7 @@ class Rig:
         command = self.pipeline.health_commands.commands[name]
         if name in ("quarantine", "release"):
             arguments = {"gpus": [card.uuid for card in cards], "reason": "test", **arguments}
-        answer = asyncio.ensure_future(command.run(command.takes(**arguments)))
+        answer = asyncio.ensure_future(command.run(command.request_type(**arguments)))
         await self.clock.settle()
         if self.disk_is_full or name == "explain":  # These wait on the clock.
             await self.clock.advance(3)

@@ -13,7 +13,7 @@ from gpunode.model import Fact, Problem
 from gpunode.runtime.checks import RuntimeRequirements, examine_runtime
 from gpunode.runtime.configure import configure
 from gpunode.runtime.discovery import RuntimeOverrides
-from gpunode.runtime.handler import Handler
+from gpunode.runtime.model import Handler
 from gpunode.runtime.revert import revert
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM, obeys_visible_devices

@@ -57,7 +57,7 @@ class World:
         self.kubelet, self.cards = self.host.kubelet, self.host.cards
         for card in self.cards:
             card.uuid = f"GPU-0000000000000{card.slot}"
-        self.cards[1].divide(LAYOUTS[1])
+        self.cards[1].set_mig_layout(LAYOUTS[1])
         self.true_faults = [TrueFaults() for _ in self.cards]
         self.forms = {}
         # The pods that the agent has had a chance to learn of, and has not been made to forget.

@@ -84,7 +84,7 @@ async def fatal_xid(world, pick):
         place = f" GPU-I:{device.gpu_instance:02}"
     else:
         world.true_faults[card.slot].needs_reset = True
-    await world.host.kernel_says(
+    await world.host.log_kernel_message(
         f"NVRM: Xid (PCI:{card.address[:-2]}{place}): 48, pid=7, name=a, b"
     )
 
@@ -129,7 +129,7 @@ async def change_mig(world, pick):
     card, layout = pick(world.idle_cards()), pick(LAYOUTS)
     faults, before = world.true_faults[card.slot], card.mig_devices
     await world.host.ask("pause", reason="a MIG change", seconds=600)
-    card.divide(layout)
+    card.set_mig_layout(layout)
     if faults.faulty_partitions and card.mig_devices != before:
         faults.needs_reset = True
     await world.host.ask("resume")

@@ -30,7 +30,7 @@ def checkpoint(kubelet):
 
 def admit(kubelet, device_id):
     kubelet.run_pod("ml/a", RESOURCE, [device_id])
-    kubelet.book(uid=UID, gpu=[device_id])
+    kubelet.checkpoint_pod(uid=UID, gpu=[device_id])
 
 
 def run_process(scratch_host):
@@ -82,7 +82,11 @@ def test_a_gpu_allocated_whole_while_the_agent_was_stopped_is_not_shared(
     before = kubelet.watching()
     agent.stop()
     admit(kubelet, GPUS[2])
-    changes = {"missing": checkpoint.unlink, "outdated": kubelet.book, "current": lambda: None}
+    changes = {
+        "missing": checkpoint.unlink,
+        "outdated": kubelet.checkpoint_pod,
+        "current": lambda: None,
+    }
     changes.get(state, lambda: checkpoint.write_text("{"))()
 
     agent.start(pools=SHARED)
@@ -156,7 +160,7 @@ def test_the_id_of_a_pod_that_ends_during_a_change_is_never_healthy_again(agent,
 
 
 def test_an_id_kept_healthy_for_a_pod_that_never_returns_can_be_allocated(agent, kubelet):
-    kubelet.book(gpu=[GPUS[2]])
+    kubelet.checkpoint_pod(gpu=[GPUS[2]])
     agent.start(pools=[{"resource": "new"}])
     kubelet.wait_for_healthy({"gpu": 1, "new": 7})
 
@@ -217,7 +221,7 @@ def test_pods_that_exchange_their_gpus_are_reported_with_the_new_ones(agent, kub
         kubelet.pods.clear()
         kubelet.run_pod("ml/a", RESOURCE, [GPUS[first]])
         kubelet.run_pod("ml/b", RESOURCE, [GPUS[second]])
-        kubelet.book(uid=f"uid-{first}", gpu=GPUS[2:4])
+        kubelet.checkpoint_pod(uid=f"uid-{first}", gpu=GPUS[2:4])
 
     run(3, 2)
     agent.start().wait_for("the pods", lambda status: status["gpus"][3]["pods"] == ["ml/a"])

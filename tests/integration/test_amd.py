@@ -141,7 +141,7 @@ def test_a_ring_timeout_is_counted_and_a_failed_reset_withdraws(agent):
 
 def test_a_fault_from_before_the_first_start_finds_its_gpu_and_leaves_with_the_card(agent):
     agent.host.install(profile("mi300x"))
-    agent.host.amdgpu_says(1, "Saved bad pages 130 reaches threshold value 128")
+    agent.host.log_amdgpu(1, "Saved bad pages 130 reaches threshold value 128")
     wait_for_faults(agent.start(simulate="mi300x"), {SECOND: "ras.page_limit"})
     agent.reboot()
     wait_for_faults(agent.start(simulate="mi300x"), {SECOND: "ras.page_limit"})

@@ -135,7 +135,10 @@ def test_the_generated_files_are_up_to_date():
 
 
 def test_the_troubleshooting_page_has_every_problem_id_and_fault_code():
-    rules = [*COMMON_RULES, *(rule for vendor in real_vendors(Root()) for rule in vendor.source.rules)]
+    rules = [
+        *COMMON_RULES,
+        *(rule for vendor in real_vendors(Root()) for rule in vendor.source.rules),
+    ]
 
     assert missing_from("troubleshooting.md", [*PROBLEMS, *(rule.code for rule in rules)]) == []
 

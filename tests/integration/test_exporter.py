@@ -12,7 +12,7 @@ from gpunode.sim.faults import CallFault
 from gpunode.sim.profile import dump_profile
 from gpunode.vendors.nvidia.fields import FIELDS
 from helpers.agent import SETTINGS
-from helpers.hosts import profile, partitioned_h100s, with_gpu
+from helpers.hosts import partitioned_h100s, profile, with_gpu
 from lab.pki import Authority
 from lab.support import wait_for
 

@@ -64,7 +64,7 @@ def write_layout(agent):
 def test_a_change_begins_once_the_workers_have_ended_and_a_failure_ends_the_pause(mig_agent, pause):
     assert mig_agent.children
 
-    with contextlib.suppress(ZeroDivisionError), pause.held():
+    with contextlib.suppress(ZeroDivisionError), pause.paused():
         seen = mig_agent.children, [driver["state"] for driver in mig_agent.status()["drivers"]]
         refused = mig_agent.cli("resume").stderr
         prepared = mig_agent.cli("prepare").stdout
@@ -76,11 +76,11 @@ def test_a_change_begins_once_the_workers_have_ended_and_a_failure_ends_the_paus
 
 
 def test_an_operators_pause_from_before_or_during_a_change_continues_after_it(mig_agent, pause):
-    with pause.held():
+    with pause.paused():
         mig_agent.ask("pause", seconds=600, reason="during")
     assert pause_reason(mig_agent) == "during"
 
-    with pause.held():
+    with pause.paused():
         assert pause_reason(mig_agent) == "during"
     pause.end_abandoned()
     # A command sends these requests if it read the status just before the operator's pause.
@@ -91,7 +91,7 @@ def test_an_operators_pause_from_before_or_during_a_change_continues_after_it(mi
 
 
 def test_no_pause_expires_during_a_change(mig_agent, pause):
-    with pause.held():
+    with pause.paused():
         mig_agent.ask("pause", seconds=0.01, reason="short")
         time.sleep(1.5)  # The agent checks the deadline once a second.
         assert (pause_reason(mig_agent), mig_agent.children) == ("short", [])
@@ -106,7 +106,7 @@ def test_the_pause_of_a_killed_command_is_ended_by_the_next(mig_agent, pause):
     assert pause_reason(mig_agent) is None
 
     mig_agent.ask("pause", seconds=600, reason=abandoned)
-    with pause.held():
+    with pause.paused():
         assert f"(pid {os.getpid()})" in pause_reason(mig_agent)
     assert pause_reason(mig_agent) is None
 
@@ -119,7 +119,7 @@ def test_nothing_is_changed_while_the_agent_is_frozen(
     try:
         for path in () if has_sockets else [*root.glob("run/gpunode/*.sock")]:
             path.unlink()
-        with pytest.raises(GpunodeError, match="running, but does not answer"), pause.held():
+        with pytest.raises(GpunodeError, match="running, but does not answer"), pause.paused():
             pytest.fail("the change was made")
     finally:
         mig_agent.process.send_signal(signal.SIGCONT)
@@ -158,9 +158,9 @@ def test_a_stuck_worker_stops_a_change_that_needs_the_devices_closed(
     [stuck] = wait_for("the real worker's end", lambda: len(agent.children) == 1 and agent.children)
     monkeypatch.setattr(pausing, "RELEASE_SECONDS", 0.5)
     try:
-        with pytest.raises(GpunodeError, match=rf"\(pid {stuck}\) is stuck"), pause.held():
+        with pytest.raises(GpunodeError, match=rf"\(pid {stuck}\) is stuck"), pause.paused():
             pytest.fail("the change was made")
-        with pause.held(needs_closed_devices=False):
+        with pause.paused(needs_closed_devices=False):
             assert f"(pid {stuck}) is stuck" in capsys.readouterr().out
     finally:
         os.kill(stuck, signal.SIGKILL)
@@ -196,7 +196,7 @@ def test_a_signal_ends_the_pause(mig_agent, root, signal_number):
 
 def test_an_agent_that_starts_during_a_change_waits_for_its_end(agent, pause, root):
     agent.configure(simulate="t4")
-    with pause.held(), (root / "log").open("ab") as log:
+    with pause.paused(), (root / "log").open("ab") as log:
         command = [*COMMAND, "--root", root, "run"]
         agent.process = subprocess.Popen(command, env=ENVIRONMENT, stderr=log)
         wait_for(
@@ -209,7 +209,7 @@ def test_an_agent_that_starts_during_a_change_waits_for_its_end(agent, pause, ro
 
 def test_an_agent_that_restarts_during_a_change_stays_paused_until_its_end(agent, pause):
     agent.start(simulate="t4")
-    with pause.held():
+    with pause.paused():
         agent.kill()
         agent.start(simulate="t4")
         assert (bool(pause_reason(agent)), agent.children) == (True, [])

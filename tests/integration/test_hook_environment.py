@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.replies import PreparedHost
+from helpers.injection import PreparedHost
 from helpers.tools import need, need_root
 from lab.image import POD_IMAGE, image_archive
 from lab.runtime import Runtime, runc_program
@@ -24,9 +24,9 @@ def test_runc_1_1_gives_no_hook_the_variables_of_the_container(root, clock):
     need("busybox")
     bench, runc = PreparedHost(root, clock), runc_program("1.1")
     assert "runc version 1.1." in run(runc, "--version").stdout
-    bench.takes_cdi = True
+    bench.supports_cdi = True
     bench.write("/run/nvidia-cdi-hook", RECORDER)
-    response = bench.reply(0, injection={"hook_program": "/run/nvidia-cdi-hook"})
+    response = bench.response_for(0, injection={"hook_program": "/run/nvidia-cdi-hook"})
     files = {"bin/busybox": Path("/bin/busybox").read_bytes()}
     (root / "image.tar").write_bytes(image_archive(POD_IMAGE, files, ["FROM_IMAGE=marker"]))
 

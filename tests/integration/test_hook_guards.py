@@ -10,7 +10,7 @@ import pytest
 from gpunode.kubelet.api.deviceplugin_pb2 import ContainerAllocateResponse
 from gpunode.resources.injection import hooks
 from helpers.containers import container_host
-from helpers.replies import KIND
+from helpers.injection import KIND
 from helpers.tools import need, need_root
 from lab import cuda_images
 from lab.cuda_images import HOST, LIBCUDA, OLDER

@@ -102,12 +102,12 @@ def test_a_read_only_volume_at_nvidias_directory_needs_cdi_or_prefer_host_driver
 
 
 def test_a_geforce_card_gets_no_forward_compatibility_though_its_neighbour_does(host):
-    host.fit(with_gpu(host.profile, 0, identity={"name": "NVIDIA GeForce RTX 4090"}))
+    host.install(with_gpu(host.profile, 0, identity={"name": "NVIDIA GeForce RTX 4090"}))
     try:
         assert host.start("newer-cached", host.response_via("cdi")).run(LIBCUDA) == HOST
-        assert host.start("newer-cached", host.reply(1)).run(LIBCUDA) == NEWER
+        assert host.start("newer-cached", host.response_for(1)).run(LIBCUDA) == NEWER
     finally:
-        host.fit(host.profile)
+        host.install(host.profile)
 
 
 @pytest.mark.parametrize("kind", ["cdi", "direct"])

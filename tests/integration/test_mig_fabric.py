@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.config.mig import read_layout
+from gpunode.config.compat.mig_parted import read_layout
 from gpunode.sim.faults import CallFault, ReadingOverride
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.mig.change import LayoutManager

@@ -255,7 +255,7 @@ def test_a_checkpointed_response_that_needs_the_old_plugin_is_an_obstacle(
 ):
     start_plugin()
     kubelet.run_pod("team/trainer", "nvidia.com/gpu", GPUS[:1])
-    kubelet.book(api.ContainerAllocateResponse(**response), gpu=GPUS[:1])
+    kubelet.checkpoint_pod(api.ContainerAllocateResponse(**response), gpu=GPUS[:1])
 
     report = diff(agent.start(shadow=True))
 

@@ -38,7 +38,10 @@ async def test_a_gpus_identity_and_readings_are_read_through_pynvml(source):
 async def test_the_fabrics_health_mask_is_read_with_or_without_a_summary(source):
     unhealthy_route = 0b10_01_10_10
     masks = (ReadingOverride("fabric_health_mask", unhealthy_route, gpu) for gpu in range(3))
-    summaries = ReadingOverride("fabric_health", 0, gpu=1), ReadingOverride("fabric_health", 2, gpu=2)
+    summaries = (
+        ReadingOverride("fabric_health", 0, gpu=1),
+        ReadingOverride("fabric_health", 2, gpu=2),
+    )
     source.inject(readings=(*masks, *summaries))
 
     gpus = (await source.poll()).gpus[:4]

@@ -109,7 +109,7 @@ def test_a_change_waits_for_the_pod_that_has_the_gpu(agent, kubelet, root, how):
     agent.start(simulate="mixed", pools=[T4 | {"replicas": 2}])
     kubelet.wait_for_healthy({"gpu": 2, "t4": 4})
     allocated = kubelet.session_of("t4").healthy[:1]
-    kubelet.book(t4=allocated)
+    kubelet.checkpoint_pod(t4=allocated)
 
     if how == "reload":
         reload(agent, simulate="mixed")
@@ -121,7 +121,7 @@ def test_a_change_waits_for_the_pod_that_has_the_gpu(agent, kubelet, root, how):
 
     kubelet.wait_for_healthy({"gpu": 3, "t4": 1})
     assert "GPU 1 waits for pod uid-1" in agent.wait_for_problem("pool.waiting")["seen"]
-    kubelet.book()
+    kubelet.checkpoint_pod()
     kubelet.wait_for_healthy({"gpu": 4})
 
 
@@ -240,7 +240,7 @@ def test_a_pod_that_has_an_ended_pods_name_changes_no_list(agent, kubelet, daemo
     session = kubelet.session_of("mps")
     allocated = session.healthy[:1]
 
-    kubelet.book(*session.allocate(allocated), mps=allocated)
+    kubelet.checkpoint_pod(*session.allocate(allocated), mps=allocated)
     kubelet.run_pod("ml/web-0", "nvidia.com/mps", allocated)
 
     status = agent.wait_for("the pod", lambda status: status["gpus"][1]["pods"])
@@ -267,11 +267,11 @@ def test_a_daemon_that_hangs_withdraws_its_gpu_until_it_answers(agent, kubelet, 
 def test_a_pause_stops_a_daemon_only_once_its_pods_are_gone(agent, kubelet, daemons):
     agent.start(**daemons.settings)
     kubelet.wait_for_healthy({"gpu": 3, "mps": 4})
-    kubelet.book(mps=kubelet.session_of("mps").healthy[:1])
+    kubelet.checkpoint_pod(mps=kubelet.session_of("mps").healthy[:1])
 
     agent.ask("pause", reason="upgrade", seconds=600)
     assert daemons.ask("get_default_active_thread_percentage") == "25.0"
-    kubelet.book()
+    kubelet.checkpoint_pod()
     wait_for("the daemon to end", lambda: not daemons.pids)
 
     agent.ask("resume")

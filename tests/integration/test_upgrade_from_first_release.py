@@ -155,7 +155,7 @@ def test_the_runtime_journal_is_kept_whole(upgraded, root):
 
 def test_the_choice_of_runtime_is_kept_whole(upgraded, root):
     old = read_json(root / "var/lib/gpunode/runtime-choice.json")
-    assert_kept(old, json.loads(RuntimeOverrides.recall(upgraded).as_text()))
+    assert_kept(old, json.loads(RuntimeOverrides.load(upgraded).as_text()))
 
 
 def test_mig_json_is_kept_whole(upgraded, root):

@@ -133,7 +133,7 @@ def test_it_says_what_it_can_without_kubelet_and_with_a_hung_driver(agent, kubel
     kubelet.directory.mkdir(parents=True)
     uid = in_pod(10, "a/train", NODES[2])
     (agent.root / f"var/lib/kubelet/pods/{uid}").mkdir(parents=True)
-    kubelet.book(uid=uid, gpu=[IDS[2]])
+    kubelet.checkpoint_pod(uid=uid, gpu=[IDS[2]])
     agent.start().inject(CallFault("hang", "*RunningProcesses*"))
 
     code, claims, report = who(agent, "--timeout", "2")

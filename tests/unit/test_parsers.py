@@ -13,7 +13,7 @@ import zlib
 import pytest
 
 from gpunode.config.compat.dcgm_counters import read_counters
-from gpunode.config.mig import read_layout
+from gpunode.config.compat.mig_parted import read_layout
 from gpunode.config.settings import load_config
 from gpunode.health.store import LedgerStore
 from gpunode.host import kmsg

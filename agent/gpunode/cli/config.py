@@ -62,7 +62,7 @@ def import_(file: Path, configmap: Path | None) -> int:
     """
     import yaml
 
-    from gpunode.config.reading import import_config
+    from gpunode.config.config_file import import_config
 
     try:
         values, warnings = import_config(file, configmap)

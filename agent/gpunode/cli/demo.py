@@ -127,7 +127,7 @@ async def _show_fault_and_recovery(
     host = SimulatedHost(root.directory)
     if not host.profile.gpus:
         _step("GPU 0 fails to reset")
-        host.amdgpu_says(0, "GPU reset(1) failed")
+        host.log_amdgpu(0, "GPU reset(1) failed")
         await show_count(count - host.profile.amd.gpus[0].partitions)
         _step("gpunode explain 0")
         print_explanation(await ask("explain"), with_history=True)

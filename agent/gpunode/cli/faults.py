@@ -71,7 +71,7 @@ def simulate(root: Root, fault: str, value: str | None, gpu: int | None, dry_run
 
 def _event(host: "SimulatedHost", fault: str, value: str, gpu: int) -> Callable[[], None] | None:
     if fault in AMDGPU_LINES:
-        return partial(host.amdgpu_says, gpu, AMDGPU_LINES[fault])
+        return partial(host.log_amdgpu, gpu, AMDGPU_LINES[fault])
     if fault == "pcie-error":
         return partial(host.raise_pcie_error, gpu)
     if fault == "xid":

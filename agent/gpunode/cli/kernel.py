@@ -5,13 +5,19 @@ from functools import partial
 import click
 
 from gpunode.cli.changing import change_host
-from gpunode.cli.options import PACKAGE, download_only_option, dry_run_option, json_option, text_matching
+from gpunode.cli.options import (
+    PACKAGE,
+    download_only_option,
+    dry_run_option,
+    json_option,
+    text_matching,
+)
 from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.changes import Changes
 from gpunode.host.kernel_packages import install_kernel
 from gpunode.host.tuning import apply
 from gpunode.host.tuning.boot_modules import DEFAULT_MODULES
-from gpunode.host.tuning.floors import MinimumLimits
+from gpunode.host.tuning.plan import MinimumLimits
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.util.root import Root
 from gpunode.vendors.registry import container_toolkit, real_vendors
@@ -37,9 +43,13 @@ def kernel() -> None:
 @floor_option(
     "--inotify-instances", default=MinimumLimits.inotify_instances, help="Minimum for each user."
 )
-@floor_option("--inotify-watches", default=MinimumLimits.inotify_watches, help="Minimum for each user.")
+@floor_option(
+    "--inotify-watches", default=MinimumLimits.inotify_watches, help="Minimum for each user."
+)
 @floor_option("--open-files", default=MinimumLimits.open_files, help="The units' soft limit.")
-@floor_option("--open-files-hard", default=MinimumLimits.open_files_hard, help="The units' hard limit.")
+@floor_option(
+    "--open-files-hard", default=MinimumLimits.open_files_hard, help="The units' hard limit."
+)
 @click.option(
     "--unit",
     "units",

@@ -113,7 +113,7 @@ def verify(
 
 def _has_agent_process(root: Root) -> bool:
     """Whether an agent runs. Only systemd knows of one that has no lock or socket yet."""
-    from gpunode.host.units import properties
+    from gpunode.host.systemd import properties
 
     if is_agent_running(root):
         return True

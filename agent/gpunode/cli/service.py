@@ -43,7 +43,7 @@ def run(root: Root, config_file: Path | None) -> None:
     from gpunode.cli.machine import load_checked_config, load_config_in_force, open_machine
     from gpunode.daemon.agent import Agent
     from gpunode.daemon.logs import set_log_level, start_logging
-    from gpunode.daemon.startup import keep_lock, hold_agent_lock
+    from gpunode.daemon.startup import hold_agent_lock, keep_lock
     from gpunode.daemon.systemd import Notifier
     from gpunode.util.clock import Clock
     from gpunode.util.tasks import first_of

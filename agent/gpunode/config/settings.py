@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
-from gpunode.config.profile import PROFILE_KEYS, Profile, overlay, build_profile
+from gpunode.config.profile import PROFILE_KEYS, Profile, build_profile, overlay
 from gpunode.util.errors import describe
 from gpunode.util.networks import read_networks
 from gpunode.util.root import Root
@@ -109,7 +109,9 @@ def load_config(root: Root, explicit_path: Path | None = None) -> Config:
         metrics=metrics,
         node=node,
         base_profile=build_profile(base),
-        profiles={name: build_profile(overlay(base, changes)) for name, changes in profiles.items()},
+        profiles={
+            name: build_profile(overlay(base, changes)) for name, changes in profiles.items()
+        },
         warnings=warnings,
         **values,
     )
@@ -133,7 +135,7 @@ def _read(path: Path, is_required: bool) -> tuple[dict[str, Any], tuple[str, ...
         return {}, ()
 
     # The YAML and schema libraries are slow to import, and a host with no file does not need them.
-    from gpunode.config.reading import read_config
+    from gpunode.config.config_file import read_config
 
     return read_config(path)
 

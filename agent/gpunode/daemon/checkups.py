@@ -7,7 +7,7 @@ from functools import partial
 from gpunode.config.settings import Config
 from gpunode.model import Checkup, Status
 from gpunode.util.clock import Clock
-from gpunode.util.environment import inherited_environment
+from gpunode.util.processes import inherited_environment
 from gpunode.util.root import RUNTIME_DIRECTORY, Root
 from gpunode.util.state_file import StateFile, StateFileError
 from gpunode.util.status_store import StatusStore
@@ -91,7 +91,7 @@ def _is_due(status: Status) -> bool:
     None runs during a pause, when the host is being changed on purpose.
     """
     is_scraped = status.exporter.scrapes > status.checkup.scrapes_at_start
-    return is_scraped and status.snapshot.complete and not status.snapshot.maintenance
+    return is_scraped and status.snapshot.is_complete and not status.snapshot.maintenance
 
 
 def _has_other_interval(interval: float, config: Config) -> bool:

@@ -102,7 +102,7 @@ def control(context: ConsumerContext) -> Tasks:
         return dict(sorted(statuses.value.snapshot.labels.items()))
 
     commands = {
-        "diff": ControlCommand(diff.preview, takes=NodeFacts),
+        "diff": ControlCommand(diff.preview, request_type=NodeFacts),
         "status": ControlCommand(status, is_read_only=True),
         "labels": ControlCommand(labels, is_read_only=True),
         "reload": ControlCommand(reloader.reload),

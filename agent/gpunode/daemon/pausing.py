@@ -45,7 +45,7 @@ class AgentPause:
     announce: Callable[[str], None]
 
     @contextlib.contextmanager
-    def held(self, needs_closed_devices: bool = True) -> Iterator[None]:
+    def paused(self, needs_closed_devices: bool = True) -> Iterator[None]:
         """Runs the block with the agent paused or, if it is stopped, prevented from starting.
 
         A pause that someone else has set is used and left in place. A worker that was killed but is

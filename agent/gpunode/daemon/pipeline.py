@@ -10,11 +10,10 @@ from gpunode.daemon.control.health_commands import HealthCommands
 from gpunode.daemon.machine import Machine
 from gpunode.daemon.preparation import Preparation
 from gpunode.health.attribution import PodAttributor
-from gpunode.health.log_poller import KernelLogPoller
 from gpunode.health.monitor import HealthMonitor
+from gpunode.health.pollers import KernelLogPoller, SourcePoller
 from gpunode.health.rules import ALLOCATE_FAILED
-from gpunode.health.source_poller import SourcePoller
-from gpunode.health.writer import LedgerWriter
+from gpunode.health.store import LedgerWriter
 from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.model import HardwareEvent, Inventory, Snapshot
 from gpunode.resources.builder import ResourceBuilder
@@ -67,7 +66,7 @@ class Pipeline:
             machine.offers_file,
             configs,
             allocations,
-            monitor.change,
+            monitor.update_ledger,
             statuses,
             clock,
         )
@@ -76,14 +75,14 @@ class Pipeline:
         self.health_commands = HealthCommands(
             monitor, self.snapshots, self._writer, self._attributor, clock
         )
-        monitor.change()  # This publishes the first snapshot.
+        monitor.update_ledger()  # This publishes the first snapshot.
 
     def tasks(self) -> Tasks:
         vendors = self._machine.vendors
         return {
             **{f"{vendor.name} source": self._poller(vendor).run for vendor in vendors},
             "kernel log watch": self._log_poller.run,
-            "event count": self.monitor.count_events,
+            "event count": self.monitor.apply_event_batches,
             "rule update": self.monitor.follow_config,
             "pause timer": self.monitor.expire_maintenance,
             "ledger writer": self._writer.run,
@@ -93,7 +92,7 @@ class Pipeline:
 
     async def save(self) -> None:
         """Writes the ledger before the agent stops. The tasks must still be running."""
-        self.monitor.note_log_position()
+        self.monitor.record_log_position()
         await self._writer.flush()
 
     def allocate_failed(self, resource_name: str, cause: str) -> None:
@@ -101,7 +100,7 @@ class Pipeline:
         if resource := self.snapshots.value.resources.get(resource_name):
             gpu_ids = dict.fromkeys(device.gpu_id for device in resource.devices)
             events = [HardwareEvent(ALLOCATE_FAILED, gpu_id, "plugin", cause) for gpu_id in gpu_ids]
-            self.monitor.hear({resource.inventory.vendor: events})
+            self.monitor.report_events({resource.inventory.vendor: events})
 
     def _publish(self, health: Snapshot) -> None:
         snapshot = self.builder.build(replace(health, simulated=self._machine.simulated))
@@ -119,7 +118,7 @@ class Pipeline:
             clock=self._clock,
             poll_interval=self.monitor.poll_interval,
             request_preparation=preparation.request,
-            report_events=lambda events: self.monitor.hear({vendor.name: events}),
+            report_events=lambda events: self.monitor.report_events({vendor.name: events}),
             poll_requests=self.monitor.poll_requests,
             metrics=lambda: self._configs.value.metrics,
             releases=self.health_commands.releases,

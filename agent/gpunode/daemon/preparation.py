@@ -7,8 +7,8 @@ from gpunode.host import modules
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.util.backoff import Backoff
 from gpunode.util.clock import Clock
-from gpunode.util.environment import inherited_environment
 from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.processes import inherited_environment
 from gpunode.util.root import Root
 from gpunode.util.tasks import first_of, in_thread
 from gpunode.vendors.interface import Vendor

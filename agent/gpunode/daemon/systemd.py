@@ -68,7 +68,9 @@ def _is_ready(status: Status) -> bool:
     a list, it was running before the agent, and waiting gains nothing.
     """
     snapshot = status.snapshot
-    return snapshot.complete and (bool(status.connected_resources) or not _awaits_fabric(snapshot))
+    return snapshot.is_complete and (
+        bool(status.connected_resources) or not _awaits_fabric(snapshot)
+    )
 
 
 def _awaits_fabric(snapshot: Snapshot) -> bool:

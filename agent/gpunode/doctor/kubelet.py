@@ -1,7 +1,6 @@
 """Checks kubelet, and looks for conflicting device plugins that advertise the same GPUs."""
 
 import socket
-import struct
 from collections.abc import Iterator, Mapping
 
 from gpunode.deviceplugin.conflicts import find_conflicts
@@ -10,7 +9,6 @@ from gpunode.kubelet.discovery import Kubelet
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.processes import peer_of
 from gpunode.util.root import Root
-
 
 
 def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterator[Fact | Problem]:

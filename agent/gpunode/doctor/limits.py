@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpunode.host import dropins, sysctl
 from gpunode.host.tuning import boot_modules
-from gpunode.host.tuning.floors import MinimumLimits
+from gpunode.host.tuning.plan import MinimumLimits
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import listed

@@ -8,7 +8,7 @@ from gpunode.config.settings import NodeConfig
 from gpunode.doctor import daemonsets
 from gpunode.doctor.daemonsets import DaemonSet
 from gpunode.k8s.selectors import Labels
-from gpunode.model import Fact, Problem, ProblemId, Severity, Stage, problem_ids
+from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import listed
 from gpunode.vendors.interface import LabelContext, Vendor
@@ -43,9 +43,7 @@ def examine(
     except NodeError as error:
         severity = Severity.FAULT if error.id == problem_ids.NODE_NOT_FOUND else Severity.UNCHECKED
         why = "Kubelet uses the same credentials and route to report the GPUs."
-        yield Problem(
-            error.id, severity, str(error), error.fix, why=why, found_at=Stage.NODE
-        )
+        yield Problem(error.id, severity, str(error), error.fix, why=why, found_at=Stage.NODE)
 
     if installed is not None:
         yield Fact(Stage.NODE, "DaemonSets were checked")

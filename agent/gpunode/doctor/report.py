@@ -7,7 +7,7 @@ from typing import Any
 from gpunode import __version__
 from gpunode.doctor.usage import headroom
 from gpunode.host.boot import running_kernel
-from gpunode.host.system import read_os_release
+from gpunode.host.os_release import read_os_release
 from gpunode.model import Checkup, Fact, Problem, Severity, Stage
 from gpunode.util.root import Root
 

@@ -1,4 +1,7 @@
-"""gpunode's own metrics, which every vendor has. docs/reference/metrics.md is generated from this."""
+"""gpunode's own metrics, which every vendor has.
+
+docs/reference/metrics.md is generated from this.
+"""
 
 from gpunode.model import Metric, Samples
 

@@ -38,7 +38,7 @@ from gpunode.vendors.nvidia.crosscheck.results import (
 )
 from gpunode.vendors.nvidia.crosscheck.smi import NvidiaSmi, SmiSample
 from gpunode.vendors.nvidia.nvml.client import ask_worker
-from gpunode.vendors.nvidia.nvml.report import NvmlRequest, NvmlReport
+from gpunode.vendors.nvidia.nvml.report import NvmlReport, NvmlRequest
 
 CAPTURE_FILE = "capture.yaml"
 # A changing value can differ once by chance, so a difference counts only if every round shows it.

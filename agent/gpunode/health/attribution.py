@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import Ledger
 from gpunode.health.monitor import HealthMonitor
+from gpunode.health.rules import HealthContext
 from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.model import Allocation, Gpu, HistoryEvent
 
@@ -33,7 +33,7 @@ class PodAttributor:
     async def run(self) -> None:
         while True:
             numbers = _unattributed(await self._monitor.ledgers.until(_unattributed))
-            self._monitor.change(partial(attribute_pods, numbers, await self.pods() or {}))
+            self._monitor.update_ledger(partial(attribute_pods, numbers, await self.pods() or {}))
 
 
 def attribute_pods(

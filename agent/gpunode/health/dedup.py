@@ -49,8 +49,8 @@ class EventDeduplicator:
         # A repeat moves to the end of the queue, because a reset does not end a fault that was
         # reported again after it.
         first = self._queue.pop(key, event)
-        reaches_peers = first.reaches_peers or event.reaches_peers
-        self._queue[key] = replace(first if first.detail else event, reaches_peers=reaches_peers)
+        reaches_peers = first.affects_peers or event.affects_peers
+        self._queue[key] = replace(first if first.detail else event, affects_peers=reaches_peers)
 
     def take(self, now: float) -> list[HardwareEvent]:
         """Empties the queue and returns its events. A mere duplicate has a count of zero."""

@@ -4,10 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from gpunode.health import readings, recovery
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import HOST, ActiveFault, GpuRecord
 from gpunode.health.readings import Probes
-from gpunode.health.rules import ALLOCATE_FAILED, FLAPPING, family_of
+from gpunode.health.rules import ALLOCATE_FAILED, FLAPPING, HealthContext, family_of
 from gpunode.model import Action, Gpu, GpuTopology, HardwareEvent, Problem, Rule, Withdrawal
 
 # An outage counts towards the recovery delay and towards flapping for this long.
@@ -77,7 +76,7 @@ def apply_new_partitions(
     """
 
     def partitions(topology: GpuTopology, instance: int | None) -> object:
-        return {partition.id: partition.traits for partition in topology.slices_of(instance)}
+        return {partition.id: partition.traits for partition in topology.partitions_of(instance)}
 
     def progress(fault: ActiveFault) -> tuple[bool, bool]:
         return fault.proof is not None, fault.awaits_reset

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpunode.health import messages
-from gpunode.health.context import HealthContext
 from gpunode.health.gpu_state import is_withdrawn
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.recovery import PROOF_RESET
+from gpunode.health.rules import HealthContext
 from gpunode.model import Blame, EventKind, HardwareEvent, HistoryEvent, Rule, Withdrawal
 
 # Routine events and the others each have this limit, so that a storm of one never drops the other.

@@ -1,7 +1,7 @@
 """The ledger: everything that the agent remembers about the GPUs' health.
 
-These fields are the file's format: see docs/internals/file-formats.md. A field can be renamed only by adding its
-stored key to `decoding.STORED_NAMES`.
+These fields are the file's format: see docs/internals/file-formats.md. A field can be renamed
+only by adding its stored key to `decoding.STORED_NAMES`.
 """
 
 from dataclasses import dataclass, field

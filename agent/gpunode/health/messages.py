@@ -1,8 +1,8 @@
 """The wording of verdicts, which `status`, `explain`, `events` and Kubernetes all share."""
 
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import ActiveFault, GpuRecord
 from gpunode.health.recovery import recovery_delay_seconds
+from gpunode.health.rules import HealthContext
 from gpunode.model import (
     Action,
     Blame,

@@ -6,12 +6,11 @@ from functools import partial
 
 from gpunode.config.settings import Config
 from gpunode.health import duplicates, operator, transitions
-from gpunode.health.context import HealthContext
 from gpunode.health.dedup import EventDeduplicator
 from gpunode.health.ledger import Ledger
-from gpunode.health.rules import Rules
+from gpunode.health.rules import HealthContext, Rules
 from gpunode.health.snapshot import build_snapshot
-from gpunode.health.writer import LedgerWriter
+from gpunode.health.store import LedgerWriter
 from gpunode.host.boot import boot_id
 from gpunode.host.locks import command_changing_gpus
 from gpunode.model import DriverState, HardwareEvent, Inventory, Snapshot, Withdrawal
@@ -100,12 +99,12 @@ class HealthMonitor:
         if state is not DriverState.STARTING:
             self._unpolled_vendors.discard(vendor)
         if state in (DriverState.STARTING, DriverState.PAUSED) or ledger.maintenance:
-            self.change()
+            self.update_ledger()
         elif not is_still_absent or any(record.vendor == vendor for record in ledger.records):
-            self.change(partial(transitions.apply_poll, inventory))
+            self.update_ledger(partial(transitions.apply_poll, inventory))
         self.poll_counts[vendor].set(self.poll_counts[vendor].value + 1)
 
-    def hear(self, by_vendor: Mapping[str, Sequence[HardwareEvent]]) -> None:
+    def report_events(self, by_vendor: Mapping[str, Sequence[HardwareEvent]]) -> None:
         """Queues hardware events, and applies the queue at once if one may change a verdict."""
         context, ledger, is_urgent = self.context(), self.ledgers.value, False
         for vendor, events in by_vendor.items():
@@ -113,11 +112,11 @@ class HealthMonitor:
                 self._event_queues[vendor].add(event, context.now)
                 is_urgent = is_urgent or transitions.may_change_verdict(ledger, event, context)
         if is_urgent:
-            self.change()
+            self.update_ledger()
         elif any(self._event_queues.values()) and not self._has_queued_events.value:
             self._has_queued_events.set(True)
 
-    def change(self, transition: Transition = lambda ledger, _context: ledger) -> None:
+    def update_ledger(self, transition: Transition = lambda ledger, _context: ledger) -> None:
         """Applies the queued events and then the transition, saves, and publishes a snapshot.
 
         The snapshot is published even if the transition raises, so that it shows the latest faults.
@@ -144,9 +143,9 @@ class HealthMonitor:
             self._rules, self._config, resets, self._clock.now(), self._clock.wall_time()
         )
 
-    def note_log_position(self) -> None:
+    def record_log_position(self) -> None:
         """Puts the position in the kernel's log into the ledger, for the agent's next start."""
-        self.change(lambda ledger, _context: self._with_log_position(ledger))
+        self.update_ledger(lambda ledger, _context: self._with_log_position(ledger))
 
     def request_poll(self) -> None:
         """Makes every source poll without waiting for its interval."""
@@ -164,18 +163,18 @@ class HealthMonitor:
         )
         return min(interval, RECOVERY_POLL_INTERVAL) if is_recovering else interval
 
-    async def count_events(self) -> None:
+    async def apply_event_batches(self) -> None:
         """The task that applies, in batches, the queued events that change no verdict."""
         while await self._has_queued_events.until(bool):
             self._has_queued_events.set(False)
-            self.change()
+            self.update_ledger()
             await self._clock.sleep(EVENT_BATCH_INTERVAL)
 
     async def follow_config(self) -> None:
         """The task that publishes a new snapshot whenever the config changes."""
         while True:
             config = self._configs.value
-            self.change()
+            self.update_ledger()
             await self._configs.changed_from(config)
 
     async def expire_maintenance(self) -> None:
@@ -186,7 +185,7 @@ class HealthMonitor:
             maintenance = self.ledgers.value.maintenance
             has_expired = maintenance and self._clock.now() >= maintenance.deadline
             if has_expired and not command_changing_gpus(self._root):
-                self.change(partial(operator.resume, "the pause expired"))
+                self.update_ledger(partial(operator.resume, "the pause expired"))
 
     def _make_rules(self) -> Rules:
         vendor_rules = (rule for source in self._sources.values() for rule in source.rules)

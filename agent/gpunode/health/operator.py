@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpunode.health import gpu_state, history, identity
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord, Ledger
-from gpunode.health.rules import QUARANTINED
+from gpunode.health.rules import QUARANTINED, HealthContext
 from gpunode.model import Blame, EventKind, HistoryEvent, Maintenance, problem_ids
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed, printable, timestamp

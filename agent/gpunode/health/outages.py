@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpunode.health import gpu_state, history
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.readings import bad_readings
-from gpunode.health.rules import is_outage_code
+from gpunode.health.rules import HealthContext, is_outage_code
 from gpunode.model import Blame, DriverState, EventKind, Gpu, HistoryEvent, Inventory, Withdrawal
 from gpunode.model.problem_ids import GPU_MISSING
 from gpunode.util.text import counted

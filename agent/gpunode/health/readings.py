@@ -7,8 +7,8 @@ ignored if an operator has waived it, or if a harmless event explains (excuses) 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord
+from gpunode.health.rules import HealthContext
 from gpunode.model import Gpu, HardwareEvent, LinkReading
 
 # An event excuses whatever this many polls after it read.
@@ -33,7 +33,7 @@ def evaluate_readings(
     baseline = dict(record.baseline)
     probes = dict(gpu.probes)
     for code, link in gpu.links.items():
-        if not link.may_rest and not link.is_off:
+        if not link.may_be_idle and not link.is_off:
             baseline[code] = max(link.value, baseline.get(code, 0))
         if check_links:
             probes |= _evaluate_link(code, link, baseline.get(code), code in record.waived)
@@ -64,7 +64,7 @@ def _evaluate_link(code: str, link: LinkReading, best: int | None, is_waived: bo
     limits = [limit for limit in (best, expected) if limit is not None]
     if link.is_off or (limits and link.value >= max(limits)):
         return {code: None}
-    if link.may_rest:
+    if link.may_be_idle:
         return {}
     if best is not None and link.value < best:
         return {code: f"{link.value}, down from {best}"}

@@ -6,10 +6,9 @@ Any other fault that withdraws a GPU needs proof of a repair: a reset, a reboot 
 
 from dataclasses import replace
 
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import ActiveFault, GpuRecord
 from gpunode.health.readings import Probes, bad_readings
-from gpunode.health.rules import ALLOCATE_FAILED
+from gpunode.health.rules import ALLOCATE_FAILED, HealthContext
 from gpunode.model import Action, Withdrawal
 
 # Each relapse multiplies the recovery delay by this.

@@ -4,10 +4,11 @@ HealthContext passes the rules to the transitions, along with the settings and t
 """
 
 import difflib
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from gpunode.config.settings import RuleOverride
+from gpunode.config.settings import HealthConfig, RuleOverride
+from gpunode.health.ledger import ActiveFault
 from gpunode.model import Action, Blame, Rule, Withdrawal, problem_ids
 from gpunode.util.errors import GpunodeError
 
@@ -197,3 +198,26 @@ def _apply_override(rule: Rule, override: RuleOverride) -> Rule:
         never_withdraws = default is Withdrawal.NEVER
         return replace(rule, withdrawal=Withdrawal.WHILE_SEEN if never_withdraws else default)
     return rule
+
+
+@dataclass(frozen=True)
+class HealthContext:
+    """The rules, the settings and the time with which a transition is evaluated."""
+
+    rules: Rules
+    config: HealthConfig
+    # For each vendor, the command that resets the GPU whose PCI address is appended.
+    reset_commands: Mapping[str, str]
+    # The time on the monotonic clock, and in seconds since 1970.
+    now: float
+    wall_time: float
+
+    def rule_for(self, fault: ActiveFault) -> Rule:
+        """Returns the rule that applies to an active fault at present.
+
+        A fault whose code only another version knows keeps its stored action and withdrawal.
+        """
+        rule = self.rules[fault.code]
+        if fault.by_override or fault.code in self.rules.table:
+            return rule
+        return replace(rule, action=fault.action, withdrawal=fault.withdrawal)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gpunode.health import identity, messages
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord, Ledger
+from gpunode.health.rules import HealthContext
 from gpunode.model import (
     Action,
     Blame,

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpunode.health import gpu_state, history, identity, outages
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord, Ledger
 from gpunode.health.messages import absence_problem
 from gpunode.health.recovery import PROOF_REBOOT
+from gpunode.health.rules import HealthContext
 from gpunode.model import (
     Blame,
     EventKind,
@@ -103,7 +103,7 @@ def apply_events(
     new_events: list[HistoryEvent] = []
     for reported in _spread_to_peers(events, vendor, ledger.records):
         rule = context.rules[reported.code]
-        event = replace(reported, instance=None) if rule.reaches_all else reported
+        event = replace(reported, instance=None) if rule.affects_whole_gpu else reported
         if event.gpu is None and not rule.withdraws:
             new_events.append(history.from_hardware_event(event, rule, None, context))
             if switch := event.switch and identity.record_for_event(records, vendor, event.switch):
@@ -146,7 +146,7 @@ def _spread_to_peers(
     """Yields each event, and a copy for each linked GPU that it also affects."""
     for event in events:
         yield event
-        if event.reaches_peers and event.gpu:
+        if event.affects_peers and event.gpu:
             detail = f"through its link to {event.gpu}"
             for peer in identity.linked_addresses(event.gpu, vendor, records):
                 yield replace(event, gpu=peer, detail=detail, caused_by=event.gpu)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpunode.util.threads import stat_fields
 from gpunode.util.root import Root
 from gpunode.util.text import listed, printable
+from gpunode.util.threads import stat_fields
 
 # The position of num_threads in `Process.stat`.
 NUM_THREADS_FIELD = 17

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpunode.util.deadline import Deadline
-from gpunode.util.environment import inherited_environment
 from gpunode.util.errors import GpunodeError, describe
+from gpunode.util.processes import inherited_environment
 from gpunode.util.root import Root
 from gpunode.util.threads import read_threads
 

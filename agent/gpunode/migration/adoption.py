@@ -8,7 +8,7 @@ from gpunode.config.profile import build_profile
 from gpunode.migration.devices import IdsByResource
 from gpunode.model import Device, ResourceConfig, Sharing, Snapshot, hardware_id_of
 from gpunode.model.resources import REPLICA_MARK
-from gpunode.resources.plan import plan_devices
+from gpunode.resources.pools import plan_devices
 from gpunode.vendors.interface import Vendor
 
 Settings = dict[str, Any]
@@ -33,7 +33,9 @@ def adopt(
     for choices in product(*NAMING_SETTINGS):
         settings = {key: value for choice in choices for key, value in choice.items()}
         devices = [
-            device for device in plan_devices(snapshot, build_profile(settings), vendors)[0] if device.config
+            device
+            for device in plan_devices(snapshot, build_profile(settings), vendors)[0]
+            if device.config
         ]
         if wanted.keys() <= {device.id for device in devices}:
             pools = list(_pools(devices, wanted, is_complete))

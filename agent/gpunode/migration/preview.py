@@ -11,7 +11,7 @@ from gpunode.migration.responses import checkpointed_responses
 from gpunode.model import Allocation, DriverState, InjectionSpec, Snapshot
 from gpunode.resources.injection import cdi
 from gpunode.resources.mps import with_sharing_edits
-from gpunode.resources.plan import plan_devices
+from gpunode.resources.pools import plan_devices
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
@@ -37,7 +37,7 @@ def preview(
     root: Root, snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile, view: KubeletView
 ) -> dict[str, Any]:
     """Returns how the device IDs and Allocate responses would change, and what would break."""
-    if not snapshot.complete or not snapshot.is_authoritative:
+    if not snapshot.is_complete or not snapshot.is_authoritative:
         raise GpunodeError("the agent cannot read the GPUs at the moment: see `gpunode status`")
     all_allocated: dict[str, set[str]] = {}
     for allocation in view.allocations:

@@ -51,7 +51,7 @@ class LinkReading:
 
     value: int
     # The link may be saving power, so a low value does not show a fault.
-    may_rest: bool = False
+    may_be_idle: bool = False
     # The value that the hardware is built for, if known. It applies even if it was never reached.
     expected: int | None = None
     # The link is turned off on purpose, so no value is a fault.
@@ -90,7 +90,7 @@ class GpuTopology:
     # Properties that only the vendor's own code interprets.
     traits: dict[str, str] = field(default_factory=dict)
 
-    def slices_of(self, instance: int | None) -> list[Partition]:
+    def partitions_of(self, instance: int | None) -> list[Partition]:
         """Returns the partitions of one instance."""
         return [partition for partition in self.slices if partition.instance == instance]
 

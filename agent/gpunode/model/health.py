@@ -60,7 +60,7 @@ class Rule:
     # Only a reset makes this reading clean again, so a clean reading proves that there was one.
     proves_reset: bool = False
     # The fault affects every partition of the GPU, whichever one it is reported for.
-    reaches_all: bool = False
+    affects_whole_gpu: bool = False
     # The config has changed this rule.
     is_overridden: bool = False
     # The config cannot change this rule, because a guarantee of gpunode's depends on it.
@@ -87,7 +87,7 @@ class HardwareEvent:
     count: int = 1
     seconds_ago: float = 0
     # It also affects every GPU that is linked to this one.
-    reaches_peers: bool = False
+    affects_peers: bool = False
     # The PCI address of the peer from which it spread to this GPU.
     caused_by: str | None = None
     # The PCI address of the switch between the GPUs that this event has degraded, if any.

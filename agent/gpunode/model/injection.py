@@ -52,7 +52,7 @@ class InjectionSpec:
     # Optional devices, by the part of their CDI name after the slash, such as `gds=all`.
     extras: Mapping[str, DeviceSpec] = field(default_factory=dict)
     # The names of the extras that the config asks for, which every container gets.
-    chosen: tuple[str, ...] = ()
+    enabled_extras: tuple[str, ...] = ()
     # Environment variables. With CDI, they override the pod's own.
     env: Mapping[str, str] = field(default_factory=dict)
     # Hook command lines by name. The runtime runs them in this order as it creates a container.

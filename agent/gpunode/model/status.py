@@ -70,7 +70,7 @@ class Snapshot:
         return labels
 
     @property
-    def complete(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether each source has reported, even that it has no driver, and no resource waits."""
         states = [inventory.driver.state for inventory in self.inventories]
         return DriverState.STARTING not in states and not self.is_preparing
@@ -159,7 +159,7 @@ class Status:
     def is_watched(self) -> bool:
         """Whether the snapshot is complete and kubelet is watching every resource in it."""
         snapshot = self.snapshot
-        return snapshot.complete and self.connected_resources >= snapshot.resources.keys()
+        return snapshot.is_complete and self.connected_resources >= snapshot.resources.keys()
 
     def allocations_by_hardware_id(self) -> dict[str, list[Allocation]]:
         by_hardware_id: dict[str, list[Allocation]] = {}

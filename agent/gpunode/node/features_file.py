@@ -47,7 +47,7 @@ async def sync_features_file(root: Root, statuses: StatusStore, clock: Clock) ->
     """
     path: str | None = None
     while True:
-        snapshot = (await statuses.until(lambda status: status.snapshot.complete)).snapshot
+        snapshot = (await statuses.until(lambda status: status.snapshot.is_complete)).snapshot
         try:
             await in_thread(partial(_update_files, root, path, snapshot))
         except OSError as error:

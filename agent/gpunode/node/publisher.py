@@ -45,7 +45,7 @@ class NodePublisher:
     async def run(self) -> None:
         retries, repairs = api_backoff(), api_backoff()
         while True:
-            status = await self._statuses.until(lambda status: status.snapshot.complete)
+            status = await self._statuses.until(lambda status: status.snapshot.is_complete)
             config, observed = self._configs.value, self._observed.value
             result = await self._publish(config.node, status.snapshot)
             if result:

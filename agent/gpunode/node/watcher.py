@@ -48,7 +48,7 @@ class NodeWatcher:
 
     async def run(self) -> None:
         # httpx is slow to import, and must not compete with the first poll.
-        await self._statuses.until(lambda status: status.snapshot.complete)
+        await self._statuses.until(lambda status: status.snapshot.is_complete)
         while True:
             config = self._configs.value.node
             if not config.enabled:

@@ -24,7 +24,7 @@ from gpunode.model import (
 )
 from gpunode.resources.injection.cdi_watch import CdiWatch
 from gpunode.resources.injection.preparer import DevicePreparer
-from gpunode.resources.plan import plan_devices
+from gpunode.resources.pools import plan_devices
 from gpunode.resources.profiles import ProfileSelector
 from gpunode.resources.store import ResourceStore
 from gpunode.resources.transitions import Transition, plan_transition

@@ -1,4 +1,7 @@
-"""Saves the profile label and each device's resource config in offers.json. See docs/internals/file-formats.md."""
+"""Saves the profile label and each device's resource config in offers.json.
+
+See docs/internals/file-formats.md.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial

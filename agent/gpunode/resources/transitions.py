@@ -34,7 +34,10 @@ KUBELET_IS_SILENT = Problem(
 
 @dataclass(frozen=True)
 class AdvertisedDevice:
-    """How a device was last advertised. These fields are stored: see docs/internals/file-formats.md."""
+    """How a device was last advertised.
+
+    These fields are stored: see docs/internals/file-formats.md.
+    """
 
     gpu_id: str
     index: str

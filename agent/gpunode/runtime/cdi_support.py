@@ -34,7 +34,7 @@ class CdiSupport:
     obstacle: str | None
     # The answer is valid for as long as the runtime's socket keeps this identity.
     socket: str | None = None
-    incarnation: str | None = None
+    socket_identity: str | None = None
     # The program that containerd's default handler runs in place of runc, if any.
     default_program: str | None = None
     # Whether the query itself failed, so that another attempt may give another result.
@@ -45,9 +45,7 @@ async def find_support(root: Root) -> CdiSupport:
     """Queries the running runtime and kubelet. A failure is returned, not raised."""
     kubelet = await in_thread(partial(find_kubelet, root))
     try:
-        runtime = await in_thread(
-            lambda: find_runtime(root, kubelet, RuntimeOverrides.recall(root))
-        )
+        runtime = await in_thread(lambda: find_runtime(root, kubelet, RuntimeOverrides.load(root)))
         if runtime is None:
             return CdiSupport("no container runtime is installed")
         identity = cri.socket_identity(root, runtime.socket)

@@ -21,8 +21,8 @@ from gpunode.runtime.discovery import (
     RuntimeOverrides,
     find_runtime,
 )
-from gpunode.runtime.handler import DesiredConfig, Handler, RuntimePlan
 from gpunode.runtime.journal import FileState, FileStep
+from gpunode.runtime.model import DesiredConfig, Handler, RuntimePlan
 from gpunode.runtime.ownership import OWNER, all_our_settings, without_our_settings
 from gpunode.runtime.revert import refuse_while_used, reverting_step
 from gpunode.runtime.service import runtime_service
@@ -45,7 +45,7 @@ def configure(
 
     If `overrides` is empty, those of an earlier run apply.
     """
-    saved = RuntimeOverrides.recall(root)
+    saved = RuntimeOverrides.load(root)
     overrides = saved if overrides == RuntimeOverrides() else overrides
     runtime = find_runtime(root, find_kubelet(root), overrides)
     if runtime is None:

@@ -5,7 +5,6 @@ The agent imports this module as it starts, so protobuf and grpclib are imported
 
 import asyncio
 import socket
-import struct
 from collections.abc import Collection
 from enum import Enum
 from typing import TYPE_CHECKING, TypeVar

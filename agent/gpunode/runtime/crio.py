@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpunode.host import programs
 from gpunode.runtime import toml_edit
 from gpunode.runtime.discovery import Runtime
-from gpunode.runtime.handler import (
+from gpunode.runtime.model import (
     CdiState,
     ConfigSummary,
     DesiredConfig,

@@ -48,7 +48,7 @@ class RuntimeOverrides:
     socket: str | None = None
 
     @classmethod
-    def recall(cls, root: Root) -> "RuntimeOverrides":
+    def load(cls, root: Root) -> "RuntimeOverrides":
         """Returns the saved overrides, which are empty if none were saved."""
         try:
             return StateFile(root.path(OVERRIDES_FILE), cls, format=None).load() or cls()

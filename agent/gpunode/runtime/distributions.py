@@ -12,7 +12,7 @@ from gpunode.runtime.containerd.editing import VerifiedEdit, verified_edit, veri
 from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.containerd.files import cri_table
 from gpunode.runtime.discovery import Runtime
-from gpunode.runtime.handler import DesiredConfig, RuntimePlan
+from gpunode.runtime.model import DesiredConfig, RuntimePlan
 from gpunode.runtime.toml_read import errors_in, read_config
 from gpunode.util.root import Root
 

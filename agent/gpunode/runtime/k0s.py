@@ -10,7 +10,7 @@ from gpunode.runtime.containerd.effective import ENABLE_CDI, Containerd
 from gpunode.runtime.containerd.files import ConfigFile, cri_table
 from gpunode.runtime.discovery import Runtime
 from gpunode.runtime.distributions import K0S_DROP_IN
-from gpunode.runtime.handler import DesiredConfig, RuntimePlan
+from gpunode.runtime.model import DesiredConfig, RuntimePlan
 from gpunode.runtime.ownership import our_settings, without_our_settings
 from gpunode.runtime.toml_read import leaves, lookup, parse, read_config
 from gpunode.util.root import Root

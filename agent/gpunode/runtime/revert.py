@@ -41,7 +41,7 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
         return Changes(notes=["gpunode has not changed the container runtime."])
 
     kubelet = find_kubelet(root)
-    runtime = find_runtime(root, kubelet, RuntimeOverrides.recall(root))
+    runtime = find_runtime(root, kubelet, RuntimeOverrides.load(root))
     service = runtime_service(root, runtime) if runtime else None
     try:
         steps = {path: reverting_step(root, path, record) for path, record in records.items()}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpunode.host import programs, units
+from gpunode.host import programs, systemd
 from gpunode.kubelet.layouts import Distribution
 from gpunode.runtime.cri import CriState, cri_state, socket_identity
 from gpunode.runtime.discovery import Runtime, RuntimeKind
@@ -63,7 +63,7 @@ class RuntimeService:
         if self.runtime.owner:
             return f"it is part of {self.runtime.owner.value}, and so is kubelet"
         dependencies = ("RequiredBy", "BoundBy", "ConsistsOf")
-        unit = units.properties(self.root, self.name, "ActiveState", "KillMode", *dependencies)
+        unit = systemd.properties(self.root, self.name, "ActiveState", "KillMode", *dependencies)
         if unit.get("ActiveState", "inactive") == "inactive":
             return "systemd does not run it under that name"
         # containerd's shims run in its unit's cgroup, so systemd may kill them with it. CRI-O's
@@ -72,7 +72,7 @@ class RuntimeService:
         if self.runtime.kind is RuntimeKind.CONTAINERD and kill_mode not in ("process", "none"):
             return f"with KillMode={kill_mode}, a restart would end every container"
         dependents = {name for relation in dependencies for name in unit.get(relation, "").split()}
-        if running := sorted(name for name in dependents if units.is_active(self.root, name)):
+        if running := sorted(name for name in dependents if systemd.is_active(self.root, name)):
             return f"systemd would restart {listed(running)} with it"
         return None
 
@@ -109,7 +109,7 @@ class RuntimeService:
     def _unit_state(self) -> str | None:
         if self.runtime.owner:
             return None
-        return units.properties(self.root, self.name, "ActiveState").get("ActiveState")
+        return systemd.properties(self.root, self.name, "ActiveState").get("ActiveState")
 
 
 def runtime_service(root: Root, runtime: Runtime) -> RuntimeService | None:

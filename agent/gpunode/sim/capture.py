@@ -8,7 +8,7 @@ from gpunode.host import pci
 from gpunode.model import PciDevice
 from gpunode.sim.amd import capture as amd_capture
 from gpunode.sim.amd.profile import AmdProfile
-from gpunode.sim.profile import SimulatorProfile, SimulatedGpu
+from gpunode.sim.profile import SimulatedGpu, SimulatorProfile
 from gpunode.sim.tree import SimulatedRoot
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
@@ -18,7 +18,7 @@ from gpunode.vendors.amd.vendor import Amd
 from gpunode.vendors.nvidia.fields import FIELDS
 from gpunode.vendors.nvidia.kernel import PCI_VENDOR
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
-from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlRequest, NvmlReport
+from gpunode.vendors.nvidia.nvml.report import GpuReport, NvmlReport, NvmlRequest
 from gpunode.vendors.nvidia.vendor import Nvidia
 
 CONTROLLER_3D = 0x030200

@@ -77,7 +77,7 @@ class SimulatedHost:
         if "log" in channels:
             self.log(f"NVRM: Xid (PCI:{location}): {number}, pid=4242, name=trainer, simulated")
 
-    def amdgpu_says(self, gpu: int, text: str) -> None:
+    def log_amdgpu(self, gpu: int, text: str) -> None:
         self.log(f"amdgpu {self.profile.pci_devices[gpu].address}: amdgpu: {text}")
 
     def raise_sxid(self, number: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from gpunode.config.document import load_document
+from gpunode.config.schema_reader import load_document
 from gpunode.model import PciDevice
 from gpunode.sim.amd.profile import AmdGpu, AmdProfile, check
 from gpunode.util.yamlfile import FileError

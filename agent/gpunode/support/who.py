@@ -115,7 +115,7 @@ class Survey:
     async def _ready_sandboxes(self, kubelet: Kubelet) -> set[str] | None:
         """Returns the UIDs of the pods that run, or None if the runtime does not say."""
         try:
-            runtime = find_runtime(self._root, kubelet, RuntimeOverrides.recall(self._root))
+            runtime = find_runtime(self._root, kubelet, RuntimeOverrides.load(self._root))
             if runtime is None:
                 return None
             return await self._clock.within(

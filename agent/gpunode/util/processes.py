@@ -1,5 +1,6 @@
 """The peer of a Unix socket, and the environment of a child process."""
 
+import os
 import socket
 import struct
 from typing import NamedTuple
@@ -18,3 +19,11 @@ def peer_of(connection: socket.socket) -> Peer:
     ucred = struct.Struct("iII")
     packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, ucred.size)
     return Peer(*ucred.unpack(packed))
+
+
+def inherited_environment() -> dict[str, str]:
+    """Returns our environment without NOTIFY_SOCKET.
+
+    systemd's tools report to that socket, and systemd logs a warning for each child that does.
+    """
+    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}

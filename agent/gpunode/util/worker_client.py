@@ -17,8 +17,8 @@ from typing import Any, NoReturn
 
 from gpunode.util.clock import Clock
 from gpunode.util.deadline import Deadline
-from gpunode.util.environment import inherited_environment
 from gpunode.util.errors import describe
+from gpunode.util.processes import inherited_environment
 from gpunode.util.tasks import cancel, first_of
 from gpunode.util.threads import read_threads
 

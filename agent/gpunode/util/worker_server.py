@@ -31,7 +31,7 @@ class WorkerServer:
         for request in sys.stdin:
             self._send("reply", respond(request.strip()))
 
-    def tell(self, notification: object) -> None:
+    def notify(self, notification: object) -> None:
         """Sends the parent a notification. Any thread may call this."""
         self._send("news", notification)
 

@@ -31,7 +31,7 @@ def install_drivers(
         @cache  # All vendors share one pause.
         def pause_agent() -> None:
             # A hung driver can still be replaced on disk, which may be the fix that it needs.
-            until_done.enter_context(pause.held(needs_closed_devices=False))
+            until_done.enter_context(pause.paused(needs_closed_devices=False))
             # Interrupting apt would leave the driver half installed.
             until_done.enter_context(deferred_interrupts())
 

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from gpunode.host.apt.sources import Repository
     from gpunode.host.apt.transaction import InstallMode
     from gpunode.host.changes import Changes
-    from gpunode.runtime.handler import Handler
+    from gpunode.runtime.model import Handler
 
 # Installs a driver. It calls its first argument, which pauses the agent, before any change.
 DriverInstaller = Callable[[Callable[[], None], "InstallMode"], "Changes"]
@@ -113,7 +113,7 @@ class PartitionContext:
 class Pause(Protocol):
     """Pauses the agent, so that it closes the GPUs and no new pod gets one."""
 
-    def held(self, *, needs_closed_devices: bool = True) -> AbstractContextManager[None]:
+    def paused(self, *, needs_closed_devices: bool = True) -> AbstractContextManager[None]:
         """Returns a context in which the agent is paused."""
 
     def end_abandoned(self) -> None:

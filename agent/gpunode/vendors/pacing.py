@@ -18,7 +18,7 @@ class Pacing:
         self._request_count = context.poll_requests.value
         self._requested_at = -float("inf")
 
-    async def rest(self, inventory: Inventory) -> None:
+    async def wait(self, inventory: Inventory) -> None:
         """Waits for the poll interval, or for less while the host has GPUs and none is healthy.
 
         A poll request ends the wait early, even if it was made during the last poll.

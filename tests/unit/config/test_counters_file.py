@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunode.config.compat.dcgm_counters import read_counters
-from gpunode.config.metrics import DcgmCounter, DcgmConfig
+from gpunode.config.metrics import DcgmConfig, DcgmCounter
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.fields import chosen_fields, warnings
 

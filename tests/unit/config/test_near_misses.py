@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.config import charts, nvidia
-from gpunode.config.mig import read_layout
-from gpunode.config.reading import read_config
+from gpunode.config.compat import helm, plugin_config
+from gpunode.config.compat.mig_parted import read_layout
+from gpunode.config.config_file import read_config
 from gpunode.util.yamlfile import FileError
 
 SHARED = "sharing.timeSlicing.resources[0]"
@@ -177,9 +177,9 @@ def keys_with_sections(schema, sections=()):
 @pytest.mark.parametrize(
     ("schema", "format_keys"),
     [
-        (nvidia.SCHEMA, {"version": "v1"}),
-        (charts.PLUGIN_CHART, {"image": {}, "tolerations": []}),
-        (charts.OPERATOR, {"operator": {}, "validator": {}}),
+        (plugin_config.SCHEMA, {"version": "v1"}),
+        (helm.PLUGIN_CHART, {"image": {}, "tolerations": []}),
+        (helm.OPERATOR, {"operator": {}, "validator": {}}),
     ],
     ids=["file", "plugin's chart", "operator"],
 )

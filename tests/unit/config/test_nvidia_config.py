@@ -16,7 +16,7 @@ from gpunode.cli.main import gpunode
 from gpunode.config.profile import InjectionConfig, LabelsConfig, Pool, Profile
 from gpunode.resources.profiles import choose
 from gpunode.util.yamlfile import FileError
-from helpers.hosts import install_host, indexes_by_resource, plan_for
+from helpers.hosts import indexes_by_resource, install_host, plan_for
 from lab.support import PROJECT
 
 BARE = """\
@@ -280,7 +280,9 @@ def test_a_profile_is_chosen_by_the_label_then_the_default_then_the_fallbacks(
 
 
 EXAMPLES = re.findall(
-    r"```yaml\n# (\S+): (.*?)\n(.*?)```", (PROJECT / "docs/guides/configuration-examples.md").read_text(), re.S
+    r"```yaml\n# (\S+): (.*?)\n(.*?)```",
+    (PROJECT / "docs/guides/configuration-examples.md").read_text(),
+    re.S,
 )
 
 

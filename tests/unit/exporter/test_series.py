@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.config.metrics import DcgmCounter, DcgmConfig
+from gpunode.config.metrics import DcgmConfig, DcgmCounter
 from gpunode.model import (
     AllocateStats,
     Allocation,
@@ -14,7 +14,7 @@ from gpunode.model import (
     SourceState,
     Status,
 )
-from helpers.hosts import install_host, profile, resource, partitioned_h100s, with_gpu
+from helpers.hosts import install_host, partitioned_h100s, profile, resource, with_gpu
 from helpers.metrics import scrape
 
 GPU = "nvidia.com/gpu"
@@ -162,7 +162,9 @@ def test_nothing_counts_as_allocated_or_allocatable_until_kubelet_says_so(root):
 
 
 async def test_readings_are_left_out_when_their_source_is_stale(root, clock):
-    status = replace(status_of(install_host(root, "t4")[1]), sources={"nvidia": SourceState(True, 0)})
+    status = replace(
+        status_of(install_host(root, "t4")[1]), sources={"nvidia": SourceState(True, 0)}
+    )
     await clock.advance(26)
     assert scrape(status, clock).value("DCGM_FI_DEV_GPU_TEMP") == 58
 

@@ -46,7 +46,9 @@ async def start(root):
 )
 async def test_an_unusable_display_card_is_a_note_and_withdraws_nothing(start, card):
     rig = await start(**card)
-    await rig.kernel_says("pci 0000:03:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=x")
+    await rig.log_kernel_message(
+        "pci 0000:03:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=x"
+    )
 
     assert [(p.id, p.severity) for p in rig.statuses.value.problems] == [
         ("gpu.ignored", Severity.NOTE)

@@ -42,7 +42,7 @@ async def test_each_event_counts_once_and_none_masks_another(rig):
 
 async def test_three_reports_of_falling_off_the_bus_are_one_event(rig):
     await rig.xid(rig.cards[0], 79)
-    await rig.kernel_says("NVRM: GPU 0000:01:00.0: GPU has fallen off the bus.")
+    await rig.log_kernel_message("NVRM: GPU 0000:01:00.0: GPU has fallen off the bus.")
     await rig.poll()
 
     assert rig.gpu(rig.cards[0]).event_counts == {"xid.79": 1}
@@ -50,11 +50,13 @@ async def test_three_reports_of_falling_off_the_bus_are_one_event(rig):
 
 
 async def test_an_instance_fault_affects_that_instance_and_a_gpu_fault_affects_all(rig):
-    await rig.kernel_says("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 109, pid=1, name=a, timeout")
+    await rig.log_kernel_message("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 109, pid=1, name=a, timeout")
     gpu = rig.gpu(rig.cards[0])
     assert (gpu.fault_of(5).id, gpu.fault_of(6)) == ("xid.109", None)
 
-    await rig.kernel_says("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 95, pid=1, name=a, Uncontained")
+    await rig.log_kernel_message(
+        "NVRM: Xid (PCI:0000:01:00 GPU-I:05): 95, pid=1, name=a, Uncontained"
+    )
     assert rig.gpu(rig.cards[0]).fault_of(6).id == "xid.95"
 
     await rig.xid(rig.cards[0], 79)
@@ -63,32 +65,32 @@ async def test_an_instance_fault_affects_that_instance_and_a_gpu_fault_affects_a
 
 async def test_a_fatal_pcie_error_withdraws_the_gpus_below_that_bridge(rig):
     error = "pcieport {}: AER: PCIe Bus Error: severity={}, type=Transaction Layer, (Receiver ID)"
-    await rig.kernel_says(error.format("0000:00:1c.0", "Uncorrected (Fatal)"))
-    await rig.kernel_says(error.format(rig.cards[0].bridge, "Uncorrectable (Non-Fatal)"))
+    await rig.log_kernel_message(error.format("0000:00:1c.0", "Uncorrected (Fatal)"))
+    await rig.log_kernel_message(error.format(rig.cards[0].bridge, "Uncorrectable (Non-Fatal)"))
     await rig.poll()
     assert (rig.withdrawn, rig.gpu(rig.cards[1]).event_counts) == ({}, {"pcie.nonfatal": 1})
 
-    await rig.kernel_says(error.format(rig.cards[2].bridge, "Uncorrected (Fatal)"))
+    await rig.log_kernel_message(error.format(rig.cards[2].bridge, "Uncorrected (Fatal)"))
     assert rig.withdrawn == {2: "pcie.fatal", 3: "pcie.fatal"}
 
 
 async def test_a_containment_event_and_its_error_count_as_one_fatal_error(rig):
     port = f"pcieport {rig.cards[0].bridge}"
-    await rig.kernel_says(f"{port}: DPC: containment event, status:0x1f01 source:0x0000")
+    await rig.log_kernel_message(f"{port}: DPC: containment event, status:0x1f01 source:0x0000")
     assert rig.withdrawn == {0: "pcie.fatal", 1: "pcie.fatal"}
 
-    await rig.kernel_says(f"{port}: PCIe Bus Error: severity=Uncorrected (Fatal), type=Link")
+    await rig.log_kernel_message(f"{port}: PCIe Bus Error: severity=Uncorrected (Fatal), type=Link")
     await rig.poll()
     assert rig.gpu(rig.cards[0]).event_counts == {"pcie.fatal": 1}
 
 
 async def test_only_a_switch_error_that_takes_the_fabric_down_withdraws(rig):
     error = "nvidia-nvswitch1: SXid (PCI:0000:86:00.0): {}, Fatal, Link 30 LTSSM Fault Up"
-    await rig.kernel_says(error.format(20034))
+    await rig.log_kernel_message(error.format(20034))
     await rig.poll()
     assert (rig.withdrawn, rig.history) == ({}, [("event", "sxid.20034")])
 
-    await rig.kernel_says(error.format(23001))
+    await rig.log_kernel_message(error.format(23001))
     assert rig.withdrawn == dict.fromkeys(range(4), "sxid.23001")
 
 

@@ -7,11 +7,10 @@ import pytest
 from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config, HealthConfig
 from gpunode.health import transitions
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import Ledger
-from gpunode.health.rules import Rules
+from gpunode.health.rules import HealthContext, Rules
 from gpunode.health.snapshot import build_snapshot
-from helpers.hosts import amd_inventory, install_host, indexes_by_resource, plan_with
+from helpers.hosts import amd_inventory, indexes_by_resource, install_host, plan_with
 from helpers.rig import LOST, Card, Rig
 
 CONTEXT = HealthContext(Rules(()), HealthConfig(), {}, 0, 0)
@@ -98,7 +97,7 @@ async def test_a_partition_keeps_its_mig_profile_when_gpu_memory_cannot_be_read(
     rig, card = unstarted, unstarted.cards[0]
     pools = [{"slices": ["7g.40gb"], "resource": "big"}]
     rig.configs.set(Config(base_profile=build_profile({"mig_strategy": "mixed", "pools": pools})))
-    card.divide({0: 7})
+    card.set_mig_layout({0: 7})
     card.mig_devices = (replace(card.mig_devices[0], memory_mib=40192),)
     card.reads(memory_total_bytes=None)
     await rig.start()
@@ -128,8 +127,12 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
     )
     [evaluated] = build_snapshot(ledger, [second], (), CONTEXT).inventories
 
-    assert indexes_by_resource(plan_with(second, **settings)[0]) != indexes_by_resource(plan_with(first, **settings)[0])
-    assert indexes_by_resource(plan_with(evaluated, **settings)[0]) == indexes_by_resource(plan_with(first, **settings)[0])
+    assert indexes_by_resource(plan_with(second, **settings)[0]) != indexes_by_resource(
+        plan_with(first, **settings)[0]
+    )
+    assert indexes_by_resource(plan_with(evaluated, **settings)[0]) == indexes_by_resource(
+        plan_with(first, **settings)[0]
+    )
 
 
 async def test_cards_with_one_uuid_are_both_listed_and_both_withdrawn(unstarted):
@@ -165,7 +168,7 @@ async def test_the_partitions_of_cards_with_one_uuid_have_distinct_ids(unstarted
     rig = unstarted
     rig.cards[1].uuid = rig.cards[0].uuid
     for card in rig.cards[:2]:
-        card.divide({1: 3, 2: 3})
+        card.set_mig_layout({1: 3, 2: 3})
     await rig.start()
 
     assert (

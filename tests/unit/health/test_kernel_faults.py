@@ -8,10 +8,9 @@ import pytest
 
 from gpunode.config.settings import HealthConfig
 from gpunode.health import transitions
-from gpunode.health.context import HealthContext
 from gpunode.health.dedup import EventDeduplicator
 from gpunode.health.ledger import Ledger
-from gpunode.health.rules import Rules
+from gpunode.health.rules import HealthContext, Rules
 from gpunode.health.snapshot import build_snapshot
 from gpunode.host import aer
 from gpunode.model import PciDevice, Severity
@@ -137,9 +136,9 @@ def test_a_fatal_ras_interrupt_is_an_event_since_it_may_be_another_gpus(amd, sta
 
 async def test_a_pcie_error_at_another_function_of_the_card_is_the_gpus(rig):
     error = "xhci_hcd {}: PCIe Bus Error: severity=Uncorrected ({}), type=Transaction Layer"
-    await rig.kernel_says(error.format("0000:01:00.2", "Non-Fatal"))
-    await rig.kernel_says(error.format("0000:03:01.2", "Fatal"))
-    await rig.kernel_says(error.format("0000:02:00.2", "Fatal"))
+    await rig.log_kernel_message(error.format("0000:01:00.2", "Non-Fatal"))
+    await rig.log_kernel_message(error.format("0000:03:01.2", "Fatal"))
+    await rig.log_kernel_message(error.format("0000:02:00.2", "Fatal"))
 
     assert rig.withdrawn == {1: "pcie.fatal"}
     assert rig.gpu(rig.cards[0]).event_counts == {"pcie.nonfatal": 1}
@@ -156,8 +155,8 @@ def test_gpus_that_are_functions_of_one_device_keep_their_own_errors():
 async def test_a_fatal_switch_error_is_a_warning_until_it_is_dealt_with(rig, fix):
     await rig.configure(withdraw_all=True)
     error = "nvidia-nvswitch0: SXid (PCI:0000:{}:00.0): {}, Link 4 error"
-    await rig.kernel_says(error.format("c3", "12028, Non-fatal"))
-    await rig.kernel_says(error.format("c4", "24007, Fatal"))
+    await rig.log_kernel_message(error.format("c3", "12028, Non-fatal"))
+    await rig.log_kernel_message(error.format("c4", "24007, Fatal"))
     await rig.poll()
     await rig.restart()
     await rig.poll(10)
@@ -183,6 +182,10 @@ def test_kernel_messages_from_real_hosts(name, codes):
     lines = Path(os.environ["GPUNODE_SAMPLES"], f"field/kmsg-{name}.txt").read_text().splitlines()
     gpus = [PciDevice(f"0000:{bus}:00.0", 0x10DE, 1, 0x030000) for bus in ("1b", "1c")]
 
-    found = [event for line in lines for event in log.parse_events(line) or aer.hardware_events(line, gpus)]
+    found = [
+        event
+        for line in lines
+        for event in log.parse_events(line) or aer.hardware_events(line, gpus)
+    ]
 
     assert [event.code for event in found] == codes

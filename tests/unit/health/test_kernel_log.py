@@ -119,8 +119,8 @@ def test_a_record_that_is_split_across_reads_is_read_whole():
 def test_fabric_manager_is_found_again_under_another_pid(scratch_host):
     manager = FabricManager(scratch_host.root)
     scratch_host.add_process(7, "nv-fabricmanage")
-    assert manager.runs()
+    assert manager.is_running()
     scratch_host.add_process(7, "bash")
-    assert not manager.runs()
+    assert not manager.is_running()
     scratch_host.add_process(9, "nv-fabricmanage")
-    assert manager.runs()
+    assert manager.is_running()

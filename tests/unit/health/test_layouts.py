@@ -13,12 +13,14 @@ def withdrawn_instances(rig):
 
 
 async def xid_in(rig, instance):
-    await rig.kernel_says(f"NVRM: Xid (PCI:0000:01:00 GPU-I:{instance:02}): 48, pid=1, name=a, DBE")
+    await rig.log_kernel_message(
+        f"NVRM: Xid (PCI:0000:01:00 GPU-I:{instance:02}): 48, pid=1, name=a, DBE"
+    )
 
 
 @pytest.fixture
 async def faulty(rig):
-    rig.cards[0].divide(HALVES)
+    rig.cards[0].set_mig_layout(HALVES)
     await rig.poll()
     await xid_in(rig, 1)
     assert withdrawn_instances(rig) == {1}
@@ -38,7 +40,7 @@ async def test_no_partition_of_a_new_layout_is_healthy_until_a_release(faulty, h
             await rig.ask("pause", reason="MIG", seconds=60)
         elif how == "stopped":
             await rig.kill()
-        card.divide(layout)
+        card.set_mig_layout(layout)
         if how == "paused":
             await rig.ask("resume")
         elif how == "stopped":
@@ -56,7 +58,7 @@ async def test_no_partition_of_a_new_layout_is_healthy_until_a_release(faulty, h
 
 
 async def test_a_fault_stays_confined_while_its_instance_is_intact(faulty):
-    faulty.cards[0].divide({1: 3, 5: 2, 6: 2})
+    faulty.cards[0].set_mig_layout({1: 3, 5: 2, 6: 2})
     await faulty.poll()
     await faulty.restart()
 
@@ -72,7 +74,7 @@ async def test_a_logged_fault_withdraws_all_of_a_later_layout_if_the_ledger_is_l
     await faulty.kill()
     faulty.store.path.unlink()
     faulty.store.copy.unlink()
-    faulty.cards[0].divide({1: 1, 2: 4})
+    faulty.cards[0].set_mig_layout({1: 1, 2: 4})
     await faulty.start()
 
     assert withdrawn_instances(faulty) == {1, 2}
@@ -83,7 +85,7 @@ async def test_a_release_does_not_cover_a_later_fault_when_the_two_are_merged(fa
     card.reads(remap_pending=True)
     await faulty.ask("release", card)
     await xid_in(faulty, 2)
-    card.divide({0: 7})
+    card.set_mig_layout({0: 7})
     card.reads(remap_pending=False)
     await faulty.poll(3)
 

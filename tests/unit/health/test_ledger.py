@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunode.health.ledger import Ledger
-from gpunode.health.store import LedgerStore
-from gpunode.health.writer import BATCH_INTERVAL, RETRY_INTERVAL
+from gpunode.health.store import BATCH_INTERVAL, RETRY_INTERVAL, LedgerStore
 from gpunode.host.boot import BOOT_ID
 from gpunode.node.condition import condition_of
 from gpunode.util.root import Root
@@ -151,7 +150,7 @@ async def test_messages_that_the_kernel_dropped_unread_are_reported(rig, lost, i
         if number == 600:
             await rig.poll(3)
             await rig.kill()
-        await rig.kernel_says("eth0: link up")
+        await rig.log_kernel_message("eth0: link up")
     rig.log.messages.set(rig.log.messages.value[lost:])
     await rig.start()
     await rig.poll()

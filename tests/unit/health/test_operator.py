@@ -64,7 +64,7 @@ async def test_a_pause_stops_the_source_survives_a_restart_and_expires(rig):
     await rig.restart()
     await rig.clock.advance(599)
     assert (rig.driver.context, rig.problems) == (None, ["agent.paused"])
-    assert (len(rig.withdrawn), rig.snapshot.complete) == (4, True)
+    assert (len(rig.withdrawn), rig.snapshot.is_complete) == (4, True)
 
     await rig.clock.advance(1)
     assert (rig.withdrawn, rig.snapshot.maintenance) == ({}, None)

@@ -162,7 +162,7 @@ async def test_a_flapping_gpu_is_detected_between_outages_of_the_host(rig):
 async def test_the_outage_event_and_the_condition_name_the_pods_of_every_gpu(rig):
     await interrupt(rig)
     pods = {(card.uuid, None): [f"ml/job-{card.slot // 2}"] for card in rig.cards}
-    rig.pipeline.monitor.change(partial(attribute_pods, {1}, pods))
+    rig.pipeline.monitor.update_ledger(partial(attribute_pods, {1}, pods))
 
     assert rig.snapshot.history[0].pods == ("ml/job-0", "ml/job-1")
     assert "Affected: ml/job-0, ml/job-1." in condition_of(rig.snapshot).message

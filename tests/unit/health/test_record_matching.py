@@ -34,7 +34,7 @@ async def test_releasing_a_missing_gpu_keeps_its_faults(rig):
 async def test_a_gpu_that_never_initialises_is_named_with_its_cause(root):
     rig = Rig(root)
     rig.cards[2].listed = False
-    await rig.kernel_says("NVRM: GPU 0000:03:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
+    await rig.log_kernel_message("NVRM: GPU 0000:03:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
     await rig.start()
     await rig.poll()
     assert (rig.problems, len(rig.lists[0])) == (["gpu.unlisted", "gpu.init_failed"], 3)
@@ -128,7 +128,7 @@ async def test_a_new_gpu_in_another_slot_does_not_hide_a_card_that_left_the_bus(
 
 async def test_a_slot_that_is_set_aside_keeps_no_fault(rig):
     rig.cards.append(Card(4, listed=False))
-    await rig.kernel_says("NVRM: GPU 0000:05:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
+    await rig.log_kernel_message("NVRM: GPU 0000:05:00.0: RmInitAdapter failed! (0x26:0x56:1474)")
     assert "gpu.init_failed" in rig.problems
 
     rig.cards[4].driver = "vfio-pci"

@@ -150,7 +150,7 @@ async def host(root, runtime):
     """The real builder and device plugin on one GPU of two partitions, with CDI in use."""
     runtime.socket.touch()
     host = ModelHost(root, count=1)
-    host.cards[0].divide({1: 3, 2: 3})
+    host.cards[0].set_mig_layout({1: 3, 2: 3})
     host.configs.set(Config(base_profile=build_profile({"mig_strategy": "single"})))
     host.kubelet.start()
     host.kubelet.has_received_pods = True
@@ -183,7 +183,7 @@ async def test_a_waiting_allocate_gets_cdi_only_if_the_runtime_returns(
         await host.clock.advance(CHECK_INTERVAL)
     device_id, task = await start_allocate(host)
     if device_vanishes:
-        host.cards[0].divide({0: 7})
+        host.cards[0].set_mig_layout({0: 7})
         host.pipeline.monitor.observe(host.driver.inventory())
         assert device_id not in [
             partition.id for partition in host.snapshot.gpus[0].topology.slices

@@ -16,7 +16,7 @@ from gpunode.deviceplugin import responses
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.resources.injection.preparer import RECHECK_INTERVAL
 from helpers.hosts import add_nodes, profile, with_gpu
-from helpers.replies import KIND, PreparedHost
+from helpers.injection import KIND, PreparedHost
 
 LIBRARIES = f"/usr/lib/{os.uname().machine}-linux-gnu"
 VERSION = "550.163.01"
@@ -90,7 +90,7 @@ def test_the_list_and_the_responses_are_those_of_nvidias_plugin(root, clock, rec
 
 
 def test_the_direct_mode_gives_only_the_allocated_gpus_and_sets_no_library_path(prepared):
-    response = prepared.reply(0, 7)
+    response = prepared.response_for(0, 7)
 
     assert prepared.nodes(response).keys() == {
         "nvidiactl",
@@ -107,22 +107,22 @@ def test_the_direct_mode_gives_only_the_allocated_gpus_and_sets_no_library_path(
 
 
 def test_auto_uses_cdi_only_where_it_is_known_to_be_supported(prepared):
-    prepared.takes_cdi = True
-    response = prepared.reply(1)
+    prepared.supports_cdi = True
+    response = prepared.response_for(1)
     assert [device.name for device in response.cdi_devices] == [
         f"{KIND}/gpu={prepared.inventory.gpus[1].id}"
     ]
     assert not response.devices
-    assert not prepared.reply(1, injection={"strategies": ["direct"]}).cdi_devices
+    assert not prepared.response_for(1, injection={"strategies": ["direct"]}).cdi_devices
 
 
 @pytest.mark.parametrize(("strategy", "severity"), [("auto", "warning"), ("cdi-cri", "fault")])
 def test_specs_that_cannot_be_written_cost_capacity_only_if_they_are_needed(
     prepared, strategy, severity
 ):
-    prepared.takes_cdi = True
+    prepared.supports_cdi = True
     prepared.write("/run/cdi")
-    response = prepared.reply(0, injection={"strategies": [strategy]})
+    response = prepared.response_for(0, injection={"strategies": [strategy]})
     assert [(problem.id, problem.severity) for problem in prepared.problems] == [
         ("injection.failed", severity)
     ]
@@ -130,12 +130,12 @@ def test_specs_that_cannot_be_written_cost_capacity_only_if_they_are_needed(
 
 
 def test_a_checkpointed_response_follows_a_renumbered_gpu_and_a_new_driver(prepared):
-    response = prepared.reply(0)
+    response = prepared.response_for(0)
     shifted = with_gpu(
         with_gpu(profile("h100x8"), 0, identity={"minor": 3}), 1, identity={"minor": 2}
     )
 
-    prepared.fit(replace(shifted, driver_version="570.1"))
+    prepared.install(replace(shifted, driver_version="570.1"))
     prepared.prepare()
 
     assert prepared.nodes(response)["nvidia3"] == prepared.host.root.read("/dev/nvidia3")
@@ -147,22 +147,22 @@ def test_a_checkpointed_response_follows_a_renumbered_gpu_and_a_new_driver(prepa
 
 
 def test_a_checkpointed_response_for_a_gpu_that_is_gone_gives_no_other_gpu(prepared):
-    response = prepared.reply(0)
+    response = prepared.response_for(0)
     rest = with_gpu(profile("h100x8"), 1, identity={"minor": 2})
-    prepared.fit(replace(rest, gpus=rest.gpus[1:]))
+    prepared.install(replace(rest, gpus=rest.gpus[1:]))
     prepared.prepare()
     assert not prepared.host.root.exists(response.devices[1].host_path)
 
 
 def test_a_mig_device_gets_its_own_capabilities_and_no_others(root, clock):
     prepared = PreparedHost(root, clock, "a100-halves")
-    nodes = prepared.nodes(prepared.reply(3, mig_strategy="single"))
+    nodes = prepared.nodes(prepared.response_for(3, mig_strategy="single"))
     assert {name for name in nodes if name[-1].isdecimal()} == {
         "nvidia1",
         "nvidia-caps/nvidia-cap156",
         "nvidia-caps/nvidia-cap157",
     }
-    response = prepared.reply(
+    response = prepared.response_for(
         3, mig_strategy="single", injection={"strategies": ["envvar"], "ids": "index"}
     )
     assert response.envs == {"NVIDIA_VISIBLE_DEVICES": "1:1"}
@@ -182,7 +182,7 @@ async def test_libraries_are_mounted_under_the_names_by_which_they_are_loaded(pr
     prepared.write("/usr/lib/nvidia/current/nvidia-smi")
     await clock.advance(RECHECK_INTERVAL)
 
-    mounts = prepared.reply(0).mounts
+    mounts = prepared.response_for(0).mounts
 
     for directory in (LIBRARIES, "/usr/lib64", "/usr/local/nvidia/lib64"):
         assert names_in(directory, mounts) == {
@@ -211,7 +211,7 @@ def test_gbm_wayland_and_vdpau_get_their_libraries_and_files(prepared):
     for name in ("10_nvidia_wayland.json", "15_nvidia_gbm.json", "50_other.json"):
         prepared.write(f"{platforms}/{name}")
 
-    mounts = prepared.reply(0).mounts
+    mounts = prepared.response_for(0).mounts
 
     assert names_in(LIBRARIES, mounts) > {"libnvidia-egl-gbm.so.1", "libnvidia-egl-wayland.so.1"}
     assert names_in(f"{LIBRARIES}/gbm", mounts) == {"nvidia-drm_gbm.so"}
@@ -225,7 +225,7 @@ async def test_a_daemons_socket_can_be_mounted_while_it_stops_and_restarts(prepa
     for _ in range(2):
         with socket.create_server(str(path), family=socket.AF_UNIX):
             await clock.advance(RECHECK_INTERVAL)
-            [mount] = (mount for mount in prepared.reply(0).mounts if not mount.read_only)
+            [mount] = (mount for mount in prepared.response_for(0).mounts if not mount.read_only)
             source = prepared.host.root.path(mount.host_path)
             assert source.samefile(path)
         path.unlink()
@@ -237,7 +237,7 @@ def test_a_symlink_in_place_of_a_daemons_socket_is_not_mounted(prepared):
     path = prepared.host.root.path("/run/nvidia-persistenced/socket")
     path.parent.mkdir(parents=True)
     path.symlink_to(prepared.host.root.path("/etc/shadow"))
-    assert all(mount.read_only for mount in prepared.reply(0).mounts)
+    assert all(mount.read_only for mount in prepared.response_for(0).mounts)
 
 
 def hook_commands(prepared):
@@ -315,15 +315,15 @@ def test_which_cards_get_forward_compatibility(root, clock, product, alone, with
 
 def test_without_cdi_nvidias_default_runtime_is_asked_for_the_gpus_by_id(prepared):
     prepared.default_program = "/usr/bin/nvidia-container-runtime"
-    direct = prepared.reply(0, 7, injection={"strategies": ["direct"]})
+    direct = prepared.response_for(0, 7, injection={"strategies": ["direct"]})
 
-    response = prepared.reply(0, 7)
+    response = prepared.response_for(0, 7)
 
     ids = ",".join(prepared.inventory.gpus[position].id for position in (0, 7))
     assert (response.envs, response.devices) == ({"NVIDIA_VISIBLE_DEVICES": ids}, direct.devices)
     assert len(names_in("/usr/lib", response.mounts)) == len(response.mounts) == 3
-    prepared.takes_cdi = True
-    assert prepared.reply(0).cdi_devices
+    prepared.supports_cdi = True
+    assert prepared.response_for(0).cdi_devices
 
 
 @pytest.mark.parametrize(
@@ -353,7 +353,7 @@ def test_extra_devices_are_injected_under_every_strategy_if_the_host_has_them(pr
     extras = {"features": ["gds", "mofed", "gdrcopy"], "imex_channels": [0]}
 
     def response(*strategies):
-        return prepared.reply(
+        return prepared.response_for(
             0, injection={**extras, "strategies": strategies, "pass_device_specs": True}
         )
 
@@ -387,7 +387,7 @@ def test_a_required_channel_that_is_missing_is_a_fault(prepared):
 
 def test_a_channel_removed_from_the_config_stays_for_checkpointed_responses(prepared):
     add_nodes(prepared.host, "/dev/nvidia-caps-imex-channels/channel0")
-    response = prepared.reply(0, injection={"imex_channels": [0]})
+    response = prepared.response_for(0, injection={"imex_channels": [0]})
     shutil.rmtree(prepared.host.root.path("/dev/gpunode"))
     prepared.prepare()
     assert "nvidia-caps-imex-channels/channel0" in prepared.nodes(response)

@@ -142,7 +142,9 @@ def test_any_request_gets_its_size_and_what_it_must_include(request):
     ("placement", "expected"), [("spread", {1: 2, 2: 2, 3: 1}), ("pack", {0: 2, 3: 3})]
 )
 def test_replicas_are_spread_or_packed(root, placement, expected):
-    advertised = resource(install_host(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}])
+    advertised = resource(
+        install_host(root, "bridged")[1], pools=[{"replicas": 4, "placement": placement}]
+    )
     ids = [device_id for device in advertised.devices for device_id in device.device_ids]
     chosen = prefer(advertised, ids[2:15], [], 5)
     assert Counter(ids.index(device_id) // 4 for device_id in set(chosen)) == expected

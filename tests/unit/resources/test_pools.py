@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.model import Gpu, Problem, Severity
-from helpers.hosts import install_host, indexes_by_resource, plan_with, profile, with_gpu
+from helpers.hosts import indexes_by_resource, install_host, plan_with, profile, with_gpu
 
 T4 = {"products": ["*T4"]}
 
@@ -85,7 +85,9 @@ def test_a_mig_gpu_without_partitions_takes_no_pods_and_affects_no_other_gpu(
 ):
     host = with_gpu(profile("a100-halves"), 1, structure={"mig_devices": ()})
     devices, problems = plan_with(install_host(root, host)[1], mig_strategy=strategy)
-    assert indexes_by_resource(device for device in devices if not device.fault) == {"gpu": expected}
+    assert indexes_by_resource(device for device in devices if not device.fault) == {
+        "gpu": expected
+    }
     assert "mig.empty" in [problem.id for problem in problems]
 
 
@@ -96,8 +98,15 @@ def test_partitions_are_selected_by_profile_by_index_or_through_their_gpu(root):
         {"gpus": ["0:1"], "resource": "medium"},
         {"whole": True, "resource": "whole"},
     ]
-    devices, problems = plan_with(install_host(root, "a100-mig")[1], mig_strategy="single", pools=pools)
-    assert indexes_by_resource(devices) == {"gpu": "0:0", "medium": "0:1", "small": "0:2x2 0:3x2", "whole": "2"}
+    devices, problems = plan_with(
+        install_host(root, "a100-mig")[1], mig_strategy="single", pools=pools
+    )
+    assert indexes_by_resource(devices) == {
+        "gpu": "0:0",
+        "medium": "0:1",
+        "small": "0:2x2 0:3x2",
+        "whole": "2",
+    }
     assert problems == []
 
 

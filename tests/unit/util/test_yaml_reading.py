@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.config.mig import read_layout
+from gpunode.config.compat.mig_parted import read_layout
 from gpunode.kubelet.layouts import Distribution
 from gpunode.kubelet.settings import arguments_of, data_directory_of, read_settings
 from gpunode.util import goyaml
@@ -112,7 +112,9 @@ def test_the_payloads_loader_agrees_on_tags_directives_and_escapes(text):
 
 def test_another_programs_json_keeps_its_types_and_our_limit(tmp_path):
     document = {"a": ["\N{ROCKET}", "010", "y", 1, 1.5, True, None], "<<": {"b": {}}}
-    assert goyaml.to_python(goyaml.first_document(json.dumps(document).encode(), tmp_path)) == document
+    assert (
+        goyaml.to_python(goyaml.first_document(json.dumps(document).encode(), tmp_path)) == document
+    )
     with pytest.raises(FileError, match="nested deeper"):
         goyaml.first_document(b"[" * 40 + b"]" * 40, tmp_path)
 

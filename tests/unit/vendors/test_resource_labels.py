@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpunode.vendors.registry import real_vendors
 from gpunode.sim.faults import Faults, FileChange
 from gpunode.util.root import Root
 from gpunode.vendors.interface import LabelContext
+from gpunode.vendors.registry import real_vendors
 from helpers.hosts import amd_inventory, install_host, plan_with, profile, with_gpu
 
 H100, A100 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-40GB"
@@ -48,7 +48,9 @@ def test_count_and_sharing_are_those_of_the_resource(root, pools, expected):
 
 
 def test_mps_in_a_renamed_pool_sets_mps_capable_but_not_the_gpu_labels(root):
-    found = labels_of(install_host(root, "h100x8")[1], pools=[{"count": 1, "sharing": "mps", **SHARED}])
+    found = labels_of(
+        install_host(root, "h100x8")[1], pools=[{"count": 1, "sharing": "mps", **SHARED}]
+    )
 
     assert (summary(found), found["mps.capable"]) == (f"{H100} 7 1 none", "true")
 

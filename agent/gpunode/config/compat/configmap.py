@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.config.document import SchemaReader
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import make_mapping, non_empty
 from gpunode.util.yamlfile import (
     SECOND_DOCUMENT,

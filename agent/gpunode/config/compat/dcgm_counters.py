@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpunode.config.compat import configmap
-from gpunode.config.document import SchemaReader
 from gpunode.config.metrics import DcgmCounter
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import make_mapping
 from gpunode.util.text import printable
 from gpunode.util.yamlfile import (

@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
-from gpunode.config import charts, nvidia, suggestions
-from gpunode.config.charts import PluginDeployment
+from gpunode.config import suggestions
+from gpunode.config.compat import helm, plugin_config
 from gpunode.config.compat.configmap import read_config_map, select_document
 from gpunode.config.compat.detection import KINDS, FileFormat, detect_format
+from gpunode.config.compat.helm import PluginDeployment
 from gpunode.config.compat.plugin_flags import FlagOverrides
-from gpunode.config.document import SchemaReader
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import children
 from gpunode.util.text import printable
 from gpunode.util.yamlfile import FileError, parse_documents, read_bytes
@@ -45,14 +46,14 @@ def read_deployment(
         else:
             reader.add_error(kind, "kind", "the manifest must be one ConfigMap or ClusterPolicy")
     if file_format in (FileFormat.PLUGIN_CHART, FileFormat.EITHER_CHART):
-        return charts.read_plugin_chart(node, reader)
+        return helm.read_plugin_chart(node, reader)
     overridden = {"MIG_STRATEGY"} if "mig_strategy" in native else set()
     if file_format is FileFormat.OPERATOR_CHART:
-        return charts.read_operator_chart(node, reader, overridden)
+        return helm.read_operator_chart(node, reader, overridden)
     if file_format is FileFormat.CLUSTER_POLICY:
-        return charts.read_cluster_policy(node, reader, overridden)
+        return helm.read_cluster_policy(node, reader, overridden)
     is_config_map = file_format is FileFormat.CONFIG_MAP
-    profiles = read_config_map(node, reader, nvidia.KEYS).files if is_config_map else {}
+    profiles = read_config_map(node, reader, plugin_config.KEYS).files if is_config_map else {}
     return PluginDeployment(FlagOverrides(node, reader), {}, profiles, None)
 
 
@@ -86,7 +87,7 @@ def read_plugin_profiles(
     documents = list(parse_documents(read_bytes(config_map_file), config_map_file))
     document = select_document(documents, config_map_reader, ignore_rest=False)
     if detect_format(document) is FileFormat.CONFIG_MAP:
-        name, files = read_config_map(document, config_map_reader, nvidia.KEYS)
+        name, files = read_config_map(document, config_map_reader, plugin_config.KEYS)
         if name in (wanted, None):
             return files, config_map_reader
     reason = f"this is not the ConfigMap {wanted}, which {reader.path} refers to"
@@ -101,7 +102,7 @@ def translate_with_flags(
     reader: SchemaReader,
 ) -> Values:
     """Returns the plugin's config file under gpunode's keys, with the plugin's flags applied."""
-    values = nvidia.translate(overrides.apply_to(plugin_file, node, reader), node, reader)
+    values = plugin_config.translate(overrides.apply_to(plugin_file, node, reader), node, reader)
     if "pools" in native and "pools" in values:
         reason = "use either `pools` or NVIDIA's `resources` and `sharing`, not both"
         reader.add_error(node, "pools", reason)

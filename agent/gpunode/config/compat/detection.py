@@ -5,7 +5,8 @@ import itertools
 
 import yaml
 
-from gpunode.config import charts, nvidia, suggestions
+from gpunode.config import suggestions
+from gpunode.config.compat import helm, plugin_config
 from gpunode.config.scalars import Schema
 from gpunode.config.yaml_nodes import children
 
@@ -26,9 +27,9 @@ class FileFormat(enum.Enum):
 
 KINDS = {"ConfigMap": FileFormat.CONFIG_MAP, "ClusterPolicy": FileFormat.CLUSTER_POLICY}
 TOP_KEYS = (
-    *nvidia.SCHEMA["properties"],
-    *charts.PLUGIN_CHART["properties"],
-    *charts.OPERATOR["properties"],
+    *plugin_config.SCHEMA["properties"],
+    *helm.PLUGIN_CHART["properties"],
+    *helm.OPERATOR["properties"],
     "kind",
 )
 # The charts have these keys at the top, but gpunode's format has them too, inside a section.
@@ -47,12 +48,12 @@ def detect_format(node: yaml.Node, has_native_keys: bool = False) -> FileFormat 
         return KINDS.get(str(keys["kind"].value), FileFormat.OTHER_MANIFEST)
     if "version" in keys and keys["version"].value == "v1":
         return FileFormat.PLUGIN_FILE
-    schemas = charts.PLUGIN_CHART, charts.OPERATOR
+    schemas = helm.PLUGIN_CHART, helm.OPERATOR
     if not any(_may_be_helm_values(set(keys), schema, has_native_keys) for schema in schemas):
         return FileFormat.PLUGIN_FILE if is_plugin_file(node) else None
 
     plugin, operator = (_score(node, schema) for schema in schemas)
-    if is_plugin_file(node) and _score(node, nvidia.SCHEMA) >= max(plugin, operator):
+    if is_plugin_file(node) and _score(node, plugin_config.SCHEMA) >= max(plugin, operator):
         return FileFormat.PLUGIN_FILE
     if plugin == operator:
         return FileFormat.EITHER_CHART
@@ -61,7 +62,7 @@ def detect_format(node: yaml.Node, has_native_keys: bool = False) -> FileFormat 
 
 def is_plugin_file(node: yaml.Node) -> bool:
     """Returns whether the mapping has a top-level key of the plugin's `version: v1` file."""
-    return any(name.lower() in nvidia.SCHEMA["properties"] for name in children(node))
+    return any(name.lower() in plugin_config.SCHEMA["properties"] for name in children(node))
 
 
 def _may_be_helm_values(keys: set[str], chart: Schema, has_native_keys: bool) -> bool:

@@ -7,7 +7,7 @@ import yaml
 
 from gpunode.config import suggestions
 from gpunode.config.compat.plugin_flags import FLAGS, FlagOverrides
-from gpunode.config.document import NO_EFFECT, SchemaReader
+from gpunode.config.schema_reader import NO_EFFECT, SchemaReader
 from gpunode.config.yaml_nodes import children
 from gpunode.util import goyaml
 from gpunode.util.yamlfile import is_null

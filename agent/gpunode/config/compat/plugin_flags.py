@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.config import nvidia
-from gpunode.config.document import SchemaReader
+from gpunode.config.compat import plugin_config
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import make_mapping
 
 Values = dict[str, Any]
@@ -29,7 +29,7 @@ def _flags(section: Values, path: tuple[str, ...] = ()) -> Iterator[tuple[str, F
 
 
 # This holds every flag by the name of its environment variable.
-FLAGS = dict(_flags(nvidia.SCHEMA))
+FLAGS = dict(_flags(plugin_config.SCHEMA))
 
 
 class FlagOverrides:

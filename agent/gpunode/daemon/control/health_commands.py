@@ -13,7 +13,7 @@ from gpunode.health import messages, operator
 from gpunode.health.attribution import PodAttributor
 from gpunode.health.ledger import GpuRecord
 from gpunode.health.monitor import HealthMonitor
-from gpunode.health.writer import LedgerWriter
+from gpunode.health.store import LedgerWriter
 from gpunode.host.changes import Changes
 from gpunode.model import Action, DriverState, Snapshot
 from gpunode.util.clock import Clock
@@ -74,19 +74,19 @@ class HealthCommands:
             "explain": ControlCommand(
                 self._explain,
                 is_read_only=True,
-                takes=HealthQuery,
-                for_others=health_views.public_explanation,
+                request_type=HealthQuery,
+                redact=health_views.public_explanation,
             ),
             "events": ControlCommand(
                 self._events,
                 is_read_only=True,
-                takes=HealthQuery,
-                for_others=health_views.public_history,
+                request_type=HealthQuery,
+                redact=health_views.public_history,
             ),
-            "quarantine": ControlCommand(self._quarantine, takes=HealthRequest),
-            "release": ControlCommand(self._release, takes=HealthRequest),
-            "pause": ControlCommand(self._pause, takes=HealthRequest),
-            "resume": ControlCommand(self._resume, takes=HealthRequest),
+            "quarantine": ControlCommand(self._quarantine, request_type=HealthRequest),
+            "release": ControlCommand(self._release, request_type=HealthRequest),
+            "pause": ControlCommand(self._pause, request_type=HealthRequest),
+            "resume": ControlCommand(self._resume, request_type=HealthRequest),
         }
 
     async def _explain(self, query: HealthQuery) -> object:
@@ -114,7 +114,7 @@ class HealthCommands:
         changes = Changes(actions=[f"quarantine {messages.gpu_name(record)}" for record in records])
         if not request.dry_run:
             keys = {record.key for record in records}
-            self._monitor.change(partial(operator.quarantine, keys, reason))
+            self._monitor.update_ledger(partial(operator.quarantine, keys, reason))
             changes.notes.append("Running pods keep their GPUs.")
         return await self._outcome(request, changes)
 
@@ -136,7 +136,7 @@ class HealthCommands:
             self.releases.set(self.releases.value + 1)
         if records and not request.dry_run:
             keys = {record.key for record in records}
-            self._monitor.change(partial(operator.release, keys, reason))
+            self._monitor.update_ledger(partial(operator.release, keys, reason))
             unpolled = await self._wait_for_polls({record.vendor for record in records})
             vendors = {record.key: record.vendor for record in records}
             for gpu in self._snapshots.value.gpus:
@@ -157,7 +157,7 @@ class HealthCommands:
         until = timestamp(self._clock.wall_time() + seconds)
         changes = Changes(actions=[f"withdraw every GPU and close the driver, until {until}"])
         if not request.dry_run:
-            self._monitor.change(partial(operator.pause, reason, seconds))
+            self._monitor.update_ledger(partial(operator.pause, reason, seconds))
             if not await self._wait_for_drivers(lambda state: state is DriverState.PAUSED):
                 changes.warnings.append("The agent has not closed the driver yet.")
         return await self._outcome(request, changes)
@@ -169,7 +169,7 @@ class HealthCommands:
         changes = Changes(actions=["watch the GPUs again"] if is_paused else [])
         if is_paused and not request.dry_run:
             reason = _reason(request) if request.reason else "an operator ended the pause"
-            self._monitor.change(partial(operator.resume, reason))
+            self._monitor.update_ledger(partial(operator.resume, reason))
             await self._wait_for_drivers(
                 lambda state: state not in (DriverState.PAUSED, DriverState.STARTING)
             )

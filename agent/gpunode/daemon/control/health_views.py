@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpunode.health.context import HealthContext
 from gpunode.health.ledger import GpuRecord
+from gpunode.health.rules import HealthContext
 from gpunode.health.snapshot import gpu_from_record, verdicts_of, with_verdicts
 from gpunode.model import HistoryEvent, Snapshot, Verdict
 from gpunode.util.text import timestamp

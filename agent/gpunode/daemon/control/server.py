@@ -36,9 +36,9 @@ class ControlCommand:
     # Whether users other than root may run it.
     is_read_only: bool = False
     # The dataclass that `run` takes as its argument. It is filled from the request's other keys.
-    takes: type | None = None
+    request_type: type | None = None
     # Removes from the result what a user other than root may not see.
-    for_others: Callable[[Any], object] = lambda result: result
+    redact: Callable[[Any], object] = lambda result: result
 
 
 class ControlServer:
@@ -97,16 +97,20 @@ class ControlServer:
             if not command.is_read_only and not is_trusted:
                 raise GpunodeError("only root may change the agent: use sudo")
             result = await command.run(*arguments)
-            response = {"result": result if is_trusted else command.for_others(result)}
+            response = {"result": result if is_trusted else command.redact(result)}
         except GpunodeError as error:
             response = {"error": str(error)}
         writer.write(json.dumps(response).encode() + b"\n")
 
-    async def _read_request(self, reader: asyncio.StreamReader) -> tuple[ControlCommand, list[object]]:
+    async def _read_request(
+        self, reader: asyncio.StreamReader
+    ) -> tuple[ControlCommand, list[object]]:
         try:
             request = json.loads(await reader.readline())
             command = self._commands[request["command"]]
-            return command, [dacite.from_dict(command.takes, request)] if command.takes else []
+            return command, [
+                dacite.from_dict(command.request_type, request)
+            ] if command.request_type else []
         except (ValueError, KeyError, TypeError, RecursionError, dacite.DaciteError):
             known = ", ".join(self._commands)
             raise GpunodeError(

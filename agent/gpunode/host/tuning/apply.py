@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from gpunode.host import programs, units
+from gpunode.host import programs, systemd
 from gpunode.host.changes import Changes
 from gpunode.host.originals import Originals
 from gpunode.host.tuning.boot_modules import plan_modules
-from gpunode.host.tuning.floors import MinimumLimits, TuningPlan
+from gpunode.host.tuning.plan import MinimumLimits, TuningPlan
 from gpunode.host.tuning.system_limits import plan_system_limits
 from gpunode.host.tuning.unit_limits import plan_unit_limits
 from gpunode.util.root import Root
@@ -31,7 +31,7 @@ def configure(
     `reload_hazard` returns why a systemd daemon-reload would harm a container, if it would.
     """
     # While an image is built, the running kernel is the builder's and must be left alone.
-    is_booted = units.has_systemd(root)
+    is_booted = systemd.has_systemd(root)
     plan = TuningPlan()
     plan_modules(plan, root, modules, gpu_modules, is_booted)
     plan_system_limits(plan, root, floors, is_booted)
@@ -48,7 +48,7 @@ def revert(root: Root, reload_hazard: Callable[[], str | None], dry_run: bool) -
     """Restores the files that `configure` wrote. Loaded modules and live limits stay."""
     plan = TuningPlan()
     has_drop_ins = any("/systemd/" in path for path in Originals(root, OWNER).files)
-    if has_drop_ins and units.has_systemd(root):
+    if has_drop_ins and systemd.has_systemd(root):
         _plan_reload(plan, root, reload_hazard())
     changes = _apply(plan, root, dry_run)
     if changes.changed:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpunode.host import boot, dropins, modules, programs
-from gpunode.host.module_files import is_built_in
-from gpunode.host.tuning.floors import HEADER, TuningPlan
+from gpunode.host.modules import is_built_in
+from gpunode.host.tuning.plan import HEADER, TuningPlan
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 

@@ -3,12 +3,14 @@
 from functools import partial
 
 from gpunode.host import dropins, sysctl
-from gpunode.host.tuning.floors import HEADER, MinimumLimits, TuningPlan
+from gpunode.host.tuning.plan import HEADER, MinimumLimits, TuningPlan
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
 
-def plan_system_limits(plan: TuningPlan, root: Root, floors: MinimumLimits, is_booted: bool) -> None:
+def plan_system_limits(
+    plan: TuningPlan, root: Root, floors: MinimumLimits, is_booted: bool
+) -> None:
     """Plans each sysctl as the highest of its minimum, its live value and its value at boot."""
     lines, lower_files = [], []
     for key, minimum in (floors.inotify | floors.descriptors).items():

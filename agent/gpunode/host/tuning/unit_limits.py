@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from gpunode.host import dropins, units
+from gpunode.host import dropins, systemd
 from gpunode.host.processes import Process
-from gpunode.host.tuning.floors import HEADER, MinimumLimits, TuningPlan
+from gpunode.host.tuning.plan import HEADER, MinimumLimits, TuningPlan
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
@@ -94,7 +94,7 @@ def _differs(root: Root, plan: TuningPlan, unit: str) -> bool:
 def _plan_live(
     plan: TuningPlan, root: Root, unit: str, minimum: OpenFilesLimit, is_rewritten: bool
 ) -> None:
-    properties = units.properties(root, unit, "LimitNOFILESoft", "LimitNOFILE", "MainPID")
+    properties = systemd.properties(root, unit, "LimitNOFILESoft", "LimitNOFILE", "MainPID")
     if not properties:
         return
     if is_rewritten or _loaded(properties).raised_to(minimum) != _loaded(properties):
@@ -119,7 +119,7 @@ def _loaded(properties: dict[str, str]) -> OpenFilesLimit:
 
 
 def _read_back(root: Root, unit: str, minimum: OpenFilesLimit) -> None:
-    loaded = _loaded(units.properties(root, unit, "LimitNOFILESoft", "LimitNOFILE"))
+    loaded = _loaded(systemd.properties(root, unit, "LimitNOFILESoft", "LimitNOFILE"))
     if loaded.raised_to(minimum) != loaded:
         raise GpunodeError(
             f"LimitNOFILE of {unit} reads back as {loaded}, below {minimum}: "

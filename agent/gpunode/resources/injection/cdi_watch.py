@@ -100,7 +100,7 @@ class CdiWatch:
             sockets: dict[str, object] = {kubelet: socket_identity(self._root, kubelet)}
             support = await find_support(self._root)
             if support.socket:
-                sockets[support.socket] = support.incarnation
+                sockets[support.socket] = support.socket_identity
             if support.obstacle != self._obstacle:
                 log.info("CDI: %s", support.obstacle or "the runtime and kubelet support it")
             has_failed_again = self._has_failed and support.has_failed

@@ -44,7 +44,7 @@ def through_cdi(spec: InjectionSpec, hardware_ids: Sequence[str]) -> Injection:
 
     by_device = {hardware_id: naming(f"gpu={hardware_id}") for hardware_id in hardware_ids}
     env = ContainerEdits({**spec.env, **spec.default_env})
-    return Injection("cdi", by_device, env, naming(*spec.chosen))
+    return Injection("cdi", by_device, env, naming(*spec.enabled_extras))
 
 
 def through_runtime(spec: InjectionSpec, hardware_ids: Sequence[str]) -> Injection:
@@ -80,10 +80,13 @@ def _own_nodes(spec: InjectionSpec, hardware_id: str) -> ContainerEdits:
 
 
 def _shared_nodes_and_files(spec: InjectionSpec, files: Iterable[DriverFile]) -> ContainerEdits:
-    directories = [shared_directory(spec, name) for name in (COMMON, *spec.chosen)]
+    directories = [shared_directory(spec, name) for name in (COMMON, *spec.enabled_extras)]
     mounts = tuple(
         Mount(path, file_link(spec, file), is_read_only=not file.is_socket)
-        for file in (*files, *(file for name in spec.chosen for file in spec.extras[name].files))
+        for file in (
+            *files,
+            *(file for name in spec.enabled_extras for file in spec.extras[name].files),
+        )
         for path in file.container_paths
     )
     return ContainerEdits(mounts=mounts, devices=_nodes_in(spec, directories))

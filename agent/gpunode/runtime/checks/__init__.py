@@ -20,7 +20,7 @@ from gpunode.runtime.discovery import (
     RuntimeOverrides,
     find_runtime,
 )
-from gpunode.runtime.handler import Handler
+from gpunode.runtime.model import Handler
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
 
@@ -36,7 +36,7 @@ class RuntimeRequirements:
     # Whether the Allocate responses work only through the vendor's handler.
     toolkit: bool = False
     # Whether a handler with this program gives a container the GPUs that its environment names.
-    obeys_images: Callable[[str | None], bool] = lambda _program: False
+    exposes_gpus: Callable[[str | None], bool] = lambda _program: False
 
 
 def examine_runtime(
@@ -44,7 +44,7 @@ def examine_runtime(
 ) -> Iterator[Problem | Fact]:
     """Yields a fact that describes the runtime, and its problems. `timeout` is per program."""
     try:
-        runtime = find_runtime(root, kubelet, RuntimeOverrides.recall(root))
+        runtime = find_runtime(root, kubelet, RuntimeOverrides.load(root))
         if runtime is None:
             yield from _absent(kubelet)
         elif runtime.kind is RuntimeKind.OTHER:
@@ -91,7 +91,7 @@ def _check_all(context: CheckContext, needs: RuntimeRequirements) -> Iterator[Pr
             yield from daemon.check_cdi(summary)
         yield from handlers.check_vendor_handler(context, summary, needs.handler, needs.toolkit)
         yield from handlers.check_programs(context, summary, needs.handler)
-        yield from handlers.check_default(context, summary, needs.handler, needs.obeys_images)
+        yield from handlers.check_default(context, summary, needs.handler, needs.exposes_gpus)
         yield from handlers.check_cgroup_drivers(context, summary)
     # Only root can read the saved originals and the runtime journal.
     if state is not CriState.FORBIDDEN:

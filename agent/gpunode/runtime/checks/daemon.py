@@ -9,7 +9,7 @@ from gpunode.runtime.containerd.effective import Containerd
 from gpunode.runtime.cri import CriState
 from gpunode.runtime.crio import Crio
 from gpunode.runtime.discovery import RuntimeKind
-from gpunode.runtime.handler import CdiState, ConfigSummary
+from gpunode.runtime.model import CdiState, ConfigSummary
 from gpunode.runtime.toml_read import ConfigError
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.text import listed

@@ -6,7 +6,7 @@ from gpunode.host import programs
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.runtime.checks.context import CONFIGURE, CheckContext, fault_if_kubelet_runs
 from gpunode.runtime.discovery import RuntimeKind
-from gpunode.runtime.handler import ConfigSummary, Handler
+from gpunode.runtime.model import ConfigSummary, Handler
 from gpunode.util.text import version_key
 
 FIRST_KUBELET_TO_ASK_FOR_THE_DRIVER = (1, 31)

@@ -8,8 +8,8 @@ from gpunode.runtime import distributions, k0s
 from gpunode.runtime.checks.context import CONFIGURE, CheckContext
 from gpunode.runtime.cri import socket_identity
 from gpunode.runtime.crio import Crio
-from gpunode.runtime.handler import CdiState, ConfigSummary
 from gpunode.runtime.journal import load_journal
+from gpunode.runtime.model import CdiState, ConfigSummary
 from gpunode.runtime.ownership import OWNER, ChangedSetting, all_our_settings
 from gpunode.runtime.toml_read import read_config
 from gpunode.util.text import listed

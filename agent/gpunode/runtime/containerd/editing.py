@@ -17,7 +17,7 @@ from gpunode.runtime.containerd.effective import (
     EffectiveConfig,
 )
 from gpunode.runtime.containerd.files import CRI_NAMES, ConfigFile, cri_table
-from gpunode.runtime.handler import DesiredConfig
+from gpunode.runtime.model import DesiredConfig
 from gpunode.runtime.toml_read import (
     ConfigError,
     Key,

@@ -15,7 +15,7 @@ from gpunode.runtime.containerd.files import (
     cri_table,
     load_files,
 )
-from gpunode.runtime.handler import CdiState, ConfigSummary, HandlerSummary
+from gpunode.runtime.model import CdiState, ConfigSummary, HandlerSummary
 from gpunode.runtime.toml_read import (
     BOM,
     ConfigError,

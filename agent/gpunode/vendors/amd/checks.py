@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from gpunode.host import boot, module_files, units
+from gpunode.host import boot, modules, systemd
 from gpunode.model import (
     Check,
     CheckOptions,
@@ -86,7 +86,7 @@ def _examine_devices(root: Root, gpus: Sequence[PciDevice]) -> Iterator[Fact | P
 
 def _examine_hardening(root: Root) -> Iterator[Problem]:
     # ProtectClock and DeviceAllow each restrict the device policy too.
-    settings = units.properties(
+    settings = systemd.properties(
         root, UNIT, "PrivateDevices", "ProtectClock", "DevicePolicy", "DeviceAllow"
     )
     restricting = [
@@ -119,11 +119,11 @@ def _examine_boot(root: Root) -> Iterator[Fact | Problem]:
 def _why_unloadable(root: Root, release: str) -> Problem | None:
     """Returns the fault that keeps amdgpu from running the GPUs under this kernel, if any."""
     if not has_module(root, release):
-        has_sources = module_files.dkms_sources(root, MODULE)
+        has_sources = modules.dkms_sources(root, MODULE)
         fix = f"dkms autoinstall -k {shlex.quote(release)}" if has_sources else INSTALL
         seen = f"kernel {release} has no amdgpu module"
         return module_fault(problem_ids.DRIVER_MODULE_MISSING, seen, fix)
-    if file := module_files.disabling_file(root, MODULE):
+    if file := modules.disabling_file(root, MODULE):
         return module_disabled(MODULE, file)
     # A newer amdgpu binds to accelerators even with mode setting off.
     is_bound = any(gpu.driver == MODULE for gpu in kernel.find_host_gpus(root))

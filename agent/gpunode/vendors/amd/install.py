@@ -5,13 +5,13 @@ This only adds missing packages. It never replaces the driver under a running jo
 
 from collections.abc import Callable, Sequence
 
-from gpunode.host import module_files
+from gpunode.host import modules
 from gpunode.host.apt.additions import add_packages
 from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.apt.workspace import open_workspace
 from gpunode.host.changes import Changes
 from gpunode.host.kernel_packages import running_and_next_kernels
-from gpunode.host.system import read_os_release
+from gpunode.host.os_release import read_os_release
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
@@ -26,8 +26,8 @@ def has_firmware(root: Root) -> bool:
 
 def has_module(root: Root, release: str) -> bool:
     """Returns whether a kernel has amdgpu, either built in or as a module file."""
-    is_built_in = module_files.is_built_in(root, release, kernel.MODULE)
-    return is_built_in or module_files.find_file(root, release, kernel.MODULE) is not None
+    is_built_in = modules.is_built_in(root, release, kernel.MODULE)
+    return is_built_in or modules.find_file(root, release, kernel.MODULE) is not None
 
 
 def install_driver(
@@ -56,7 +56,7 @@ def _with_headers(root: Root, packages: Sequence[str]) -> list[str]:
     """Returns the packages, and the missing kernel headers if DKMS has a module to build."""
     uses_dkms = any(name.endswith("-dkms") for name in packages)
     releases = running_and_next_kernels(root) if uses_dkms else []
-    lacking = [release for release in releases if not module_files.has_headers(root, release)]
+    lacking = [release for release in releases if not modules.has_headers(root, release)]
     return [*packages, *(f"linux-headers-{release}" for release in lacking)]
 
 

@@ -44,10 +44,10 @@ def parse_events(message: str) -> list[HardwareEvent]:
         # This event has its own channel, so that it is merged with the "failed" line before it.
         return [HardwareEvent("amdgpu.reset_failed", address, "log text", text)]
     if address and JOBS_STOPPED.match(text):
-        return [HardwareEvent("amdgpu.reset_failed", address, "log", text, reaches_peers=True)]
+        return [HardwareEvent("amdgpu.reset_failed", address, "log", text, affects_peers=True)]
     return [
         # A reset is logged for the GPU that asked for it, and covers its whole XGMI hive.
-        HardwareEvent(code, address, "log", text, reaches_peers=code == "amdgpu.reset")
+        HardwareEvent(code, address, "log", text, affects_peers=code == "amdgpu.reset")
         for code, pattern in EVENTS.items()
         if pattern.match(text) and (address or code == "amdgpu.ring_timeout")
     ]

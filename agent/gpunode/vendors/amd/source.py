@@ -52,7 +52,7 @@ class SysfsPoller:
                 inventory = await self._poll()
                 self._warning.end_poll()
                 yield inventory
-                await pacing.rest(inventory)
+                await pacing.wait(inventory)
         finally:
             self._warning.clear()
             await self._worker.stop()

@@ -14,7 +14,7 @@ class FabricManager:
         self._root = root
         self._process: Process | None = None
 
-    def runs(self) -> bool:
+    def is_running(self) -> bool:
         """Returns whether it is running. /proc is searched only if the last one found is gone."""
         if not self._process or self._process.name != PROCESS_NAME:
             found = (process for process in processes(self._root) if process.name == PROCESS_NAME)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from gpunode.config.mig import read_layout
+from gpunode.config.compat.mig_parted import read_layout
 from gpunode.host.changes import Changes
 from gpunode.model import Certainty, problem_ids
 from gpunode.util.clock import Clock
@@ -13,7 +13,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed
 from gpunode.vendors.interface import PartitionContext, Pause
-from gpunode.vendors.nvidia.mig.change import MigPlan, LayoutManager
+from gpunode.vendors.nvidia.mig.change import LayoutManager, MigPlan
 
 
 class MigPartitioner:
@@ -24,7 +24,7 @@ class MigPartitioner:
     ) -> None:
         self._context = context
         needs_fabric = context.withdraws(problem_ids.FABRIC_NOT_READY)
-        self._repartition = LayoutManager(root, worker_command, needs_fabric=needs_fabric)
+        self._layouts = LayoutManager(root, worker_command, needs_fabric=needs_fabric)
 
     def plan(self, file: Path | None, layout: str | None) -> tuple[Changes, list[str]]:
         plan = self._plan(file, layout)
@@ -35,20 +35,20 @@ class MigPartitioner:
 
     def apply(self, file: Path | None, layout: str | None, pause: Pause, dry_run: bool) -> Changes:
         plan = self._plan(file, layout)
-        changes = self._repartition.apply(plan, self._pods_on, pause.held(), dry_run)
+        changes = self._layouts.apply(plan, self._pods_on, pause.paused(), dry_run)
         if not dry_run and not plan.changing:
             pause.end_abandoned()
         changes.warnings += self._remaining_faults(plan)
         return changes
 
     def keep(self, dry_run: bool) -> Changes:
-        return self._repartition.keep(dry_run)
+        return self._layouts.keep(dry_run)
 
     def restore(self, lock: AbstractContextManager[None], pause: Pause, dry_run: bool) -> Changes:
-        return self._repartition.restore(lock, pause.held(), dry_run)
+        return self._layouts.restore(lock, pause.paused(), dry_run)
 
     def _plan(self, file: Path | None, layout: str | None) -> MigPlan:
-        return self._repartition.plan(read_layout(file, layout) if file else None)
+        return self._layouts.plan(read_layout(file, layout) if file else None)
 
     def _remaining_faults(self, plan: MigPlan) -> list[str]:
         """Returns a warning for each changing GPU with a fault that a new layout does not clear."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpunode.host.containers import exposed_to_reload
 from gpunode.host.processes import Process, describe_processes, processes
+from gpunode.host.systemd import exposed_to_reload
 from gpunode.model import Gpu, GpuProcess
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError

@@ -118,7 +118,7 @@ class NvmlPoller:
                 self._warning.end_poll()
                 has_failed = inventory.driver.state is DriverState.FAILED
                 yield inventory
-                await pacing.rest(inventory)
+                await pacing.wait(inventory)
         finally:
             self._warning.clear()
             await self._stop_workers()
@@ -174,7 +174,7 @@ class NvmlPoller:
         # Fabric Manager's process is checked only if some GPU does not report its own fabric state.
         lacks_fabric_state = not all(gpu.telemetry.fabric_state for gpu in nvml.gpus)
         if lacks_fabric_state and kernel.find_switches(self._root):
-            view = replace(view, fabric_manager_runs=self._fabric_manager.runs())
+            view = replace(view, fabric_manager_runs=self._fabric_manager.is_running())
         addresses = [gpu.address for gpu in view.host_gpus]
         self._traits = self._traits or vgpu.traits(self._root, addresses)
         slot_widths = {address: self._slot_width(address) for address in addresses}

@@ -50,9 +50,11 @@ def _device_edits(spec: InjectionSpec, config: InjectionConfig, device: Device) 
 
 def _extra_edits(spec: InjectionSpec, config: InjectionConfig) -> ContainerEdits:
     """Returns the edits for the IMEX channels and the features, such as GDS, that the host has."""
-    channels = [channel for channel in config.imex_channels if f"{IMEX}={channel}" in spec.chosen]
+    channels = [
+        channel for channel in config.imex_channels if f"{IMEX}={channel}" in spec.enabled_extras
+    ]
     nodes = [imex_node(channel) for channel in channels]
-    edits = _cdi_edits(spec, config, spec.chosen) | _node_edits(config, nodes)
+    edits = _cdi_edits(spec, config, spec.enabled_extras) | _node_edits(config, nodes)
     if "volume-mounts" in config.strategies:
         edits |= _volume_edits([f"imex/{channel}" for channel in channels])
     if "envvar" in config.strategies and channels:

@@ -65,11 +65,16 @@ class Nvidia(Vendor):
 
     @cached_property
     def toolkit(self) -> ContainerToolkit:
-        from gpunode.runtime.handler import Handler
+        from gpunode.runtime.model import Handler
         from gpunode.vendors.nvidia.processes import reload_hazard
 
         return ContainerToolkit(
-            Handler(runtime.HANDLER_NAME, runtime.HANDLER_PROGRAM, runtime.RISK_AS_DEFAULT, runtime.RISK_IF_MISSING),
+            Handler(
+                runtime.HANDLER_NAME,
+                runtime.HANDLER_PROGRAM,
+                runtime.RISK_AS_DEFAULT,
+                runtime.RISK_IF_MISSING,
+            ),
             partial(runtime.obeys_visible_devices, self.root),
             partial(reload_hazard, self.root),
         )

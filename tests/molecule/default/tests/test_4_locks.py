@@ -16,7 +16,7 @@ from gpunode.util.root import Root
 from gpunode.daemon.pausing import AgentPause
 from gpunode.host.locks import host_lock
 name = "gpunode mig apply"
-with host_lock(Root(), name, print), AgentPause(Root(), name, print).held():
+with host_lock(Root(), name, print), AgentPause(Root(), name, print).paused():
     pathlib.Path("/run/lab-gpu-change/begun").touch()
     signal.pause()
 """

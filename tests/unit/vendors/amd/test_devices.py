@@ -46,7 +46,9 @@ def test_single_naming_refuses_different_modes_and_mixed_tells_them_apart(root):
 
 
 def test_a_gpu_without_partition_modes_keeps_the_plain_name(root):
-    assert counts(plan_with(install_host(root, "radeon")[1], amd={"naming": "mixed"})[0]) == {"amd.com/gpu": 1}
+    assert counts(plan_with(install_host(root, "radeon")[1], amd={"naming": "mixed"})[0]) == {
+        "amd.com/gpu": 1
+    }
 
 
 def test_excluding_a_gpu_by_its_address_takes_all_its_partitions(root):
@@ -138,7 +140,9 @@ def test_any_product_name_makes_a_label_and_affects_no_other(root, name, table, 
     (root / "usr/share/libdrm/amdgpu.ids").write_text(table)
     radeon = profile("radeon")
 
-    found = inventory_labels(install_host(root, replace(radeon, amd=replace(radeon.amd, gpus=(gpu,))))[1])
+    found = inventory_labels(
+        install_host(root, replace(radeon, amd=replace(radeon.amd, gpus=(gpu,))))[1]
+    )
 
     assert found["amd.com/gpu.product-name"] == value
     assert is_valid_label("amd.com/gpu.product-name", value)

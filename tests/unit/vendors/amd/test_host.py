@@ -38,9 +38,9 @@ AT = "amdgpu 0000:27:00.0: "
     ],
 )
 def test_a_line_of_the_log_names_its_event_and_a_process_cannot_forge_one(line, code):
-    assert [(event.code, event.gpu) for event in parse_events(line)] == [(code, "0000:27:00.0")] * bool(
-        code
-    )
+    assert [(event.code, event.gpu) for event in parse_events(line)] == [
+        (code, "0000:27:00.0")
+    ] * bool(code)
 
 
 def test_an_older_kernels_timeout_names_no_gpu():

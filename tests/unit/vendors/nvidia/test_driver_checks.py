@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpunode.host.module_files import SECURE_BOOT
+from gpunode.host.modules import SECURE_BOOT
 from gpunode.model import Severity
 from helpers.host import B200, DRIVER, H100, KERNEL, NEWER_KERNEL, V100
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpunode.config.mig import read_layout
+from gpunode.config.compat.mig_parted import read_layout
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia.mig import store
 from gpunode.vendors.nvidia.mig.placement import resolve_layout
-from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuLayout
+from gpunode.vendors.nvidia.mig.state import GpuInstance, GpuLayout, MigGpu
 
 A100, H100, DISPLAY = 0x20B010DE, 0x233010DE, 0x1FB010DE
 FILE = """\

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.host.system import OsRelease
+from gpunode.host.os_release import OsRelease
 from gpunode.vendors.nvidia.generations import Flavour
 from gpunode.vendors.nvidia.install import names
 from gpunode.vendors.nvidia.install.catalogue import Catalogue
@@ -49,7 +49,9 @@ PUBLISHED_NAMES = {
 @pytest.mark.parametrize(("system", "source", "branch"), PUBLISHED_NAMES)
 @pytest.mark.parametrize("flavour", Flavour)
 def test_a_driver_is_installed_under_its_published_names(system, source, branch, flavour):
-    packages = names.driver_packages(OsRelease(system, "", ""), PackageSource(source), branch, flavour)
+    packages = names.driver_packages(
+        OsRelease(system, "", ""), PackageSource(source), branch, flavour
+    )
     chosen = " ".join("|".join(package.names) for package in packages)
     assert chosen == PUBLISHED_NAMES[system, source, branch][flavour]
 

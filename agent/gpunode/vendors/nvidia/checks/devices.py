@@ -34,7 +34,9 @@ def examine(root: Root) -> Iterator[Fact | Problem]:
         yield Fact(Stage.DEVICES, "GPU and UVM nodes are in place")
 
     nodes = kernel.existing_nodes(root)
-    if unlinked := [path for path, number in nodes.items() if not devices.has_symlink(root, number)]:
+    if unlinked := [
+        path for path, number in nodes.items() if not devices.has_symlink(root, number)
+    ]:
         seen = f"/dev/char has no symlink to {listed(unlinked, 4)}"
         why = "`systemctl daemon-reload` then takes the GPUs from running containers."
         yield Problem(problem_ids.DEVICES_UNLINKED, Severity.WARNING, seen, PREPARE, why=why)

@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from gpunode.host import boot, dropins, module_files, programs, units
-from gpunode.host.system import read_os_release
+from gpunode.host import boot, dropins, modules, programs, systemd
+from gpunode.host.os_release import read_os_release
 from gpunode.host.tuning.boot_modules import is_listed
 from gpunode.model import CheckOptions, Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
@@ -69,8 +69,8 @@ def examine_manager(root: Root, options: CheckOptions) -> Iterator[Fact | Proble
 
 def _unit_property(root: Root, name: str) -> str | None:
     """Returns a property of Fabric Manager's unit, or None if the host has no systemd to ask."""
-    unit = units.properties(root, UNIT, name)
-    return unit.get(name, "masked or missing") if units.has_systemd(root) else None
+    unit = systemd.properties(root, UNIT, name)
+    return unit.get(name, "masked or missing") if systemd.has_systemd(root) else None
 
 
 def examine_state(root: Root, nvml: NvmlReport) -> Iterator[Fact | Problem]:
@@ -164,7 +164,7 @@ def _is_mad_module_loaded_at_boot(root: Root, release: str) -> bool:
     lists = (*dropins.files(root, "modules-load.d"), "/etc/modules", *rdma_core)
     ofed = root.read("/etc/infiniband/openib.conf")
     return (
-        module_files.is_built_in(root, release, name)
+        modules.is_built_in(root, release, name)
         or any(is_listed(root, file, name) for file in lists)
         or (ofed is not None and not re.search(r"^(ONBOOT|UMAD_LOAD)=\W?no", ofed, re.M))
     )

@@ -23,7 +23,7 @@ from gpunode.vendors.nvidia.checks import devices, fabric
 from gpunode.vendors.nvidia.inventory import build_inventory
 from gpunode.vendors.nvidia.library import find_library
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, ask_worker
-from gpunode.vendors.nvidia.nvml.report import Progress, NvmlReport, parse_notification
+from gpunode.vendors.nvidia.nvml.report import NvmlReport, Progress, parse_notification
 from gpunode.vendors.nvidia.source import read_kernel_view
 
 
@@ -84,12 +84,14 @@ def examine_nvml(
 async def read_nvml(
     worker_command: Sequence[str],
     deadline: float,
-    on_news: Callable[[Any], None] = lambda _news: None,
+    on_notification: Callable[[Any], None] = lambda _notification: None,
 ) -> NvmlReport:
     """Returns one NVML report, from a worker that is started for it."""
     # A worker that is stuck in the kernel outlives this process, and must not keep the stderr pipe
     # of whoever ran the command open.
-    worker = WorkerProcess(worker_command, Clock(), stderr=subprocess.DEVNULL, on_news=on_news)
+    worker = WorkerProcess(
+        worker_command, Clock(), stderr=subprocess.DEVNULL, on_notification=on_notification
+    )
     try:
         return await ask_worker(worker, deadline)
     finally:

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from gpunode.host import module_files
-from gpunode.host.module_files import ModuleFile
+from gpunode.host import modules
+from gpunode.host.modules import ModuleFile
 from gpunode.model import PciDevice, Problem, problem_ids
 from gpunode.util.root import Root
 from gpunode.util.text import listed, version_key
@@ -18,8 +18,8 @@ INSTALL = "gpunode driver install --version VERSION"
 
 
 def find_module(root: Root, release: str, timeout: float) -> ModuleFile | None:
-    path = module_files.find_file(root, release, MODULE_NAMES)
-    return module_files.describe_file(root, path, timeout) if path else None
+    path = modules.find_file(root, release, MODULE_NAMES)
+    return modules.describe_file(root, path, timeout) if path else None
 
 
 def why_unusable(
@@ -33,7 +33,7 @@ def why_unusable(
         return module_fault(
             problem_ids.DRIVER_MODULE_FOREIGN, seen, f"dkms autoinstall -k {shlex.quote(release)}"
         )
-    if file := module_files.disabling_file(root, kernel.MODULE):
+    if file := modules.disabling_file(root, kernel.MODULE):
         return module_disabled(kernel.MODULE, file)
     return _why_untrusted(root, module) or why_unsupported(gpus, flavour_of(module), module.version)
 
@@ -73,8 +73,8 @@ def why_unsupported(
 def _why_absent(root: Root, release: str) -> Problem:
     seen = f"kernel {release} has no nvidia module"
     build = f"dkms autoinstall -k {shlex.quote(release)}"
-    if sources := module_files.dkms_sources(root, kernel.MODULE):
-        if module_files.has_headers(root, release):
+    if sources := modules.dkms_sources(root, kernel.MODULE):
+        if modules.has_headers(root, release):
             seen += f": DKMS has not built {listed(sources)} for it"
             return module_fault(problem_ids.DRIVER_DKMS_UNBUILT, seen, build)
         seen += f", and no headers for DKMS to build {listed(sources)} with"
@@ -83,13 +83,13 @@ def _why_absent(root: Root, release: str) -> Problem:
             problem_ids.DRIVER_HEADERS_MISSING, seen, f"apt install {headers} && {build}"
         )
     releases = root.names("/lib/modules") or ()
-    if others := [name for name in releases if module_files.find_file(root, name, MODULE_NAMES)]:
+    if others := [name for name in releases if modules.find_file(root, name, MODULE_NAMES)]:
         seen += f", though {listed(others)} has"
     return module_fault(problem_ids.DRIVER_MODULE_MISSING, seen, INSTALL)
 
 
 def _why_untrusted(root: Root, module: ModuleFile) -> Problem | None:
-    if not module_files.requires_signatures(root):
+    if not modules.requires_signatures(root):
         return None
     ubuntu_key = "/var/lib/shim-signed/mok/MOK.der"
     key = ubuntu_key if root.exists(ubuntu_key) else "/var/lib/dkms/mok.pub"
@@ -102,7 +102,7 @@ def _why_untrusted(root: Root, module: ModuleFile) -> Problem | None:
             seen,
             f"Reinstall the DKMS package to sign it, then: {enrol}",
         )
-    if module_files.is_distrusted(root, module.signer):
+    if modules.is_distrusted(root, module.signer):
         seen = f"{refusal} {module.path}, whose key ({module.signer}) is not enrolled"
         return module_fault(problem_ids.DRIVER_KEY_NOT_ENROLLED, seen, enrol)
     return None

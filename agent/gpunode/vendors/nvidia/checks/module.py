@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpunode.host import boot, module_files
+from gpunode.host import boot, modules
 from gpunode.model import (
     CheckOptions,
     Fact,
@@ -67,7 +67,7 @@ def _compare_with_minimum(version: str | None, options: CheckOptions) -> Iterato
 def _nouveau_fault(root: Root, on_nouveau: Sequence[PciDevice]) -> Problem:
     seen = f"nouveau is bound to {listed(gpu.address for gpu in on_nouveau)}"
     fix = f"{REBUILD_INITRAMFS}  # then drain the node and reboot"
-    if file := module_files.blacklisting_file(root, "nouveau"):
+    if file := modules.blacklisting_file(root, "nouveau"):
         seen += f", though {file} blacklists it: the initramfs or this boot is older than that"
     else:
         fix = f"{BLACKLIST_NOUVEAU} && {fix}"

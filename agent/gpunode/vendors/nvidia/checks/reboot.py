@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from gpunode.host import boot, module_files
-from gpunode.host.module_files import ModuleFile
+from gpunode.host import boot, modules
+from gpunode.host.modules import ModuleFile
 from gpunode.model import CheckOptions, Fact, Problem, Severity, Stage, problem_ids
 from gpunode.util.root import Root
 from gpunode.vendors.checks import at_next_boot, reboot_warning
@@ -36,8 +36,8 @@ def _examine_surroundings(root: Root, release: str, module: ModuleFile) -> Itera
         yield reboot_warning(
             problem_ids.REBOOT_MISMATCH, seen, f"dkms autoinstall -k {shlex.quote(release)}"
         )
-    has_nouveau = module_files.find_file(root, release, "nouveau")
-    if has_nouveau and not module_files.blacklisting_file(root, "nouveau"):
+    has_nouveau = modules.find_file(root, release, "nouveau")
+    if has_nouveau and not modules.blacklisting_file(root, "nouveau"):
         seen = "nouveau is not blacklisted, and may bind to the cards first"
         yield reboot_warning(
             problem_ids.REBOOT_NOUVEAU, seen, f"{BLACKLIST_NOUVEAU} && {REBUILD_INITRAMFS}"

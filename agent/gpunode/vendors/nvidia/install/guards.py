@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from gpunode.host import module_files, programs
+from gpunode.host import modules, programs
 from gpunode.host.apt.transaction import NODE_SOFTWARE, AptStep
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
@@ -47,7 +47,7 @@ def refuse_unsigned_replacement(root: Root, plan: InstallPlan, installed: Collec
     prebuilt = [name for name in installed if names.module_flavour(name)]
     adds_dkms = any(step.after and names.is_dkms_module(step.name) for step in plan.steps)
     is_first_dkms = adds_dkms and not any(map(names.is_dkms_module, installed))
-    if prebuilt and is_first_dkms and module_files.requires_signatures(root):
+    if prebuilt and is_first_dkms and modules.requires_signatures(root):
         raise GpunodeError(
             f"DKMS would replace the signed {listed(sorted(prebuilt))} with a module that Secure "
             "Boot may reject. Name the prebuilt packages with --package, or install the DKMS "

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpunode.host.apt.packages import upstream_version
-from gpunode.host.system import OsRelease
+from gpunode.host.os_release import OsRelease
 from gpunode.util.errors import GpunodeError
 from gpunode.vendors.nvidia.generations import Flavour
 from gpunode.vendors.nvidia.install.request import PackageSource

@@ -6,7 +6,7 @@ from itertools import chain
 
 from gpunode.host.apt.transaction import AptRequest, AptStep, installed_after
 from gpunode.host.apt.workspace import AptWorkspace
-from gpunode.host.system import read_os_release
+from gpunode.host.os_release import read_os_release
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import listed

@@ -1,6 +1,6 @@
 """Enables and starts the driver's systemd services, since not every package does so itself."""
 
-from gpunode.host import programs, units
+from gpunode.host import programs, systemd
 from gpunode.host.changes import Changes
 from gpunode.util.root import Root
 
@@ -15,7 +15,7 @@ def enable(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
     A masked service stays masked. If a reboot is needed, the service is only enabled, because it
     could not start yet.
     """
-    if units.properties(root, name, "UnitFileState").get("UnitFileState") != "disabled":
+    if systemd.properties(root, name, "UnitFileState").get("UnitFileState") != "disabled":
         return
     changes.actions.append(f"enable {'' if changes.reboot_needed else 'and start '}{name}")
     if not dry_run:
@@ -26,7 +26,7 @@ def enable(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
 
 def start_if_failed(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
     """Starts an enabled service that has failed. One that the operator stopped stays stopped."""
-    unit = units.properties(root, name, "UnitFileState", "ActiveState")
+    unit = systemd.properties(root, name, "UnitFileState", "ActiveState")
     if (unit.get("UnitFileState"), unit.get("ActiveState")) == ("enabled", "failed"):
         changes.actions.append(f"start {name}")
         if not dry_run:

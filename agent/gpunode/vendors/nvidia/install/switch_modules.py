@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpunode.host import module_files, modules, units
+from gpunode.host import modules, systemd
 from gpunode.host.apt.additions import add_packages
 from gpunode.host.apt.transaction import InstallMode
 from gpunode.host.apt.workspace import open_workspace
@@ -43,8 +43,8 @@ def missing_from_kernel(root: Root, release: str) -> list[str]:
     return [
         name
         for name in MODULES
-        if not module_files.find_file(root, release, name)
-        and not module_files.is_built_in(root, release, name)
+        if not modules.find_file(root, release, name)
+        and not modules.is_built_in(root, release, name)
     ]
 
 
@@ -53,7 +53,7 @@ def to_load(root: Root) -> list[str]:
 
     There are none in a chroot, because the running kernel belongs to the image's builder.
     """
-    return unloaded(root) if units.has_systemd(root) else []
+    return unloaded(root) if systemd.has_systemd(root) else []
 
 
 def load(root: Root, names: Sequence[str]) -> list[str]:
@@ -79,7 +79,8 @@ def find_packages(root: Root, catalogue: Catalogue) -> KernelPackages:
         PACKAGE_PREFIX,
         is_needed=lambda release: bool(missing_from_kernel(root, release)),
         describe_failure=lambda release: (
-            f"kernel {release}, which boots next, has no {listed(missing_from_kernel(root, release))}, "
+            f"kernel {release}, which boots next, "
+            f"has no {listed(missing_from_kernel(root, release))}, "
             "so Fabric Manager could not start. Install a kernel with InfiniBand support first, "
             f"or on Ubuntu add a repository that has {PACKAGE_PREFIX}{release}."
         ),

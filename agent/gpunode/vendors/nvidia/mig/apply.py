@@ -16,7 +16,7 @@ from gpunode.util.deadline import MAX_DELAY
 from gpunode.util.errors import GpunodeError
 from gpunode.util.worker_client import WorkerError, WorkerProcess
 from gpunode.vendors.nvidia.mig.placement import place_instances
-from gpunode.vendors.nvidia.mig.state import MigChange, MigGpu, GpuLayout
+from gpunode.vendors.nvidia.mig.state import GpuLayout, MigChange, MigGpu
 
 # The seconds allowed for NVML to start, or for the resets that a change of MIG mode causes.
 WORKER_TIMEOUT = 120

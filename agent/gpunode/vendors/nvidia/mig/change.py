@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from gpunode.config.mig import LayoutEntry
+from gpunode.config.compat.mig_parted import LayoutEntry
 from gpunode.host.changes import Changes
 from gpunode.host.processes import Process, describe_processes
 from gpunode.util.errors import GpunodeError
@@ -15,7 +15,7 @@ from gpunode.vendors.nvidia import kernel, processes
 from gpunode.vendors.nvidia.mig import deferral, store
 from gpunode.vendors.nvidia.mig.apply import LayoutApplier, LayoutDoesNotFitError, UnfinishedGpus
 from gpunode.vendors.nvidia.mig.placement import place_instances, resolve_layout
-from gpunode.vendors.nvidia.mig.state import MigGpu, GpuLayout
+from gpunode.vendors.nvidia.mig.state import GpuLayout, MigGpu
 from gpunode.vendors.nvidia.nvml.report import awaits_fabric
 from gpunode.vendors.nvidia.prepare import prepare
 
@@ -58,7 +58,7 @@ class MigPlan:
         changes = Changes(actions=self.actions)
         for gpu in self.changing:
             target = self.targets[gpu.address]
-            if gpu.shapes:
+            if gpu.profiles:
                 place_instances(gpu, target)
             elif target.devices:
                 changes.notes.append(
@@ -68,7 +68,7 @@ class MigPlan:
 
     def pods(self, find_pods: PodLookup) -> list[str]:
         """Returns the pods that use the GPUs which would change."""
-        uuids = [uuid for gpu in self.changing for uuid in (gpu.uuid, *gpu.slice_ids)]
+        uuids = [uuid for gpu in self.changing for uuid in (gpu.uuid, *gpu.mig_device_uuids)]
         return sorted(find_pods(uuids)) if uuids else []
 
     def targets_to_store(self) -> dict[str, GpuLayout]:
@@ -264,7 +264,9 @@ class LayoutManager:
 
     def _refuse_if_in_use(self, plan: MigPlan, find_pods: PodLookup) -> None:
         running = (Process(self._root, pid) for gpu in plan.changing for pid in gpu.pids)
-        jobs = describe_processes(process for process in running if not processes.is_service(process))
+        jobs = describe_processes(
+            process for process in running if not processes.is_service(process)
+        )
         if users := listed(plan.pods(find_pods)) or jobs:
             raise GpunodeError(
                 f"the GPUs that would change are in use by {users}. Stop those first, or use the "

@@ -4,10 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpunode.config.mig import LayoutEntry
+from gpunode.config.compat.mig_parted import LayoutEntry
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
-from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuInstanceProfile, GpuLayout, compute_slices
+from gpunode.vendors.nvidia.mig.state import (
+    GpuInstance,
+    GpuInstanceProfile,
+    GpuLayout,
+    MigGpu,
+    compute_slices,
+)
 
 
 class UnplacedInstance(NamedTuple):
@@ -49,7 +55,7 @@ def place_instances(gpu: MigGpu, target: GpuLayout) -> tuple[GpuInstance, ...]:
 
     Stored placements are reused, provided that the GPU supports their profiles.
     """
-    profiles = {profile.name: profile for profile in gpu.shapes}
+    profiles = {profile.name: profile for profile in gpu.profiles}
     stored = target.instances
     if stored is not None and all(instance.shape in profiles for instance in stored):
         return stored
@@ -92,7 +98,9 @@ def _group_into_gpu_instances(devices: Mapping[str, int]) -> Iterator[UnplacedIn
 
 
 def _search_placements(
-    wanted: Sequence[UnplacedInstance], profiles: Mapping[str, GpuInstanceProfile], taken: frozenset[int]
+    wanted: Sequence[UnplacedInstance],
+    profiles: Mapping[str, GpuInstanceProfile],
+    taken: frozenset[int],
 ) -> tuple[GpuInstance, ...] | None:
     """Returns the instances placed outside the `taken` memory slices, or None if that fails."""
     if not wanted:

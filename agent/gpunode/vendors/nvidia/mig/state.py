@@ -69,10 +69,10 @@ class MigGpu:
     # Whether a change of MIG mode is waiting for a reset of the GPU.
     is_pending: bool = False
     # The supported GPU instance profiles. Some drivers list none until MIG mode is on.
-    shapes: tuple[GpuInstanceProfile, ...] = ()
+    profiles: tuple[GpuInstanceProfile, ...] = ()
     instances: tuple[GpuInstance, ...] = ()
     # The UUIDs of its MIG devices.
-    slice_ids: tuple[str, ...] = ()
+    mig_device_uuids: tuple[str, ...] = ()
     # The processes that are using the GPU.
     pids: tuple[int, ...] = ()
     # NVML's error if the GPU could not be read. Only the index is known in that case.

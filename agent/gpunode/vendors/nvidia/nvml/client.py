@@ -11,9 +11,9 @@ from gpunode.util.worker_client import StuckWorkers, WorkerProcess
 from gpunode.vendors.nvidia.nvml.report import (
     EventBatch,
     Identity,
+    NvmlReport,
     NvmlRequest,
     Progress,
-    NvmlReport,
     parse_notification,
     parse_report,
 )
@@ -69,7 +69,7 @@ class NvmlWorker:
     ) -> None:
         """The worker adds each GPU that it identifies to `identities`, which outlives it."""
         self._process = WorkerProcess(
-            command, clock, on_news=self._handle_notification, stuck=stuck
+            command, clock, on_notification=self._handle_notification, stuck=stuck
         )
         self._on_events = on_events
         self._identities = identities

@@ -24,7 +24,13 @@ from gpunode.util.worker_client import (
 from gpunode.vendors.interface import SourceContext
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, Deadlines, GpuIndex, NvmlWorker
 from gpunode.vendors.nvidia.nvml.isolation import Isolation
-from gpunode.vendors.nvidia.nvml.report import STALLED, EventBatch, GpuReport, NvmlRequest, NvmlReport
+from gpunode.vendors.nvidia.nvml.report import (
+    STALLED,
+    EventBatch,
+    GpuReport,
+    NvmlReport,
+    NvmlRequest,
+)
 from gpunode.vendors.nvidia.nvml.retries import Retries, RetryTarget
 from gpunode.vendors.nvidia.nvml.slow_attach import SlowAttach
 

@@ -273,4 +273,6 @@ def parse_report(data: dict[str, Any]) -> NvmlReport:
         for gpu in data["gpus"]
     )
     failure = data["failure"] and Failure(**data["failure"])
-    return NvmlReport(data["driver_version"], data["cuda_version"], gpus, failure, data["event_error"])
+    return NvmlReport(
+        data["driver_version"], data["cuda_version"], gpus, failure, data["event_error"]
+    )

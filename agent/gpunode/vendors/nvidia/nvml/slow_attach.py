@@ -11,7 +11,7 @@ from dataclasses import replace
 from gpunode.util.tasks import cancel
 from gpunode.util.worker_client import WorkerError
 from gpunode.vendors.nvidia.nvml.client import FIRST_DEADLINE, Deadlines, NvmlWorker
-from gpunode.vendors.nvidia.nvml.report import NvmlRequest, NvmlReport
+from gpunode.vendors.nvidia.nvml.report import NvmlReport, NvmlRequest
 
 
 class SlowAttach:

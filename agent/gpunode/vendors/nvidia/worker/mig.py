@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.vendors.nvidia.mig.state import GpuInstance, MigGpu, GpuInstanceProfile
+from gpunode.vendors.nvidia.mig.state import GpuInstance, GpuInstanceProfile, MigGpu
 from gpunode.vendors.nvidia.nvml.report import MigDevice, awaits_fabric
 from gpunode.vendors.nvidia.topology import profile_name
 from gpunode.vendors.nvidia.worker.calls import FATAL, OptionalCalls, if_supported, pci_address
@@ -88,9 +88,9 @@ def _read_gpu(index: int, needs_fabric: bool) -> MigGpu:
             *identity,
             is_enabled=bool(modes[0]),
             is_pending=modes[0] != modes[1],
-            shapes=shapes,
+            profiles=shapes,
             instances=tuple(instances),
-            slice_ids=tuple(device.uuid for device in read_structure(handle).mig_devices),
+            mig_device_uuids=tuple(device.uuid for device in read_structure(handle).mig_devices),
             pids=tuple(process.pid for process in read_processes(handle)),
             fabric_state=getattr(fabric, "state", None),
             fabric_status=getattr(fabric, "status", None),
@@ -102,7 +102,7 @@ def _read_gpu(index: int, needs_fabric: bool) -> MigGpu:
 def _clear(gpu: MigGpu, is_enabled: bool) -> None:
     """Destroys the GPU's instances, and sets its MIG mode."""
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
-    for shape in gpu.shapes if gpu.is_enabled else ():
+    for shape in gpu.profiles if gpu.is_enabled else ():
         for instance in _gpu_instances(handle, shape):
             _destroy_compute_instances(instance)
             pynvml.nvmlGpuInstanceDestroy(instance)
@@ -124,7 +124,7 @@ def _may_create_instances(gpu: MigGpu) -> bool:
 
 def _create_gpu_instances(gpu: MigGpu, instances: Sequence[GpuInstance]) -> None:
     handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
-    shapes = {shape.name: shape for shape in gpu.shapes}
+    shapes = {shape.name: shape for shape in gpu.profiles}
     # The order is fixed, because a MIG device's index may depend on when it was created.
     for wanted in sorted(instances, key=lambda new: (-shapes[new.shape].size, new.start)):
         shape = shapes[wanted.shape]
@@ -175,7 +175,9 @@ def _gpu_instance_profiles(handle: Any) -> Iterator[GpuInstanceProfile]:
             if placements := if_supported(_placements, handle, info.id):
                 name = profile_name(device, memory and memory.total)
                 starts = tuple(placement.start for placement in placements)
-                yield GpuInstanceProfile(name, info.id, info.instanceCount, placements[0].size, starts)
+                yield GpuInstanceProfile(
+                    name, info.id, info.instanceCount, placements[0].size, starts
+                )
 
 
 def _placements(handle: Any, profile_id: int) -> list[Any]:

@@ -20,9 +20,9 @@ from gpunode.vendors.nvidia.nvml.report import (
     Failure,
     GpuReport,
     Identity,
+    NvmlReport,
     NvmlRequest,
     Progress,
-    NvmlReport,
 )
 from gpunode.vendors.nvidia.worker.calls import OptionalCalls, pci_address
 from gpunode.vendors.nvidia.worker.listener import EventListener
@@ -153,8 +153,8 @@ def _failure(error: Any) -> Failure:
 def serve(root: Root) -> None:
     """Handles the agent's requests until the agent closes the pipe."""
     parent = WorkerServer()
-    session = NvmlSession(root, parent.tell)
-    listener = EventListener(parent.tell, session.announce)
+    session = NvmlSession(root, parent.notify)
+    listener = EventListener(parent.notify, session.announce)
 
     def handle(line: str) -> object:
         if "mig" in (fields := json.loads(line)):

@@ -11,7 +11,7 @@ import yaml
 
 from gpunode.config import suggestions
 from gpunode.config.compat import load_schema
-from gpunode.config.document import SchemaReader
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.util.yamlfile import LINE_END
 
 SCHEMA = load_schema("plugin_config")

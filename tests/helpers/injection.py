@@ -23,8 +23,8 @@ class PreparedHost:
 
     def __init__(self, root, clock, host_profile="h100x8"):
         self.root, self.clock = root, clock
-        self.takes_cdi, self.default_program = False, None
-        self.fit(host_profile)
+        self.supports_cdi, self.default_program = False, None
+        self.install(host_profile)
         self.restart()
 
     def allocate(self, resource, device_ids):
@@ -37,9 +37,9 @@ class PreparedHost:
     @property
     def obstacle(self):
         """Why CDI cannot be used. The preparer reads this and `default_program` of a CdiWatch."""
-        return None if self.takes_cdi else "CDI is off"
+        return None if self.supports_cdi else "CDI is off"
 
-    def fit(self, host_profile):
+    def install(self, host_profile):
         """Installs the hardware of a simulator profile."""
         self.host, self.inventory = install_host(self.root, host_profile)
 
@@ -51,7 +51,7 @@ class PreparedHost:
         devices = tuple(device for device in devices if device.config)
         return Resource(devices[0].config.resource, self.inventory, devices)
 
-    def reply(self, *positions, **values):
+    def response_for(self, *positions, **values):
         """Returns the Allocate response for the devices at these positions."""
         resource = self.prepare(**values)
         return allocate(

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gpunode.config import SCHEMA_FILE, nvidia
-from gpunode.config.compat import detection
+from gpunode.config import SCHEMA_FILE
+from gpunode.config.compat import detection, plugin_config
 from gpunode.config.compat.configmap import embedded_documents, select_document
 from gpunode.config.compat.deployment import (
     read_deployment,
@@ -23,8 +23,8 @@ from gpunode.config.compat.deployment import (
 )
 from gpunode.config.compat.detection import FileFormat
 from gpunode.config.compat.plugin_flags import FlagOverrides
-from gpunode.config.document import SchemaReader
 from gpunode.config.profile import PROFILE_KEYS, find_contradictions, overlay
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import children, filter_keys, make_mapping, non_empty
 from gpunode.util.yamlfile import FileError, decode, parse_documents, read_bytes
 
@@ -68,7 +68,7 @@ def _read_files(path: Path, config_map: Path | None) -> tuple[ParsedConfig, File
     """Returns the settings and the imported format, which is None if every key is native."""
     reader = SchemaReader(path, SCHEMA, detection.TOP_KEYS)
     data = read_bytes(path)
-    source, skipped_lines = nvidia.find_in_log(decode(data, path)) or (data, 0)
+    source, skipped_lines = plugin_config.find_in_log(decode(data, path)) or (data, 0)
     documents = list(parse_documents(source, path, skipped_lines))
     native_node, imported_node = _split(documents, SCHEMA)
     file_format = detection.detect_format(imported_node, bool(children(native_node)))
@@ -78,7 +78,7 @@ def _read_files(path: Path, config_map: Path | None) -> tuple[ParsedConfig, File
     native = _read_native(native_node if file_format else node, SCHEMA, reader, "")
     deployment = read_deployment(imported_node, file_format, native, reader)
     overrides = deployment.overrides
-    plugin_file = nvidia.read(imported_node, reader) if is_plugin_file else {}
+    plugin_file = plugin_config.read(imported_node, reader) if is_plugin_file else {}
     imported = translate_with_flags(plugin_file, overrides, native, node, reader)
     imported_profiles, profiles_reader = read_plugin_profiles(
         deployment, config_map, node, reader, SCHEMA
@@ -148,7 +148,7 @@ def _read_profile(
     native = _read_native(native_node if is_plugin_file else node, PROFILE_SCHEMA, reader, key)
     if not is_plugin_file:
         return native
-    plugin_file = nvidia.read(imported_node, reader)
+    plugin_file = plugin_config.read(imported_node, reader)
     values = translate_with_flags(plugin_file, overrides, native, node, reader)
     # Native keys at the top of the file override the plugin's variables in every profile too.
     from_variables = translate_with_flags({}, overrides, {}, node, reader)

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from gpunode.config import nvidia, suggestions
-from gpunode.config.compat import configmap, load_schema
+from gpunode.config import suggestions
+from gpunode.config.compat import configmap, load_schema, plugin_config
 from gpunode.config.compat.operator_container import PluginContainer
 from gpunode.config.compat.plugin_flags import FlagOverrides
-from gpunode.config.document import SchemaReader
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import children
 from gpunode.util import goyaml
 
@@ -101,7 +101,7 @@ def read_cluster_policy(
 
 def _read(node: yaml.Node, schema: Values, profiles_key: str, reader: SchemaReader) -> Values:
     """Returns the validated document. `profiles_key` is the path of its config profiles."""
-    profile_keys = [f"{profiles_key}.NAME.{key}" for key in nvidia.KEYS]
+    profile_keys = [f"{profiles_key}.NAME.{key}" for key in plugin_config.KEYS]
     return reader.for_go_program(schema, other_keys=profile_keys).read_document(node, schema)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from gpunode.config.compat import configmap, load_schema
-from gpunode.config.document import SchemaReader
+from gpunode.config.schema_reader import SchemaReader
 from gpunode.config.yaml_nodes import children
 from gpunode.util.text import listed, printable
 from gpunode.util.yamlfile import FileError, parse_documents, read_bytes
