@@ -39,6 +39,20 @@ def down():
 
 
 @lab.command()
+@click.argument("name")
+def save(name):
+    """Save the VM and the cluster as the snapshot NAME."""
+    Lab().save(name)
+
+
+@lab.command()
+@click.argument("name")
+def restore(name):
+    """Return to the snapshot NAME, such as `bare` or `installed`."""
+    Lab().restore(name)
+
+
+@lab.command()
 @click.argument("script")
 def shell(script):
     """Run SCRIPT as root in the VM."""

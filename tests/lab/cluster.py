@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import ssl
 
 import httpx
@@ -73,7 +74,8 @@ class Cluster:
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{peer_port}",
         )
-        self._api_options = (
+        self._start(
+            "kube-apiserver",
             f"--etcd-servers={etcd}",
             "--bind-address=127.0.0.1",
             f"--secure-port={api_port}",
@@ -90,7 +92,7 @@ class Cluster:
             f"--service-account-key-file={here}/accounts.pem",
             f"--service-account-signing-key-file={here}/accounts.pem",
         )
-        self.start_api_server()
+        self._wait_until_ready()
         return authority
 
     def restart_api_server(self):
@@ -109,6 +111,26 @@ class Cluster:
 
     def stop(self):
         self.daemons.stop_all()
+
+    def save(self, name):
+        """Stops the control plane, and copies etcd's data."""
+        self.stop()
+        shutil.copytree(self.directory / "etcd", self._saved_data(name))
+
+    def has_saved(self, name):
+        return self._saved_data(name).exists()
+
+    def restore(self, name):
+        """Restarts the control plane, controllers included, from a copy of etcd's data."""
+        self.stop()
+        shutil.rmtree(self.directory / "etcd")
+        shutil.copytree(self._saved_data(name), self.directory / "etcd")
+        self.daemons.start_again("etcd")
+        self.start_api_server()
+        self.start_controllers()
+
+    def _saved_data(self, name):
+        return self.directory / "snapshots" / name
 
     def request(self, method, path, body=None):
         """Call the core API, or another by its absolute path, as the cluster's administrator."""
@@ -138,8 +160,11 @@ class Cluster:
         )
 
     def start_api_server(self):
-        self._start("kube-apiserver", *self._api_options)
-        wait_for("the API server", self._is_ready, timeout=120, interval=0.25)
+        self.daemons.start_again("kube-apiserver")
+        self._wait_until_ready()
+
+    def _wait_until_ready(self):
+        wait_for("the API server", self._is_ready, timeout=120, interval=0.1)
 
     def _start(self, program, *options):
         self.daemons.start(program, kubernetes_binaries() / program, *options)

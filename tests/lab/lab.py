@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from lab.binaries import kubernetes_binaries
 from lab.cluster import ADDRESS_IN_VM, Cluster, kubeconfig
@@ -11,6 +12,8 @@ from lab.support import PROJECT, progress, wait_for
 from lab.vm import SSH_OPTIONS, Vm
 
 NODE = "gpu-1"
+# The snapshot of a node that has joined the cluster, and that no playbook has touched.
+BARE_HOST = "bare"
 KUBELET_CREDENTIALS = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
@@ -41,6 +44,27 @@ class Lab:
             log.replace(logs / log.name)
         shutil.rmtree(self.directory, ignore_errors=True)
 
+    def save(self, name):
+        """Saves the VM's memory and disk, and the cluster's objects, as one snapshot."""
+        self.vm.monitor("stop")
+        self.vm.monitor(f"savevm {name}")
+        self.cluster.save(name)
+        self.restore(name)
+
+    def has_saved(self, name):
+        return self.cluster.has_saved(name)
+
+    def restore(self, name):
+        """Returns the VM and the cluster to a snapshot, and lets them run on from there."""
+        self.vm.monitor("stop")
+        with ThreadPoolExecutor() as executor:
+            loaded = executor.submit(self.vm.monitor, f"loadvm {name}")
+            self.cluster.restore(name)
+            loaded.result()
+        self.vm.monitor("cont")
+        # The guest's clock went back, and the API server has forgotten the guest's connections.
+        self.vm.shell(f"date --set @{time.time()}; ss --kill dst {ADDRESS_IN_VM}")
+
     def _start(self, suite):
         disk = image(suite)
         started = time.monotonic()
@@ -54,6 +78,7 @@ class Lab:
         self._write_inventory()
         wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
         self.original_files.write_text(self.vm.list_files())
+        self.save(BARE_HOST)
         progress(f"{NODE} is Ready after {time.monotonic() - started:.0f} s")
 
     def _join(self, authority):
@@ -79,6 +104,7 @@ class Lab:
             "ansible_ssh_common_args": " ".join(SSH_OPTIONS),
             "ansible_timeout": 120,
             "gpunode_agent_config": {"simulate": "h100x8"},
+            "gpunode_verify_timeout": 300,
             "gpunode_common_kubeconfig": str(self.cluster.directory / "admin.kubeconfig"),
             "gpunode_common_kubectl": str(kubernetes_binaries() / "kubectl"),
         }

@@ -1,6 +1,7 @@
 """What every part of the lab needs: places, commands, deadlines and processes."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -76,9 +77,14 @@ class Daemons:
         self.directory = directory
 
     def start(self, name, *command):
+        (self.directory / f"{name}.command").write_text(json.dumps(list(map(str, command))))
+        self.start_again(name)
+
+    def start_again(self, name):
+        """Starts a stopped process with the command line that it had before."""
         with (self.directory / f"{name}.log").open("ab") as log:
             process = subprocess.Popen(
-                [str(word) for word in command],
+                json.loads((self.directory / f"{name}.command").read_text()),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -2,11 +2,12 @@
 
 import json
 import shlex
+import socket
 import subprocess
 from pathlib import Path
 
 from lab.cluster import ADDRESS_IN_VM
-from lab.support import Daemons, free_ports, require, run, wait_for
+from lab.support import Daemons, LabError, free_ports, require, run, wait_for
 
 BOOT_TIMEOUT = 600
 SSH_OPTIONS = [
@@ -50,6 +51,7 @@ class Vm:
             "qemu",
             *("qemu-system-x86_64", "-accel", accelerator(), "-machine", "q35", "-cpu", "qemu64"),
             *("-smp", "2", "-m", "3072", "-nodefaults", "-display", "none"),
+            *("-qmp", f"unix:{here}/monitor,server=on,wait=off"),
             *("-serial", f"file:{here}/console.log"),
             *("-kernel", image / "kernel", "-initrd", image / "initrd"),
             *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"),
@@ -66,6 +68,23 @@ class Vm:
         before = self.read("/proc/sys/kernel/random/boot_id")
         self.begin_reboot()
         wait_for("a new boot", lambda: self._boot_id() not in ("", before), BOOT_TIMEOUT, 2)
+
+    def monitor(self, command):
+        """Runs a command of QEMU's monitor. It must be one that prints nothing if it succeeds."""
+        requests = [
+            {"execute": "qmp_capabilities"},
+            {"execute": "human-monitor-command", "arguments": {"command-line": command}},
+        ]
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(300)
+            connection.connect(str(self.directory / "monitor"))
+            connection.sendall("".join(map(json.dumps, requests)).encode())
+            with connection.makefile() as lines:
+                messages = map(json.loads, lines)
+                replies = (message for message in messages if {"return", "error"} & message.keys())
+                _, reply = next(replies), next(replies)
+        if reply.get("return") != "":
+            raise LabError(f"QEMU's `{command}` failed: {reply}")
 
     def stop(self):
         self.daemons.stop_all()

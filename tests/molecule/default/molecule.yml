@@ -36,4 +36,4 @@ verifier:
     m: ${LAB_TESTS:-not slow}
 scenario:
   # The first destroy clears what Molecule remembers of a run that was cut short.
-  test_sequence: [destroy, create, converge, idempotence, verify, destroy]
+  test_sequence: [destroy, create, converge, idempotence, side_effect, verify, destroy]

@@ -14,7 +14,8 @@ from markdown_it import MarkdownIt
 
 from lab.image import POD_IMAGE
 from lab.lab import NODE, Lab
-from lab.node import CONFIG, eventually
+from lab.node import eventually
+from lab.snapshots import BARE
 from lab.support import PROJECT, run
 
 PAGE = PROJECT / "docs/getting-started.md"
@@ -70,16 +71,7 @@ def readers_environment():
     }
 
 
-@pytest.fixture
-def _config_is_restored(node):
-    """Puts the agent's configuration back, since site.yml replaces it with the page's."""
-    original = node.vm.read(CONFIG)
-    yield
-    node.vm.write(CONFIG, original)
-    node.vm.shell("systemctl reload gpunode")
-
-
-@pytest.mark.usefixtures("_config_is_restored")
+@pytest.mark.starts_from(BARE)
 def test_the_getting_started_page_leads_to_a_running_gpu_pod(node, tmp_path):
     inventory_file = tmp_path / "inventory.yml"
     inventory_file.write_text(yaml.safe_dump(lab_inventory()))

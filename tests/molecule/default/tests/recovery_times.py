@@ -1,4 +1,7 @@
-"""Runs in the VM: upsets the installed agent, and prints how long each recovery took."""
+"""Runs in the VM: disconnects the installed agent from kubelet in several ways.
+
+It prints how long each recovery took.
+"""
 
 import asyncio
 import json

@@ -1,13 +1,14 @@
-"""The package on real apt and dpkg. Each test starts where the one before it ended."""
+"""The package on real apt and dpkg."""
 
 import re
 
 import pytest
 
 from helpers.libraries import build_minimal_nvml
+from lab.node import CONFIG
 from lab.package import next_release, package
+from lab.snapshots import BARE
 
-CONFIG = "/etc/gpunode/config.yaml"
 LAST_RELOAD = "systemctl show --property=UnitsLoadTimestampMonotonic"
 EDITED = "# Edited by hand.\nsimulate: h100x8\n"
 
@@ -43,28 +44,27 @@ def test_an_upgrade_keeps_the_edited_config_and_the_running_pod(node, tmp_path):
 
 
 @pytest.mark.slow
-def test_apt_refuses_to_reload_systemd_under_a_container_that_would_lose_its_gpus(node):
-    node.vm.write(f"/tmp/{package().name}", package().read_bytes())
-    install = f"dpkg --unpack /tmp/{package().name}"
+def test_apt_refuses_to_reload_systemd_under_a_container_that_would_lose_its_gpus(node, tmp_path):
+    node.vm.write("/tmp/next.deb", next_release(tmp_path).read_bytes())
+    install = "dpkg --unpack /tmp/next.deb"
     node.vm.shell("""
         systemd-run --scope --unit hooked --property DevicePolicy=strict setsid -f sleep 600 \\
             </dev/null >/dev/null 2>&1
     """)
-    try:
-        loaded = node.vm.output(LAST_RELOAD)
-        refused = node.vm.shell(install, check=False)
-        assert node.vm.output(LAST_RELOAD) == loaded
-        assert node.vm.output("dpkg-query --show gpunode").endswith("+next")
-        node.vm.shell(f"GPUNODE_ALLOW_RELOAD=1 {install}; dpkg --configure gpunode")
-        assert node.vm.output(LAST_RELOAD) != loaded
-    finally:
-        node.vm.shell("systemctl stop hooked.scope")
+    loaded = node.vm.output(LAST_RELOAD)
+    refused = node.vm.shell(install, check=False)
+    assert node.vm.output(LAST_RELOAD) == loaded
+    assert not node.vm.output("dpkg-query --show gpunode").endswith("+next")
+    node.vm.shell(f"GPUNODE_ALLOW_RELOAD=1 {install}; dpkg --configure gpunode")
+    assert node.vm.output(LAST_RELOAD) != loaded
+    node.vm.shell("systemctl stop hooked.scope")
 
     assert re.search(r"containers of sleep \(pid \d+\)\. .*GPUNODE_ALLOW_RELOAD=1", refused.stderr)
     node.wait_until_served()
 
 
 def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(node):
+    node.vm.write(CONFIG, EDITED)
     pod = node.start_pod(gpus=1)
     container = node.container_id(pod)
 
@@ -78,6 +78,10 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
 
 
 def test_a_purge_with_no_gpu_allocated_leaves_nothing_of_the_package(node):
+    node.start_pod(gpus=1)
+    node.delete_pods()
+    node.vm.shell("apt-get remove --yes gpunode")
+    node.wait_for_gpus(0)
     # Kubelet would write its checkpoint again when a stopped plugin's five minutes of grace end.
     node.vm.shell("""
         systemctl kill --signal=STOP kubelet
@@ -88,11 +92,12 @@ def test_a_purge_with_no_gpu_allocated_leaves_nothing_of_the_package(node):
     """)
 
     left = node.vm.output("find /dev /etc /run /usr /var/lib -name '*gpunode*' | sort").split()
-    of_the_roles = "modules-load.d|sysctl.d|service.d|/var/lib/gpunode|nvidia|nouveau|gpunode-lab"
+    of_the_roles = "modules-load.d|sysctl.d|service.d|/var/lib/gpunode|nvidia"
     assert "/etc/sysctl.d/90-gpunode.conf" in left
     assert [path for path in left if not re.search(of_the_roles, path)] == []
 
 
+@pytest.mark.starts_from(BARE)
 def test_apt_install_alone_advertises_the_gpus_of_the_installed_library(node, tmp_path):
     node.vm.write("/usr/lib/libnvidia-ml.so.1", build_minimal_nvml(tmp_path).read_bytes())
     node.vm.write(f"/tmp/{package().name}", package().read_bytes())

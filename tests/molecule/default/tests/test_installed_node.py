@@ -1,4 +1,4 @@
-"""What site.yml promises."""
+"""The node as site.yml leaves it."""
 
 import json
 import re
@@ -49,8 +49,8 @@ def test_metrics_name_the_pod_and_carry_the_checkup(node):
 
     def scrape():
         series = Series(node.vm.output("busybox wget -q -O - http://gpu-1:9400/metrics") + "\n")
-        is_whole = series.all("gpunode_gpu_allocation", pod=pod)
-        return series if is_whole and series.all("gpunode_source_up", source="checkup") else None
+        has_pod = series.all("gpunode_gpu_allocation", pod=pod)
+        return series if has_pod and series.all("gpunode_source_up", source="checkup") else None
 
     series = eventually("the pod's labels and a checkup", scrape)
 
@@ -67,21 +67,18 @@ def test_metrics_name_the_pod_and_carry_the_checkup(node):
 
 @pytest.mark.slow
 def test_who_ties_processes_to_their_pods_by_their_cgroups(node):
-    owner, intruder = node.start_pod(gpus=1), node.start_pod(gpus=0)
-    [held] = node.gpu_ids_in(owner)
-    index = next(gpu["index"] for gpu in node.status()["gpus"] if gpu["id"] == held)
+    owner, bystander = node.start_pod(gpus=1), node.start_pod(gpus=0)
+    [gpu_id] = node.gpu_ids_in(owner)
+    index = next(gpu["index"] for gpu in node.status()["gpus"] if gpu["id"] == gpu_id)
     tasks = node.vm.output("ctr --namespace k8s.io tasks list").split()
-    pids = {pod: int(tasks[tasks.index(node.container_id(pod)) + 1]) for pod in (owner, intruder)}
-    try:
-        node.vm.shell("; ".join(f"gpunode simulate job {p} --gpu {index}" for p in pids.values()))
-        done = node.vm.shell("gpunode who --json --timeout 200", check=False)
-    finally:
-        node.vm.shell("gpunode simulate clear")
+    pids = {pod: int(tasks[tasks.index(node.container_id(pod)) + 1]) for pod in (owner, bystander)}
+    node.vm.shell("; ".join(f"gpunode simulate job {p} --gpu {index}" for p in pids.values()))
+    done = node.vm.shell("gpunode who --json --timeout 200", check=False)
 
     claims = json.loads(done.stdout)["gpus"][index]["claims"]
     assert [(c["state"], c["pod"], c["processes"][0]["pid"]) for c in claims] == [
         ("idle", f"default/{owner}", pids[owner]),
-        ("unallocated", f"default/{intruder}", pids[intruder]),
+        ("unallocated", f"default/{bystander}", pids[bystander]),
     ]
 
 
@@ -99,10 +96,9 @@ def test_a_lost_gpu_alone_leaves_the_node_and_returns(node):
 
     node.vm.shell("gpunode simulate clear")
     node.wait_for_gpus(8)
-    node.vm.shell("gpunode release 3 --reason 'so that its next hold is no longer'")
 
 
-def test_the_doctor_finds_every_link_whole(node):
+def test_the_doctor_finds_no_problem_at_any_stage(node):
     report = node.doctor()
 
     # Debian 12's containerd has no CDI, which earns a note.
@@ -117,10 +113,7 @@ def test_the_doctor_tells_our_pods_from_a_container_that_a_reload_would_cut_off(
         systemd-run --scope --unit hooked --property DevicePolicy=strict setsid -f sleep 600 \\
             </dev/null >/dev/null 2>&1
     """)
-    try:
-        findings = {finding["id"]: finding["seen"] for finding in node.doctor()["findings"]}
-    finally:
-        node.vm.shell("systemctl stop hooked.scope")
+    findings = {finding["id"]: finding["seen"] for finding in node.doctor()["findings"]}
 
     assert re.search(r"containers of sleep \(pid \d+\)$", findings["devices.reload_unsafe"])
 

@@ -27,13 +27,10 @@ def changing(node):
     node.vm.write(f"/var/tmp/{UNIT}.py", CHANGE)
     options = f"--unit={UNIT} --collect --property=RuntimeDirectory={UNIT}"
     node.vm.shell(f"systemd-run {options} python3 -B /var/tmp/{UNIT}.py")
-    try:
-        has_begun = f"test -e /run/{UNIT}/begun"
-        eventually("the change", lambda: node.vm.shell(has_begun, check=False).returncode == 0)
-        yield
-    finally:
-        node.vm.shell(f"rm /var/tmp/{UNIT}.py; systemctl stop {UNIT} || true")
-        node.vm.shell("systemctl start gpunode")
+    has_begun = f"test -e /run/{UNIT}/begun"
+    eventually("the change", lambda: node.vm.shell(has_begun, check=False).returncode == 0)
+    yield
+    node.vm.shell(f"systemctl stop {UNIT}")
 
 
 def test_an_agent_that_is_restarted_during_a_change_stays_paused(node):

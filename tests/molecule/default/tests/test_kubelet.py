@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab.node import eventually
+from lab.node import eventually, problems
 
 PLUGINS = "/var/lib/kubelet/device-plugins"
 
@@ -43,41 +43,32 @@ def test_neither_unit_needs_the_other_and_a_late_link_is_followed(node):
         mv /var/lib/kubelet /var/lib/kubelet.before
         systemctl restart gpunode
     """)
-    try:
-        assert node.unit("kubelet", "ActiveState") == "inactive"
-        # The unit's status line names one problem, and kubelet's credentials are missing too.
-        node.wait_for_status(
-            "the agent to miss kubelet",
-            lambda status: "kubelet.absent" in [each["id"] for each in status["problems"]],
-        )
-        assert node.vm.shell("test -e /var/lib/kubelet", check=False).returncode == 1
+    assert node.unit("kubelet", "ActiveState") == "inactive"
+    # The unit's status line names one problem, and kubelet's credentials are missing too.
+    node.wait_for_status(
+        "the agent to miss kubelet",
+        lambda status: "kubelet.absent" in problems(status),
+    )
+    assert node.vm.shell("test -e /var/lib/kubelet", check=False).returncode == 1
 
-        node.vm.shell("ln -s /home/kubelet /var/lib/kubelet; systemctl start kubelet")
-        node.wait_until_served()
-    finally:
-        node.vm.shell("""
-            systemctl stop kubelet
-            rm -rf /var/lib/kubelet /home/kubelet
-            mv /var/lib/kubelet.before /var/lib/kubelet
-            systemctl start kubelet
-        """)
+    node.vm.shell("ln -s /home/kubelet /var/lib/kubelet; systemctl start kubelet")
     node.wait_until_served()
 
 
 def test_back_within_two_seconds_with_and_without_inotify(node):
-    """Against the stand-in: the real kubelet's own start takes all of the emulated CPU."""
-    node.vm.write("/tmp/upsets.py", Path(__file__).with_name("upsets.py").read_text())
+    """It uses the stand-in, since the real kubelet's start takes all of the emulated CPU."""
+    node.vm.write(
+        "/tmp/recovery_times.py", Path(__file__).with_name("recovery_times.py").read_text()
+    )
     limit = node.vm.output("sysctl --values fs.inotify.max_user_instances")
-    try:
-        node.vm.shell("systemctl stop kubelet")
-        watching = json.loads(node.vm.output("python3 /tmp/upsets.py"))
+    node.vm.shell("systemctl stop kubelet")
+    watching = json.loads(node.vm.output("python3 /tmp/recovery_times.py"))
 
-        node.vm.shell("sysctl fs.inotify.max_user_instances=0; systemctl restart gpunode")
-        node.wait_for_status("the start to end", lambda status: status["node"]["labels_published"])
-        polling = json.loads(node.vm.output("python3 /tmp/upsets.py"))
-        assert "fs.inotify.max_user_instances has run out" in json.dumps(node.status()["problems"])
-    finally:
-        node.vm.shell(f"sysctl fs.inotify.max_user_instances={limit}; systemctl start kubelet")
+    node.vm.shell("sysctl fs.inotify.max_user_instances=0; systemctl restart gpunode")
+    node.wait_for_status("the start to end", lambda status: status["node"]["labels_published"])
+    polling = json.loads(node.vm.output("python3 /tmp/recovery_times.py"))
+    assert "fs.inotify.max_user_instances has run out" in json.dumps(node.status()["problems"])
+    node.vm.shell(f"sysctl fs.inotify.max_user_instances={limit}; systemctl start kubelet")
 
     print(f"seconds to the first list, with inotify: {watching}, without: {polling}")
     assert max(*watching.values(), *polling.values()) < 2

@@ -6,19 +6,9 @@ import time
 import pytest
 
 from lab.image import POD_IMAGE
-from lab.node import CONFIG, PODS, RESOURCE, eventually
+from lab.node import CONFIG, PODS, RESOURCE, eventually, problems
 
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
-
-
-@pytest.fixture(autouse=True)
-def _mended_afterwards(node):
-    node.wait_until_served()
-    yield
-    node.vm.shell(
-        "gpunode simulate clear; gpunode release --all --reason 'end of test'", check=False
-    )
-    node.wait_until_served()
 
 
 def test_a_deployment_that_wants_every_gpu_waits_while_nvml_fails(node):
@@ -30,9 +20,7 @@ def test_a_deployment_that_wants_every_gpu_waits_while_nvml_fails(node):
     spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
 
     def pods(phase):
-        return [
-            each for each in node.cluster.get(PODS)["items"] if each["status"]["phase"] == phase
-        ]
+        return [pod for pod in node.cluster.get(PODS)["items"] if pod["status"]["phase"] == phase]
 
     def are_unschedulable():
         return json.dumps(pods("Pending")).count(f"Insufficient {RESOURCE}") == 2
@@ -41,17 +29,14 @@ def test_a_deployment_that_wants_every_gpu_waits_while_nvml_fails(node):
     # The Node alone would not do: it also shows 0 for a moment after kubelet has restarted.
     node.wait_until_served(0)
     node.cluster.request("POST", DEPLOYMENTS, {"metadata": {"name": "greedy"}, "spec": spec})
-    try:
-        eventually("two pods that cannot be scheduled", are_unschedulable)
-        assert node.wait_for_condition("True")["reason"] == "DriverFailed"
-        time.sleep(20)  # A loop makes several pods a second.
-        assert len(node.cluster.get(PODS)["items"]) == len(pods("Pending")) == 2
+    eventually("two pods that cannot be scheduled", are_unschedulable)
+    assert node.wait_for_condition("True")["reason"] == "DriverFailed"
+    time.sleep(20)  # A loop makes several pods a second.
+    assert len(node.cluster.get(PODS)["items"]) == len(pods("Pending")) == 2
 
-        node.vm.shell("gpunode simulate clear; gpunode release --all --reason mended", check=False)
-        eventually("both pods to run", lambda: len(pods("Running")) == 2)
-        assert pods("Failed") == []
-    finally:
-        node.cluster.request("DELETE", f"{DEPLOYMENTS}/greedy")
+    node.vm.shell("gpunode simulate clear; gpunode release --all --reason fixed", check=False)
+    eventually("both pods to run", lambda: len(pods("Running")) == 2)
+    assert pods("Failed") == []
 
 
 def test_with_one_gpu_off_the_bus_seven_run_pods_and_the_cluster_is_told(node):
@@ -87,13 +72,11 @@ def test_a_full_disk_stops_no_withdrawal_and_a_restart_forgets_nothing(node):
         mount -t tmpfs -o size=4k full /var/lib/gpunode
         head -c 4096 /dev/zero >/var/lib/gpunode/filler
     """)
-    try:
-        node.vm.shell("gpunode quarantine 2 --reason test", check=False)
-        node.vm.shell("systemctl restart gpunode")
-        node.wait_until_served(7)
-        node.wait_for_status("the warning", lambda status: "No space left" in json.dumps(status))
-    finally:
-        node.vm.shell("umount /var/lib/gpunode")
+    node.vm.shell("gpunode quarantine 2 --reason test", check=False)
+    node.vm.shell("systemctl restart gpunode")
+    node.wait_until_served(7)
+    node.wait_for_status("the warning", lambda status: "No space left" in json.dumps(status))
+    node.vm.shell("umount /var/lib/gpunode")
     node.wait_for_status("the write", lambda status: "ledger.unwritable" not in json.dumps(status))
 
 
@@ -103,45 +86,32 @@ def test_a_pause_outlasts_a_restart_of_both_units_and_harms_no_pod(node):
     container = node.container_id(pod)
 
     node.vm.shell("gpunode pause --reason upgrade; rm /dev/nvidia-uvm; systemctl restart gpunode")
-    try:
-        node.wait_for_gpus(0)
-        assert node.wait_for_condition("Unknown")["reason"] == "Maintenance"
-        assert (
-            len(
-                node.vm.output(
-                    "cat /sys/fs/cgroup/gpunode.slice/gpunode.service/cgroup.procs"
-                ).split()
-            )
-            == 1
-        )
-        assert node.vm.shell("test -e /dev/nvidia-uvm", check=False).returncode == 1
-    finally:
-        node.vm.shell("gpunode resume")
+    node.wait_for_gpus(0)
+    assert node.wait_for_condition("Unknown")["reason"] == "Maintenance"
+    assert (
+        len(node.vm.output("cat /sys/fs/cgroup/gpunode.slice/gpunode.service/cgroup.procs").split())
+        == 1
+    )
+    assert node.vm.shell("test -e /dev/nvidia-uvm", check=False).returncode == 1
+    node.vm.shell("gpunode resume")
 
     node.wait_until_served()
     assert node.container_id(pod) == container
 
 
 def test_the_confined_agent_reads_the_real_kernel_log_and_trusts_only_the_kernel(node):
-    original = node.vm.read(CONFIG)
-    try:
-        node.vm.write(CONFIG, "node: {enabled: false}\n")
-        node.vm.shell("""
-            sysctl kernel.dmesg_restrict=1
-            echo '<4>NVRM: Xid (PCI:0000:00:03): 79, forged' >/dev/kmsg
-            systemctl restart gpunode
-        """)
-        assert [each["id"] for each in node.status()["problems"]] == ["hardware.absent"]
-        assert "/dev/kmsg" in node.vm.output(f"ls -l /proc/{node.unit('gpunode', 'MainPID')}/fd")
-        assert node.vm.output("gpunode events --json") == "[]"
+    node.vm.write(CONFIG, "node: {enabled: false}\n")
+    node.vm.shell("""
+        sysctl kernel.dmesg_restrict=1
+        echo '<4>NVRM: Xid (PCI:0000:00:03): 79, forged' >/dev/kmsg
+        systemctl restart gpunode
+    """)
+    assert [*problems(node.status())] == ["hardware.absent"]
+    assert "/dev/kmsg" in node.vm.output(f"ls -l /proc/{node.unit('gpunode', 'MainPID')}/fd")
+    assert node.vm.output("gpunode events --json") == "[]"
 
-        node.vm.shell("gpunode bundle --timeout 120 --output /tmp/bundle.tar.gz", check=False)
-        logs = node.vm.output(
-            "tar -xOf /tmp/bundle.tar.gz --wildcards '*.log'; rm /tmp/bundle.tar.gz"
-        )
-        assert "] pci 0000:00:" in logs
-        assert "kubelet is watching" in logs
-        assert "forged" not in logs
-    finally:
-        node.vm.write(CONFIG, original)
-        node.vm.shell("systemctl restart gpunode")
+    node.vm.shell("gpunode bundle --timeout 120 --output /tmp/bundle.tar.gz", check=False)
+    logs = node.vm.output("tar -xOf /tmp/bundle.tar.gz --wildcards '*.log'; rm /tmp/bundle.tar.gz")
+    assert "] pci 0000:00:" in logs
+    assert "kubelet is watching" in logs
+    assert "forged" not in logs

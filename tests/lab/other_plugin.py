@@ -1,6 +1,6 @@
 """A device plugin that behaves as NVIDIA's does, for a migration to start from.
 
-    python rival.py DIRECTORY RESOURCE ID=DEVICE-NODE...
+    python other_plugin.py DIRECTORY RESOURCE ID=DEVICE-NODE...
 
 It has that plugin's socket and reply, registers only at its start and at kubelet's, and never
 notices that its stream has ended.

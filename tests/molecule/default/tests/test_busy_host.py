@@ -34,7 +34,7 @@ def test_ten_minutes_of_full_load_withdraw_nothing_and_a_real_hang_is_still_foun
         return [gpu["index"] for gpu in status["gpus"] if not gpu["healthy"]]
 
     node.wait_until_served()
-    pid, earlier = node.unit("gpunode", "MainPID"), withdrawals()
+    pid = node.unit("gpunode", "MainPID")
     container = {"name": "main", "image": POD_IMAGE, "imagePullPolicy": "Never"}
     container["command"] = ["/bin/busybox", "sh", "-c", BUSY_LOOPS]
     container["resources"] = {"requests": {"cpu": "500m"}}
@@ -51,17 +51,10 @@ def test_ten_minutes_of_full_load_withdraw_nothing_and_a_real_hang_is_still_foun
     before, after = ([int(ticks) for ticks in line.split()[1:]] for line in lines)
     idle, total = after[3] - before[3], sum(after) - sum(before)
     assert idle < total / 100
-    assert set(withdrawals()) <= set(earlier)
+    assert withdrawals() == []
     assert (unhealthy(node.status()), node.unit("gpunode", "MainPID")) == ([], pid)
 
-    try:
-        node.vm.shell("gpunode simulate hang --gpu 3")
-        status = node.wait_for_status("GPU 3 alone to be withdrawn", lambda s: unhealthy(s) == [3])
-        assert "it does not answer" in json.dumps(status["problems"])
-        node.wait_for_gpus(7)
-    finally:
-        node.delete_pods()
-        node.vm.shell(
-            "gpunode simulate clear; gpunode release --all --reason 'end of test'", check=False
-        )
-    node.wait_until_served()
+    node.vm.shell("gpunode simulate hang --gpu 3")
+    status = node.wait_for_status("GPU 3 alone to be withdrawn", lambda s: unhealthy(s) == [3])
+    assert "it does not answer" in json.dumps(status["problems"])
+    node.wait_for_gpus(7)

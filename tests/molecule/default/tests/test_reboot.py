@@ -1,3 +1,6 @@
+"""What the node is like after a reboot."""
+
+
 def test_all_of_it_is_back_by_itself_after_a_reboot_but_for_a_quarantined_gpu(node):
     unlabel = {"metadata": {"labels": {"nvidia.com/gpu.count": None}}}
     node.vm.shell("gpunode simulate xid 48 --gpu 0; gpunode quarantine 7 --reason slow")

@@ -2,9 +2,7 @@
 
 import json
 
-from lab.node import eventually
-
-CONFIG = "/etc/gpunode/config.yaml"
+from lab.node import CONFIG, eventually
 
 
 def test_systemd_shows_what_is_served(node):
@@ -35,17 +33,15 @@ def test_any_user_may_read_and_only_root_may_change(node):
 
 def test_reload_applies_a_good_file_and_outlives_a_bad_one(node):
     pid, original = node.unit("gpunode", "MainPID"), node.vm.read(CONFIG)
-    try:
-        node.vm.write(CONFIG, "simulate: h100x8\nmetrics:\n  listen: ':9401'\n")
-        node.vm.shell("systemctl reload gpunode")
-        node.wait_for_status("the new port", lambda status: status["metrics"]["address"] == ":9401")
+    node.vm.write(CONFIG, "simulate: h100x8\nmetrics:\n  listen: ':9401'\n")
+    node.vm.shell("systemctl reload gpunode")
+    node.wait_for_status("the new port", lambda status: status["metrics"]["address"] == ":9401")
 
-        node.vm.write(CONFIG, "simulate: h100x8\nmetrics:\n  listne: ':9402'\n")
-        assert node.vm.shell("systemctl reload gpunode", check=False).returncode != 0
-        assert node.status()["metrics"]["address"] == ":9401"
-    finally:
-        node.vm.write(CONFIG, original)
-        node.vm.shell("systemctl reload gpunode")
+    node.vm.write(CONFIG, "simulate: h100x8\nmetrics:\n  listne: ':9402'\n")
+    assert node.vm.shell("systemctl reload gpunode", check=False).returncode != 0
+    assert node.status()["metrics"]["address"] == ":9401"
+    node.vm.write(CONFIG, original)
+    node.vm.shell("systemctl reload gpunode")
 
     assert node.unit("gpunode", "MainPID") == pid
     entry = json.loads(
@@ -66,13 +62,11 @@ def test_the_watchdog_replaces_a_stuck_agent(node):
 
 def test_an_agent_that_cannot_start_says_why_and_is_never_given_up_on(node):
     original = node.vm.read(CONFIG)
-    try:
-        node.vm.write(CONFIG, "log_level: loud\n")
-        assert node.vm.shell("systemctl restart gpunode", check=False).returncode != 0
-        assert "config.yaml:1: log_level" in node.vm.output("journalctl --unit gpunode")
-        assert node.unit("gpunode", "StartLimitIntervalUSec") == "0"
-    finally:
-        node.vm.write(CONFIG, original)
+    node.vm.write(CONFIG, "log_level: loud\n")
+    assert node.vm.shell("systemctl restart gpunode", check=False).returncode != 0
+    assert "config.yaml:1: log_level" in node.vm.output("journalctl --unit gpunode")
+    assert node.unit("gpunode", "StartLimitIntervalUSec") == "0"
+    node.vm.write(CONFIG, original)
 
     node.wait_until_served()
 

@@ -3,26 +3,17 @@
 import pytest
 
 from gpunode.kubelet.checkpoint import FILE as CHECKPOINT
-from lab.node import CONFIG, PODS
+from lab.node import CONFIG, PODS, problems
 
 pytestmark = pytest.mark.slow
 
 
-def problems(status):
-    return {each["id"]: each["seen"] for each in status["problems"]}
-
-
 @pytest.fixture
 def pod(node):
-    original = node.vm.read(CONFIG)
     node.wait_until_served()
     name = node.start_pod(gpus=1)
     node.wait_for_status("the pod", lambda s: any(gpu["pods"] for gpu in s["gpus"]))
-    yield name
-    node.delete_pods()
-    node.vm.write(CONFIG, original)
-    node.vm.shell("gpunode config reload")
-    node.wait_until_served()
+    return name
 
 
 def test_a_change_waits_for_a_pod_that_is_in_no_checkpoint(node, pod):
