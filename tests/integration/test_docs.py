@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from gpunode.cli.machine import real_vendors
 from gpunode.cli.main import gpunode
-from gpunode.config.settings import SCHEMA_FILE
+from gpunode.config import SCHEMA_FILE
 from gpunode.health.decoding import STORED_NAMES
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.rules import COMMON_RULES
