@@ -1,9 +1,27 @@
 #!/bin/sh
 # Builds dist/gpunode_<version>_all.deb, and the same code as dist/gpunode.pyz for the roles.
-# The only downloads are the hash-pinned wheels.
+# The only downloads are the hash-pinned wheels. If both files are up to date, it builds nothing.
 set -eu
 cd "$(dirname "$0")/.."
 python=${1:?usage: build-deb.sh PYTHON-WITH-PIP}
+
+checksums() {
+    find "$@" -name __pycache__ -prune -o -type f -exec sha256sum {} + | LC_ALL=C sort
+}
+
+mkdir -p build dist
+# Tests that run in parallel may both ask for the package.
+exec 9>build/deb.lock
+flock --wait 600 9
+inputs=$(checksums agent/gpunode packaging requirements/bundle.txt)
+record() {
+    echo "$inputs"
+    checksums dist | grep -E ' dist/gpunode(_.*[.]deb|[.]pyz)$' || true
+}
+if record | cmp -s - build/deb/checksums; then
+    ls dist/gpunode_*.deb dist/gpunode.pyz
+    exit
+fi
 
 if ! command -v dpkg-buildpackage >/dev/null || ! dpkg-checkbuilddeps packaging/debian/control; then
     echo "Build tools are missing. Run: apt install build-essential debhelper dh-python" >&2
@@ -12,7 +30,7 @@ fi
 
 source=build/deb/gpunode
 rm -rf build/deb
-mkdir -p "$source" dist
+mkdir -p "$source"
 cp -r packaging/debian packaging/launcher packaging/gpunode.8 packaging/config.yaml "$source"
 tar -c -C agent --exclude=__pycache__ gpunode | tar -x -C "$source"
 "$python" -m pip download --quiet --dest "$source/wheels" \
@@ -24,4 +42,5 @@ tar -c -C agent --exclude=__pycache__ gpunode | tar -x -C "$source"
 rm -f dist/gpunode_*.deb
 mv build/deb/gpunode_*.deb dist/
 "$python" packaging/payload/build.py "$source/debian/gpunode" dist/gpunode.pyz
+record >build/deb/checksums
 ls dist/gpunode_*.deb dist/gpunode.pyz

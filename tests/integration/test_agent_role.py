@@ -2,26 +2,14 @@
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
 
 from helpers.fleet import Fleet
-from helpers.tools import need
 from lab.support import PROJECT, run
 
 pytestmark = pytest.mark.tooling
-
-
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    need("dpkg-buildpackage", "dh_python3")
-    checkout = tmp_path_factory.mktemp("checkout")
-    for name in ("agent", "packaging", "requirements"):
-        shutil.copytree(PROJECT / name, checkout / name)
-    run(checkout / "packaging/build-deb.sh", sys.executable, timeout=170)
-    return checkout / "dist"
 
 
 @pytest.fixture

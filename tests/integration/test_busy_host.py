@@ -180,7 +180,7 @@ import hashlib, pathlib, time
 from gpunode.vendors.amd import worker
 from gpunode.sim.host import SimulatedHost
 
-class Starved(worker.Session):
+class Starved(worker.SysfsReader):
     def read_card(self, card):
         starve()
         end = time.monotonic() + 2

@@ -23,7 +23,12 @@ def start_plugin(kubelet):
     started = []
 
     def start(ids=GPUS, resource="nvidia.com/gpu"):
-        command = [sys.executable, PROJECT / "tests/lab/other_plugin.py", kubelet.directory, resource]
+        command = [
+            sys.executable,
+            PROJECT / "tests/lab/other_plugin.py",
+            kubelet.directory,
+            resource,
+        ]
         command += [f"{device_id}=/dev/nvidia0" for device_id in ids]
         before = kubelet.sessions[-1] if kubelet.sessions else None
         started.append(

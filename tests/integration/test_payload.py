@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,18 +12,12 @@ from click.testing import CliRunner
 
 from gpunode.cli.main import gpunode
 from helpers.processes import children
-from helpers.tools import need
-from lab.support import PROJECT, run, wait_for
+from lab.support import run, wait_for
 
 
-@pytest.fixture(scope="module")
-def payload(tmp_path_factory):
-    need("dpkg-buildpackage", "dh_python3")
-    checkout = tmp_path_factory.mktemp("checkout")
-    for name in ("agent", "packaging", "requirements"):
-        shutil.copytree(PROJECT / name, checkout / name)
-    run(checkout / "packaging/build-deb.sh", sys.executable, timeout=170)
-    return [sys.executable, "-IS", checkout / "dist/gpunode.pyz"]
+@pytest.fixture
+def payload(dist):
+    return [sys.executable, "-IS", dist / "gpunode.pyz"]
 
 
 def run_in(scratch, payload, *arguments):

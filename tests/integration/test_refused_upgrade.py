@@ -63,7 +63,7 @@ def test_the_agent_advertises_as_before_and_says_why_until_the_file_is_corrected
     script("preinst", "upgrade", "0.1.0", source=first_release)
     said = script("postinst", "configure", "0.1.0")
 
-    assert "config.yaml:1: not valid UTF-8" in said
+    assert "config.yaml:1: this line is not valid UTF-8" in said
     assert "continues with the settings from before the upgrade" in said
     assert stat.S_IMODE((agent.root / SAVED).stat().st_mode) == 0o600
 
@@ -80,7 +80,7 @@ def test_the_agent_advertises_as_before_and_says_why_until_the_file_is_corrected
     kubelet.wait_for_healthy({"gpu": 7, "gpu.shared": 4})
     agent.ask("quarantine", gpus=["3"], reason="a problem that is listed first")
     status = agent.wait_for("the quarantine", lambda status: "quarantined" in status["summary"])
-    assert "config.yaml:1: not valid UTF-8" in status["summary"]
+    assert "config.yaml:1: this line is not valid UTF-8" in status["summary"]
     assert agent.cli("config", "check").returncode == 2
     findings = agent.cli("doctor", "--json").stdout
     assert ("config.rejected" in findings, "config.invalid" in findings) == (True, False)

@@ -1,6 +1,5 @@
 """Finds the GPU DaemonSets that select this node, or will once it has gpunode's labels."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +7,7 @@ from typing import Any
 from gpunode.k8s.selectors import Labels, Requirement
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.util.errors import GpunodeError
-from gpunode.vendors.registry import VENDORS
-
-# Matches the DaemonSets that do the agent's work, or replace the driver or the container runtime.
-GPU_STACK = re.compile("|".join(vendor.daemonset_pattern for vendor in VENDORS))
+from gpunode.vendors.daemonsets import GPU_STACK
 
 
 @dataclass(frozen=True)

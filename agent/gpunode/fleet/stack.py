@@ -4,22 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpunode.doctor.daemonsets import GPU_STACK
 from gpunode.k8s.api import Api, Object, controller_of
+from gpunode.vendors.daemonsets import DRA_DRIVER, EXPORTER_PORTS, GPU_STACK, OPERAND_LABEL, ROLES
 
 DAEMONSETS = "/apis/apps/v1/daemonsets"
-# gpu-operator runs each of its operands on the nodes where this label, with its name, is "true".
-OPERAND_LABEL = "nvidia.com/gpu.deploy."
-DRA = r"(nvidia|amd|gpu)\S*[-/]dra-driver|dra-driver-(nvidia-)?gpu"
-# A DaemonSet that is not gpu-operator's gets the first role that matches its name or its images.
-ROLES = {
-    "dra-driver": DRA,
-    "driver": r"(nvidia|amdgpu)-(gpu-)?driver|nvidia/driver[:@]",
-    "container-toolkit": r"container-toolkit",
-    "dcgm-exporter": r"dcgm-exporter",
-    "metrics-exporter": r"metrics-exporter",
-}
-EXPORTER_PORTS = {"dcgm-exporter": 9400, "metrics-exporter": 5000}
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ def components(api: Api, node: str) -> Iterator[Component]:
         is_amd_operand = controller_of(daemonset).get("kind") == "DeviceConfig"
         if labels:
             yield Component(daemonset, pod, labels[0].removeprefix(OPERAND_LABEL), True)
-        elif is_amd_operand or GPU_STACK.search(names) or re.search(DRA, names):
+        elif is_amd_operand or GPU_STACK.search(names) or re.search(DRA_DRIVER, names):
             roles = (role for role, pattern in ROLES.items() if re.search(pattern, names))
             yield Component(daemonset, pod, next(roles, "other"), False)
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from gpunode.fleet import exemptions
 from gpunode.fleet.exemptions import AMD_OPERATOR, DEVICE_CONFIGS, MIGRATED
-from gpunode.fleet.stack import DAEMONSETS, OPERAND_LABEL, Component, components
+from gpunode.fleet.stack import DAEMONSETS, Component, components
 from gpunode.host.changes import Changes
 from gpunode.k8s.api import Api, Object, name_of, node_path, set_entry
 from gpunode.k8s.node_lock import NodeLock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
+from gpunode.vendors.daemonsets import OPERAND_LABEL
 
 # The Node's annotation that lists each label which we set, with the value that it had before.
 FORMER_LABELS = "gpunode/migrated-from"

@@ -6,5 +6,6 @@ by their sources, `checks` by their diagnostics, and `installation` by `gpunode 
 
 To add a vendor, create a folder with a subclass of `interface.Vendor`, and add that class to
 `registry.VENDORS`. `amd` is the smaller example. A vendor leaves out the optional interfaces that
-it does not support.
+it does not support. Add the names of its own DaemonSets to `daemonsets`, so that the doctor and a
+migration recognise them.
 """

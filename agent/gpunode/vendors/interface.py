@@ -303,9 +303,6 @@ class Vendor(ABC):
     """
 
     name: str
-    # A regular expression for the names and images of the vendor's DaemonSets that do the agent's
-    # work, or that replace the driver or the container runtime.
-    daemonset_pattern: str
     source: Source
     devices: Devices
     labeller: Labels

@@ -20,11 +20,6 @@ class Amd(Vendor):
     """AMD's GPUs. The simulator passes its own `worker_command`."""
 
     name = "amd"
-    daemonset_pattern = (
-        r"amdgpu-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
-        r"|rocm/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
-        r"|rocm/device-metrics-exporter"
-    )
 
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root

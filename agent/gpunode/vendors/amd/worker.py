@@ -43,15 +43,15 @@ GRAPHICS_CORE = "ip_discovery/die/0/11/0"
 class CardRead(threading.Thread):
     """A thread that reads one GPU. Until it ends, `card` has a failure that says it is stuck."""
 
-    def __init__(self, session: "SysfsReader", card: Card) -> None:
+    def __init__(self, reader: "SysfsReader", card: Card) -> None:
         super().__init__(daemon=True)
-        self._session = session
+        self._reader = reader
         self.card = replace(card, failure=f"a read of its files has not ended in {READ_DEADLINE} s")
         self.start()
 
     def run(self) -> None:
         try:
-            self.card = self._session.read_card(replace(self.card, failure=None))
+            self.card = self._reader.read_card(replace(self.card, failure=None))
         except Exception as error:
             # One GPU's error must not affect the others.
             self.card = replace(self.card, failure=describe(error))

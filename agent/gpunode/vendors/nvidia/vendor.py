@@ -25,11 +25,6 @@ class Nvidia(Vendor):
     """NVIDIA's GPUs. The simulator passes its own `worker_command`."""
 
     name = "nvidia"
-    daemonset_pattern = (
-        r"nvidia-(gpu-|operator-|container-)?(device-plugin|driver|toolkit|validator|labeller)"
-        r"|nvidia/(k8s/)?(k8s-device-plugin|driver[:@]|container-toolkit)"
-        r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager"
-    )
 
     def __init__(self, root: Root, worker_command: Sequence[str] | None = None) -> None:
         self.root = root

@@ -19,7 +19,7 @@ SAVED = "/var/lib/gpunode/config-before-upgrade.json"
 SETTINGS = {"simulate": "h100x8", "pools": [{"gpus": [0], "resource": SHARED, "replicas": 4}]}
 GOOD = f"simulate: h100x8\npools: [{{gpus: [0], resource: {SHARED}, replicas: 4}}]\n"
 IN_CP1252 = b"# J\xfcrgen's GPUs\n" + GOOD.encode()
-ERROR = f"{CONFIG}:1: not valid UTF-8"
+ERROR = f"{CONFIG}:1: this line is not valid UTF-8"
 VERSION = package().name.split("_")[1]
 
 
