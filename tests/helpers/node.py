@@ -1,11 +1,24 @@
 """The Node of a scratch host, on a real API server."""
 
+import contextlib
 import uuid
 
-from lab.cluster import kubeconfig
+from helpers.tools import need
+from lab.cluster import Cluster, kubeconfig
 from lab.support import wait_for
 
 CREDENTIALS = "/var/lib/pki/kubelet-client-current.pem"
+
+
+@contextlib.contextmanager
+def running_cluster(directory):
+    """Runs etcd and the API server, and yields the cluster with its certificate authority."""
+    need("micromamba")
+    cluster = Cluster(directory)
+    try:
+        yield cluster, cluster.start()
+    finally:
+        cluster.stop()
 
 
 class Node:

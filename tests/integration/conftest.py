@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from helpers.node import Node
+from helpers.fleet import Fleet
+from helpers.node import Node, running_cluster
 from helpers.tools import need
-from lab.cluster import Cluster
 from lab.support import PROJECT, run
 
 
@@ -16,14 +16,19 @@ def dist():
     return PROJECT / "dist"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
-    need("micromamba")
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        yield cluster, cluster.start()
-    finally:
-        cluster.stop()
+    """One API server without controllers, and its certificate authority, for all tests."""
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as started:
+        yield started
+
+
+@pytest.fixture
+def fleet(control_plane):
+    """The cluster, without the Nodes and pods of earlier tests."""
+    fleet = Fleet(control_plane[0])
+    fleet.clear()
+    return fleet
 
 
 @pytest.fixture

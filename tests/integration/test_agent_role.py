@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from helpers.fleet import Fleet
 from lab.support import PROJECT, run
 
 pytestmark = pytest.mark.tooling
@@ -82,9 +81,9 @@ def test_the_new_version_reads_the_configuration_that_it_would_run_on(play, scra
 
 
 def test_each_host_gets_its_own_clusters_addresses_or_keeps_what_it_has(
-    play, control_plane, scratch_host, root
+    play, fleet, scratch_host, root
 ):
-    fleet, earlier = Fleet(control_plane[0]), "192.0.2.0/24\n"
+    earlier = "192.0.2.0/24\n"
     node = {"metadata": {"name": "public"}, "spec": {"podCIDRs": ["198.51.100.0/24"]}}
     node["status"] = {"addresses": [{"type": "InternalIP", "address": "203.0.113.7"}]}
     fleet.cluster.request("POST", "nodes", node)

@@ -1,22 +1,13 @@
 """The public addresses that the playbooks find in a cluster, on the real API server."""
 
-import pytest
-
 from gpunode.fleet import networks
 from gpunode.k8s.kubectl_api import KubectlApi
-from helpers.fleet import PODS, Fleet, pod_spec
+from helpers.fleet import PODS, pod_spec
 from lab.cluster import kubeconfig
 from lab.support import LabError, wait_for
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ROLES = "/apis/rbac.authorization.k8s.io/v1"
-
-
-@pytest.fixture
-def fleet(control_plane):
-    fleet = Fleet(control_plane[0])
-    yield fleet
-    fleet.clear()
 
 
 def find(fleet, credentials=None):

@@ -15,13 +15,13 @@ from gpunode.k8s.node_lock import LOCK
 from helpers.fleet import (
     BUDGETS,
     DAEMONSETS,
-    Fleet,
     budget,
     daemonset,
     owned_by,
     pod_spec,
     write_job,
 )
+from helpers.node import running_cluster
 from lab.support import LabError, wait_for
 
 OPERANDS = ("device-plugin", "dcgm-exporter", "operator-validator", "container-toolkit")
@@ -30,16 +30,11 @@ DEVICE_CONFIGS = "/apis/amd.com/v1alpha1/namespaces/default/deviceconfigs"
 
 
 @pytest.fixture(scope="module")
-def controllers(control_plane):
-    control_plane[0].start_controllers()
-    return control_plane[0]
-
-
-@pytest.fixture
-def fleet(controllers):
-    fleet = Fleet(controllers)
-    yield fleet
-    fleet.clear()
+def control_plane(tmp_path_factory):
+    """A cluster for this file alone, because controllers would act on the other tests' objects."""
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as (cluster, authority):
+        cluster.start_controllers()
+        yield cluster, authority
 
 
 def test_a_live_run_locks_only_its_own_node_and_a_dead_runs_lock_is_taken_over(fleet):

@@ -12,16 +12,9 @@ from gpunode.k8s.kubelet_api import KubeletApi
 from gpunode.k8s.node_lock import NodeLock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
-from helpers.fleet import BUDGETS, DAEMONSETS, PODS, Fleet, budget
+from helpers.fleet import BUDGETS, DAEMONSETS, PODS, budget
 
 TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
-
-
-@pytest.fixture
-def fleet(control_plane):
-    fleet = Fleet(control_plane[0])
-    yield fleet
-    fleet.clear()
 
 
 @pytest.fixture

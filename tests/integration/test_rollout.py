@@ -7,16 +7,9 @@ import pytest
 
 from gpunode.fleet.rollout import Rollout, Run
 from gpunode.util.errors import GpunodeError
-from helpers.fleet import Fleet, write_job
+from helpers.fleet import write_job
 
 OUR_REASON = "a driver upgrade"
-
-
-@pytest.fixture
-def fleet(control_plane):
-    fleet = Fleet(control_plane[0])
-    yield fleet
-    fleet.clear()
 
 
 class Harness:
