@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import zipimport
 from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
@@ -97,6 +98,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
 def import_from(payload: Path) -> tuple[ModuleType, ModuleType]:
     """Imports gpunode's modules `rollout` and `errors` from the payload, and returns them."""
+    # Ansible's own hook claims every path inside an installed collection, and cannot read a zip.
+    sys.path_hooks.insert(0, zipimport.zipimporter)
     sys.path.insert(0, str(payload))
     try:
         from gpunode.fleet import rollout

@@ -26,11 +26,16 @@ class Run:
         """The output on one line, since Ansible wraps long messages."""
         return " ".join(self.stdout.split())
 
+    @property
+    def first_error(self):
+        """The start of the first failure's message, for the short summary of a lab run."""
+        return self.text.partition("fatal: ")[2][:300]
+
 
 def play(name, *options, **variables):
     """Runs a playbook, which must succeed."""
     done = _run(name, options, variables)
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0, f"{done.first_error}\n{done.stdout}"
     return done
 
 

@@ -7,7 +7,7 @@ from lab.snapshots import INSTALLED
 from lab.support import PROJECT
 
 FAILURES = PROJECT / "build/lab-failures.txt"
-JOURNALS = PROJECT / "build/lab-logs"
+LOGS = PROJECT / "build/lab-logs"
 
 
 def pytest_runtest_logreport(report):
@@ -22,9 +22,10 @@ def pytest_runtest_logreport(report):
     error = [line[:200] for line in lines if line.startswith("E ")][:3]
     with FAILURES.open("a") as file:
         print(f"FAILED {name}", *error, lines[-1], sep="\n", file=file)
-    JOURNALS.mkdir(exist_ok=True)
+    LOGS.mkdir(exist_ok=True)
+    (LOGS / f"{name}.error").write_text(report.longreprtext)
     journal = Node().vm.shell("journalctl --lines=2000", check=False, errors="replace").stdout
-    (JOURNALS / f"{name}.journal").write_text(journal)
+    (LOGS / f"{name}.journal").write_text(journal)
 
 
 @pytest.fixture(autouse=True)
