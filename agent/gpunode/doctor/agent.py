@@ -51,6 +51,7 @@ def further_problems(status: dict[str, Any], results: Sequence[Fact | Problem]) 
             seen=problem["seen"],
             fix=problem["fix"],
             why=_why(Severity(problem["severity"])),
+            found_at=problem_ids.stage_of_prefix(problem["id"]),
         )
         for problem in status["problems"]
         if problem["id"] not in known and not problem["id"].startswith(CHECKED_BY_DOCTOR)

@@ -38,30 +38,34 @@ class ProblemType(NamedTuple):
 
 PROBLEMS: dict[str, ProblemType] = {}
 
-# The stage of a health rule's code, by the code's first component.
-_RULE_STAGES = {
+# The stage at which the doctor shows a problem of the running agent, by the first part of its id.
+# The role gpunode_driver refuses a host with a fault at a stage up to FABRIC. So a fault that a
+# playbook may have been run to correct, such as `mig.unlike`, must not have one of those.
+_PREFIX_STAGES = {
     "pcie": Stage.PCI,
     "driver": Stage.LIBRARY,
     "gpu": Stage.LIBRARY,
     "xid": Stage.LIBRARY,
     "memory": Stage.LIBRARY,
     "recovery": Stage.LIBRARY,
-    "thermal": Stage.LIBRARY,
-    "power": Stage.LIBRARY,
     "ras": Stage.LIBRARY,
     "amdgpu": Stage.LIBRARY,
     "devices": Stage.DEVICES,
     "fabric": Stage.FABRIC,
     "nvlink": Stage.FABRIC,
     "sxid": Stage.FABRIC,
+    "limits": Stage.LIMITS,
+    "kubelet": Stage.KUBELET,
 }
 
 
 def stage_of(problem_id: str) -> Stage:
-    """Returns the stage of a registered id or a health rule's code, and AGENT for any other id."""
-    if problem_id in PROBLEMS:
-        return PROBLEMS[problem_id].stage
-    return _RULE_STAGES.get(problem_id.partition(".")[0], Stage.AGENT)
+    """Returns the stage of a registered id, and for any other id the stage of its prefix."""
+    return PROBLEMS[problem_id].stage if problem_id in PROBLEMS else stage_of_prefix(problem_id)
+
+
+def stage_of_prefix(problem_id: str) -> Stage:
+    return _PREFIX_STAGES.get(problem_id.partition(".")[0], Stage.AGENT)
 
 
 def _define(problem_id: str, stage: Stage, meaning: str, fix: str) -> ProblemId:
@@ -151,11 +155,11 @@ HARDWARE_UNSEEN = _define(
 DRIVER_MODULE_MISSING = _define(
     "driver.module_missing",
     Stage.MODULE,
-    "The host has GPUs, and their kernel module is not loaded. From the doctor, it means that the "
-    "running kernel has no such module at all. For NVIDIA, DKMS has no source to build one from "
-    "either. This is a fault.",
-    "Install the driver with `gpunode driver install`, adding `--version VERSION` for NVIDIA. If "
-    "it is installed, `gpunode doctor` and `gpunode prepare` say why it does not load. The agent "
+    "From the agent: the GPUs' kernel module is not loaded. From the doctor: the module is not "
+    "installed for the running kernel, and for NVIDIA, DKMS has no source for it. This is a fault.",
+    "Install the driver. With the playbooks, set `gpunode_driver_mode: manage`. On a host that has "
+    "gpunode, run `gpunode driver install`, adding `--version VERSION` for NVIDIA. If the driver "
+    "is installed, `gpunode doctor` and `gpunode prepare` say why it does not load. The agent "
     "notices the module once it is loaded.",
 )
 DRIVER_MODULE_UNLOADED = _define(
@@ -356,7 +360,7 @@ GPU_DUPLICATE_ID = _define(
 GPU_UNKNOWN_FAULT = _define(
     "gpu.unknown_fault",
     Stage.LIBRARY,
-    "A later release of gpunode recorded a fault in the ledger that this release cannot read. The "
+    "A newer version of gpunode recorded a fault in the ledger that this version cannot read. The "
     "GPU is withdrawn until you release it. This is a fault.",
     "Once you know that the GPU is healthy, run `gpunode release GPU --reason TEXT`.",
 )
@@ -393,43 +397,6 @@ GPU_WITHDRAWN_TOGETHER = _define(
     "These GPUs are withdrawn because another GPU is out of service, and `health.withdraw_all` or "
     "their pool's `withdraw_all` is set. This is a warning.",
     "Fix the other GPU, which `gpunode status` shows. These GPUs return to service with it.",
-)
-MIG_EMPTY = _define(
-    "mig.empty",
-    Stage.LIBRARY,
-    "A GPU has MIG on and no MIG devices, so it can run no job. This is a warning.",
-    "Create MIG devices, or turn MIG off.",
-)
-MIG_OFFERED_WHOLE = _define(
-    "mig.offered_whole",
-    Stage.LIBRARY,
-    "A GPU has MIG on, but is advertised whole because no `mig_strategy` is set. A job on it uses "
-    "only one of its MIG devices. This is a warning.",
-    "Set `mig_strategy` to `single` or `mixed`, or turn MIG off.",
-)
-MIG_DIFFERS = _define(
-    "mig.differs",
-    Stage.LIBRARY,
-    "A GPU is not partitioned as its stored MIG layout says, or the stored layout cannot be read. "
-    "This is a warning.",
-    "Run `gpunode mig apply` to finish or restore the layout, or `gpunode mig keep` to accept the "
-    "current one.",
-)
-MIG_DEFERRED = _define(
-    "mig.deferred",
-    Stage.LIBRARY,
-    "A GPU has not joined the NVSwitch fabric, so its MIG devices have not been created yet. "
-    "Creating them first would keep it out of the fabric. This is a warning.",
-    "`gpunode doctor` says what to check. Once the GPU has joined, the agent has its MIG devices "
-    "created. Without systemd, run `gpunode mig apply`.",
-)
-MIG_UNLIKE = _define(
-    "mig.unlike",
-    Stage.LIBRARY,
-    "`mig_strategy` is `single`, but the devices are not all of one kind, so one resource would "
-    "stand for different devices. This is a fault.",
-    "Set `mig_strategy` to `mixed`, partition all GPUs in the same way, or put the other GPUs in "
-    "a pool.",
 )
 
 # The device nodes.
@@ -865,6 +832,43 @@ LEDGER_DAMAGED = _define(
     "The agent renames such a file to end in `.damaged`, and reports this until you delete it. "
     "This is a warning.",
     "Quarantine any GPU that you know to be bad, then delete the file that the message names.",
+)
+MIG_EMPTY = _define(
+    "mig.empty",
+    Stage.AGENT,
+    "A GPU has MIG on and no MIG devices, so it can run no job. This is a warning.",
+    "Create MIG devices, or turn MIG off.",
+)
+MIG_OFFERED_WHOLE = _define(
+    "mig.offered_whole",
+    Stage.AGENT,
+    "A GPU has MIG on, but is advertised whole because no `mig_strategy` is set. A job on it uses "
+    "only one of its MIG devices. This is a warning.",
+    "Set `mig_strategy` to `single` or `mixed`, or turn MIG off.",
+)
+MIG_DIFFERS = _define(
+    "mig.differs",
+    Stage.AGENT,
+    "A GPU is not partitioned as its stored MIG layout says, or the stored layout cannot be read. "
+    "This is a warning.",
+    "Run `gpunode mig apply` to finish or restore the layout, or `gpunode mig keep` to accept the "
+    "current one.",
+)
+MIG_DEFERRED = _define(
+    "mig.deferred",
+    Stage.AGENT,
+    "A GPU has not joined the NVSwitch fabric, so its MIG devices have not been created yet. "
+    "Creating them first would keep it out of the fabric. This is a warning.",
+    "`gpunode doctor` says what to check. Once the GPU has joined, the agent has its MIG devices "
+    "created. Without systemd, run `gpunode mig apply`.",
+)
+MIG_UNLIKE = _define(
+    "mig.unlike",
+    Stage.AGENT,
+    "`mig_strategy` is `single`, but the devices are not all of one kind, so one resource would "
+    "stand for different devices. This is a fault.",
+    "Set `mig_strategy` to `mixed`, partition all GPUs in the same way, or put the other GPUs in "
+    "a pool.",
 )
 POOL_UNMATCHED = _define(
     "pool.unmatched",
