@@ -45,18 +45,20 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         if result.get("failed"):
             return result
         is_changed = bool(result["report"]["changed"])
+        diffs = [file["diff"] for file in result["report"].get("files", ()) if self._task.diff]
         if plans_first and is_changed:
             self.say(announcement(result["report"], "Would" if is_check else "About to"), task_vars)
             if not is_check:
+                # Ansible would show the diffs only after the change, and not at all if it failed.
+                self.say(diffs, task_vars)
+                diffs = []
                 result = self.execute(arguments, files, task_vars)
                 if result.get("failed"):
                     return result
 
         report = result["report"]
         self.say([*report.get("warnings", ()), *report.get("notes", ())], task_vars)
-        if self._task.diff:
-            result["diff"] = [{"prepared": file["diff"]} for file in report.get("files", ())]
-        return result | {"changed": is_changed}
+        return result | {"changed": is_changed, "diff": [{"prepared": diff} for diff in diffs]}
 
     def execute(
         self, arguments: Sequence[str], files: Mapping[str, bytes], task_vars: Any
@@ -82,11 +84,13 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def say(self, lines: Iterable[str], task_vars: Any) -> None:
         """Prints lines at once. Ansible would show a result only after the change has been made."""
+        if self._task.no_log:
+            return
         # A program that reads Ansible's output as JSON must not find our lines in it.
         is_json = constants.DEFAULT_STDOUT_CALLBACK.endswith(("json", "jsonl"))
         for line in lines:
             # Text from a host must not reach the terminal as an escape sequence.
-            text = "".join(char if char.isprintable() or char == "\n" else "?" for char in line)
+            text = "".join(char if char.isprintable() or char in "\n\t" else "?" for char in line)
             self._display.display(f"{task_vars['inventory_hostname']}: {text}", stderr=is_json)
 
 

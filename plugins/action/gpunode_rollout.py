@@ -58,21 +58,23 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 raise errors.GpunodeError(result["msg"])
             return result["report"]
 
-        rollout = rollouts.Rollout(
-            rollouts.Run(**run),
-            # The parent of this process is ansible-playbook, which lasts as long as the run.
-            pid=os.getppid(),
-            on_host=on_host,
-            say=lambda line: command.say([line], task_vars),
-            dry_run=self._task.check_mode,
-        )
+        def say(line: str) -> None:
+            lines.append(line)
+            command.say([line], task_vars)
+
+        lines: list[str] = []
+        rollout = None
         try:
+            # The parent of this process is ansible-playbook, which lasts as long as the run.
+            rollout = rollouts.Rollout(
+                rollouts.Run(**run), os.getppid(), on_host, say, dry_run=self._task.check_mode
+            )
             result = getattr(rollout, step)(**parameters) or {}
+            if step == "begin":
+                result["run"] = asdict(rollout.run)
         except errors.GpunodeError as error:
-            return {"failed": True, "changed": rollout.changed, "msg": str(error)}
-        if step == "begin":
-            result["run"] = asdict(rollout.run)
-        return {**result, "changed": rollout.changed}
+            result = {"failed": True, "msg": str(error)}
+        return {**result, "changed": bool(rollout and rollout.changed), "lines": lines}
 
     def _command_action(self) -> Any:
         """Returns gpunode_command's action, which has no import path when run from a checkout."""

@@ -57,6 +57,10 @@ EXAMPLES = """
 """
 
 RETURN = """
+lines:
+  description: What the step printed while it ran, such as the pods that it evicted.
+  returned: always
+  type: list
 run:
   description: The settings, with the agent's C(status) when the run began and the C(baseline).
   returned: from C(begin)

@@ -93,6 +93,45 @@ def test_check_mode_runs_only_plans_and_reads_and_diff_mode_shows_the_files(play
     assert output.count("+a new line") == 2
 
 
+def test_a_real_run_shows_the_diff_once_and_before_the_change(play):
+    output, _ = play(task("due", "change", True), "--diff")
+
+    assert output.count("+a new line") == 1
+    assert output.index("+a new line") < output.index("changed: [localhost]")
+
+
+def test_no_log_silences_the_announcement(play):
+    change = {"gpunode_command": {"command": ["due"], "mode": "change"}, "no_log": True}
+
+    output, calls = play([change], "--diff")
+
+    assert calls == ["due --dry-run --json", "due --json"]
+    assert "example" not in output
+
+
+def test_the_paths_of_kubectl_and_the_kubeconfig_do_not_depend_on_who_uses_them(play, tmp_path):
+    paths = {
+        ("kubectl", "~/config"): ("kubectl", f"{tmp_path}/home/config"),
+        ("~/kubectl", "$HOME/config"): (f"{tmp_path}/home/kubectl", f"{tmp_path}/home/config"),
+        ("bin/kubectl", "config"): (f"{tmp_path}/bin/kubectl", f"{tmp_path}/config"),
+    }
+    checks = [
+        {
+            "assert": {"that": "gpunode_common_cluster_options == expected"},
+            "vars": {
+                "gpunode_common_kubectl": given[0],
+                "gpunode_common_kubeconfig": given[1],
+                "expected": [f"--kubectl={resolved[0]}", f"--kubeconfig={resolved[1]}"],
+            },
+        }
+        for given, resolved in paths.items()
+    ]
+
+    output, _ = play(checks, HOME=str(tmp_path / "home"))
+
+    assert "failed=0" in output, output
+
+
 def test_options_and_files_arrive_as_given_and_no_shell_sees_them(play, tmp_path):
     (tmp_path / "utf-16").write_bytes(b"\xff\xfea\x00")
     options = {"flag": "{{ 'yes' | bool }}", "off": False, "empty": "", "none": None, "zero": 0}

@@ -179,3 +179,10 @@ def test_the_playbook_takes_every_step_around_a_job(harness, tmp_path):
     positions = [played.stdout.find(text) for text in said]
     assert [-1, *positions] == sorted({-1, *positions}), played.stdout
     assert (harness.state, harness.pause_reason) == ((False, {}), None)
+
+
+def test_a_name_that_no_node_can_have_never_reaches_the_api_server():
+    run = Run("upgrade", "../namespaces/default", "no-kubectl", "no-kubeconfig", 1, False)
+
+    with pytest.raises(GpunodeError, match="is not a Node's name"):
+        Rollout(run, os.getpid(), on_host=print, say=print, dry_run=False)

@@ -122,6 +122,20 @@ class NodeApi:
         return self._client.patch(url, json=patch, headers=headers, extensions=self._extensions)
 
 
+def http_client(credentials: Credentials, timeout: float) -> httpx.Client:
+    """Returns a client that logs in with these credentials and ignores proxy variables."""
+    headers = {"User-Agent": f"gpunode/{__version__}"}
+    if credentials.token:
+        headers["Authorization"] = f"Bearer {credentials.token}"
+    return httpx.Client(
+        verify=credentials.tls,
+        proxy=credentials.proxy,
+        headers=headers,
+        timeout=timeout,
+        trust_env=False,
+    )
+
+
 @contextlib.contextmanager
 def open_node(
     root: Root, config: NodeConfig, timeout: float = REQUEST_TIMEOUT
@@ -137,17 +151,8 @@ def open_node(
         raise NodeError(problem_ids.NODE_NO_CREDENTIALS, str(error), fix, config.name) from None
 
     name = config.name or credentials.node_name
-    headers = {"User-Agent": f"gpunode/{__version__}"}
-    if credentials.token:
-        headers["Authorization"] = f"Bearer {credentials.token}"
     try:
-        with httpx.Client(
-            verify=credentials.tls,
-            proxy=credentials.proxy,
-            headers=headers,
-            timeout=timeout,
-            trust_env=False,
-        ) as client:
+        with http_client(credentials, timeout) as client:
             yield NodeApi(client, credentials, name)
     except httpx.HTTPStatusError as error:
         raise _error_for(name, error.response) from None

@@ -11,9 +11,9 @@ from typing import Any
 
 import httpx
 
-from gpunode import __version__
 from gpunode.config.settings import NodeConfig
 from gpunode.k8s.api import Api, ApiError, Method, Object
+from gpunode.k8s.client import http_client
 from gpunode.k8s.credentials import load_credentials
 from gpunode.util.errors import describe
 from gpunode.util.root import Root
@@ -31,18 +31,12 @@ class KubeletApi(Api):
 
     def request(self, method: Method, path: str, body: Object | None = None) -> Any:
         credentials = load_credentials(self._root, self._config.kubeconfig)
-        headers = {"User-Agent": f"gpunode/{__version__}"}
-        if credentials.token:
-            headers["Authorization"] = f"Bearer {credentials.token}"
         try:
-            with httpx.Client(
-                verify=credentials.tls, proxy=credentials.proxy, timeout=TIMEOUT, trust_env=False
-            ) as client:
+            with http_client(credentials, TIMEOUT) as client:
                 response = client.request(
                     method,
                     credentials.server.rstrip("/") + path,
                     json=body,
-                    headers=headers,
                     extensions={"sni_hostname": credentials.tls_server_name},
                 )
             if not response.is_success:

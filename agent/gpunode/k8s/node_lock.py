@@ -6,6 +6,7 @@ All of this is stored in the Node's annotations, so it outlasts a run that is ki
 import contextlib
 import json
 import os
+import re
 import socket
 import time
 from dataclasses import asdict, dataclass, replace
@@ -18,6 +19,7 @@ from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.util.text import timestamp
 
+NODE_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 # The annotations: the lock's owner, the jobs that need the cordon, and why a job did not finish.
 LOCK = "gpunode/run"
 CORDONED_BY = "gpunode/cordoned-by"
@@ -62,6 +64,11 @@ class NodeLock:
     job: str
     # The process on this machine that lasts as long as the run, such as ansible-playbook.
     pid: int
+
+    def __post_init__(self) -> None:
+        # The name may come from the host, and goes into the paths of requests.
+        if not re.fullmatch(NODE_NAME, self.node):
+            raise GpunodeError(f"{self.node!r} is not a Node's name")
 
     def as_dry_run(self) -> "NodeLock":
         """Returns a copy through which nothing is changed."""

@@ -8,6 +8,9 @@
         why: {{ finding.why }}
         fix: {{ finding.fix }}
       {% endfor %}
+      {% if __gpunode_common_obstacles | selectattr('id', '==', 'driver.module_missing') | list %}
+      To have site.yml install the driver, set gpunode_driver_mode to manage.
+      {% endif %}
       To continue anyway, list the ids in gpunode_preflight_ignore.
   vars:
     __gpunode_common_obstacles: >-

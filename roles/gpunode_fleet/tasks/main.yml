@@ -24,8 +24,8 @@
         run:
           job: "{{ gpunode_fleet_job.name }}"
           node: "{{ gpunode_fleet_node_name or __gpunode_fleet_node.report.name }}"
-          kubectl: "{{ gpunode_common_kubectl | expanduser }}"
-          kubeconfig: "{{ gpunode_common_kubeconfig | expanduser }}"
+          kubectl: "{{ gpunode_common_kubectl_program }}"
+          kubeconfig: "{{ gpunode_common_kubeconfig_file }}"
           drain_timeout: "{{ gpunode_fleet_drain_timeout }}"
           drain_force: "{{ gpunode_fleet_drain_force }}"
         break_lock: "{{ gpunode_fleet_break_lock }}"
@@ -56,10 +56,13 @@
         check_cluster: "{{ gpunode_verify_cluster | default(true) }}"
       register: __gpunode_fleet_verification
 
-    - name: Run the test pods
+    - name: Create the RuntimeClass and run the test pods
       ansible.builtin.include_role:
         name: gpunode_verify
-        tasks_from: pods
+        tasks_from: "{{ __gpunode_fleet_tasks }}"
+      loop: [runtime_class, pods]
+      loop_control:
+        loop_var: __gpunode_fleet_tasks
       vars:
         gpunode_verify_status: "{{ __gpunode_fleet_verification.status }}"
       when: __gpunode_fleet_verification.status | length > 0

@@ -5,6 +5,13 @@
     fail_msg: Set gpunode_mig_file to the absolute path of a file on the controller.
     quiet: true
 
+- name: Record the file's checksum
+  ansible.builtin.stat:
+    path: "{{ __gpunode_mig_files.gpunode_mig_file }}"
+  register: __gpunode_mig_planned
+  delegate_to: localhost
+  become: false
+
 - name: Plan the change
   gpunode_command:
     command: "{{ ['mig', 'plan'] + __gpunode_mig_choice }}"
@@ -23,6 +30,19 @@
     run: "{{ gpunode_fleet_run }}"
     evict: "{{ __gpunode_mig_plan.report.pods }}"
   when: __gpunode_mig_plan.report.changed or __gpunode_mig_plan.report.pods | length > 0
+
+- name: Read the file's checksum again, since an eviction can take long
+  ansible.builtin.stat:
+    path: "{{ __gpunode_mig_files.gpunode_mig_file }}"
+  register: __gpunode_mig_now
+  delegate_to: localhost
+  become: false
+
+- name: Require that the file is still the one that was planned
+  ansible.builtin.assert:
+    that: __gpunode_mig_now.stat.checksum | default('') == __gpunode_mig_planned.stat.checksum
+    fail_msg: "{{ gpunode_mig_file }} has changed since the plan was made. Run this again."
+    quiet: true
 
 # This runs even if the plan is empty, because it also ends the pause of a run that was killed.
 - name: Apply the layout

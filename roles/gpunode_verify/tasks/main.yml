@@ -6,6 +6,9 @@
     quiet: true
   when: gpunode_verify_runtime_class | length > 0 or gpunode_verify_pod_image | length > 0
 
+- name: Create the RuntimeClass
+  ansible.builtin.import_tasks: runtime_class.yml
+
 - name: Check whether the agent is installed, which check mode does not ensure
   ansible.builtin.command:
     argv: [test, -x, /usr/bin/gpunode]
@@ -32,7 +35,7 @@
          else 'The host needs a reboot. Run verify.yml after that.' if gpunode_driver_reboot_required | default(false)
          else 'The host has no agent yet. Run verify.yml once it has.' }}
 
-- name: Create the RuntimeClass and run the test pods
+- name: Run the test pods
   ansible.builtin.import_tasks: pods.yml
   vars:
     gpunode_verify_status: "{{ __gpunode_verify_node.report | default({}) }}"

@@ -5,8 +5,8 @@ __gpunode_verify_is_too_early: >-
   {{ gpunode_driver_reboot_required | default(false)
      or ansible_check_mode and __gpunode_verify_agent.rc | default(0) != 0 }}
 __gpunode_verify_kubectl:
-  - "{{ gpunode_common_kubectl }}"
-  - --kubeconfig={{ gpunode_common_kubeconfig | expanduser }}
+  - "{{ gpunode_common_kubectl_program }}"
+  - --kubeconfig={{ gpunode_common_kubeconfig_file }}
   - --request-timeout=30s
 
 __gpunode_verify_labels:
