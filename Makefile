@@ -55,7 +55,7 @@ endif
 deploy: deb $(VENV)/deploy/ready ## Set up INVENTORY=...; PLAYBOOK=check or another; ARGS=... for Ansible
 	$(VENV)/deploy/bin/ansible-playbook --inventory "$(INVENTORY)" playbooks/$(PLAYBOOK).yml $(ARGS)
 
-lab: deb $(VENV)/dev/ready ## Rehearse it all in a VM with a real kubelet; SUITE=bookworm or trixie
+lab: deb $(VENV)/dev/ready ## Run the playbooks and the lab's tests in a VM with a real kubelet; SUITE=bookworm or trixie
 	export $(WITH_DEV) SUITE=$(SUITE) MOLECULE_GLOB='tests/molecule/*/molecule.yml'; \
 	trap 'python -m lab down; cat build/lab-failures.txt' EXIT; trap 'exit 130' INT TERM HUP; \
 	: >build/lab-failures.txt && python -m lab image && molecule test --all
@@ -79,9 +79,9 @@ bench: deb $(VENV)/dev/ready ## The figures of docs/internals/performance.md; PE
 		PYTHONPATH=agent:tests $(DEV)/python bench/$$each.py || exit; done
 
 bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round trips, and REBOOTS=6
-	$(WITH_DEV) SUITE=$(SUITE) python bench/rehearsal.py
+	$(WITH_DEV) SUITE=$(SUITE) python bench/in_lab.py
 
-soak: $(VENV)/test/ready ## Twenty minutes of upsets, a simulated year, and the parsers at length; SOAK_SEED=...
+soak: $(VENV)/test/ready ## Twenty minutes of disruptions, a simulated year, and the parsers at length; SOAK_SEED=...
 	SOAK_SECONDS=1200 $(VENV)/test/bin/pytest -s tests/integration/test_soak.py
 	SOAK_YEARS=1 $(VENV)/test/bin/pytest -s tests/unit/resources/test_node_model.py -k year
 	PARSER_ROUNDS=20000 $(VENV)/test/bin/pytest tests/unit/test_parsers.py

@@ -7,7 +7,7 @@ gpu_nodes:
   vars:
     ansible_user: ubuntu  # Any user who may use sudo.
     # The variables below are optional. docs/reference/role-variables.md lists all of them.
-    gpunode_driver_expected_gpus: 8  # A host with fewer working GPUs fails.
+    # gpunode_driver_expected_gpus: 8  # A host with fewer working GPUs fails.
     # A file on the machine that runs Ansible. Migrations, upgrades and MIG changes need it.
     gpunode_common_kubeconfig: ~/.kube/config
     # The content of /etc/gpunode/config.yaml. docs/reference/configuration.md lists its keys.

@@ -24,12 +24,13 @@ GpunodeGpuFailed: |
   One GPU is withdrawn, and the others are in service. Its pod has not been evicted.
 
   1. Run `gpunode explain UUID`, which shows the cause, the pod and the action.
-  2. If the action is `reset`, end the GPU's jobs, which `gpunode who` lists, and
+  2. If the action is `reset`, end the GPU's jobs, which `sudo gpunode who` lists, and
      [reset it](guides/faulty-gpu.md#reset-a-gpu).
   3. If it is `reboot`, drain the node and reboot it.
   4. If it is `replace`, run `gpunode bundle` and send the archive to the vendor.
+  5. If it is `none`, follow the advice in the output.
 
-  The GPU [returns by itself](reference/gpu-health.md#when-a-gpu-returns) when there is proof that it has been fixed.
+  The output also says [what returns the GPU to service](reference/gpu-health.md#when-a-gpu-returns).
 
 GpunodeGpusMissing: |
   The PCI bus or `health.expected_gpus` counts a GPU that the driver has never listed.

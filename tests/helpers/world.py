@@ -105,9 +105,9 @@ class World:
         mps_replicas = device.config.replicas if device.config.sharing == "mps" else None
         return Form(slot, hardware_id, resource, "::" in device_id, mps_replicas)
 
-    def is_draining(self, resource, device_id):
+    def is_leaving(self, resource, device_id):
         return any(
-            device_id in device.draining_ids
+            device_id in device.leaving_ids
             for device in self.host.snapshot.resources[resource].devices
         )
 

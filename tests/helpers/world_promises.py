@@ -10,8 +10,8 @@ def check_promises(world):
         form = world.advertised_form(resource, device_id)
         card, faults = world.cards[form.slot], world.true_faults[form.slot]
         assert world.is_usable(card), f"{device_id} is Healthy, and its GPU is not usable"
-        # A draining ID stays Healthy for a pod that may return. Any other must be as configured.
-        assert world.is_draining(resource, device_id) or (resource, device_id) in configured(
+        # A leaving ID stays Healthy for a pod that may return. Any other must be as configured.
+        assert world.is_leaving(resource, device_id) or (resource, device_id) in configured(
             form.slot
         )
         assert form.hardware_id not in faults.faulty_partitions, (

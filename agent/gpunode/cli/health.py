@@ -1,6 +1,5 @@
 """The commands that explain a GPU's health, quarantine or release it, and pause the agent."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ import click
 
 from gpunode.cli import exits, health_view
 from gpunode.cli.options import dry_run_option, json_option
+from gpunode.cli.printing import print_report
 from gpunode.config.settings import Config
 from gpunode.daemon.control.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH, TIMEOUT, ask_agent
 from gpunode.host.locks import command_changing_gpus
@@ -63,10 +63,7 @@ def explain(root: Root, gpu: str, as_json: bool) -> int:
     GPU is a UUID, PCI address, serial number or index.
     """
     explanation = ask_agent(root, "explain", gpu=gpu)
-    if as_json:
-        click.echo(json.dumps(explanation, indent=2))
-    else:
-        health_view.print_explanation(explanation)
+    print_report(explanation, as_json, health_view.print_explanation)
     severities = {verdict["severity"] for verdict in explanation["verdicts"]}
     return exits.FAULT if "fault" in severities else exits.WARNING if severities else exits.OK
 
@@ -77,11 +74,7 @@ def explain(root: Root, gpu: str, as_json: bool) -> int:
 @click.pass_obj
 def events(root: Root, gpu: str | None, as_json: bool) -> None:
     """Show what has happened to the GPUs, or to one, oldest first."""
-    history = ask_agent(root, "events", gpu=gpu)
-    if as_json:
-        click.echo(json.dumps(history, indent=2))
-    else:
-        health_view.print_events(history)
+    print_report(ask_agent(root, "events", gpu=gpu), as_json, health_view.print_events)
 
 
 @click.command()

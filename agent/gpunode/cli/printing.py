@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import click
 
+Report = TypeVar("Report")
 
-def print_report(
-    report: dict[str, Any], as_json: bool, print_text: Callable[[dict[str, Any]], None]
-) -> None:
+
+def print_report(report: Report, as_json: bool, print_text: Callable[[Report], None]) -> None:
     """Prints the report as JSON if `as_json`, and otherwise through `print_text`."""
     if as_json:
         click.echo(json.dumps(report, indent=2))

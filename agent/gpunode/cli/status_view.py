@@ -106,7 +106,7 @@ def _summary_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         name = " ".join(filter(None, (driver["vendor"], driver["version"])))
         yield "Driver", f"{name}: {driver['state']}"
     for resource in report["resources"]:
-        connection = "watched" if resource["kubelet_connected"] else "not watched"
+        connection = "connected" if resource["kubelet_connected"] else "not connected"
         healthy = f"{resource['healthy']} of {resource['total']} healthy"
         shared = "".join(f", {mode}" for mode in resource.get("sharing", ()) if mode != "none")
         shared += f", {resource['leaving']} leaving" if resource.get("leaving") else ""

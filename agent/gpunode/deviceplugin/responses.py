@@ -21,7 +21,7 @@ Pairs = tuple[tuple[str, str], ...]
 def listing(resource: Resource) -> object:
     """Returns everything that goes into the device list, in a form that is cheap to compare."""
     return [
-        (device.id, device.draining_ids or device.config, device.fault is None, device.numa_node)
+        (device.id, device.leaving_ids or device.config, device.fault is None, device.numa_node)
         for device in resource.devices
     ]
 
@@ -104,7 +104,7 @@ def _encoded(
 def _validated_devices(resource: Resource, ids: Sequence[str]) -> list[Device]:
     """Returns the devices with these device IDs, or raises GRPCError if the request is invalid.
 
-    An ID that is advertised as Healthy is allocated even while it is draining, because a refusal
+    An ID that is advertised as Healthy is allocated even while it is leaving, because a refusal
     would fail the pod.
     """
     devices = {device.id: device for device in resource.devices}

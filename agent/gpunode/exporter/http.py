@@ -77,7 +77,7 @@ def _readiness_failure(status: Status) -> str | None:
     """Returns why no pod could get a GPU, or None if one could."""
     if not any(resource.healthy_count for resource in status.snapshot.resources.values()):
         return "no device is healthy"
-    return None if status.is_watched else "kubelet does not watch every resource"
+    return None if status.is_connected else "kubelet does not watch every resource"
 
 
 # dcgm-exporter's probe is at /health, so that path works too.

@@ -21,9 +21,10 @@ class _Burst:
 
 
 class EventDeduplicator:
-    """A queue of hardware events that merges repeats. It is true while it holds an event.
+    """A queue of hardware events that merges repeats. Like a list, it is false when empty.
 
-    The number of events in a burst is the highest number that any one channel has reported.
+    A channel is one way in which events arrive, such as NVML or the kernel's log. The number of
+    events in a burst is the highest number that any one channel has reported.
     """
 
     def __init__(self) -> None:

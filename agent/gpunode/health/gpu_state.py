@@ -48,7 +48,7 @@ def apply_event(record: GpuRecord, event: HardwareEvent, context: HealthContext)
         record = readings.remember_event(record, event, context)
     if not (rule := context.rules[code]).withdraws:
         return record
-    # Once the record is full, a partition's fault is applied to the whole GPU.
+    # Once a GPU has MAX_FAULTS faults, a partition's fault is applied to the whole GPU.
     instance = event.instance if len(record.faults) < MAX_FAULTS else None
     fault = new_fault(rule, event.detail, context, event.seconds_ago)
     fault = replace(fault, instance=instance, caused_by=event.caused_by)

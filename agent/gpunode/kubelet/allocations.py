@@ -53,18 +53,12 @@ class AllocationTracker:
     The agent runs one tracker. A command makes its own, which starts from what the agent has saved.
     """
 
-    def __init__(
-        self,
-        root: Root,
-        clock: Clock,
-        client: PodResourcesClient | None = None,
-        more_providers: Sequence[AllocationProvider] = (),
-    ) -> None:
+    def __init__(self, root: Root, clock: Clock, client: PodResourcesClient | None = None) -> None:
         self._root = root
         self._clock = clock
         self.client = client or PodResourcesClient(root, clock)
         self._device_manager = DeviceManagerProvider(root, clock, self.client)
-        self._providers = (self._device_manager, *more_providers)
+        self._providers: Sequence[AllocationProvider] = (self._device_manager,)
         # None until the providers have been refreshed once.
         self.views = Watchable[AllocationView | None](None)
         # Rises when kubelet should get the device lists again, which makes it write its checkpoint.
@@ -136,7 +130,7 @@ class AllocationTracker:
         self._is_urgent.set()
 
     def watch(self, awaited: Collection[Allocation] | None, has_conflict: bool) -> None:
-        """Has kubelet polled every second while a change waits or another plugin admits pods.
+        """Makes the tracker poll every second while a change waits or another plugin admits pods.
 
         `awaited` has the allocations that the change waits for, and is None if no change waits.
         """

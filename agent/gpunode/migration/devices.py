@@ -65,7 +65,7 @@ def compare(
     allocated: IdsByResource,
     capacity: Mapping[str, int],
 ) -> Iterator[Comparison]:
-    """Compares each resource with what gpunode would advertise once nothing is draining.
+    """Compares each resource with what gpunode would advertise once nothing is leaving.
 
     If a vendor has no plugin now, gpunode may add any of its devices, and only the IDs that are
     allocated to pods must stay.

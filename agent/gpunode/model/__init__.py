@@ -1,4 +1,7 @@
-"""The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI."""
+"""The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI.
+
+Read `hardware` first, then `health`, and then `resources`, which has the Snapshot.
+"""
 
 from gpunode.model.allocations import (
     Allocation,

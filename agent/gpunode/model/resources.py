@@ -79,7 +79,7 @@ class Device:
     # Whether an Allocate response may name it by its index, and be wrong once that changes.
     is_named_by_index: bool = True
     # The device IDs that pods have while a change waits for them. No others are advertised.
-    draining_ids: tuple[str, ...] = ()
+    leaving_ids: tuple[str, ...] = ()
     # What a container needs in order to share the device, such as the MPS daemon's pipes.
     sharing_edits: ContainerEdits = field(default=ContainerEdits(), hash=False)
 
@@ -90,12 +90,12 @@ class Device:
     @property
     def device_ids(self) -> Sequence[str]:
         """The device IDs that are advertised for this device."""
-        return self.draining_ids or (self.config.device_ids(self.id) if self.config else ())
+        return self.leaving_ids or (self.config.device_ids(self.id) if self.config else ())
 
     def has_device(self, device_id: str) -> bool:
         """Returns whether `device_ids` includes this ID."""
-        if self.draining_ids:
-            return device_id in self.draining_ids
+        if self.leaving_ids:
+            return device_id in self.leaving_ids
         return self.config is not None and self.config.has_device(self.id, device_id)
 
 
@@ -123,4 +123,4 @@ def hardware_id_of(device_id: str) -> str:
 
 
 def _id_count(device: Device) -> int:
-    return len(device.draining_ids) or (device.config.replicas if device.config else 0)
+    return len(device.leaving_ids) or (device.config.replicas if device.config else 0)

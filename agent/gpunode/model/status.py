@@ -156,7 +156,7 @@ class Status:
     problems_by_task: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
 
     @property
-    def is_watched(self) -> bool:
+    def is_connected(self) -> bool:
         """Whether the snapshot is complete and kubelet is watching every resource in it."""
         snapshot = self.snapshot
         return snapshot.is_complete and self.connected_resources >= snapshot.resources.keys()

@@ -159,7 +159,7 @@ class ResourceBuilder:
         problems += transition.problems
         problems += filter(None, [unknown_profile, SHADOW if config.shadow else None])
         problems += [
-            device.fault for device in transition.advertised if device.draining_ids and device.fault
+            device.fault for device in transition.advertised if device.leaving_ids and device.fault
         ]
         problems += [problem for group in groups for problem in group.problems]
         uses_file = profile.labels.output == "file" and not config.shadow

@@ -1,7 +1,7 @@
 """Delays a change to a device until its pods have ended, so that no GPU is allocated twice.
 
-Such a device is *draining*: it keeps its old resource config, and only the device IDs that its pods
-have are advertised. The pods' own device IDs and Allocate responses decide what must drain. Our
+Such a device is *leaving*: it keeps its old resource config, and only the device IDs that its pods
+have are advertised. The pods' own device IDs and Allocate responses decide what must wait. Our
 record of what we advertised earlier may be missing or out of date, so it can only add a reason to
 wait.
 """
@@ -71,35 +71,35 @@ def plan_transition(
     # Pods may also have partitions that no longer exist, on a GPU that does.
     known = {key: entry for key, entry in previous.items() if entry.gpu_id in devices} | planned
     by_device = _by_hardware_id(view.allocations, known, wanted)
-    draining = {
+    leaving = {
         key: allocations
         for key, allocations in by_device.items()
         if _must_wait(devices.get(key), previous.get(key), allocations)
     }
-    waits = {key: _waiting(known[key].index, draining[key]) for key in draining}
+    waits = {key: _waiting(known[key].index, leaving[key]) for key in leaving}
     unsure = _unsure_gpus(wanted, previous, view.certainty)
-    occupied = [(known[key], devices.get(key)) for key in draining]
+    occupied = [(known[key], devices.get(key)) for key in leaving]
     blocked = {
         device.id
         for device in wanted
-        if device.id not in draining and _is_blocked(device, previous.get(device.id), occupied)
+        if device.id not in leaving and _is_blocked(device, previous.get(device.id), occupied)
     }
     is_known = view.certainty is not Certainty.UNKNOWN
-    returning = {key for key in draining if is_known and _may_return(key, by_device, known)}
+    returning = {key for key in leaving if is_known and _may_return(key, by_device, known)}
 
     advertised: list[Device] = []
     for device in wanted:
-        if device.id in draining:
-            advertised += _draining(
-                device, previous.get(device.id), draining[device.id], device.id in returning
+        if device.id in leaving:
+            advertised += _leaving(
+                device, previous.get(device.id), leaving[device.id], device.id in returning
             )
         elif device.config and device.id not in blocked and device.gpu_id not in unsure:
             advertised.append(device)
     # A partition that is gone stays listed, as Unhealthy, until its pods have ended.
-    for key in sorted(draining.keys() - devices.keys()):
+    for key in sorted(leaving.keys() - devices.keys()):
         entry = known[key]
         gone = replace(devices[entry.gpu_id], id=key, index=entry.index, device_nodes=())
-        advertised += _draining(replace(gone, fault=waits[key]), entry, draining[key], False)
+        advertised += _leaving(replace(gone, fault=waits[key]), entry, leaving[key], False)
 
     # A GPU that waits stays listed, as Unhealthy, because only a device list makes kubelet write
     # its checkpoint.
@@ -112,13 +112,13 @@ def plan_transition(
         if device.config and device.gpu_id in unlisted
     ]
 
-    pending = draining.keys() | blocked | {key for key in known if known[key].gpu_id in unsure}
+    pending = leaving.keys() | blocked | {key for key in known if known[key].gpu_id in unsure}
     kept = {key: entry for key, entry in previous.items() if key in pending or key not in known}
     return Transition(
         advertised,
         kept | {key: entry for key, entry in planned.items() if key not in pending},
         [*waits.values(), *([KUBELET_IS_SILENT] if unsure else [])],
-        [allocation for allocations in draining.values() for allocation in allocations],
+        [allocation for allocations in leaving.values() for allocation in allocations],
         is_done=not pending,
     )
 
@@ -200,9 +200,9 @@ def _is_blocked(
     before: AdvertisedDevice | None,
     occupied: Sequence[tuple[AdvertisedDevice, Device | None]],
 ) -> bool:
-    """Returns whether the device overlaps another device that is draining.
+    """Returns whether the device overlaps another device that is leaving.
 
-    `occupied` has each draining device's entry, and the device itself if it still exists. A
+    `occupied` has each leaving device's entry, and the device itself if it still exists. A
     partition that is gone may have been anywhere on its GPU, except where an unchanged one is.
     """
     is_new = before is None or before.config != device.config
@@ -241,7 +241,7 @@ def _may_return(
     )
 
 
-def _draining(
+def _leaving(
     device: Device,
     before: AdvertisedDevice | None,
     allocations: Sequence[Allocation],
@@ -269,11 +269,11 @@ def _draining(
             pods = [allocation for allocation in of_device if allocation.resource == resource]
             config = next((config for config in known if fits(config, device, pods)), None)
             ids = tuple(sorted({device_id for pod in pods for device_id in pod.device_ids}))
-            yield replace(device, config=config or infer_config(device, pods), draining_ids=ids)
+            yield replace(device, config=config or infer_config(device, pods), leaving_ids=ids)
 
 
 def _waiting(index: str, allocations: Sequence[Allocation]) -> Problem:
-    """Returns the problem that explains why a draining device takes no new pods."""
+    """Returns the problem that explains why a leaving device takes no new pods."""
     if lost := {
         allocation.owner for allocation in allocations if allocation.state is AllocationState.LOST
     }:

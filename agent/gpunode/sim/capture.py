@@ -59,16 +59,14 @@ def anonymised(profile: SimulatorProfile) -> SimulatorProfile:
 
 
 async def _read(nvidia: Nvidia, clock: Clock) -> NvmlReport:
-    worker = WorkerProcess(nvidia.worker_command, clock)
     try:
-        # Rates and profiling metrics are computed from two polls.
-        await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
-        await clock.sleep(SAMPLE_SECONDS)
-        report = await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
+        async with WorkerProcess(nvidia.worker_command, clock) as worker:
+            # Rates and profiling metrics are computed from two polls.
+            await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
+            await clock.sleep(SAMPLE_SECONDS)
+            report = await ask_worker(worker, FIRST_DEADLINE, EVERYTHING)
     except WorkerError as error:
         raise GpunodeError(f"nothing to capture: NVML failed: {error}") from None
-    finally:
-        await worker.stop()
     if not report.gpus:
         cause = report.failure.message if report.failure else "no GPU"
         raise GpunodeError(f"nothing to capture: NVML says: {cause}\nCheck that nvidia-smi works.")

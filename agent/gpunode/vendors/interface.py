@@ -153,7 +153,10 @@ class Devices(Protocol):
         """A regular expression for the socket names of other device plugins for these GPUs."""
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
-        """Returns every GPU and partition, as the vendor's plugin would configure it."""
+        """Returns every GPU and partition, as the vendor's plugin would configure it.
+
+        Each device must carry the fault of its GPU or partition, since that is what withdraws it.
+        """
 
     def validate(
         self, inventory: Inventory, devices: Sequence[Device], profile: Profile

@@ -68,17 +68,17 @@ def test_pairs_get_the_scores_of_nvidias_plugin(root):
     assert affinities(bridged.gpus, bridged.pci_devices)[0] == (0, 20, 420, 20)
 
 
-def test_unknown_unhealthy_and_draining_gpus_are_never_preferred(root):
+def test_unknown_unhealthy_and_leaving_gpus_are_never_preferred(root):
     advertised = resource(install_host(root, "bridged")[1])
-    unhealthy, draining, healthy, _ = advertised.devices
+    unhealthy, leaving, healthy, _ = advertised.devices
     devices = (
         replace(unhealthy, fault=Problem("x", Severity.FAULT, "", "")),
-        replace(draining, draining_ids=(draining.id,)),
+        replace(leaving, leaving_ids=(leaving.id,)),
         healthy,
     )
     assert prefer(
         replace(advertised, devices=devices),
-        ["stranger", unhealthy.id, draining.id, healthy.id],
+        ["stranger", unhealthy.id, leaving.id, healthy.id],
         [],
         3,
     ) == [healthy.id]

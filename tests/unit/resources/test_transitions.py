@@ -268,7 +268,7 @@ def test_no_gpu_is_ever_allocated_twice_and_no_pod_loses_its_id(inventory, steps
         free = [
             (key, device)
             for key, device in node.listed.items()
-            if key not in allocated and not device.draining_ids
+            if key not in allocated and not device.leaving_ids
         ]
         if step == "configure":
             node.configure(CONFIGS[number % len(CONFIGS)])

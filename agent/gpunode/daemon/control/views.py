@@ -26,7 +26,7 @@ def headline(status: Status) -> str:
         more = f" (and {len(problems) - len(shown)} more)" if len(problems) > len(shown) else ""
         parts.append("; ".join(problem.seen for problem in shown) + more)
     elif parts:
-        parts.append("kubelet is watching" if status.is_watched else "registering with kubelet")
+        parts.append("kubelet is watching" if status.is_connected else "registering with kubelet")
     line = "; ".join(parts) or "starting"
     return f"[simulated] {line}" if status.snapshot.simulated else line
 
@@ -63,7 +63,7 @@ def describe_status(status: Status) -> dict[str, Any]:
                 "vendor": resource.inventory.vendor,
                 "total": resource.total,
                 "healthy": resource.healthy_count,
-                "leaving": sum(len(device.draining_ids) for device in resource.devices),
+                "leaving": sum(len(device.leaving_ids) for device in resource.devices),
                 "sharing": sorted(
                     {device.config.sharing for device in resource.devices if device.config}
                 ),
@@ -106,7 +106,7 @@ def _warnings_and_faults(status: Status) -> list[Problem]:
 def _state(status: Status) -> str:
     if problems := _warnings_and_faults(status):
         return problems[0].severity.value
-    return "ok" if status.is_watched else "starting"
+    return "ok" if status.is_connected else "starting"
 
 
 def _describe_driver(inventory: Inventory) -> dict[str, Any]:

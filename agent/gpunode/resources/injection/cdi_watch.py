@@ -138,7 +138,7 @@ class CdiWatch:
         await self._statuses.until(
             lambda status: status.connected_resources or _is_on_standby(status)
         )
-        is_done = self._statuses.until(lambda status: status.is_watched or _is_on_standby(status))
+        is_done = self._statuses.until(lambda status: status.is_connected or _is_on_standby(status))
         await first_of(is_done, self._clock.sleep(REGISTRATION_DEADLINE))
 
     async def _until_outdated(self) -> None:

@@ -21,7 +21,7 @@ def prefer(
     devices = {
         device.id: device
         for device in resource.devices
-        if not device.fault and not device.draining_ids
+        if not device.fault and not device.leaving_ids
     }
     free: dict[str, list[str]] = {}
     for device_id in dict.fromkeys(available):

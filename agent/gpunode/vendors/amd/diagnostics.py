@@ -33,10 +33,7 @@ class AmdDiagnostics:
 
     async def report(self, clock: Clock, timeout: float) -> SysfsReport:
         """Returns one reading of sysfs, taken by a worker that is started for it."""
-        worker = WorkerProcess(self.worker_command, clock)
         gpus = kernel.find_host_gpus(self.root)
         bound = (gpu.address for gpu in gpus if gpu.driver == kernel.MODULE)
-        try:
+        async with WorkerProcess(self.worker_command, clock) as worker:
             return parse_report(await worker.ask(" ".join(bound), timeout))
-        finally:
-            await worker.stop()

@@ -43,8 +43,8 @@ def parse_events(message: str) -> list[HardwareEvent]:
         switch = _address(sxid) if sxid["fatal"] else None
         return [HardwareEvent(f"sxid.{int(sxid['number'])}", None, "log", message, switch=switch)]
     if lost := OFF_THE_BUS.match(message):
-        # This line usually accompanies Xid 79. Its separate channel makes the two count as one
-        # event.
+        # This line usually accompanies Xid 79. The deduplicator counts equal events from different
+        # channels once, so this line gets a channel of its own.
         return [HardwareEvent("xid.79", _address(lost), "log text")]
     if failed := INIT_FAILED.match(message):
         return [

@@ -90,13 +90,11 @@ class NvidiaProcesses:
                 yield GpuProcess(process.pid, gpu_ids[node], is_service=is_service(process))
 
     async def contexts(self, clock: Clock, timeout: float) -> Iterable[GpuProcess]:
-        worker = WorkerProcess(self.worker_command, clock)
         try:
-            report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
+            async with WorkerProcess(self.worker_command, clock) as worker:
+                report = await ask_worker(worker, timeout, NvmlRequest(list_processes=True))
         except WorkerError as error:
             raise GpunodeError(f"NVML does not list the processes: {error}") from None
-        finally:
-            await worker.stop()
         if report.failure:
             raise GpunodeError(f"NVML does not list the processes: {report.failure.message}")
         return [

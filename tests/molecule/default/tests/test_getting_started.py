@@ -41,12 +41,11 @@ def lab_host():
 
 def lab_inventory():
     """Returns the page's inventory, with the VM as its host and the page's simulator setting."""
-    snippets = [yaml.safe_load(block) for block in code_blocks("yaml")]
-    [inventory] = [snippet for snippet in snippets if "gpu_nodes" in snippet]
-    [simulation] = [snippet for snippet in snippets if "gpunode_agent_config" in snippet]
-    inventory["gpu_nodes"]["hosts"] = {NODE: lab_host()}
-    inventory["gpu_nodes"]["vars"] |= simulation
-    return inventory
+    groups = [yaml.safe_load(block)["gpu_nodes"] for block in code_blocks("yaml")]
+    [with_hosts] = [group for group in groups if "hosts" in group]
+    [simulation] = [group for group in groups if "gpunode_agent_config" in group["vars"]]
+    variables = with_hosts["vars"] | simulation["vars"]
+    return {"gpu_nodes": {"hosts": {NODE: lab_host()}, "vars": variables}}
 
 
 def lab_commands(inventory_file):

@@ -89,13 +89,10 @@ async def read_nvml(
     """Returns one NVML report, from a worker that is started for it."""
     # A worker that is stuck in the kernel outlives this process, and must not keep the stderr pipe
     # of whoever ran the command open.
-    worker = WorkerProcess(
+    async with WorkerProcess(
         worker_command, Clock(), stderr=subprocess.DEVNULL, on_notification=on_notification
-    )
-    try:
+    ) as worker:
         return await ask_worker(worker, deadline)
-    finally:
-        await worker.stop()
 
 
 def _current_gpu(updates: Sequence[Any]) -> str:

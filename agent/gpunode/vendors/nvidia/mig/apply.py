@@ -99,11 +99,8 @@ class LayoutApplier:
         request = json.dumps({"mig": [*map(asdict, changes)], "fabric_seconds": wait})
 
         async def ask() -> Any:
-            worker = WorkerProcess(self.worker_command, Clock())
-            try:
+            async with WorkerProcess(self.worker_command, Clock()) as worker:
                 return await worker.ask(request, WORKER_TIMEOUT + fabric_seconds, MAX_DELAY)
-            finally:
-                await worker.stop()
 
         try:
             response = asyncio.run(ask())
