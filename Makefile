@@ -9,7 +9,7 @@ WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
 export PYTHONWARNINGS = ignore:DSA is deprecated
 
-.PHONY: help demo gpu-check test lint pytest deb collection bundle deploy lab lab-full lock proto docs bench bench-lab soak clean
+.PHONY: help demo gpu-check test test-slow lint pytest deb collection bundle deploy lab lab-full lock proto docs bench bench-lab soak clean
 
 help: ## This list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 13
@@ -25,8 +25,11 @@ gpu-check: dist/gpunode.pyz ## Check gpunode against this host's real GPUs; chan
 dist/gpunode.pyz:
 	$(MAKE) deb >&2
 
-test: lint ## Linters, and every test that needs no VM
-	$(WITH_DEV) pytest $(IN_PARALLEL)
+test: lint ## The linters and the quick tests
+	$(WITH_DEV) pytest $(IN_PARALLEL) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/dev/ready ## The other tests that need no VM, with a real API server, containerd, apt and Prometheus
+	$(WITH_DEV) pytest $(IN_PARALLEL) -m slow $(ARGS)
 
 lint: $(VENV)/dev/ready
 	$(DEV)/ruff check

@@ -17,7 +17,7 @@ from gpunode.runtime.model import Handler
 from gpunode.runtime.revert import revert
 from gpunode.util.root import Root
 from gpunode.vendors.nvidia.runtime import HANDLER_NAME, HANDLER_PROGRAM, obeys_visible_devices
-from helpers.tools import need
+from helpers.tools import need, skip_unless_ci
 from lab.containerd import containerd_binaries
 from lab.support import PROJECT, LabError, run
 
@@ -48,10 +48,6 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROJECT / "agent")}
 def read_toml(text):
     """Parses TOML with a strict parser that the product does not use."""
     return tomllib.loads(text.removeprefix("\ufeff"))
-
-
-def skip_unless_ci(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @functools.cache

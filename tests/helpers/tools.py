@@ -7,13 +7,13 @@ import pytest
 def need(*programs):
     """Skip without these programs, except in CI, where a skip would hide a missing install."""
     if missing := [program for program in programs if not shutil.which(program)]:
-        _skip(f"needs {', '.join(missing)}")
+        skip_unless_ci(f"needs {', '.join(missing)}")
 
 
 def need_root():
     if os.geteuid():
-        _skip("needs root")
+        skip_unless_ci("needs root")
 
 
-def _skip(reason):
+def skip_unless_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

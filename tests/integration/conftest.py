@@ -8,6 +8,14 @@ from helpers.tools import need
 from lab.support import PROJECT, run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks a test as slow if a fresh clone must first download Kubernetes or build the package."""
+    for item in items:
+        if {"control_plane", "dist"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def dist():
     """The directory with the .deb and gpunode.pyz, built only if they are out of date."""

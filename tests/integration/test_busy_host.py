@@ -25,6 +25,7 @@ from helpers.clock import ManualClock
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
 from lab.support import run
 
+pytestmark = pytest.mark.slow
 CPU = max(os.sched_getaffinity(0))
 PINNED = ["taskset", "--cpu-list", str(CPU)]
 STARVED = [*PINNED, "chrt", "--idle", "0"]

@@ -9,7 +9,7 @@ import pytest
 from gpunode.util.text import printable
 from lab.support import PROJECT, run
 
-pytestmark = pytest.mark.tooling
+pytestmark = [pytest.mark.slow, pytest.mark.tooling]
 
 STAND_IN = """
 import json, pathlib, sys

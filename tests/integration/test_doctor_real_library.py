@@ -14,6 +14,7 @@ from lab.debian import unpacked
 from lab.support import run
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(os.geteuid() != 0, reason="mknod needs root"),
     pytest.mark.skipif(Path("/sys/module/nvidia").exists(), reason="a real driver is loaded"),
 ]

@@ -5,6 +5,7 @@ import pytest
 from helpers.apt_host import KERNEL, AptHost
 from lab.repository import Package
 
+pytestmark = pytest.mark.slow
 FIRMWARE = Package("firmware-amd-graphics", "20230210-5")
 MODULE = f"lib/modules/{KERNEL}/kernel/drivers/gpu/drm/amd/amdgpu/amdgpu.ko"
 

@@ -15,6 +15,7 @@ from lab.repository import (
     ubuntu_driver,
 )
 
+pytestmark = pytest.mark.slow
 OLD, NEW = f"{OLD_DRIVER}-1", f"{NEW_DRIVER}-1"
 H100, B200, SWITCH = 0x2330, 0x2901, 0x22A3
 PINS = "etc/apt/preferences.d/00-gpunode-nvidia.pref"

@@ -5,6 +5,7 @@ import pytest
 from helpers.apt_host import KERNEL, AptHost
 from lab.repository import Package, fabric_manager, ubuntu_driver
 
+pytestmark = pytest.mark.slow
 B200, GB200, GB300 = 0x2901, 0x2941, 0x31C2
 DRIVER = "580.95.05"
 NEXT_KERNEL = "6.1.0-10-amd64"

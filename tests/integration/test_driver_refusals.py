@@ -7,6 +7,7 @@ from gpunode.vendors.nvidia.vendor import Nvidia
 from helpers.apt_host import AptHost
 from lab.repository import NEW_DRIVER, OLD_DRIVER, Package, debian_driver, ubuntu_driver
 
+pytestmark = pytest.mark.slow
 V100, B200, SWITCH = 0x1DB5, 0x2901, 0x22A3
 
 

@@ -5,6 +5,7 @@ import pytest
 from helpers.apt_host import AptHost
 from lab.repository import NEW_DRIVER, OLD_DRIVER, Package, fabric_manager, ubuntu_driver
 
+pytestmark = pytest.mark.slow
 OLD, NEW, WITHOUT_BRANCH_IN_NAMES = "535.261.03", "570.172.08", "590.48.01"
 # Each library's dependency, as in Canonical's packages. apt does not remove a library that has no
 # dependency when the branch changes.

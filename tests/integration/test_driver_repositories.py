@@ -9,6 +9,7 @@ from helpers.apt_host import AptHost
 from helpers.tools import need
 from lab.support import run
 
+pytestmark = pytest.mark.slow
 SOURCES = "etc/apt/sources.list.d/gpunode-nvidia.sources"
 
 

@@ -21,6 +21,7 @@ from lab.cluster import kubeconfig
 from lab.pki import Authority
 from lab.support import run
 
+pytestmark = pytest.mark.slow
 PREFIX = "/k8s/clusters/c-m-4x7"
 NODE_PATH = "/api/v1/nodes/gpu-1"
 EVICTION_PATH = "/api/v1/namespaces/default/pods/web/eviction"

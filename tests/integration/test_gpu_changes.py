@@ -24,6 +24,7 @@ from helpers.processes import WITHOUT_MAIN_THREAD
 from lab.repository import Package
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 LAYOUT = [{"devices": [0], "mig-enabled": True, "mig-devices": {"7g.40gb": 1}}]
 
 

@@ -27,6 +27,7 @@ from helpers.processes import children
 from helpers.tools import need, need_root
 from lab.support import run, wait_for
 
+pytestmark = pytest.mark.slow
 NOBODY = 65534
 SMI = "usr/bin/nvidia-smi"
 

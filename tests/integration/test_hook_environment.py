@@ -10,7 +10,7 @@ from lab.image import POD_IMAGE, image_archive
 from lab.runtime import Runtime, runc_program
 from lab.support import run
 
-pytestmark = pytest.mark.tooling
+pytestmark = [pytest.mark.slow, pytest.mark.tooling]
 
 # This script contains the names of its hooks, because gpunode looks for them in the program's file.
 RECORDER = """#!/bin/sh

@@ -16,7 +16,7 @@ from lab import cuda_images
 from lab.cuda_images import HOST, LIBCUDA, OLDER
 from lab.support import wait_for
 
-pytestmark = [pytest.mark.tooling, pytest.mark.timeout(900, func_only=False)]
+pytestmark = [pytest.mark.slow, pytest.mark.tooling, pytest.mark.timeout(900, func_only=False)]
 
 TOOLKIT = "/run/toolkit/nvidia-cdi-hook"
 LIST_CACHE = "/sbin/ldconfig -p"

@@ -11,7 +11,7 @@ from helpers.hosts import with_gpu
 from helpers.tools import need, need_root
 from lab.cuda_images import DRIVER_CHECK, HOST, LIBCUDA, NEWER, OLDER, RECIPES, TRITON
 
-pytestmark = [pytest.mark.tooling, pytest.mark.timeout(900, func_only=False)]
+pytestmark = [pytest.mark.slow, pytest.mark.tooling, pytest.mark.timeout(900, func_only=False)]
 
 HOST_LIBCUDA = "/usr/lib/x86_64-linux-gnu/libcuda.so"
 SOCKET = "/run/nvidia-persistenced/socket"

@@ -10,6 +10,7 @@ from gpunode.util.root import Root
 from lab.binaries import kubernetes_binaries
 from lab.support import run
 
+pytestmark = pytest.mark.slow
 CLEAN = """\
 apiVersion: v1
 kind: Config

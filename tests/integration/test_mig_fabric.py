@@ -19,6 +19,7 @@ from helpers.agent import COMMAND, ENVIRONMENT
 from helpers.processes import children
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 NOT_JOINED = ReadingOverride("fabric_state", FABRIC_IN_PROGRESS, gpu=0)
 JOIN_FAILED = ReadingOverride("fabric_status", 999, gpu=0)
 WAITING, PARTITIONED = (FABRIC_IN_PROGRESS, 0), (FABRIC_COMPLETED, 2)

@@ -13,6 +13,7 @@ from helpers.agent import ENVIRONMENT, Agent
 from helpers.hosts import profile
 from lab.support import PROJECT, wait_for
 
+pytestmark = pytest.mark.slow
 GPUS = [gpu.identity.uuid for gpu in profile("h100x8").gpus]
 SPEC = "run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
 

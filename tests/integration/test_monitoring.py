@@ -13,7 +13,7 @@ from helpers.prometheus import MONITORING, Prometheus, promtool, shipped
 from lab.binaries import conda_binaries
 from lab.support import PROJECT, run, wait_for
 
-pytestmark = pytest.mark.tooling
+pytestmark = [pytest.mark.slow, pytest.mark.tooling]
 # The queries of NVIDIA's Grafana dashboard 12239, with its filters.
 NVIDIAS_DASHBOARD = [
     f'DCGM_FI_{name}{{instance=~"$instance", gpu=~"0|1"}}'

@@ -9,6 +9,7 @@ from helpers.tools import need
 from lab.debian import unpacked
 from lab.support import PROJECT, run
 
+pytestmark = pytest.mark.slow
 DEBIAN = PROJECT / "packaging/debian"
 NOT_RESTARTED = [
     "gpunode-mps@GPU-5e1b0c2a-7d3f-4c1e-9a55-0123456789ab.service",

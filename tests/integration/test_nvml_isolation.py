@@ -17,6 +17,7 @@ from gpunode.vendors.nvidia.source import SLOW_START
 from helpers.nvml import LONGEST_POLL_INTERVAL, RunningSource, faulty, problem_ids
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 PROMISED_SECONDS = 30
 SENSOR = "nvmlDeviceGetTemperature"
 

@@ -11,6 +11,7 @@ from gpunode.util.files import write_atomically
 from gpunode.vendors.nvidia.nvml.reader import DEADLINE
 from helpers.nvml import RunningSource, faulty
 
+pytestmark = pytest.mark.slow
 PROMISED_SECONDS = 30
 SENSOR = "nvmlDeviceGetTemperature"
 ATTACH_SECONDS = DEADLINE + 1

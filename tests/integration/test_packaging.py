@@ -11,7 +11,7 @@ import yaml
 from gpunode import __version__
 from lab.support import PROJECT, run
 
-pytestmark = pytest.mark.tooling
+pytestmark = [pytest.mark.slow, pytest.mark.tooling]
 ROLES = sorted((PROJECT / "roles").iterdir())
 WITHOUT_PYTHONPATH = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 

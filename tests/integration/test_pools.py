@@ -14,6 +14,7 @@ from helpers.tools import need
 from lab import driver
 from lab.support import run, wait_for
 
+pytestmark = pytest.mark.slow
 T4 = {"resource": "t4", "products": ["*T4"]}
 MPS = {"gpus": [1], "resource": "mps", "replicas": 4, "sharing": "mps"}
 

@@ -10,6 +10,7 @@ from helpers.agent import COMMAND, ENVIRONMENT, SETTINGS
 from lab.package import FIRST_RELEASE
 from lab.support import PROJECT, run, wait_for
 
+pytestmark = pytest.mark.slow
 SAVED = "var/lib/gpunode/config-before-upgrade.json"
 SHARING = {
     "pools": [{"gpus": ["0"], "resource": "gpu.shared", "replicas": 4}],

@@ -11,6 +11,7 @@ from gpunode.model import Severity
 from gpunode.runtime.cdi_support import find_support
 from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, host
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 

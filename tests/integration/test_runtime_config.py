@@ -13,6 +13,7 @@ from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, V3, host, read_toml
 from lab.containerd import SUITES
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 every_series = pytest.mark.parametrize("series", SUITES)

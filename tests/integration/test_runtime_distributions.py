@@ -10,6 +10,7 @@ from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import DOCKER, KUBEADM, TOOLKIT, host, read_toml
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 K3S = "/var/lib/rancher/k3s"

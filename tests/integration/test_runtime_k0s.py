@@ -11,6 +11,7 @@ from gpunode.model import Severity
 from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import KUBEADM, TOOLKIT, V2, V3, host, read_toml
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 MAIN = "/etc/k0s/containerd.toml"

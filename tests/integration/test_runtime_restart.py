@@ -11,6 +11,7 @@ from helpers.runtime_host import COMMAND, CONFIG, DOCKER, ENVIRONMENT, KUBEADM, 
 from lab.containerd import SUITES
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 SOCKET = "/run/containerd/containerd.sock"

@@ -24,6 +24,7 @@ from helpers.hosts import profile
 from helpers.processes import mebibytes
 from lab.support import wait_for
 
+pytestmark = pytest.mark.slow
 SECONDS = int(os.environ.get("SOAK_SECONDS", 0))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 KINDS = (

@@ -35,6 +35,7 @@ from helpers.runtime_host import CONFIG, KUBEADM, host
 from lab.package import FIRST_RELEASE
 from lab.support import PROJECT, run, wait_for
 
+pytestmark = pytest.mark.slow
 __all__ = ["host"]
 
 LEDGER_FILES = ("var/lib/gpunode/health.json", "run/gpunode/health.json")

@@ -24,7 +24,7 @@ NOT_A_CODE = re.compile(
     r".*\.(?:com|conf|json|lock|log|service|so|txt|yaml)|(?:engines|slices|vgpu)\..*"
 )
 # The modules and packages of a vendor that report nothing to the health monitor.
-NOT_A_SOURCE = {"checks", "labels", "metrics", "rules"}
+NOT_A_SOURCE = {"crosscheck", "checks", "labels", "metrics", "rules"}
 
 
 def strings_in(node):

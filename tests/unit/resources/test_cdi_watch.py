@@ -184,7 +184,7 @@ async def test_a_waiting_allocate_gets_cdi_only_if_the_runtime_returns(
     device_id, task = await start_allocate(host)
     if device_vanishes:
         host.cards[0].set_mig_layout({0: 7})
-        host.pipeline.monitor.observe(host.driver.inventory())
+        host.pipeline.monitor.report_poll(host.driver.inventory())
         assert device_id not in [
             partition.id for partition in host.snapshot.gpus[0].topology.slices
         ]
