@@ -92,6 +92,7 @@ def test_it_tells_the_four_states_apart(agent, kubelet, scratch_host, in_pod):
     assert rows[-1][-2:] == ["nvidia-persiste", "(17)"]
 
 
+@pytest.mark.slow
 def test_a_completed_pod_that_kubelet_still_lists_has_ended(agent, kubelet, scratch_host, root):
     """Kubelet lists such pods until 1.34. The real containerd reports that it has ended."""
     need_root()

@@ -24,7 +24,8 @@
       ansible.builtin.assert:
         that: __gpunode_verify_pod_status.phase | default('') == 'Succeeded'
         fail_msg: |-
-          The pod for {{ __gpunode_verify_resource.name }} is {{ __gpunode_verify_pod_status.phase | default('unknown') }}. {{ __gpunode_verify_pod_query.stderr }}
+          The pod for {{ __gpunode_verify_resource.name }} is {{ __gpunode_verify_pod_status.phase | default('unknown') }}.
+          {{ __gpunode_verify_pod_query.stderr }}
           {% for state in [__gpunode_verify_pod_status] + __gpunode_verify_pod_status.conditions | default([]) if state.message is defined %}
           {{ state.message }}
           {% endfor %}
