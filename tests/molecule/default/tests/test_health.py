@@ -76,7 +76,7 @@ def test_a_full_disk_stops_no_withdrawal_and_a_restart_forgets_nothing(node):
     node.vm.shell("systemctl restart gpunode")
     node.wait_until_served(7)
     node.wait_for_status("the warning", lambda status: "No space left" in json.dumps(status))
-    node.vm.shell("umount /var/lib/gpunode")
+    node.vm.shell("mount -o remount,size=4m /var/lib/gpunode")
     node.wait_for_status("the write", lambda status: "ledger.unwritable" not in json.dumps(status))
 
 
