@@ -62,7 +62,7 @@ def test_an_old_driver_and_too_few_gpus_stop_the_play_before_any_change():
         "site", gpunode_driver_minimum_version="570", gpunode_driver_expected_gpus=9
     )
 
-    assert "the nvidia driver is 550.163.01, and at least 570 is wanted" in played.text
+    assert "the nvidia driver is 550.163.01, and at least 570 is required" in played.text
     assert "8 GPUs for this host, of 9 expected" in played.text
     assert "changed=0" in played.text
 
@@ -108,7 +108,7 @@ def test_a_stopped_kubelet_fails_the_play_in_the_agents_words(node):
     node.vm.shell("systemctl stop kubelet")
     played = play_and_fail("site", "--tags=verify", gpunode_verify_timeout=0)
 
-    assert "nvidia.com/gpu waits for kubelet" in played.text
+    assert "nvidia.com/gpu is not registered, since kubelet does not answer" in played.text
 
 
 @pytest.mark.slow
