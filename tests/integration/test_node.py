@@ -232,7 +232,10 @@ def test_the_doctor_predicts_a_daemonset_before_the_agent_has_labelled_the_node(
     node.join().register()
     agent.configure(node={})
     doctor = ["doctor", "--timeout=100", "--daemonsets", root / "daemonsets.json"]
-    assert "default/nvidia-device-plugin follows our labels" in agent.cli(*doctor).stdout
+    assert (
+        "default/nvidia-device-plugin would select this node once gpunode labels it"
+        in agent.cli(*doctor).stdout
+    )
 
     opt_out = {"metadata": {"labels": {"nvidia.com/gpu.deploy.operands": "false"}}}
     node.cluster.request("PATCH", f"nodes/{node.name}", opt_out)

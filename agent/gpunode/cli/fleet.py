@@ -3,17 +3,15 @@
 import json
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
 from gpunode.cli.options import dry_run_option, json_option, text_matching
 from gpunode.host.changes import Changes
+from gpunode.k8s.node_lock import NODE_NAME, NodeLock
 
-if TYPE_CHECKING:
-    from gpunode.k8s.node_lock import NodeLock
-
-NODE = text_matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Node's name")
+NODE = text_matching(NODE_NAME, "a Node's name")
 JOB = text_matching(r"[a-z]([a-z-]{0,30}[a-z])?", "a job's name, such as upgrade")
 kubectl_option = click.option("--kubectl", default="kubectl", metavar="PROGRAM")
 kubeconfig_option = click.option("--kubeconfig", required=True, metavar="FILE")
@@ -57,7 +55,6 @@ def step(function: Callable[..., Outcome]) -> click.Command:
     ) -> int:
         from gpunode.cli.changing import report_changes
         from gpunode.k8s.kubectl_api import KubectlApi
-        from gpunode.k8s.node_lock import NodeLock
 
         lock = NodeLock(KubectlApi(kubectl, kubeconfig, dry_run), node, job, pid)
         outcome = function(lock, **options)
@@ -69,13 +66,13 @@ def step(function: Callable[..., Outcome]) -> click.Command:
 
 @step
 @click.option("--break-lock", is_flag=True, help="Take it even from a run that may be alive.")
-def claim(lock: "NodeLock", break_lock: bool) -> Outcome:
+def claim(lock: NodeLock, break_lock: bool) -> Outcome:
     """Take the node's lock, which keeps other runs off it."""
     return Changes(), {"is_resumed": lock.acquire(break_lock)}
 
 
 @step
-def cordon(lock: "NodeLock") -> Outcome:
+def cordon(lock: NodeLock) -> Outcome:
     """Keep new pods off the node."""
     return lock.cordon()
 
@@ -84,7 +81,7 @@ def cordon(lock: "NodeLock") -> Outcome:
 @click.option("--pod", "pods", multiple=True, metavar="NAMESPACE/NAME", help="Evict only these.")
 @click.option("--force", is_flag=True, help="Also evict pods with local data or no controller.")
 @timeout_option
-def drain(lock: "NodeLock", pods: tuple[str, ...], force: bool, timeout: int) -> Outcome:
+def drain(lock: NodeLock, pods: tuple[str, ...], force: bool, timeout: int) -> Outcome:
     """Cordon the node and evict its pods, within their disruption budgets."""
     from gpunode.k8s.drain import drain
 
@@ -93,7 +90,7 @@ def drain(lock: "NodeLock", pods: tuple[str, ...], force: bool, timeout: int) ->
 
 @step
 @timeout_option
-def switch_off(lock: "NodeLock", timeout: int) -> Outcome:
+def switch_off(lock: NodeLock, timeout: int) -> Outcome:
     """Take the old plugin, labeller and exporter off the node."""
     from gpunode.fleet import switches
 
@@ -102,7 +99,7 @@ def switch_off(lock: "NodeLock", timeout: int) -> Outcome:
 
 
 @step
-def switch_on(lock: "NodeLock") -> Outcome:
+def switch_on(lock: NodeLock) -> Outcome:
     """Bring the old plugin, labeller and exporter back to the node."""
     from gpunode.fleet import switches
 
@@ -111,7 +108,7 @@ def switch_on(lock: "NodeLock") -> Outcome:
 
 @step
 @click.option("--failure", metavar="TEXT", help="Leave the node cordoned, with this reason.")
-def finish(lock: "NodeLock", failure: str | None) -> Outcome:
+def finish(lock: NodeLock, failure: str | None) -> Outcome:
     """Release the node's lock, and undo this job's cordon."""
     return lock.release(failure)
 

@@ -7,23 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from gpunode.cli import exits
 from gpunode.cli.changing import change_host
 from gpunode.cli.machine import load_config_in_force
 from gpunode.cli.options import config_option, dry_run_option, json_option
-from gpunode.config.settings import ADOPTED_FILE
 from gpunode.daemon.control.client import ask_agent
-from gpunode.host.changes import Changes, FileChange
 from gpunode.k8s.client import NodeError, capacities, open_node
 from gpunode.migration import labels_and_metrics
+from gpunode.migration.adopted_file import write_adopted_file
 from gpunode.util.errors import GpunodeError
-from gpunode.util.files import read_exactly, write_atomically
 from gpunode.util.root import Root
-from gpunode.util.text import listed, printable
+from gpunode.util.text import printable
 
-HEADING = "# Written by `gpunode adopt` to match the previous plugin. config.yaml overrides it.\n"
 MAX_LINES_SHOWN = 12
 
 
@@ -65,37 +61,14 @@ def diff(root: Root, config_file: Path | None, urls: Sequence[str], as_json: boo
 @click.pass_obj
 def adopt(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
     """Configure the agent to advertise the running plugin's resource names and device IDs."""
-    return change_host(root, partial(_adopt, root, config_file, dry_run), dry_run, as_json)
-
-
-def _adopt(root: Root, config_file: Path | None, dry_run: bool) -> Changes:
-    report = _preview(root, config_file)[0]
-    if report["fits"]:
-        return Changes()
-    if report["adoption"] is None:
-        raise GpunodeError(
-            f"no settings would advertise the same device IDs: {listed(report['obstacles'])}"
-        )
-    settings = yaml.safe_dump(report["adoption"], sort_keys=False)
-    change = FileChange(ADOPTED_FILE, read_exactly(root.path(ADOPTED_FILE)), HEADING + settings)
-    if not dry_run:
-        _write_and_reload(root, change.after)
-        if not _preview(root, config_file)[0]["fits"]:
-            _write_and_reload(root, change.before)
-            raise GpunodeError(
-                f"{listed(report['obstacles'])}. The pools or naming settings in the configuration "
-                f"prevent a match. Remove them, or change them to:\n{settings}"
-            )
-    return Changes([change])
-
-
-def _write_and_reload(root: Root, text: str | None) -> None:
-    """Writes the adopted settings, or deletes them if `text` is None, and reloads the agent."""
-    if text is None:
-        root.path(ADOPTED_FILE).unlink()
-    else:
-        write_atomically(root.path(ADOPTED_FILE), text)
-    ask_agent(root, "reload")
+    write = partial(
+        write_adopted_file,
+        root,
+        preview=lambda: _preview(root, config_file)[0],
+        reload=partial(ask_agent, root, "reload"),
+        dry_run=dry_run,
+    )
+    return change_host(root, write, dry_run, as_json)
 
 
 def _preview(root: Root, config_file: Path | None) -> tuple[Any, dict[str, str] | None, list[str]]:

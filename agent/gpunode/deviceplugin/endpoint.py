@@ -20,6 +20,7 @@ from gpunode.kubelet.api.deviceplugin_grpc import RegistrationStub
 from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity, probe
 from gpunode.model import Problem, Severity, Snapshot, Status, problem_ids
 from gpunode.resources.injection.cdi_watch import CdiWatch
+from gpunode.util.backoff import Backoff
 from gpunode.util.clock import Clock
 from gpunode.util.errors import describe
 from gpunode.util.status_store import StatusStore
@@ -119,7 +120,7 @@ class Endpoint:
         await self._statuses.until(lambda s: s.snapshot.is_shadow or not self._must_wait(s))
 
     async def _wait_for_kubelet(self) -> FileIdentity:
-        retry = FIRST_RETRY
+        backoff = Backoff(FIRST_RETRY, MAX_RETRY)
         while True:
             kubelet = identity(self._kubelet)
             try:
@@ -128,9 +129,10 @@ class Endpoint:
                 self._report(self._kubelet_absent(error))
             else:
                 return kubelet
-            await first_of(self._clock.sleep(retry), self._replaced({self._kubelet: kubelet}))
-            is_new = identity(self._kubelet) != kubelet
-            retry = FIRST_RETRY if is_new else min(2 * retry, MAX_RETRY)
+            delay = backoff.next_delay()
+            await first_of(self._clock.sleep(delay), self._replaced({self._kubelet: kubelet}))
+            if identity(self._kubelet) != kubelet:
+                backoff.reset()
 
     async def _serve(self, kubelet: FileIdentity) -> None:
         """Registers, and returns once the registration has ended for any reason."""

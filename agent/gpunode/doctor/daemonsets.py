@@ -7,7 +7,7 @@ from typing import Any
 from gpunode.k8s.selectors import Labels, Requirement
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.util.errors import GpunodeError
-from gpunode.vendors.daemonsets import GPU_STACK
+from gpunode.vendors.operators.daemonsets import GPU_STACK
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def examine(
     for daemonset in daemonsets:
         is_gpu_stack = any(map(GPU_STACK.search, (daemonset.name, *daemonset.images)))
         if is_gpu_stack and daemonset.selects(with_ours):
-            cause = "selects this node" if daemonset.selects(without_ours) else "follows our labels"
+            cause = "would select this node once gpunode labels it"
+            if daemonset.selects(without_ours):
+                cause = "selects this node"
             yield Problem(
                 problem_ids.NODE_GPU_DAEMONSET,
                 Severity.WARNING,

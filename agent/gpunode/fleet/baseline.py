@@ -47,6 +47,7 @@ def save_baseline(root: Root, job: str, status: AgentStatus) -> None:
 
 def saved_baseline(root: Root, job: str) -> AgentStatus:
     """Returns the status that an earlier run of the job saved, which is empty if there is none."""
+    # An empty file means that no agent ran, which is why this is not a StateFile.
     try:
         status = json.loads(root.read(_file(job)) or "{}")
     except ValueError:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpunode.k8s.api import Api, Object, controller_of
-from gpunode.vendors.daemonsets import DRA_DRIVER, EXPORTER_PORTS, GPU_STACK, OPERAND_LABEL, ROLES
+from gpunode.vendors.operators import amd
+from gpunode.vendors.operators.daemonsets import DRA_DRIVER, EXPORTER_PORTS, GPU_STACK, ROLES
+from gpunode.vendors.operators.nvidia import OPERAND_LABEL
 
 DAEMONSETS = "/apis/apps/v1/daemonsets"
 
@@ -46,7 +48,7 @@ def components(api: Api, node: str) -> Iterator[Component]:
         spec = daemonset["spec"]["template"]["spec"]
         labels = [key for key in spec.get("nodeSelector", ()) if key.startswith(OPERAND_LABEL)]
         names = " ".join([daemonset["metadata"]["name"], *_images(spec)])
-        is_amd_operand = controller_of(daemonset).get("kind") == "DeviceConfig"
+        is_amd_operand = controller_of(daemonset).get("kind") == amd.KIND
         if labels:
             yield Component(daemonset, pod, labels[0].removeprefix(OPERAND_LABEL), True)
         elif is_amd_operand or GPU_STACK.search(names) or re.search(DRA_DRIVER, names):

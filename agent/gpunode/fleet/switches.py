@@ -6,25 +6,18 @@ from functools import partial
 from typing import Any
 
 from gpunode.fleet import exemptions
-from gpunode.fleet.exemptions import AMD_OPERATOR, DEVICE_CONFIGS, MIGRATED
+from gpunode.fleet.exemptions import MIGRATED
 from gpunode.fleet.stack import DAEMONSETS, Component, components
 from gpunode.host.changes import Changes
-from gpunode.k8s.api import Api, Object, name_of, node_path, set_entry
+from gpunode.k8s.api import Api, Object, name_of, node_path, object_path, set_entry
 from gpunode.k8s.node_lock import NodeLock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed
-from gpunode.vendors.daemonsets import OPERAND_LABEL
+from gpunode.vendors.operators import amd, nvidia
+from gpunode.vendors.operators.daemonsets import TOOLKIT
 
 # The Node's annotation that lists each label which we set, with the value that it had before.
 FORMER_LABELS = "gpunode/migrated-from"
-OPERANDS = (
-    *("device-plugin", "gpu-feature-discovery", "dcgm-exporter", "dcgm", "mig-manager"),
-    "node-status-exporter",
-)
-# The validator goes last, since the other operands wait for its files, which it removes on exit.
-VALIDATOR = "operator-validator"
-# The toolkit stays. On exit it would remove the runtime handler that running pods restart with.
-TOOLKIT = "container-toolkit"
 FROM_SCRATCH = "The node must be drained, and then set up with site.yml."
 REFUSALS = {
     "driver": "the driver runs in a container, and every job would end with it",
@@ -52,12 +45,12 @@ def switch_off(lock: NodeLock, timeout: float) -> Changes:
         if not component.is_operand and not component.owner and component.role != TOOLKIT:
             changes.actions += exemptions.exempt_from_daemonset(api, component.daemonset)
     for config in configs:
-        changes.actions += exemptions.exempt_from_device_config(api, config)
+        changes.actions += amd.add_selector(api, config)
 
-    has_operator = any(key.startswith(OPERAND_LABEL) for key in labels)
-    our_labels = {MIGRATED: "true", **({AMD_OPERATOR: "false"} if configs else {})}
-    for roles, more_labels in ((OPERANDS, our_labels), ((VALIDATOR,), {})):
-        operand_labels = {OPERAND_LABEL + role: "false" for role in roles if has_operator}
+    our_labels = {MIGRATED: "true", **({amd.SELECTOR_LABEL: "false"} if configs else {})}
+    # The validator goes last, because the other operands depend on it.
+    for roles, more_labels in ((nvidia.OPERANDS, our_labels), ((nvidia.VALIDATOR,), {})):
+        operand_labels = nvidia.switch_off_labels(labels, roles)
         changes.actions += _set_labels(lock, operand_labels | more_labels)
         if left := api.wait_until_none(partial(_remaining_pods, lock, roles), timeout):
             raise GpunodeError(f"after {timeout:g} s, {lock.node} still has {listed(left)}")
@@ -74,7 +67,8 @@ def switch_on(lock: NodeLock) -> Changes:
     def restore(node: Object) -> None:
         former = _former_labels(node)
         for key, value in former.items():
-            set_entry(node["metadata"], "labels", key, "true" if key == AMD_OPERATOR else value)
+            is_selector = key == amd.SELECTOR_LABEL
+            set_entry(node["metadata"], "labels", key, "true" if is_selector else value)
         set_entry(node["metadata"], "annotations", FORMER_LABELS, None)
         changes.actions = [f"restore the labels {listed(former)}"] if former else []
 
@@ -82,19 +76,21 @@ def switch_on(lock: NodeLock) -> Changes:
     migrated = api.items("/api/v1/nodes", labelSelector=MIGRATED)
     if all(node["metadata"]["name"] == lock.node for node in migrated):
         changes.actions += exemptions.end_exemptions(api)
+        changes.actions += amd.remove_selectors(api)
     return changes
 
 
 def _is_off(lock: NodeLock) -> bool:
     labels = lock.api.get(node_path(lock.node))["metadata"].get("labels", ())
-    return MIGRATED in labels and not _remaining_pods(lock, OPERANDS)
+    return MIGRATED in labels and not _remaining_pods(lock, nvidia.OPERANDS)
 
 
 def _can_be_switched_on(daemonset: Object) -> bool:
     """Whether a DaemonSet follows one of the labels that a migration sets."""
     selector = daemonset["spec"]["template"]["spec"].get("nodeSelector") or {}
     is_exempting = exemptions.FORMER_STRATEGY in daemonset["metadata"].get("annotations", ())
-    return is_exempting or bool(selector.keys() & {f"{OPERAND_LABEL}device-plugin", AMD_OPERATOR})
+    switches = {f"{nvidia.OPERAND_LABEL}device-plugin", amd.SELECTOR_LABEL}
+    return is_exempting or bool(selector.keys() & switches)
 
 
 def _device_configs(api: Api, found: Sequence[Component]) -> list[Object]:
@@ -102,9 +98,12 @@ def _device_configs(api: Api, found: Sequence[Component]) -> list[Object]:
     names = {
         (component.pod["metadata"]["namespace"], component.owner["name"])
         for component in found
-        if component.owner.get("kind") == "DeviceConfig"
+        if component.owner.get("kind") == amd.KIND
     }
-    return [api.get(exemptions.path_of(DEVICE_CONFIGS, *name)) for name in sorted(names)]
+    return [
+        api.get(object_path(amd.DEVICE_CONFIGS, {"namespace": namespace, "name": name}))
+        for namespace, name in sorted(names)
+    ]
 
 
 def _obstacles(
@@ -115,14 +114,13 @@ def _obstacles(
         pod, owner_kind = name_of(component.pod), component.owner.get("kind")
         if component.role in REFUSALS:
             yield f"{REFUSALS[component.role]} ({pod}). {FROM_SCRATCH}"
-        elif not component.is_operand and owner_kind not in (None, "DeviceConfig"):
+        elif not component.is_operand and owner_kind not in (None, amd.KIND):
             yield f"{pod} belongs to a {owner_kind}. Exclude the node from that first."
     for config in configs:
-        if (config["spec"].get("driver") or {}).get("enable"):
+        if amd.manages_driver(config):
             yield f"the DeviceConfig {name_of(config)} would unload its driver. {FROM_SCRATCH}"
-    operand_states = (value for key, value in labels.items() if key.startswith(OPERAND_LABEL))
-    if any(state.startswith("paused-") for state in operand_states):
-        yield "gpu-operator is changing its MIG layout or driver. Wait until it has finished."
+    if obstacle := nvidia.obstacle(labels):
+        yield obstacle
 
 
 def _starting_point(found: Sequence[Component]) -> str:
@@ -153,7 +151,10 @@ def _former_labels(node: Object) -> dict[str, str | None]:
 
 
 def _remaining_pods(lock: NodeLock, roles: Sequence[str]) -> list[str]:
-    """Returns the pods that have yet to go: operands in `roles`, and others but the toolkit."""
+    """Returns the pods that have yet to go: operands in `roles`, and others but the toolkit.
+
+    The toolkit stays, because on exit it would remove the handler that running pods restart with.
+    """
     return [
         name_of(component.pod)
         for component in components(lock.api, lock.node)

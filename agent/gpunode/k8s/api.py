@@ -103,6 +103,12 @@ def node_path(name: str) -> str:
     return f"/api/v1/nodes/{name}"
 
 
+def object_path(collection: str, metadata: Object) -> str:
+    """Returns the path of an object, given the cluster-wide path of its kind, and its metadata."""
+    group, _, plural = collection.rpartition("/")
+    return f"{group}/namespaces/{metadata['namespace']}/{plural}/{metadata['name']}"
+
+
 def name_of(item: Object) -> str:
     """Returns NAMESPACE/NAME."""
     return "{namespace}/{name}".format(**item["metadata"])

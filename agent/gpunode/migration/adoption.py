@@ -12,12 +12,6 @@ from gpunode.resources.pools import plan_devices
 from gpunode.vendors.interface import Vendor
 
 Settings = dict[str, Any]
-# For each vendor, the alternative settings that decide the default resource names. The default
-# settings come first, so that they are chosen if they fit.
-NAMING_SETTINGS: tuple[list[Settings], ...] = (
-    [{}, {"mig_strategy": "single"}, {"mig_strategy": "mixed"}],
-    [{}, {"amd": {"naming": "mixed"}}],
-)
 
 
 def adopt(
@@ -30,7 +24,8 @@ def adopt(
     """
     wanted = dict(_resource_configs(theirs))
     candidates = []
-    for choices in product(*NAMING_SETTINGS):
+    # The default settings come first, so that they are chosen if they fit.
+    for choices in product(*([{}, *vendor.devices.naming_settings] for vendor in vendors)):
         settings = {key: value for choice in choices for key, value in choice.items()}
         devices = [
             device

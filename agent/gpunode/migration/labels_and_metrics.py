@@ -7,15 +7,10 @@ from typing import Any
 import httpx
 
 from gpunode.util.errors import GpunodeError, describe
+from gpunode.vendors.operators.nvidia import NON_DESCRIPTIVE_LABELS
 
 SCRAPE_TIMEOUT = 10
 MAX_SCRAPE_BYTES = 16 * 1024 * 1024
-# These labels are not compared: the GPU operators' switches, which no labeller writes, and the
-# timestamp, which changes at every start.
-IGNORED_LABELS = re.compile(
-    r".*/(gpu\.deploy\..*|gpu\.present|gpu\.workload\..*|gpu-driver-.*|mig\.config.*"
-    r"|device-plugin\.config|gfd\.timestamp)"
-)
 # These series describe an exporter's own process, and so are not compared.
 IGNORED_SERIES = ("go_", "process_", "promhttp_")
 
@@ -28,7 +23,7 @@ def compare_labels(current: Mapping[str, str], ours: Mapping[str, str]) -> dict[
         for key, value in current.items()
         if key in ours or key.partition("/")[0] in domains
     }
-    keys = sorted(key for key in {*theirs, *ours} if not IGNORED_LABELS.fullmatch(key))
+    keys = sorted(key for key in {*theirs, *ours} if not NON_DESCRIPTIVE_LABELS.fullmatch(key))
     return {
         key: [theirs.get(key), ours.get(key)] for key in keys if theirs.get(key) != ours.get(key)
     }

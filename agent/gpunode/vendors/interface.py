@@ -13,7 +13,7 @@ from collections.abc import (
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.profile import InjectionConfig, Profile
@@ -151,6 +151,10 @@ class Devices(Protocol):
     @property
     def plugin_sockets(self) -> str:
         """A regular expression for the socket names of other device plugins for these GPUs."""
+
+    @property
+    def naming_settings(self) -> Sequence[Mapping[str, Any]]:
+        """Each alternative to the default settings that gives the resources other names."""
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
         """Returns every GPU and partition, as the vendor's plugin would configure it.

@@ -49,7 +49,9 @@ def found(item, others=None):
     ],
 )
 def test_node_affinity_is_evaluated_as_the_scheduler_does(terms, is_selected):
-    expected = ["the DaemonSet gpu/nvidia-device-plugin follows our labels"] * is_selected
+    expected = [
+        "the DaemonSet gpu/nvidia-device-plugin would select this node once gpunode labels it"
+    ] * is_selected
 
     assert found(daemonset("nvidia-device-plugin", terms=terms)) == expected
 

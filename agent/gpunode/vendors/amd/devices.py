@@ -53,6 +53,7 @@ class AmdDevices:
     """The Devices interface for AMD's GPUs."""
 
     plugin_sockets = r"amd\.com_(gpu|[a-z]px_nps[0-9])(\.sock)?"
+    naming_settings = ({"amd": {"naming": "mixed"}},)
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
         return _all_devices(inventory, profile.amd.naming)

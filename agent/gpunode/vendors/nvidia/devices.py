@@ -31,6 +31,7 @@ class NvidiaDevices:
 
     # This matches NVIDIA's own plugin and GKE's. Sockets named nvidia.com_* are for network cards.
     plugin_sockets = r"nvidia(-.+|GPU.*)?\.sock"
+    naming_settings = ({"mig_strategy": "single"}, {"mig_strategy": "mixed"})
     plugin_injection = staticmethod(plugin_injection)
 
     def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:

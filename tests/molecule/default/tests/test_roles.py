@@ -79,7 +79,9 @@ def test_an_installed_gpu_daemonset_stops_the_play_before_any_change(node):
     node.cluster.request("POST", daemonsets, {"metadata": {"name": "theirs"}, "spec": spec})
     played = play_and_fail("site")
 
-    assert "the DaemonSet default/theirs follows our labels" in played.text
+    assert (
+        "the DaemonSet default/theirs would select this node once gpunode labels it" in played.text
+    )
     assert "changed=0" in played.text
 
 

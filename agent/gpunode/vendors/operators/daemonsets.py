@@ -1,7 +1,4 @@
-"""How to recognise the vendors' own DaemonSets, by their names and images.
-
-This module imports no vendor, because rollouts read it inside Ansible, without gpunode's libraries.
-"""
+"""How to recognise the vendors' own DaemonSets, by their names and images."""
 
 import re
 
@@ -12,13 +9,12 @@ GPU_STACK = re.compile(
     r"|gpu-operator-validator|gpu-feature-discovery|dcgm|mig-manager|rocm/device-metrics-exporter"
 )
 DRA_DRIVER = r"(nvidia|amd|gpu)\S*[-/]dra-driver|dra-driver-(nvidia-)?gpu"
-# gpu-operator runs each of its operands on the nodes where this label, with its name, is "true".
-OPERAND_LABEL = "nvidia.com/gpu.deploy."
+TOOLKIT = "container-toolkit"
 # A DaemonSet that is not gpu-operator's gets the first role that matches its name or its images.
 ROLES = {
     "dra-driver": DRA_DRIVER,
     "driver": r"(nvidia|amdgpu)-(gpu-)?driver|nvidia/driver[:@]",
-    "container-toolkit": r"container-toolkit",
+    TOOLKIT: r"container-toolkit",
     "dcgm-exporter": r"dcgm-exporter",
     "metrics-exporter": r"metrics-exporter",
 }
