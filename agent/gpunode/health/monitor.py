@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpunode.config.settings import Config
-from gpunode.health import duplicates, operator, transitions
+from gpunode.health import duplicates, manual, updates
 from gpunode.health.dedup import EventDeduplicator
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import HealthContext, Rules
@@ -31,7 +31,7 @@ MAX_DETAIL_LENGTH = 200
 MAX_UNSTORED_MESSAGES = 500
 
 # A pure function that returns the next ledger.
-Transition = Callable[[Ledger, HealthContext], Ledger]
+LedgerUpdate = Callable[[Ledger, HealthContext], Ledger]
 
 
 class HealthMonitor:
@@ -73,8 +73,8 @@ class HealthMonitor:
         }
         context, ledger = self.context(), writer.open()
         if writer.new_damage:
-            ledger = transitions.record_damage(ledger, writer.new_damage, context)
-        self.ledgers = Watchable(transitions.apply_start(ledger, boot_id(root), context))
+            ledger = updates.record_damage(ledger, writer.new_damage, context)
+        self.ledgers = Watchable(updates.apply_start(ledger, boot_id(root), context))
         # The last kernel message that was read, and how far the ledger's position is behind it.
         self.log_position = self.ledgers.value.log_position
         self.unstored_messages = 0
@@ -101,7 +101,7 @@ class HealthMonitor:
         if state in (DriverState.STARTING, DriverState.PAUSED) or ledger.maintenance:
             self.update_ledger()
         elif not is_still_absent or any(record.vendor == vendor for record in ledger.records):
-            self.update_ledger(partial(transitions.apply_poll, inventory))
+            self.update_ledger(partial(updates.apply_poll, inventory))
         self.poll_counts[vendor].set(self.poll_counts[vendor].value + 1)
 
     def report_events(self, by_vendor: Mapping[str, Sequence[HardwareEvent]]) -> None:
@@ -110,21 +110,21 @@ class HealthMonitor:
         for vendor, events in by_vendor.items():
             for event in events:
                 self._event_queues[vendor].add(event, context.now)
-                is_urgent = is_urgent or transitions.may_change_verdict(ledger, event, context)
+                is_urgent = is_urgent or updates.may_change_verdict(ledger, event, context)
         if is_urgent:
             self.update_ledger()
         elif any(self._event_queues.values()) and not self._has_queued_events.value:
             self._has_queued_events.set(True)
 
-    def update_ledger(self, transition: Transition = lambda ledger, _context: ledger) -> None:
-        """Applies the queued events and then the transition, saves, and publishes a snapshot.
+    def update_ledger(self, update: LedgerUpdate = lambda ledger, _context: ledger) -> None:
+        """Applies the queued events and then the update, saves, and publishes a snapshot.
 
-        The snapshot is published even if the transition raises, so that it shows the latest faults.
+        The snapshot is published even if the update raises, so that it shows the latest faults.
         """
         context, ledger = self.context(), self.ledgers.value
         try:
             ledger = self._apply_queued_events(ledger, context)
-            ledger = transition(ledger, context)
+            ledger = update(ledger, context)
         finally:
             self._writer.save(ledger)
             self.ledgers.set(ledger)
@@ -185,7 +185,7 @@ class HealthMonitor:
             maintenance = self.ledgers.value.maintenance
             has_expired = maintenance and self._clock.now() >= maintenance.deadline
             if has_expired and not command_changing_gpus(self._root):
-                self.update_ledger(partial(operator.resume, "the pause expired"))
+                self.update_ledger(partial(manual.resume, "the pause expired"))
 
     def _make_rules(self) -> Rules:
         vendor_rules = (rule for source in self._sources.values() for rule in source.rules)
@@ -194,7 +194,7 @@ class HealthMonitor:
     def _apply_queued_events(self, ledger: Ledger, context: HealthContext) -> Ledger:
         for vendor, queue in self._event_queues.items():
             if events := queue.take(context.now):
-                ledger = transitions.apply_events(
+                ledger = updates.apply_events(
                     ledger, self.inventories[vendor], map(_sanitise, events), context
                 )
                 ledger = self._with_log_position(ledger)

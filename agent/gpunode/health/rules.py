@@ -1,6 +1,6 @@
 """The rule table, which says for each code whether it withdraws a GPU and what to do about it.
 
-HealthContext passes the rules to the transitions, along with the settings and the time.
+HealthContext passes the rules to the ledger's updates, along with the settings and the time.
 """
 
 import difflib
@@ -202,7 +202,7 @@ def _apply_override(rule: Rule, override: RuleOverride) -> Rule:
 
 @dataclass(frozen=True)
 class HealthContext:
-    """The rules, the settings and the time with which a transition is evaluated."""
+    """The rules, the settings and the time with which an update of the ledger is evaluated."""
 
     rules: Rules
     config: HealthConfig

@@ -113,7 +113,7 @@ class LedgerWriter:
         self._statuses = statuses
         self._clock = clock
         self.damage: Problem | None = None
-        self._latest = self._staged = Ledger()
+        self._latest = self._queued = Ledger()
         # The JSON that should be on the disk, and the JSON that is.
         self._pending = Watchable("")
         self._written = Watchable("")
@@ -132,32 +132,32 @@ class LedgerWriter:
     def save(self, ledger: Ledger) -> None:
         """Schedules the ledger to be written. This never waits for the disk, and never fails."""
         self._latest = ledger
-        if _urgent_fields(ledger) != _urgent_fields(self._staged):
-            self._stage()
+        if _urgent_fields(ledger) != _urgent_fields(self._queued):
+            self._queue_write()
 
     async def flush(self) -> bool:
         """Writes the latest ledger, and returns whether it reached the disk in time."""
-        self._stage()
+        self._queue_write()
         written = self._written.until(lambda text: text is self._pending.value)
         await first_of(written, self._clock.sleep(FLUSH_TIMEOUT))
         return self._written.value is self._pending.value
 
     async def run(self) -> None:
-        await first_of(self._write_to_disk(), self._stage_periodically())
+        await first_of(self._write_to_disk(), self._queue_periodically())
 
-    def _stage(self) -> None:
+    def _queue_write(self) -> None:
         """Writes the latest ledger to /run, and queues it for the disk."""
-        if self._latest != self._staged:
-            self._staged = self._latest
-            self._pending.set(self._store.encode(self._staged))
+        if self._latest != self._queued:
+            self._queued = self._latest
+            self._pending.set(self._store.encode(self._queued))
             # The write to the disk follows, and reports its own failure.
             with contextlib.suppress(OSError):
                 self._store.write_copy(self._pending.value)
 
-    async def _stage_periodically(self) -> None:
+    async def _queue_periodically(self) -> None:
         while True:
             await self._clock.sleep(BATCH_INTERVAL)
-            self._stage()
+            self._queue_write()
             self._check_for_damage()
 
     def _check_for_damage(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config, HealthConfig
-from gpunode.health import transitions
+from gpunode.health import updates
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import HealthContext, Rules
 from gpunode.health.snapshot import build_snapshot
@@ -122,9 +122,7 @@ def test_an_amd_gpu_keeps_its_name_and_mode_when_a_file_cannot_be_read(root, pro
     second = amd_inventory(host.root)
     settings = {"amd": {"naming": "mixed"}, "pools": [{"products": ["Board*"], "replicas": 2}]}
 
-    ledger = transitions.apply_poll(
-        second, transitions.apply_poll(first, Ledger(), CONTEXT), CONTEXT
-    )
+    ledger = updates.apply_poll(second, updates.apply_poll(first, Ledger(), CONTEXT), CONTEXT)
     [evaluated] = build_snapshot(ledger, [second], (), CONTEXT).inventories
 
     assert indexes_by_resource(plan_with(second, **settings)[0]) != indexes_by_resource(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpunode.config.settings import HealthConfig
-from gpunode.health import transitions
+from gpunode.health import updates
 from gpunode.health.dedup import EventDeduplicator
 from gpunode.health.ledger import Ledger
 from gpunode.health.rules import HealthContext, Rules
@@ -25,14 +25,14 @@ class AmdHost:
     def __init__(self, directory, profile="mi300x"):
         self.inventory = install_host(directory, profile)[1]
         self.context = HealthContext(Rules(RULES), HealthConfig(), {}, 0, 0)
-        self.ledger = transitions.apply_start(Ledger(), "first boot", self.context)
+        self.ledger = updates.apply_start(Ledger(), "first boot", self.context)
         self.wait(0)
 
     def wait(self, seconds):
         for step in (0, seconds):
             now = self.context.now + step
             self.context = replace(self.context, now=now, wall_time=now)
-            self.ledger = transitions.apply_poll(self.inventory, self.ledger, self.context)
+            self.ledger = updates.apply_poll(self.inventory, self.ledger, self.context)
 
     def logs(self, index, *texts):
         queue = EventDeduplicator()
@@ -40,7 +40,7 @@ class AmdHost:
             for event in log.parse_events(f"amdgpu {self.inventory.gpus[index].id}: {text}"):
                 queue.add(event, self.context.now)
         events = queue.take(self.context.now)
-        self.ledger = transitions.apply_events(self.ledger, self.inventory, events, self.context)
+        self.ledger = updates.apply_events(self.ledger, self.inventory, events, self.context)
 
     @property
     def withdrawn(self):
@@ -67,7 +67,7 @@ def test_a_gpu_whose_reset_or_resume_failed_is_withdrawn_until_a_reboot(amd, tex
     assert amd.withdrawn == {2: f"amdgpu.{code}"}
     assert amd.ledger.records[2].event_counts[f"amdgpu.{code}"] == 1
 
-    amd.ledger = transitions.apply_start(amd.ledger, "second boot", amd.context)
+    amd.ledger = updates.apply_start(amd.ledger, "second boot", amd.context)
     amd.wait(0)
     assert amd.withdrawn == {}
 

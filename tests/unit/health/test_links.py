@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.transitions import BOOT_GRACE
+from gpunode.health.updates import BOOT_GRACE
 from helpers.rig import Rig
 
 JOINED = {"fabric_state": 3, "fabric_status": 0}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.health.transitions import BOOT_GRACE
+from gpunode.health.updates import BOOT_GRACE
 from helpers.rig import RESET_REQUIRED
 
 

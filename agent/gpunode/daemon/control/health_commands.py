@@ -9,7 +9,7 @@ from typing import Any
 from gpunode.daemon.control import health_views
 from gpunode.daemon.control.client import MAX_PAUSE_SECONDS, MAX_REASON_LENGTH
 from gpunode.daemon.control.server import ControlCommand
-from gpunode.health import messages, operator
+from gpunode.health import manual, messages
 from gpunode.health.attribution import PodAttributor
 from gpunode.health.ledger import GpuRecord
 from gpunode.health.monitor import HealthMonitor
@@ -114,7 +114,7 @@ class HealthCommands:
         changes = Changes(actions=[f"quarantine {messages.gpu_name(record)}" for record in records])
         if not request.dry_run:
             keys = {record.key for record in records}
-            self._monitor.update_ledger(partial(operator.quarantine, keys, reason))
+            self._monitor.update_ledger(partial(manual.quarantine, keys, reason))
             changes.notes.append("Running pods keep their GPUs.")
         return await self._outcome(request, changes)
 
@@ -136,7 +136,7 @@ class HealthCommands:
             self.releases.set(self.releases.value + 1)
         if records and not request.dry_run:
             keys = {record.key for record in records}
-            self._monitor.update_ledger(partial(operator.release, keys, reason))
+            self._monitor.update_ledger(partial(manual.release, keys, reason))
             unpolled = await self._wait_for_polls({record.vendor for record in records})
             vendors = {record.key: record.vendor for record in records}
             for gpu in self._snapshots.value.gpus:
@@ -157,7 +157,7 @@ class HealthCommands:
         until = timestamp(self._clock.wall_time() + seconds)
         changes = Changes(actions=[f"withdraw every GPU and close the driver, until {until}"])
         if not request.dry_run:
-            self._monitor.update_ledger(partial(operator.pause, reason, seconds))
+            self._monitor.update_ledger(partial(manual.pause, reason, seconds))
             if not await self._wait_for_drivers(lambda state: state is DriverState.PAUSED):
                 changes.warnings.append("The agent has not closed the driver yet.")
         return await self._outcome(request, changes)
@@ -169,7 +169,7 @@ class HealthCommands:
         changes = Changes(actions=["watch the GPUs again"] if is_paused else [])
         if is_paused and not request.dry_run:
             reason = _reason(request) if request.reason else "an operator ended the pause"
-            self._monitor.update_ledger(partial(operator.resume, reason))
+            self._monitor.update_ledger(partial(manual.resume, reason))
             await self._wait_for_drivers(
                 lambda state: state not in (DriverState.PAUSED, DriverState.STARTING)
             )
@@ -200,7 +200,7 @@ class HealthCommands:
 
     def _find(self, name: str) -> GpuRecord:
         ledger = self._monitor.ledgers.value
-        return operator.find_record(ledger, name, self._snapshots.value.first_vendor)
+        return manual.find_record(ledger, name, self._snapshots.value.first_vendor)
 
     async def _wait_for_polls(self, vendors: set[str]) -> set[str]:
         """Waits briefly for a poll of each vendor's GPUs. Returns the vendors that had none."""
