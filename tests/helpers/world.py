@@ -12,7 +12,7 @@ from helpers.model_host import ModelHost
 
 # The MIG layouts: each instance's size by its number. None means that MIG is off.
 LAYOUTS = [None, {1: 3, 2: 3}, {0: 7}, {1: 7}]
-OFFERS_FILE = "/var/lib/gpunode/offers.json"
+ADVERTISED_FILE = "/var/lib/gpunode/offers.json"
 LONGEST_RECOVERY_DELAY = 240
 
 
@@ -166,7 +166,7 @@ class World:
 
     def restore_unwritten_offers(self):
         if self.unwritable_offers is not None:
-            self.host.root.path(OFFERS_FILE).write_text(self.unwritable_offers)
+            self.host.root.path(ADVERTISED_FILE).write_text(self.unwritable_offers)
 
     def end_forgotten_pods(self, is_chosen):
         self.end_pods(lambda pod: not self.kubelet.is_in_checkpoint(pod) and is_chosen(pod))

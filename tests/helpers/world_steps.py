@@ -10,7 +10,7 @@ from gpunode.config.settings import Config
 from gpunode.kubelet import saved_allocations
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from helpers.rig import LOST
-from helpers.world import LAYOUTS, OFFERS_FILE, Form, TrueFaults, takes_pods
+from helpers.world import ADVERTISED_FILE, LAYOUTS, Form, TrueFaults, takes_pods
 from helpers.world_promises import check_promises
 
 POOLS = [
@@ -208,7 +208,9 @@ async def other_plugin_stops(world, _pick):
 @step(3, when=agent_runs)
 async def kill_agent(world, pick):
     await world.kill_agent()
-    lost = pick([None, None, OFFERS_FILE, saved_allocations.FILE, "/var/lib/gpunode/health.json"])
+    lost = pick(
+        [None, None, ADVERTISED_FILE, saved_allocations.FILE, "/var/lib/gpunode/health.json"]
+    )
     if lost:
         world.host.root.path(lost).unlink(missing_ok=True)
     if lost == saved_allocations.FILE:
@@ -293,8 +295,8 @@ async def kubelets_api_hangs_or_answers(world, _pick):
 
 
 @step()
-async def offers_file_becomes_unwritable_or_writable(world, _pick):
-    stuck = world.host.root.read(OFFERS_FILE) or ""
+async def advertised_file_becomes_unwritable_or_writable(world, _pick):
+    stuck = world.host.root.read(ADVERTISED_FILE) or ""
     world.unwritable_offers = stuck if world.unwritable_offers is None else None
 
 

@@ -70,11 +70,14 @@ def test_a_simulation_is_marked_everywhere(agent):
     assert "gpunode_simulated 1" in agent.http().text
 
 
-def test_a_host_with_a_real_gpu_refuses_to_simulate(agent, root):
+@pytest.mark.parametrize(
+    ("vendor", "pci_class"), [("0x10de", "0x030200"), ("0x1002", "0x120000")], ids=["nvidia", "amd"]
+)
+def test_a_host_with_a_real_gpu_refuses_to_simulate(agent, root, vendor, pci_class):
     device = root / "sys/bus/pci/devices/0000:01:00.0"
     device.mkdir(parents=True)
-    (device / "vendor").write_text("0x10de")
-    (device / "class").write_text("0x030200")
+    (device / "vendor").write_text(vendor)
+    (device / "class").write_text(pci_class)
     agent.configure()
 
     for command in (["run"], ["config", "check"]):

@@ -113,7 +113,7 @@ def test_either_copy_of_the_ledger_is_kept_whole(upgraded, root, kept, deleted):
 async def test_offers_json_is_kept_whole(upgraded, root):
     board, saved = StatusStore(Status(Snapshot())), root / "saved.json"
     loaded = ResourceStore(
-        open_machine(upgraded, load_config(upgraded, None)).offers_file, board, Clock()
+        open_machine(upgraded, load_config(upgraded, None)).advertised_file, board, Clock()
     )
     writer = ResourceStore(saved, board, Clock())
     writer.set(loaded.value)

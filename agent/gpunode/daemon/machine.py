@@ -16,7 +16,7 @@ from gpunode.vendors.interface import Vendor
 if TYPE_CHECKING:
     from gpunode.exporter.exposition import VendorMetrics
 
-OFFERS_FILE = "/var/lib/gpunode/offers.json"
+ADVERTISED_FILE = "/var/lib/gpunode/offers.json"
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Machine:
     store: LedgerStore
     simulated: bool = False
     # The host path at which the advertised resources are saved. Each simulation has its own.
-    offers_path: str = OFFERS_FILE
+    advertised_path: str = ADVERTISED_FILE
 
     @property
-    def offers_file(self) -> Path:
-        return self.root.path(self.offers_path)
+    def advertised_file(self) -> Path:
+        return self.root.path(self.advertised_path)
 
     @property
     def vendor_metrics(self) -> "VendorMetrics":

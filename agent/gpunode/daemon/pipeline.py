@@ -63,7 +63,7 @@ class Pipeline:
         self.builder = ResourceBuilder(
             root,
             vendors,
-            machine.offers_file,
+            machine.advertised_file,
             configs,
             allocations,
             monitor.update_ledger,

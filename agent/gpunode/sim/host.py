@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from gpunode.daemon.machine import OFFERS_FILE, Machine
+from gpunode.daemon.machine import ADVERTISED_FILE, Machine
 from gpunode.health.store import LEDGER, LedgerStore
-from gpunode.host import kmsg, pci
+from gpunode.host import kmsg
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim import events
 from gpunode.sim.amd.tree import device_nodes, install_gpus
@@ -21,8 +21,8 @@ from gpunode.util.root import Root
 from gpunode.util.worker_client import python_command
 from gpunode.vendors.amd.vendor import Amd
 from gpunode.vendors.interface import Vendor
-from gpunode.vendors.nvidia.kernel import PCI_VENDOR
 from gpunode.vendors.nvidia.vendor import Nvidia
+from gpunode.vendors.registry import real_vendors
 
 CHANNELS = ("log", "nvml")
 
@@ -36,16 +36,17 @@ class SimulatedHost:
         self._faults_file = self.root.path(f"{STATE_DIRECTORY}/faults.json")
 
     def refuse_real_gpus(self, profile: SimulatorProfile) -> None:
-        """Raises GpunodeError if the simulation would replace the device nodes of a real GPU."""
+        """Raises GpunodeError if the simulation would take the place of a real GPU."""
         nodes = device_nodes(list(install_gpus(profile.amd, 0, Faults())))
-        real = [gpu.address for gpu in pci.find_gpus(Root(self.root.directory), PCI_VENDOR) or ()]
+        vendors = real_vendors(Root(self.root.directory))
+        real = [gpu.address for vendor in vendors for gpu in vendor.source.pci_gpus() or ()]
         for path, number in nodes.items():
             if self.root.device_number(path) not in (None, os.makedev(*number)):
                 real.append(path)
         if real:
             raise GpunodeError(
-                f"this host has a real GPU at {real[0]}, whose device nodes a simulation "
-                "would replace; use `gpunode demo` instead"
+                f"this host has a real GPU at {real[0]}, which a simulation would replace; "
+                "use `gpunode demo` instead"
             )
 
     def install(self, profile: SimulatorProfile) -> None:
@@ -117,7 +118,10 @@ class SimulatedHost:
 
     def machine(self, profile_name: str) -> Machine:
         """Each profile is a host of its own, whose GPUs no other one misses."""
-        ledger = f"{LEDGER.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
-        log, store = events.SimulatedKernelLog(self.root), LedgerStore(self.root, ledger)
-        offers = f"{OFFERS_FILE.removesuffix('.json')}-simulated-{Path(profile_name).stem}.json"
-        return Machine(self.root, self.vendors, log, store, simulated=True, offers_path=offers)
+        suffix = f"-simulated-{Path(profile_name).stem}.json"
+        store = LedgerStore(self.root, LEDGER.removesuffix(".json") + suffix)
+        advertised = ADVERTISED_FILE.removesuffix(".json") + suffix
+        log = events.SimulatedKernelLog(self.root)
+        return Machine(
+            self.root, self.vendors, log, store, simulated=True, advertised_path=advertised
+        )
