@@ -170,6 +170,7 @@ def test_the_playbook_takes_every_step_around_a_job(harness, tmp_path):
     variables = {
         "gpunode_fleet_job": {"name": "upgrade-driver", "role": str(write_job(tmp_path, JOB))},
         "gpunode_verify_cluster": False,
+        "gpunode_verify_runtime_class": "rollout",
     }
 
     played = harness.fleet.roll_out(tmp_path, harness.agent.root, {harness.node: variables})
@@ -179,6 +180,31 @@ def test_the_playbook_takes_every_step_around_a_job(harness, tmp_path):
     positions = [played.stdout.find(text) for text in said]
     assert [-1, *positions] == sorted({-1, *positions}), played.stdout
     assert (harness.state, harness.pause_reason) == ((False, {}), None)
+    runtime_class = harness.fleet.cluster.get("/apis/node.k8s.io/v1/runtimeclasses/rollout")
+    assert runtime_class["handler"] == "rollout"
+
+
+@pytest.mark.tooling
+def test_a_mig_file_that_changes_after_the_plan_is_not_applied(fleet, agent, kubelet, tmp_path):
+    kubelet.start()
+    agent.start(simulate="a100-halves", mig_strategy="mixed").wait_until_ok()
+    devices_before = [gpu["slices"] for gpu in agent.status()["gpus"]]
+    layouts, kubectl = tmp_path / "layouts.yaml", tmp_path / "kubectl"
+    layouts.write_text("version: v1\nmig-configs: {whole: [{devices: all, mig-enabled: false}]}\n")
+    # The cordon comes between the plan and the change, and so does this edit.
+    kubectl.write_text(f'#!/bin/sh\necho "#" >>{layouts}\nexec {fleet.kubectl} "$@"\n')
+    kubectl.chmod(0o755)
+    variables = {
+        "gpunode_fleet_job": {"name": "mig", "role": "gpunode_mig"},
+        "gpunode_mig_file": str(layouts),
+        "gpunode_common_kubectl": str(kubectl),
+    }
+
+    played = fleet.roll_out(tmp_path, agent.root, {fleet.add_node(): variables})
+
+    assert played.returncode != 0
+    assert "has changed since the plan was made" in played.stdout, played.stdout
+    assert [gpu["slices"] for gpu in agent.status()["gpus"]] == devices_before
 
 
 def test_a_name_that_no_node_can_have_never_reaches_the_api_server():
