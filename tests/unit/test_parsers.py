@@ -18,7 +18,7 @@ from gpunode.config.settings import load_config
 from gpunode.health.store import LedgerStore
 from gpunode.host import kmsg
 from gpunode.k8s.credentials import load_credentials
-from gpunode.sim.amd.profile import table_of
+from gpunode.sim.amd_profile import table_of
 from gpunode.util.errors import GpunodeError
 from gpunode.util.root import Root
 from gpunode.vendors.amd import log as amd_log

@@ -6,8 +6,8 @@ from dataclasses import replace
 from gpunode import __version__
 from gpunode.host import pci
 from gpunode.model import PciDevice
-from gpunode.sim.amd import capture as amd_capture
-from gpunode.sim.amd.profile import AmdProfile
+from gpunode.sim import amd_capture
+from gpunode.sim.amd_profile import AmdProfile
 from gpunode.sim.profile import SimulatedGpu, SimulatorProfile
 from gpunode.sim.tree import SimulatedRoot
 from gpunode.util.clock import Clock

@@ -10,7 +10,7 @@ from gpunode.health.store import LEDGER, LedgerStore
 from gpunode.host import kmsg
 from gpunode.host.boot import BOOT_ID
 from gpunode.sim import events
-from gpunode.sim.amd.tree import device_nodes, install_gpus
+from gpunode.sim.amd_tree import device_nodes, install_gpus
 from gpunode.sim.faults import Faults, load_faults, store_faults
 from gpunode.sim.files import bridges_above
 from gpunode.sim.profile import SimulatorProfile, dump_profile, load_profile
@@ -110,7 +110,7 @@ class SimulatedHost:
 
     @property
     def amd(self) -> Amd:
-        return Amd(self.root, python_command("gpunode.sim.amd.worker", str(self.root.directory)))
+        return Amd(self.root, python_command("gpunode.sim.amd_worker", str(self.root.directory)))
 
     @property
     def vendors(self) -> tuple[Vendor, ...]:

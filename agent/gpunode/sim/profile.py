@@ -10,7 +10,7 @@ import yaml
 
 from gpunode.config.schema_reader import load_document
 from gpunode.model import PciDevice
-from gpunode.sim.amd.profile import AmdGpu, AmdProfile, check
+from gpunode.sim.amd_profile import AmdGpu, AmdProfile, check
 from gpunode.util.yamlfile import FileError
 from gpunode.vendors.amd import kernel as amd_kernel
 from gpunode.vendors.nvidia.kernel import PCI_VENDOR

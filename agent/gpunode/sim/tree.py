@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpunode.host import devices, kmsg
 from gpunode.host.boot import BOOT_ID
-from gpunode.sim.amd.tree import amd_files, device_nodes, install_gpus
+from gpunode.sim.amd_tree import amd_files, device_nodes, install_gpus
 from gpunode.sim.faults import Faults
 from gpunode.sim.files import Files, pci_files, populate, slot_files, unblock
 from gpunode.sim.profile import SimulatorProfile

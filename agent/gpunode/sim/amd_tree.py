@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpunode.sim.amd.profile import AmdGpu, AmdProfile, table_of
+from gpunode.sim.amd_profile import AmdGpu, AmdProfile, table_of
 from gpunode.sim.faults import HANG, LOST, Faults
 from gpunode.sim.files import BLOCKING, Files, device_directory, pci_files
 from gpunode.vendors.amd.kernel import DRI, KFD_NODE, MODULE

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpunode.host import pci
 from gpunode.model import PciDevice
-from gpunode.sim.amd.profile import AmdGpu, AmdProfile
+from gpunode.sim.amd_profile import AmdGpu, AmdProfile
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.worker_client import WorkerError

@@ -1,1 +1,0 @@
-"""Simulates AMD GPUs: `profile` describes them, `tree` builds sysfs, `capture` records them."""
