@@ -72,7 +72,7 @@ exit_code:
 
 # What the action plugin makes of the options above.
 ARGUMENTS = {
-    # The payload is no secret, but its megabyte belongs in neither the journal nor the result.
+    # The payload is no secret, but its megabytes belong in neither the journal nor the result.
     "payload": {"type": "str", "required": True, "no_log": True},
     "arguments": {"type": "list", "elements": "str", "required": True},
     "files": {"type": "dict", "default": {}},

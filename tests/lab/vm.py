@@ -10,6 +10,9 @@ from lab.cluster import ADDRESS_IN_VM
 from lab.support import Daemons, LabError, free_ports, require, run, wait_for
 
 BOOT_TIMEOUT = 600
+# Without KVM, address randomisation makes QEMU translate the shared libraries again for every new
+# process. `norandmaps` turns it off, which about halves the time that a program takes to start.
+KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps"
 SSH_OPTIONS = [
     "-oBatchMode=yes",
     "-oIdentitiesOnly=yes",
@@ -54,7 +57,7 @@ class Vm:
             *("-qmp", f"unix:{here}/monitor,server=on,wait=off"),
             *("-serial", f"file:{here}/console.log"),
             *("-kernel", image / "kernel", "-initrd", image / "initrd"),
-            *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"),
+            *("-append", KERNEL_ARGUMENTS),
             *("-drive", f"file={here}/disk,if=virtio,cache=unsafe"),
             *("-netdev", network, "-device", "virtio-net-pci,netdev=lab"),
             *("-device", "virtio-rng-pci"),
