@@ -17,7 +17,7 @@ from pathlib import Path
 from lab.binaries import conda_binaries
 from lab.debian import unpacked
 from lab.image import tar
-from lab.support import CACHE, PROJECT, progress, run
+from lab.support import CACHE, PROJECT, cached, run
 
 PACKAGES = (
     *("libc6", "libc-bin", "busybox-static", "zlib1g", "libexpat1", "libffi8"),
@@ -138,9 +138,8 @@ def _recipe(kind):
 
 def _triton_source():
     lock = PROJECT / "requirements/triton.txt"
-    directory = CACHE / f"triton-{hashlib.sha256(lock.read_bytes()).hexdigest()[:12]}"
-    if not directory.exists():
-        progress("fetching Triton")
+
+    def fetch(directory):
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             run(
                 *(sys.executable, "-m", "pip", "download", "--no-deps", "--requirement", lock),
@@ -148,8 +147,9 @@ def _triton_source():
                 *("--python-version", "3.11", "--dest", scratch),
                 timeout=600,
             )
-            directory.mkdir(exist_ok=True)
+            directory.mkdir()
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 for name in ("triton/knobs.py", "triton/backends/nvidia/driver.py"):
                     (directory / Path(name).name).write_bytes(wheel.read(name))
-    return directory
+
+    return cached(f"triton-{hashlib.sha256(lock.read_bytes()).hexdigest()[:12]}", fetch)

@@ -1,28 +1,24 @@
 """Debian's packages, fetched once with apt and unpacked, not installed."""
 
-import contextlib
 import tempfile
 from pathlib import Path
 
 from lab.image import debian_mirror
-from lab.support import CACHE, progress, require, run
+from lab.support import CACHE, cached, require, run
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def unpacked(package, suite, component="main"):
     """The directory that holds the package's files."""
-    directory = CACHE / f"{package}_{suite}"
-    if not directory.exists():
+
+    def unpack(directory):
         require("apt-get", "dpkg-deb")
-        progress(f"fetching {package} from Debian {suite}")
-        CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             archive = download(package, f"{suite} {component}", Path(scratch))
-            run("dpkg-deb", "--extract", archive, f"{scratch}/files")
-            with contextlib.suppress(OSError):  # A test that runs beside us may have been first.
-                Path(scratch, "files").rename(directory)
-    return directory
+            run("dpkg-deb", "--extract", archive, directory)
+
+    return cached(f"{package}_{suite}", unpack)
 
 
 def download(package, source, scratch):

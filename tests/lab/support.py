@@ -1,6 +1,7 @@
 """What every part of the lab needs: places, commands, deadlines and processes."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -39,6 +40,32 @@ def run(*command, timeout=120, check=True, **options):
         output = (done.stdout + done.stderr)[-6000:]
         raise LabError(f"{' '.join(done.args)} exited with {done.returncode}:\n{output}")
     return done
+
+
+def cached(name, create):
+    """Returns the directory `name` in the cache, which `create(directory)` makes the first time.
+
+    The lab and the test workers run side by side, so one of them downloads and the others wait.
+    """
+    directory, complete = CACHE / name, CACHE / f"{name}.complete"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        wait_for(f"another process to fetch {name}", lambda: _try_lock(lock), 1200, interval=0.2)
+        if not (complete.exists() and directory.exists()):
+            progress(f"fetching {name}")
+            complete.unlink(missing_ok=True)
+            shutil.rmtree(directory, ignore_errors=True)
+            create(directory)
+            complete.touch()
+    return directory
+
+
+def _try_lock(file):
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def wait_for(what, probe, timeout=30, interval=0.02):
