@@ -1,6 +1,7 @@
 """Writes the settings that `gpunode adopt` has found, and undoes that if they do not match."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -36,16 +37,20 @@ def write_adopted_file(
         return Changes([change])
 
     write_atomically(path, HEADING + settings)
-    reload()
-    if preview()["fits"]:
-        return Changes([change])
-
-    if change.before is None:
-        path.unlink()
-    else:
-        write_atomically(path, change.before)
-    reload()
-    raise GpunodeError(
-        f"{listed(report['obstacles'])}. The pools or naming settings in the configuration "
-        f"prevent a match. Remove them, or change them to:\n{settings}"
-    )
+    try:
+        reload()
+        if not preview()["fits"]:
+            raise GpunodeError(
+                f"{listed(report['obstacles'])}. The pools or naming settings in the "
+                f"configuration prevent a match. Remove them, or change them to:\n{settings}"
+            )
+    except BaseException:
+        if change.before is None:
+            path.unlink()
+        else:
+            write_atomically(path, change.before)
+        # The first error names the cause. An agent that has stopped reads the file when it starts.
+        with suppress(GpunodeError):
+            reload()
+        raise
+    return Changes([change])
