@@ -12,7 +12,9 @@ from lab.support import Daemons, LabError, free_ports, require, run, wait_for
 BOOT_TIMEOUT = 600
 # Without KVM, address randomisation makes QEMU translate the shared libraries again for every new
 # process. `norandmaps` turns it off, which about halves the time that a program takes to start.
-KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps"
+# An emulated TSC does not go back when QEMU loads a snapshot. A guest that kept time with it would
+# see minutes pass at once, and systemd's watchdogs would kill services. `tsc=unstable` avoids it.
+KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps tsc=unstable"
 SSH_OPTIONS = [
     "-oBatchMode=yes",
     "-oIdentitiesOnly=yes",
