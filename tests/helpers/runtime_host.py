@@ -161,7 +161,9 @@ class RuntimeHost:
         """Starts containerd in its own namespaces, under a stand-in for systemctl."""
         need("unshare", "setsid")
         if run("unshare", "--map-root-user", "--mount", "--net", "true", check=False).returncode:
-            pytest.skip("needs user namespaces, to run containerd away from this machine's files")
+            skip_unless_ci(
+                "needs user namespaces, to run containerd away from this machine's files"
+            )
         self.unit = unit
         self.path("/run/systemd/system").mkdir(parents=True, exist_ok=True)
         self.path("/var/run").symlink_to("../run")

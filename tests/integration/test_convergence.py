@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from helpers.tools import skip_unless_ci
 from lab.support import run, wait_for
 
 DEADLINE = 2
@@ -19,7 +20,7 @@ def with_no(what):
     wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c"]
     wrapper += [f'echo 0 >/proc/sys/user/max_inotify_{what} && exec "$@"', "sh"]
     if run(*wrapper, "true", check=False).returncode:
-        pytest.skip("needs user namespaces")
+        skip_unless_ci("needs user namespaces")
     return wrapper
 
 

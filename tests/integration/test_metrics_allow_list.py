@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from helpers.agent import SETTINGS
-from helpers.tools import need
+from helpers.tools import need, skip_unless_ci
 from lab.pki import Authority
 from lab.support import run, wait_for
 
@@ -32,7 +32,7 @@ def isolated():
             return thread.submit(function, *arguments, **options).result(120)
 
         if call(ctypes.CDLL(None).unshare, CLONE_NEWNET):
-            pytest.skip("this user may not create a network namespace")
+            skip_unless_ci("this user may not create a network namespace")
         call(run, "ip", "link", "set", "lo", "up")
         for address in (PUBLIC, PUBLIC_V6, POD, *INTERNAL):
             call(run, "ip", "address", "add", address, "dev", "lo", *["nodad"] * (":" in address))
