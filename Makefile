@@ -4,7 +4,7 @@ PLAYBOOK ?= site
 VENV ?= .venv
 DEV = $(VENV)/dev/bin
 IN_PARALLEL = --numprocesses 2 --dist loadfile
-# Molecule and ansible-lint look for their fellow programs on PATH.
+# Molecule and ansible-lint look for the programs that they call on PATH.
 WITH_DEV = PATH="$(abspath $(DEV)):$$PATH" PYTHONPATH="$(CURDIR)/tests"
 # ansible-core prints this at every start, about a key type that nothing here uses.
 export PYTHONWARNINGS = ignore:DSA is deprecated
@@ -78,8 +78,8 @@ docs: $(VENV)/runtime/ready ## Generate the reference pages, the dashboard and t
 	PYTHONPATH=agent $(VENV)/runtime/bin/python tools/generate.py
 
 bench: deb $(VENV)/dev/ready ## The figures of docs/internals/performance.md; PEER=... for ratios, ONLY=plugin for one
-	for each in $(or $(ONLY),plugin registration scale limit placement health scrapes fleet hook); do \
-		PYTHONPATH=agent:tests $(DEV)/python bench/$$each.py || exit; done
+	for name in $(or $(ONLY),plugin registration scale limit placement health scrapes fleet hook); do \
+		PYTHONPATH=agent:tests $(DEV)/python bench/$$name.py || exit; done
 
 bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round trips, and REBOOTS=6
 	$(WITH_DEV) SUITE=$(SUITE) python bench/in_lab.py

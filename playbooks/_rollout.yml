@@ -19,7 +19,7 @@
         key: gpunode_fit_hosts
       changed_when: false
 
-- name: Run the job on one canary, and then in batches
+- name: Change one canary, and then the other hosts in batches
   # The new group alone would be in the order in which hosts answered, not that of the inventory.
   hosts: gpu_nodes:&gpunode_fit_hosts
   serial: "{{ gpunode_batches | default([1, '20%']) }}"

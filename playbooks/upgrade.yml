@@ -2,4 +2,4 @@
 - name: Install another version of the agent, with no drain
   ansible.builtin.import_playbook: _rollout.yml
   vars:
-    gpunode_fleet_job: {name: upgrade, role: gpunode_agent, tasks: upgrade}
+    gpunode_fleet_rollout: {name: upgrade, role: gpunode_agent, tasks: upgrade}

@@ -15,7 +15,7 @@ options:
     required: true
     choices: [begin, prepare, resume, verify, finish, fail, switch_off, switch_on]
   run:
-    description: For C(begin), the job, node and settings. For later steps, what C(begin) returned.
+    description: For C(begin), the rollout, node and settings. Later, what C(begin) returned.
     type: dict
     required: true
   break_lock:
@@ -32,7 +32,7 @@ options:
     description: For C(prepare). Seconds to wait for the last GPU job, once the agent is paused.
     type: int
   expected_gpus:
-    description: For C(verify). How many GPUs must be healthy if the agent had none before the job.
+    description: For C(verify). How many GPUs must be healthy if the agent had none before.
     type: int
   check_cluster:
     description: For C(verify). Whether kubelet and the Node must agree with the agent.
@@ -66,7 +66,7 @@ run:
   returned: from C(begin)
   type: dict
 status:
-  description: The agent's status, which is empty if the job has nothing to verify.
+  description: The agent's status, which is empty if the rollout has nothing to verify.
   returned: from C(verify)
   type: dict
 has_changes:

@@ -58,7 +58,7 @@ def checkout_payload(directory):
     return payload
 
 
-def write_job(directory, tasks):
+def write_rollout(directory, tasks):
     """Writes a role with these tasks, and returns its path."""
     (directory / "job/tasks").mkdir(parents=True)
     (directory / "job/tasks/main.yml").write_text(tasks)

@@ -18,7 +18,7 @@ from gpunode.config import SCHEMA_FILE
 from gpunode.health.decoding import STORED_NAMES
 from gpunode.health.ledger import ActiveFault, GpuRecord, Ledger
 from gpunode.health.rules import COMMON_RULES
-from gpunode.model import HistoryEvent, Maintenance
+from gpunode.model import HistoryEvent, PauseState
 from gpunode.model.problem_ids import PROBLEMS
 from gpunode.util.root import Root
 from helpers.agent import ENVIRONMENT
@@ -154,7 +154,7 @@ def test_the_configuration_page_has_every_key():
 
 
 def test_the_page_on_file_formats_has_every_field_of_the_ledger():
-    stored_classes = (Ledger, GpuRecord, ActiveFault, HistoryEvent, Maintenance)
+    stored_classes = (Ledger, GpuRecord, ActiveFault, HistoryEvent, PauseState)
     names = {field.name for stored_class in stored_classes for field in fields(stored_class)}
     keys = {STORED_NAMES.get(name, name) for name in names}
 

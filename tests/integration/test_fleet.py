@@ -1,6 +1,7 @@
 """The playbooks' steps on the controller, against the real API server and controllers."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 
 from gpunode.cli.main import gpunode
 from gpunode.doctor.daemonsets import parse_daemonsets
+from gpunode.fleet.rollout import Rollout, Run
 from gpunode.k8s.node_lock import LOCK
 from helpers.fleet import (
     BUDGETS,
@@ -19,7 +21,7 @@ from helpers.fleet import (
     daemonset,
     owned_by,
     pod_spec,
-    write_job,
+    write_rollout,
 )
 from helpers.node import running_cluster
 from lab.support import LabError, wait_for
@@ -42,7 +44,10 @@ def test_a_live_run_locks_only_its_own_node_and_a_dead_runs_lock_is_taken_over(f
     with subprocess.Popen(["sleep", "300"]) as first:
         try:
             fleet.steps(node, "claim", "cordon", pid=first.pid)
-            assert f"locked by the job upgrade (pid {first.pid}" in fleet.step("claim", node).errors
+            assert (
+                f"locked by the rollout upgrade (pid {first.pid}"
+                in fleet.step("claim", node).errors
+            )
             assert "has lost its lock" in fleet.step("finish", node).errors
             assert fleet.step("claim", other).code == 0
         finally:
@@ -229,6 +234,26 @@ def test_gpu_operators_operands_are_switched_off_with_the_validator_last_and_on_
     assert (fleet.node(node)["metadata"]["labels"], fleet.annotations(node)) == (labels, {})
 
 
+def test_a_rollout_previews_the_switch_off_and_then_switches_off_and_on_again(fleet):
+    node, labels, pods = under_operator(fleet, *OPERANDS)
+    lines = []
+    run = Run("migration", node, fleet.kubectl, fleet.kubeconfig, 20, False)
+    rollout = Rollout(
+        run, os.getpid(), lambda _: {"status": {}, "baseline": {}}, lines.append, False
+    )
+    rollout.begin()
+
+    assert rollout.switch_off(timeout=60, preview=True)["has_changes"]
+    assert (rollout.changed, fleet.pods(node), lines[0].split()[0]) == (False, pods, "Would")
+
+    assert rollout.switch_off(timeout=60)["has_changes"]
+    assert (rollout.changed, list(fleet.pods(node))) == (True, ["container-toolkit"])
+
+    assert rollout.switch_on()["has_changes"]
+    fleet.wait_for_pods(node, OPERANDS)
+    assert fleet.node(node)["metadata"]["labels"] == labels
+
+
 def test_a_driver_container_is_refused_with_what_to_do_instead(fleet):
     node, labels, _ = under_operator(fleet, "driver", "device-plugin")
     fleet.steps(node, "claim")
@@ -378,7 +403,7 @@ def test_a_rollout_stops_at_its_failure_budget(fleet, tmp_path, breaking, failur
     """The job changes nothing on this machine, and its hosts have a scratch root with no agent."""
     nodes = [fleet.add_node() for _ in range(5)]
     variables = {
-        "gpunode_fleet_job": {"name": "shadow", "role": str(write_job(tmp_path, JOB))},
+        "gpunode_fleet_rollout": {"name": "shadow", "role": str(write_rollout(tmp_path, JOB))},
         "gpunode_fleet_failure_budget": failure_budget,
     }
     hosts = {name: variables | {"breaks": at in breaking} for at, name in enumerate(nodes)}

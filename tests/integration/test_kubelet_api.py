@@ -62,12 +62,14 @@ def test_a_rollout_and_the_host_exclude_each_other_and_keep_each_others_cordon(f
     with subprocess.Popen(["sleep", "300"]) as playbook:
         try:
             fleet.steps(lock.node, "claim", "cordon", pid=playbook.pid)
-            with pytest.raises(GpunodeError, match="locked by the job upgrade"):
+            with pytest.raises(GpunodeError, match="locked by the rollout upgrade"):
                 lock.acquire()
             fleet.step("finish", lock.node, "--failure=it broke", pid=playbook.pid)
 
             lock.acquire()
-            assert "by the job repair" in fleet.step("claim", lock.node, pid=playbook.pid).errors
+            assert (
+                "by the rollout repair" in fleet.step("claim", lock.node, pid=playbook.pid).errors
+            )
         finally:
             playbook.kill()
     lock.cordon()

@@ -7,7 +7,7 @@ import pytest
 
 from gpunode.fleet.rollout import Rollout, Run
 from gpunode.util.errors import GpunodeError
-from helpers.fleet import write_job
+from helpers.fleet import write_rollout
 
 OUR_REASON = "a driver upgrade"
 
@@ -163,12 +163,15 @@ JOB = """
 
 
 @pytest.mark.tooling
-def test_the_playbook_takes_every_step_around_a_job(harness, tmp_path):
+def test_the_playbook_takes_every_step_around_a_change(harness, tmp_path):
     """The job changes nothing, and the host is the agent's scratch root."""
     harness.agent.ask("quarantine", gpus=["3"], reason="{{ 6 * 7 }}")
     harness.agent.wait_for("the quarantine", lambda status: not status["gpus"][3]["healthy"])
     variables = {
-        "gpunode_fleet_job": {"name": "upgrade-driver", "role": str(write_job(tmp_path, JOB))},
+        "gpunode_fleet_rollout": {
+            "name": "upgrade-driver",
+            "role": str(write_rollout(tmp_path, JOB)),
+        },
         "gpunode_verify_cluster": False,
         "gpunode_verify_runtime_class": "rollout",
     }
@@ -195,7 +198,7 @@ def test_a_mig_file_that_changes_after_the_plan_is_not_applied(fleet, agent, kub
     kubectl.write_text(f'#!/bin/sh\necho "#" >>{layouts}\nexec {fleet.kubectl} "$@"\n')
     kubectl.chmod(0o755)
     variables = {
-        "gpunode_fleet_job": {"name": "mig", "role": "gpunode_mig"},
+        "gpunode_fleet_rollout": {"name": "mig", "role": "gpunode_mig"},
         "gpunode_mig_file": str(layouts),
         "gpunode_common_kubectl": str(kubectl),
     }

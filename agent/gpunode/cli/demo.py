@@ -140,7 +140,7 @@ async def _show_fault_and_recovery(
     _step("gpunode explain 0")
     print_explanation(await ask("explain"), with_history=False)
 
-    _step("The GPU is reset, and the driver stops asking. Nothing is restarted")
+    _step("The GPU is reset, so the driver no longer requests a reset. Nothing is restarted")
     await Clock().within(DEADLINE, _until_reset_requested(ask))
     host.inject(Faults(readings=(ReadingOverride("recovery_action", 0, gpu=0),)))
     await show_count(count)

@@ -12,7 +12,7 @@ from gpunode.host.changes import Changes
 from gpunode.k8s.node_lock import NODE_NAME, NodeLock
 
 NODE = text_matching(NODE_NAME, "a Node's name")
-JOB = text_matching(r"[a-z]([a-z-]{0,30}[a-z])?", "a job's name, such as upgrade")
+JOB = text_matching(r"[a-z]([a-z-]{0,30}[a-z])?", "a rollout's name, such as upgrade")
 kubectl_option = click.option("--kubectl", default="kubectl", metavar="PROGRAM")
 kubeconfig_option = click.option("--kubeconfig", required=True, metavar="FILE")
 timeout_option = click.option(
@@ -92,24 +92,24 @@ def drain(lock: NodeLock, pods: tuple[str, ...], force: bool, timeout: int) -> O
 @timeout_option
 def switch_off(lock: NodeLock, timeout: int) -> Outcome:
     """Take the old plugin, labeller and exporter off the node."""
-    from gpunode.fleet import switches
+    from gpunode.fleet import operands
 
-    before = switches.describe_stack(lock)
-    return switches.switch_off(lock, timeout), before
+    before = operands.describe_stack(lock)
+    return operands.switch_off(lock, timeout), before
 
 
 @step
 def switch_on(lock: NodeLock) -> Outcome:
     """Bring the old plugin, labeller and exporter back to the node."""
-    from gpunode.fleet import switches
+    from gpunode.fleet import operands
 
-    return switches.switch_on(lock)
+    return operands.switch_on(lock)
 
 
 @step
 @click.option("--failure", metavar="TEXT", help="Leave the node cordoned, with this reason.")
 def finish(lock: NodeLock, failure: str | None) -> Outcome:
-    """Release the node's lock, and undo this job's cordon."""
+    """Release the node's lock, and undo this rollout's cordon."""
     return lock.release(failure)
 
 

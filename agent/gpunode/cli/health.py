@@ -94,7 +94,12 @@ def quarantine(
 
 @click.command()
 @gpus_argument
-@click.option("--all", "is_all", is_flag=True, help="Every GPU that is not missing or worn out.")
+@click.option(
+    "--all",
+    "is_all",
+    is_flag=True,
+    help="Every GPU, except those that are missing or need replacing.",
+)
 @reason_option
 @dry_run_option
 @json_option
@@ -131,7 +136,7 @@ def pause(root: Root, seconds: int, reason: str, dry_run: bool, as_json: bool) -
     changes = _request(root, "pause", dry_run, seconds=seconds, reason=reason)
     # The command checks this, since the agent's confinement hides other processes' files from it.
     for vendor in () if dry_run else open_machine(root, Config()).vendors:
-        if holders := vendor.processes.holders():
+        if holders := vendor.processes.describe_open_processes():
             changes.warnings.append(f"The driver is still held by {holders}.")
     return _report(changes, dry_run, as_json)
 

@@ -25,7 +25,7 @@ def node() -> None:
 @json_option
 @click.pass_obj
 def reset(root: Root, config_file: Path | None, dry_run: bool, as_json: bool) -> int:
-    """Remove our labels and conditions, and restore the labels that we replaced."""
+    """Remove gpunode's labels and conditions, and restore the labels that it replaced."""
     from gpunode.cli.changing import change_host
     from gpunode.cli.machine import load_config_in_force
     from gpunode.node.reset import reset_node

@@ -79,7 +79,7 @@ class LabelsConfig:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ConfigProfile:
     """One complete config profile."""
 
     pools: tuple[Pool, ...] = ()
@@ -89,11 +89,11 @@ class Profile:
     amd: AmdConfig = AmdConfig()
 
 
-def build_profile(values: Mapping[str, Any]) -> Profile:
+def build_profile(values: Mapping[str, Any]) -> ConfigProfile:
     """Returns the config profile for validated values, with defaults for the missing keys."""
-    return Profile(
+    return ConfigProfile(
         tuple(Pool(**_lists_to_tuples(pool)) for pool in values.get("pools", ())),
-        values.get("mig_strategy", Profile.mig_strategy),
+        values.get("mig_strategy", ConfigProfile.mig_strategy),
         InjectionConfig(**_lists_to_tuples(values.get("injection", {}))),
         LabelsConfig(**values.get("labels", {})),
         AmdConfig(**values.get("amd", {})),

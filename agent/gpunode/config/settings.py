@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.config.metrics import DcgmConfig, MetricsConfig, TlsConfig
-from gpunode.config.profile import PROFILE_KEYS, Profile, build_profile, overlay
+from gpunode.config.profile import PROFILE_KEYS, ConfigProfile, build_profile, overlay
 from gpunode.util.errors import describe
 from gpunode.util.networks import read_networks
 from gpunode.util.root import Root
@@ -70,8 +70,8 @@ class Config:
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     node: NodeConfig = NodeConfig()
     simulate: str | None = None
-    base_profile: Profile = field(default_factory=Profile)
-    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    base_profile: ConfigProfile = field(default_factory=ConfigProfile)
+    profiles: Mapping[str, ConfigProfile] = field(default_factory=dict)
     default_profile: str | None = None
     profile_fallbacks: tuple[str, ...] = ("named", "single", "empty")
     # Loading found these harmless problems, such as an imported key that has no effect in gpunode.

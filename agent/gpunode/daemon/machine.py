@@ -8,7 +8,7 @@ from gpunode.health.store import LedgerStore
 from gpunode.host.boot import boot_id
 from gpunode.host.kmsg import KernelLog
 from gpunode.host.locks import command_changing_gpus
-from gpunode.model import Maintenance
+from gpunode.model import PauseState
 from gpunode.util.clock import Clock
 from gpunode.util.root import Root
 from gpunode.vendors.interface import Vendor
@@ -39,7 +39,7 @@ class Machine:
     def vendor_metrics(self) -> "VendorMetrics":
         return {vendor.name: vendor.metrics.samples for vendor in self.vendors}
 
-    def maintenance(self, clock: Clock) -> Maintenance | None:
+    def maintenance(self, clock: Clock) -> PauseState | None:
         """Returns the pause that is in force, if any. It is for processes other than the agent."""
         ledger = self.store.peek()
         if ledger.maintenance and ledger.boot_id == boot_id(self.root):

@@ -23,7 +23,7 @@ from gpunode.util.root import Root
 # The pause does not expire while its command runs. If the command is killed, the pause ends and the
 # GPUs are advertised again after this long.
 PAUSE_SECONDS = 600
-# This reason distinguishes a command's pause from that of an operator or a playbook. It is stored
+# This reason distinguishes a command's pause from that of a user or a playbook. It is stored
 # in the ledger and matched by other versions, so it must not be reworded.
 REASON = "{command} (pid {pid}) is changing the GPUs"
 REASON_PATTERN = re.compile(r"gpunode [a-z ]+ \(pid \d+\) is changing the GPUs")
@@ -41,7 +41,7 @@ class AgentPause:
     root: Root
     # The command's name, such as "gpunode mig apply".
     command: str
-    # Shows the operator a message immediately, such as the reason for a wait.
+    # Shows the user a message immediately, such as the reason for a wait.
     announce: Callable[[str], None]
 
     @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gpunode.config.metrics import MetricsConfig
 from gpunode.config.settings import Config
-from gpunode.exporter.audience import Audience
+from gpunode.exporter.allow_list import AllowList
 from gpunode.exporter.tls import Certificates
 from gpunode.model import Problem, Severity, problem_ids
 from gpunode.util.clock import Clock
@@ -51,7 +51,7 @@ class Exporter:
         self._configs = configs
         self._statuses = statuses
         self._clock = clock
-        self._audience = Audience(configs, statuses, clock)
+        self._allow_list = AllowList(configs, statuses, clock)
         self._exposition: Exposition | None = None
         self._connections = Connections(self._answer, clock, MAX_CONNECTIONS, REQUEST_DEADLINE)
 
@@ -60,7 +60,9 @@ class Exporter:
             config = _effective_config(self._configs.value)
             reconfigured = self._configs.until(partial(_ports_changed, config))
             try:
-                await first_of(self._serve(config), self._audience.review_refusals(), reconfigured)
+                await first_of(
+                    self._serve(config), self._allow_list.review_refusals(), reconfigured
+                )
             finally:
                 self._statuses.exporter.set(replace(self._statuses.exporter.value, address=None))
                 await self._connections.close()
@@ -121,12 +123,12 @@ class Exporter:
         self._exposition = self._exposition or Exposition(self._vendor_metrics, self._clock)
         request, client = await read_request(reader), parse_address(peer[0])
         # There is a `peercert` only if the handshake has verified it against `client_ca`.
-        if writer.get_extra_info("peercert") or self._audience.includes(client):
+        if writer.get_extra_info("peercert") or self._allow_list.includes(client):
             scrape = partial(self._scrape, self._exposition)
             writer.write(respond(request, self._statuses.value, scrape))
             return
         if request:  # A port scan sends no HTTP request, and is not recorded.
-            self._audience.record_refusal(client)
+            self._allow_list.record_refusal(client)
         writer.write(refuse(request, client))
 
     def _scrape(self, exposition: "Exposition") -> bytes:

@@ -1,4 +1,4 @@
-"""Records the agent's status before a job, so that the node can be verified against it.
+"""Records the agent's status before a rollout, so that the node can be verified against it.
 
 This runs on the host.
 """
@@ -46,7 +46,7 @@ def save_baseline(root: Root, job: str, status: AgentStatus) -> None:
 
 
 def saved_baseline(root: Root, job: str) -> AgentStatus:
-    """Returns the status that an earlier run of the job saved, which is empty if there is none."""
+    """Returns the status that the rollout's earlier run saved, which is empty if there is none."""
     # An empty file means that no agent ran, which is why this is not a StateFile.
     try:
         status = json.loads(root.read(_file(job)) or "{}")

@@ -1,9 +1,9 @@
-"""Takes one node through a job: lock, cordon or drain, pause, act, resume, verify and uncordon.
+"""Takes one node through a rollout: lock, drain, pause, change, resume, verify and uncordon.
 
-The act belongs to an Ansible role, and may include a reboot. So a rollout is a few steps around it,
-which the gpunode_rollout action plugin calls on the controller, each in a new process:
+The change belongs to an Ansible role, and may include a reboot. So a rollout is a few steps around
+it, which the gpunode_rollout action plugin calls on the controller, each in a new process:
 
-    begin -> prepare -> (the act) -> resume -> verify -> finish
+    begin -> prepare -> (the change) -> resume -> verify -> finish
     fail, after an error anywhere past begin
 
 Every step starts from what it finds on the Node and the host. That is how a run that was killed or
@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
-from gpunode.fleet import switches
+from gpunode.fleet import operands
 from gpunode.fleet.baseline import AgentStatus
 from gpunode.fleet.verification import Expectation
 from gpunode.host.changes import Changes
@@ -33,8 +33,8 @@ PAUSE_DURATION = "3h"
 RunOnHost = Callable[[list[str]], Any]
 
 
-class Check(Enum):
-    """What a node must show after a job, compared with its status before the job."""
+class Postcondition(Enum):
+    """What a node must show after a rollout, compared with its status before it."""
 
     # The agent is not meant to advertise anything.
     NOTHING = auto()
@@ -47,25 +47,27 @@ class Check(Enum):
 
 
 @dataclass(frozen=True)
-class Job:
+class RolloutKind:
     """What one playbook does to a node."""
 
     # The name in the Node's annotations and in the baseline's file name.
     name: str
-    check: Check
-    # Set for a job that pauses the agent. It tells the job's pause from anyone else's, and is
+    postcondition: Postcondition
+    # Set for a rollout that pauses the agent. It tells that pause from anyone else's, and is
     # compared with what a killed run of an earlier version has left, so it must not be reworded.
     pause_reason: str | None = None
 
 
-JOBS = {
-    "upgrade": Job("upgrade", Check.NOTHING_LOST),
-    "upgrade-driver": Job("upgrade-driver", Check.ALL_GPUS_BACK, pause_reason="a driver upgrade"),
-    "mig": Job("mig", Check.NO_GPU_LOST),
-    "shadow": Job("shadow", Check.NOTHING),
-    "migration": Job("migration", Check.NO_GPU_LOST),
+ROLLOUT_KINDS = {
+    "upgrade": RolloutKind("upgrade", Postcondition.NOTHING_LOST),
+    "upgrade-driver": RolloutKind(
+        "upgrade-driver", Postcondition.ALL_GPUS_BACK, pause_reason="a driver upgrade"
+    ),
+    "mig": RolloutKind("mig", Postcondition.NO_GPU_LOST),
+    "shadow": RolloutKind("shadow", Postcondition.NOTHING),
+    "migration": RolloutKind("migration", Postcondition.NO_GPU_LOST),
     # A rollback shares the migration's name, so that it also lifts a failed migration's cordon.
-    "rollback": Job("migration", Check.NOTHING),
+    "rollback": RolloutKind("migration", Postcondition.NOTHING),
 }
 
 
@@ -73,7 +75,7 @@ JOBS = {
 class Run:
     """One node's settings and starting point. Ansible carries it from step to step as JSON."""
 
-    # A key of JOBS.
+    # A key of ROLLOUT_KINDS.
     job: str
     node: str
     kubectl: str
@@ -82,7 +84,7 @@ class Run:
     drain_force: bool
     # The agent's status when this run began.
     status: AgentStatus = field(default_factory=dict)
-    # Its status before the job's first run, which may be an earlier one that did not finish.
+    # Its status before the rollout's first run, which may be an earlier one that did not finish.
     baseline: AgentStatus = field(default_factory=dict)
 
 
@@ -95,9 +97,9 @@ class Rollout:
         self.run = run
         # Whether a step has changed anything, or would have.
         self.changed = False
-        self._job = JOBS[run.job]
+        self._kind = ROLLOUT_KINDS[run.job]
         api = KubectlApi(run.kubectl, run.kubeconfig, dry_run)
-        self._lock = NodeLock(api, run.node, self._job.name, pid)
+        self._lock = NodeLock(api, run.node, self._kind.name, pid)
         self._on_host = on_host
         self._say = say
         self._dry_run = dry_run
@@ -106,50 +108,50 @@ class Rollout:
         """Locks the node, and adds the agent's status and the baseline to `run`."""
         is_resumed = self._lock.acquire(break_lock)
         flags = {"--resumed": is_resumed, "--dry-run": self._dry_run}
-        found = self._on_host(["node", "baseline", f"--job={self._job.name}", *_chosen(flags)])
+        found = self._on_host(["node", "baseline", f"--job={self._kind.name}", *_chosen(flags)])
         self.run = replace(self.run, status=found["status"], baseline=found["baseline"])
 
     def prepare(
         self, evict_all: bool = False, evict: Collection[str] = (), idle_timeout: int = 120
     ) -> None:
-        """Makes the node ready for the act. A job calls this only if the node will change.
+        """Makes the node ready for the change. A role calls this only if the node will change.
 
-        It cordons the node, and evicts all pods or those named in `evict`. For a job that pauses,
-        it then pauses the agent and waits until no GPU job has the driver open.
+        It cordons the node, and evicts all pods or those named in `evict`. If the rollout needs a
+        pause, it then pauses the agent and waits until no job has the driver open.
         """
         if evict_all or evict:
             self._drain(() if evict_all else evict)
         else:
             self._record(self._lock.cordon())
-        if self._job.pause_reason and not self._dry_run:
+        if self._kind.pause_reason and not self._dry_run:
             # Someone else's pause serves as well, and replacing it would lose its reason and end.
             if self._pause_reason() is None:
-                reason = f"--reason={self._job.pause_reason}"
+                reason = f"--reason={self._kind.pause_reason}"
                 self._change_host("pause", f"--for={PAUSE_DURATION}", reason)
             self._change_host("driver", "wait-idle", f"--timeout={idle_timeout}")
 
     def resume(self) -> None:
-        """Ends this job's pause, even one that a killed run has left, and nobody else's."""
-        if self._job.pause_reason and not self._dry_run:
+        """Ends this rollout's pause, even one that a killed run has left, and nobody else's."""
+        if self._kind.pause_reason and not self._dry_run:
             # An agent that does not answer or stays paused is reported by `verify`.
             with contextlib.suppress(GpunodeError):
-                if self._pause_reason() == self._job.pause_reason:
+                if self._pause_reason() == self._kind.pause_reason:
                     self._change_host("resume")
 
     def verify(self, expected_gpus: int, timeout: int, check_cluster: bool) -> dict[str, Any]:
-        """Waits until the node passes the job's check, and returns the agent's `status` then.
+        """Waits until the node meets the postcondition, and returns the agent's `status` then.
 
-        `expected_gpus` applies where the baseline has no GPU. The status is empty if the job has
+        `expected_gpus` applies where the baseline has no GPU. The status is empty if there is
         nothing to check.
         """
-        if self._job.check is Check.NOTHING or self._dry_run:
+        if self._kind.postcondition is Postcondition.NOTHING or self._dry_run:
             return {"status": {}}
-        expectation = expectation_after(self._job.check, self.run.baseline, expected_gpus)
+        expectation = expectation_after(self._kind.postcondition, self.run.baseline, expected_gpus)
         flags = {"--allow-shadow": expectation.allow_shadow, "--no-cluster": not check_cluster}
         arguments = [f"--expected-gpus={expectation.gpus}", f"--timeout={timeout}", *_chosen(flags)]
         arguments += [f"--may-be-empty={name}" for name in expectation.may_be_empty]
         status = self._on_host(["node", "verify", *arguments])
-        if self._job.check is Check.NOTHING_LOST:
+        if self._kind.postcondition is Postcondition.NOTHING_LOST:
             kept = set(lasting_state(status))
             if lost := [item for item in lasting_state(self.run.baseline) if item not in kept]:
                 raise GpunodeError(f"this version of the agent no longer has {', '.join(lost)}")
@@ -157,11 +159,11 @@ class Rollout:
         return {"status": status}
 
     def finish(self) -> None:
-        """Unlocks the node, and uncordons it unless another job or a person has cordoned it."""
+        """Unlocks the node, and uncordons it unless another rollout or a person cordoned it."""
         self._record(self._lock.release())
 
     def fail(self, reason: str) -> None:
-        """Ends the job's pause and unlocks the node, which keeps its cordon and gets the reason."""
+        """Ends the rollout's pause, and unlocks the node. It stays cordoned, with the reason."""
         try:
             self.resume()
         finally:  # The reason must reach the Node even if the host cannot be reached.
@@ -170,13 +172,13 @@ class Rollout:
     def switch_off(self, timeout: int, preview: bool = False) -> dict[str, Any]:
         """Takes the old GPU stack off the node for a migration. Returns what was there before."""
         lock = self._lock.as_dry_run() if preview else self._lock
-        before = switches.describe_stack(lock)
-        return before | self._report(switches.switch_off(lock, timeout), preview)
+        before = operands.describe_stack(lock)
+        return before | self._report(operands.switch_off(lock, timeout), preview)
 
     def switch_on(self, preview: bool = False) -> dict[str, Any]:
         """Brings the old GPU stack back for a rollback."""
         lock = self._lock.as_dry_run() if preview else self._lock
-        return self._report(switches.switch_on(lock), preview)
+        return self._report(operands.switch_on(lock), preview)
 
     def _drain(self, pods: Collection[str]) -> None:
         options = pods, self.run.drain_force, self.run.drain_timeout
@@ -204,16 +206,18 @@ class Rollout:
             self._say(line)
 
 
-def expectation_after(check: Check, baseline: AgentStatus, default_gpus: int) -> Expectation:
+def expectation_after(
+    postcondition: Postcondition, baseline: AgentStatus, default_gpus: int
+) -> Expectation:
     """Returns what a node with this baseline must show. A fault from before does not fail it."""
     gpus = baseline.get("gpus", ())
-    if check is Check.ALL_GPUS_BACK:
+    if postcondition is Postcondition.ALL_GPUS_BACK:
         return Expectation(sum(not _awaits_release(gpu) for gpu in gpus))
     resources = baseline.get("resources", ())
     return Expectation(
         gpus=sum(bool(gpu["healthy"]) for gpu in gpus) if gpus else default_gpus,
         may_be_empty=[resource["name"] for resource in resources if not resource["healthy"]],
-        allow_shadow=check is Check.NOTHING_LOST,
+        allow_shadow=postcondition is Postcondition.NOTHING_LOST,
     )
 
 

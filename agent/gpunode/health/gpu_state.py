@@ -111,7 +111,7 @@ def apply_reboot(record: GpuRecord, context: HealthContext) -> GpuRecord:
 
 
 def apply_release(record: GpuRecord, context: HealthContext) -> GpuRecord:
-    """Returns the record after an operator's release, which is proof for all of its faults.
+    """Returns the record after a user's release, which is proof for all of its faults.
 
     Permanent wear and degraded links are waived. Anything else that the next poll finds stays.
     """

@@ -6,7 +6,7 @@ only by adding its stored key to `decoding.STORED_NAMES`.
 
 from dataclasses import dataclass, field
 
-from gpunode.model import Action, GpuTopology, HistoryEvent, Maintenance, Withdrawal
+from gpunode.model import Action, GpuTopology, HistoryEvent, PauseState, Withdrawal
 from gpunode.model.problem_ids import GPU_MISSING
 
 # The cause of a fault in the driver, the agent or something else that all of the GPUs depend on.
@@ -79,7 +79,7 @@ class GpuRecord:
     event_counts: dict[str, int] = field(default_factory=dict)
     # The best value that each link has had in this slot, by the code of its rule.
     baseline: dict[str, int] = field(default_factory=dict)
-    # The codes of the permanently bad readings that an operator has accepted.
+    # The codes of the permanently bad readings that a user has accepted.
     waived: tuple[str, ...] = ()
 
     # The remaining fields are valid for one boot. Their times are on the monotonic clock.
@@ -129,7 +129,7 @@ class Ledger:
     boot_seen_at: float = 0
     # The sequence number of the last kernel message whose events have been applied.
     log_position: int | None = None
-    maintenance: Maintenance | None = None
+    maintenance: PauseState | None = None
     records: tuple[GpuRecord, ...] = ()
     history: tuple[HistoryEvent, ...] = ()
     # The number of the latest history event.

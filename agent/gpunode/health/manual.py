@@ -1,4 +1,4 @@
-"""Pure functions that return the next ledger after an operator's command."""
+"""Pure functions that return the next ledger after a user's command."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpunode.health import gpu_state, history, identity
 from gpunode.health.ledger import GpuRecord, Ledger
 from gpunode.health.rules import QUARANTINED, HealthContext
-from gpunode.model import Blame, EventKind, HistoryEvent, Maintenance, problem_ids
+from gpunode.model import Blame, EventKind, HistoryEvent, PauseState, problem_ids
 from gpunode.util.errors import GpunodeError
 from gpunode.util.text import listed, printable, timestamp
 
@@ -79,7 +79,7 @@ def pause(reason: str, seconds: float, ledger: Ledger, context: HealthContext) -
 
     The GPUs are marked as not in service, so that failures before their return are not outages.
     """
-    maintenance = Maintenance(reason, context.wall_time + seconds, context.now + seconds)
+    maintenance = PauseState(reason, context.wall_time + seconds, context.now + seconds)
     records = tuple(
         replace(gpu_state.restart_recovery_delays(record), in_service=False)
         for record in ledger.records
@@ -96,7 +96,7 @@ def resume(reason: str, ledger: Ledger, context: HealthContext) -> Ledger:
 
 
 def _names(record: GpuRecord, first_vendor: str | None) -> set[str]:
-    """Returns every name by which an operator can refer to the record, in lower case."""
+    """Returns every name by which a user can refer to the record, in lower case."""
     address = record.pci_address or ""
     # NVML pads the PCI domain to eight digits, and lspci omits a domain of zero.
     names = {record.id, record.serial, address, address.zfill(16), address.removeprefix("0000:")}

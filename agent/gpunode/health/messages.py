@@ -30,7 +30,7 @@ def describe(rule: Rule, detail: str) -> str:
 
 
 def next_step(rule: Rule, record: GpuRecord | None, context: HealthContext) -> str:
-    """Returns what the operator should do: the rule's advice, then the steps of its action."""
+    """Returns what the user should do: the rule's advice, then the steps of its action."""
     gpu = (record and (record.pci_address or record.id)) or "GPU"
     release = f"`gpunode release {gpu} --reason ...`"
     reset = context.reset_commands.get(record.vendor) if record else None
@@ -74,7 +74,7 @@ def fault_problem(fault: ActiveFault, record: GpuRecord, context: HealthContext)
         fix += f" This warning stays until a reboot or `gpunode release {record.key} --reason ...`."
     if fault.proof:
         fix = f"The GPU returns to service once a poll finds no need for a reset ({fault.proof})."
-    # An operator's own decision is only a warning, although it withdraws the GPU.
+    # A user's own decision is only a warning, although it withdraws the GPU.
     is_fault = rule.withdraws and rule.blame is not Blame.OPERATOR
     severity = Severity.FAULT if is_fault else Severity.WARNING
     return Problem(ProblemId(fault.code), severity, f"{name}: {describe(rule, fault.detail)}", fix)

@@ -1,7 +1,7 @@
 """Decides which of a GPU's readings are bad, given what its record remembers.
 
 A link is compared with its baseline, which is the best value that it has had. A bad reading is
-ignored if an operator has waived it, or if a harmless event explains (excuses) it.
+ignored if a user has waived it, or if a harmless event explains (excuses) it.
 """
 
 from collections.abc import Mapping
@@ -72,7 +72,7 @@ def _evaluate_link(code: str, link: LinkReading, best: int | None, is_waived: bo
 
 
 def _needs_waiver(code: str, gpu: Gpu, check_links: bool) -> bool:
-    """Returns whether the bad reading that an operator has waived may still be there."""
+    """Returns whether the bad reading that a user has waived may still be there."""
     if link := gpu.links.get(code):
         return not check_links or link.is_off or link.value < (link.expected or 0)
     return gpu.probes.get(code, "") is not None

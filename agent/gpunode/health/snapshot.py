@@ -12,7 +12,7 @@ from gpunode.model import (
     DriverState,
     Gpu,
     Inventory,
-    Maintenance,
+    PauseState,
     Problem,
     Severity,
     Snapshot,
@@ -182,7 +182,7 @@ def _host_problems(snapshot: Snapshot) -> Iterator[Problem]:
         yield Problem(problem_ids.GPU_TOO_FEW, Severity.FAULT, seen, fix)
 
 
-def _pause_problem(maintenance: Maintenance) -> Problem:
+def _pause_problem(maintenance: PauseState) -> Problem:
     seen = f"paused for maintenance until {timestamp(maintenance.until)}: {maintenance.reason}"
     fix = "Run `gpunode resume` to end the pause sooner."
     return Problem(problem_ids.AGENT_PAUSED, Severity.WARNING, seen, fix)

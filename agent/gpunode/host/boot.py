@@ -18,7 +18,7 @@ class NextKernel:
     """The kernel that the next boot will start."""
 
     release: str
-    # How this was determined, in a few words for the operator.
+    # How this was determined, in a few words for the user.
     reason: str
 
 

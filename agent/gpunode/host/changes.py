@@ -28,15 +28,15 @@ class FileChange:
 
 @dataclass
 class Changes:
-    """A command's changed files, other actions, and messages for the operator."""
+    """A command's changed files, other actions, and messages for the user."""
 
     files: list[FileChange] = field(default_factory=list)
     # Each action is in the imperative, such as "restart containerd.service", so that it reads both
     # as a plan ("Would restart ...") and as a record.
     actions: list[str] = field(default_factory=list)
-    # What the operator should know, in whole sentences.
+    # What the user should know, in whole sentences.
     notes: list[str] = field(default_factory=list)
-    # What is left for the operator to do, in whole sentences.
+    # What is left for the user to do, in whole sentences.
     warnings: list[str] = field(default_factory=list)
     reboot_needed: bool = False
 

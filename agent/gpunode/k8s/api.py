@@ -1,6 +1,6 @@
 """The interface to the API server that the drain and the node lock are written against.
 
-`KubectlApi` implements it with the operator's credentials, and `KubeletApi` with kubelet's.
+`KubectlApi` implements it with the user's credentials, and `KubeletApi` with kubelet's.
 """
 
 import copy

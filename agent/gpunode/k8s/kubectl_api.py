@@ -1,4 +1,4 @@
-"""Reaches the API server as the operator, through kubectl, which knows every way of logging in."""
+"""Reaches the API server as the user, through kubectl, which knows every way of logging in."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The lock that gives one job a node, with the job's cordon and the reason if the job fails.
+"""The lock that gives one rollout a node, with its cordon and the reason if it fails.
 
 All of this is stored in the Node's annotations, so it outlasts a run that is killed.
 """
@@ -20,7 +20,7 @@ from gpunode.util.root import Root
 from gpunode.util.text import timestamp
 
 NODE_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
-# The annotations: the lock's owner, the jobs that need the cordon, and why a job did not finish.
+# The annotations: the lock's owner, the rollouts that need the cordon, and why one did not finish.
 LOCK = "gpunode/run"
 CORDONED_BY = "gpunode/cordoned-by"
 UNFINISHED = "gpunode/unfinished-"
@@ -61,6 +61,7 @@ class NodeLock:
 
     api: Api
     node: str
+    # The kind of rollout, such as `upgrade`. The annotation and `--job` have this name for it.
     job: str
     # The process on this machine that lasts as long as the run, such as ansible-playbook.
     pid: int
@@ -75,13 +76,13 @@ class NodeLock:
         return replace(self, api=self.api.as_dry_run())
 
     def acquire(self, by_force: bool = False) -> bool:
-        """Takes the lock, and returns whether an earlier run of this job was left unfinished."""
+        """Takes the lock, and returns whether an earlier run of this rollout is unfinished."""
 
         def lock(node: Object) -> None:
             owner = _owner(node)
             if owner and not by_force and not self._is_this_run(owner) and owner.is_alive:
                 raise GpunodeError(
-                    f"{self.node} is locked by the job {owner.job} (pid {owner.pid} on "
+                    f"{self.node} is locked by the rollout {owner.job} (pid {owner.pid} on "
                     f"{owner.controller}), until {timestamp(owner.until)} at the latest. "
                     "If that run is dead, set gpunode_fleet_break_lock."
                 )
@@ -100,15 +101,15 @@ class NodeLock:
         self.api.edit(node_path(self.node), extend)
 
     def cordon(self) -> Changes:
-        """Cordons the node for this job. A cordon that someone else has made stays theirs."""
+        """Cordons the node for this rollout. A cordon that someone else has made stays theirs."""
         changes = Changes()
 
         def mark(node: Object) -> None:
             self._require_lock(node)
             changes.actions = [] if node["spec"].get("unschedulable") else [f"cordon {self.node}"]
-            if (jobs := _cordoning_jobs(node)) or changes.actions:
+            if (rollouts := _cordoning_rollouts(node)) or changes.actions:
                 node["spec"]["unschedulable"] = True
-                _set_cordoning_jobs(node, jobs | {self.job})
+                _set_cordoning_rollouts(node, rollouts | {self.job})
             # A run that is killed writes nothing more, so its reason is written in advance.
             self._write_reason(node, f"started at {timestamp(time.time())}, and has not finished")
 
@@ -116,7 +117,7 @@ class NodeLock:
         return changes
 
     def release(self, failure: str | None = None) -> Changes:
-        """Releases the lock, and uncordons the node if no other job needs the cordon.
+        """Releases the lock, and uncordons the node if no other rollout needs the cordon.
 
         With a `failure`, the cordon stays and that reason is recorded on the Node.
         """
@@ -127,13 +128,13 @@ class NodeLock:
             set_entry(node["metadata"], "annotations", LOCK, None)
             self._write_reason(node, failure and " ".join(failure.split())[:MAX_REASON_LENGTH])
             changes.actions, changes.notes = [], []
-            jobs = _cordoning_jobs(node)
-            _set_cordoning_jobs(node, jobs if failure else jobs - {self.job})
-            if jobs == {self.job} and not failure:
+            rollouts = _cordoning_rollouts(node)
+            _set_cordoning_rollouts(node, rollouts if failure else rollouts - {self.job})
+            if rollouts == {self.job} and not failure:
                 del node["spec"]["unschedulable"]
                 changes.actions.append(f"uncordon {self.node}")
             elif node["spec"].get("unschedulable"):
-                cause = " and ".join(sorted(_cordoning_jobs(node))) or "someone else"
+                cause = " and ".join(sorted(_cordoning_rollouts(node))) or "someone else"
                 changes.notes.append(f"{self.node} stays cordoned, for {cause}.")
 
         self.api.edit(node_path(self.node), unlock)
@@ -174,8 +175,8 @@ def _annotations(node: Object) -> dict[str, str]:
     return dict(node["metadata"].get("annotations") or {})
 
 
-def _cordoning_jobs(node: Object) -> set[str]:
-    """Returns the jobs that still need the cordon.
+def _cordoning_rollouts(node: Object) -> set[str]:
+    """Returns the rollouts that still need the cordon.
 
     There are none once someone has uncordoned the node, even if they have cordoned it again.
     """
@@ -188,5 +189,5 @@ def _cordoning_jobs(node: Object) -> set[str]:
     return set(_annotations(node).get(CORDONED_BY, "").split()) if is_ours else set()
 
 
-def _set_cordoning_jobs(node: Object, jobs: set[str]) -> None:
-    set_entry(node["metadata"], "annotations", CORDONED_BY, " ".join(sorted(jobs)) or None)
+def _set_cordoning_rollouts(node: Object, rollouts: set[str]) -> None:
+    set_entry(node["metadata"], "annotations", CORDONED_BY, " ".join(sorted(rollouts)) or None)

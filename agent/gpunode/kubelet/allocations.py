@@ -129,7 +129,7 @@ class AllocationTracker:
         self._device_manager.record_allocation(resource, device_ids, response)
         self._is_urgent.set()
 
-    def watch(self, awaited: Collection[Allocation] | None, has_conflict: bool) -> None:
+    def set_awaited(self, awaited: Collection[Allocation] | None, has_conflict: bool) -> None:
         """Makes the tracker poll every second while a change waits or another plugin admits pods.
 
         `awaited` has the allocations that the change waits for, and is None if no change waits.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gpunode.config.profile import Profile
+from gpunode.config.profile import ConfigProfile
 from gpunode.migration import devices
 from gpunode.migration.adoption import adopt
 from gpunode.migration.responses import checkpointed_responses
@@ -34,7 +34,11 @@ class KubeletView:
 
 
 def preview(
-    root: Root, snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile, view: KubeletView
+    root: Root,
+    snapshot: Snapshot,
+    vendors: Sequence[Vendor],
+    profile: ConfigProfile,
+    view: KubeletView,
 ) -> dict[str, Any]:
     """Returns how the device IDs and Allocate responses would change, and what would break."""
     if not snapshot.is_complete or not snapshot.is_authoritative:
@@ -100,7 +104,7 @@ def preview(
 
 
 def _injection_specs(
-    snapshot: Snapshot, vendors: Sequence[Vendor], profile: Profile
+    snapshot: Snapshot, vendors: Sequence[Vendor], profile: ConfigProfile
 ) -> Iterator[tuple[InjectionSpec, dict[str, str]]]:
     """Yields the injection spec of each vendor whose driver is ready, with its devices' indexes."""
     by_name = {vendor.name: vendor for vendor in vendors}

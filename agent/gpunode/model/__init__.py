@@ -1,6 +1,6 @@
 """The frozen values that flow from the hardware to kubelet, the Node, metrics and the CLI.
 
-Read `hardware` first, then `health`, and then `resources`, which has the Snapshot.
+Read `hardware` first, then `health` and `resources`, and then `status`, which has the Snapshot.
 """
 
 from gpunode.model.allocations import (
@@ -29,7 +29,7 @@ from gpunode.model.health import (
     EventKind,
     HardwareEvent,
     HistoryEvent,
-    Maintenance,
+    PauseState,
     Rule,
     Verdict,
     Withdrawal,
@@ -107,11 +107,11 @@ __all__ = [
     "InjectionSpec",
     "Inventory",
     "LinkReading",
-    "Maintenance",
     "Metric",
     "Mount",
     "NodeStatus",
     "Partition",
+    "PauseState",
     "PciDevice",
     "Problem",
     "ProblemId",

@@ -29,7 +29,7 @@ class Check:
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """What the operator expects of the host, and how long a check may wait for an answer."""
+    """What the user expects of the host, and how long a check may wait for an answer."""
 
     timeout: float
     expected_gpus: int = 1

@@ -37,7 +37,7 @@ class Withdrawal(str, Enum):
     WHILE_SEEN = "while-seen"
     # Until a reset, a reboot or a release.
     UNTIL_PROOF = "until-proof"
-    # Until an operator releases the GPU.
+    # Until a user releases the GPU.
     UNTIL_RELEASE = "until-release"
 
 
@@ -165,7 +165,7 @@ class HistoryEvent:
 
 
 @dataclass(frozen=True)
-class Maintenance:
+class PauseState:
     """A pause, during which every GPU is withdrawn and the agent does not use the driver."""
 
     reason: str

@@ -1,6 +1,6 @@
 """The registry of problem ids, from which the troubleshooting page is generated.
 
-Ids are stable, since operators use them in alerts, journal queries and role variables. The code
+Ids are stable, since they appear in users' alerts, journal queries and role variables. The code
 of a health rule, such as `xid.79`, is also reported as a problem id. The rule tables define and
 document those codes, so one is listed here only if it is also reported without its rule's text.
 """
@@ -29,7 +29,7 @@ ProblemId = NewType("ProblemId", str)
 
 
 class ProblemType(NamedTuple):
-    """The stage of a problem id, with its meaning and its fix as Markdown for an operator."""
+    """The stage of a problem id, with its meaning and its fix as Markdown for a user."""
 
     stage: Stage
     meaning: str

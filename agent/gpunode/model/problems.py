@@ -21,7 +21,7 @@ class Problem:
 
     id: ProblemId
     severity: Severity
-    # What was observed, and what the operator should do about it.
+    # What was observed, and what the user should do about it.
     seen: str
     fix: str
     # Why it matters. Only the doctor's checks say this.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpunode.model.allocations import Allocation
 from gpunode.model.checks import Checkup
 from gpunode.model.hardware import DriverState, Gpu, Inventory
-from gpunode.model.health import HistoryEvent, Maintenance
+from gpunode.model.health import HistoryEvent, PauseState
 from gpunode.model.injection import Injection
 from gpunode.model.metrics import Durations, RefusedClient, SourceState
 from gpunode.model.problems import Problem, Severity
@@ -26,7 +26,7 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     # Set while the ledger cannot be trusted, so that faults may be missing from the snapshot.
     ledger_problem: Problem | None = None
-    maintenance: Maintenance | None = None
+    maintenance: PauseState | None = None
     history: tuple[HistoryEvent, ...] = ()
     # What to advertise, by name. A resource that has no device is left out.
     resources: Mapping[str, Resource] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpunode.config.profile import Profile
+from gpunode.config.profile import ConfigProfile
 from gpunode.config.settings import Config
 from gpunode.health.snapshot import withdraw_together
 from gpunode.kubelet.allocations import AllocationTracker
@@ -153,7 +153,7 @@ class ResourceBuilder:
         awaited = None if transition.is_done else transition.awaited
         if any(group.awaits_pods for group in groups):
             awaited = view.allocations
-        self._allocations.watch(awaited, has_conflict=bool(standby))
+        self._allocations.set_awaited(awaited, has_conflict=bool(standby))
         injection_configs = (vendor.devices.injection_config(profile) for vendor in vendors)
         problems += filter(None, map(self.cdi.warning_for, injection_configs))
         problems += transition.problems
@@ -182,7 +182,11 @@ class ResourceBuilder:
         )
 
     def _prepare_host(
-        self, snapshot: Snapshot, devices: Sequence[Device], profile: Profile, standby: Set[str]
+        self,
+        snapshot: Snapshot,
+        devices: Sequence[Device],
+        profile: ConfigProfile,
+        standby: Set[str],
     ) -> dict[str, list[Problem]]:
         """Writes what containers need to /dev and /run, and returns each vendor's problems.
 
@@ -231,7 +235,7 @@ class ResourceBuilder:
         )
 
     def _labels(
-        self, inventory: Inventory, devices: Sequence[Device], profile: Profile
+        self, inventory: Inventory, devices: Sequence[Device], profile: ConfigProfile
     ) -> dict[str, str]:
         machine = self._root.read(profile.labels.machine_type_file)
         started_at = self._started_at if profile.labels.timestamp else None

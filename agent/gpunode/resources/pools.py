@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from gpunode.config.profile import Pool, Profile
+from gpunode.config.profile import ConfigProfile, Pool
 from gpunode.model import (
     Device,
     DriverState,
@@ -284,7 +284,7 @@ def _unmatched(key: str, pool: Pool, seen: str) -> Problem:
 
 
 def plan_devices(
-    snapshot: Snapshot, profile: Profile, vendors: Sequence[Vendor]
+    snapshot: Snapshot, profile: ConfigProfile, vendors: Sequence[Vendor]
 ) -> tuple[list[Device], list[Problem]]:
     """Returns every device with the resource config that the profile gives it, and any problems.
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from gpunode.config.profile import Profile
+from gpunode.config.profile import ConfigProfile
 from gpunode.config.settings import Config
 from gpunode.model import PROFILE_LABEL, Problem, Severity, problem_ids
 from gpunode.resources.store import ResourceStore
@@ -18,7 +18,7 @@ class ActiveProfile:
 
     # None for the settings outside any profile.
     name: str | None
-    profile: Profile
+    profile: ConfigProfile
 
 
 def choose(config: Config, label: str) -> ActiveProfile | None:

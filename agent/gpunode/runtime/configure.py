@@ -27,7 +27,7 @@ from gpunode.runtime.ownership import OWNER, all_our_settings, without_our_setti
 from gpunode.runtime.revert import refuse_while_used, reverting_step
 from gpunode.runtime.service import runtime_service
 from gpunode.runtime.toml_read import ConfigError, TomlError, read_config
-from gpunode.runtime.transaction import Transaction
+from gpunode.runtime.transaction import RuntimeTransaction
 from gpunode.util.root import Root
 
 
@@ -69,7 +69,7 @@ def configure(
         refuse_while_used(root, runtime, reverted)
         steps |= {path: reverting_step(root, path, record) for path, record in reverted.items()}
         service = runtime_service(root, runtime)
-        transaction = Transaction(root, originals, service, may_restart, dry_run)
+        transaction = RuntimeTransaction(root, originals, service, may_restart, dry_run)
         changes = transaction.apply(steps, serves_cri=True)
     except (ConfigError, TomlError) as error:
         raise ConfigError(f"{error}. Nothing was changed.") from None

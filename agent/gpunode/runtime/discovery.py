@@ -38,7 +38,7 @@ class RuntimeKind(str, Enum):
 
 @dataclass(frozen=True)
 class RuntimeOverrides:
-    """The operator's --config, --service and --socket, which take precedence over discovery.
+    """The user's --config, --service and --socket, which take precedence over discovery.
 
     They are saved, so that `revert` and the doctor find the same runtime.
     """
@@ -146,7 +146,7 @@ def _is_crio(root: Root, socket: str | None, overrides: RuntimeOverrides) -> boo
 
 
 def _containerd(root: Root, socket: str | None, overrides: RuntimeOverrides) -> Runtime | None:
-    # If the operator named a unit and no socket, the default socket may belong to another daemon.
+    # If the user named a unit and no socket, the default socket may belong to another daemon.
     daemon = (
         _listener(root, socket or CONTAINERD_SOCKET) if socket or not overrides.service else None
     )

@@ -1,7 +1,7 @@
 """Configures the containerd of k3s, RKE2, k0s and MicroK8s.
 
 These distributions generate containerd's files and would overwrite an edit. gpunode writes a
-drop-in where one is imported, and otherwise tells the operator what to add.
+drop-in where one is imported, and otherwise tells the user what to add.
 """
 
 import posixpath

@@ -36,7 +36,7 @@ class DesiredConfig:
 
 @dataclass(frozen=True)
 class RuntimePlan:
-    """The file changes that would bring about a DesiredConfig, and what to tell the operator."""
+    """The file changes that would bring about a DesiredConfig, and what to tell the user."""
 
     # The new text of each file that changes.
     texts: Mapping[str, str] = field(default_factory=dict)

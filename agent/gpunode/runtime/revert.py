@@ -28,7 +28,7 @@ from gpunode.runtime.toml_read import (
     parse,
     read_config,
 )
-from gpunode.runtime.transaction import Transaction
+from gpunode.runtime.transaction import RuntimeTransaction
 from gpunode.util.root import Root
 from gpunode.util.text import listed
 
@@ -50,7 +50,7 @@ def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
         serves_cri = _verify(root, runtime, steps) if runtime else True
         cuts_off_kubelet = not serves_cri and kubelet.pid is not None
         restartable = None if cuts_off_kubelet else service
-        transaction = Transaction(root, originals, restartable, may_restart, dry_run)
+        transaction = RuntimeTransaction(root, originals, restartable, may_restart, dry_run)
         changes = transaction.apply(steps, serves_cri)
     except (ConfigError, TomlError) as error:
         raise ConfigError(f"{error}. Nothing was changed.") from None

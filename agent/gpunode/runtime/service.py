@@ -57,7 +57,7 @@ class RuntimeService:
         return is_meant_to_run and not _is_working(self.cri_state(), serves_cri)
 
     def restart_obstacle(self) -> str | None:
-        """Returns why the restart must be left to the operator, or None if it is safe."""
+        """Returns why the restart must be left to the user, or None if it is safe."""
         if self.restarts_itself:
             return None
         if self.runtime.owner:

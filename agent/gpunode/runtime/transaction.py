@@ -17,7 +17,7 @@ from gpunode.util.text import listed
 
 
 @dataclass(frozen=True)
-class Transaction:
+class RuntimeTransaction:
     """Applies one command's file changes to the runtime, completely or not at all."""
 
     root: Root
@@ -67,7 +67,7 @@ class Transaction:
         """Returns all changes since the last successful start, or None if no restart is due."""
         earlier = load_journal(self.root)
         identity = service.socket_identity()
-        # The operator may have restarted it since, or a run of ours that was then killed.
+        # The user may have restarted it since, or a run of ours that was then killed.
         was_restarted = earlier is not None and service.has_ended_since(earlier.socket_identity)
         is_broken = earlier is not None and was_restarted and service.is_broken(earlier.serves_cri)
         steps = dict(earlier.steps) if earlier and (is_broken or not was_restarted) else {}

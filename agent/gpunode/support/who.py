@@ -63,7 +63,7 @@ class Survey:
 
     async def _uses(self, vendor: Vendor, gpus: Sequence[Gpu], is_paused: bool) -> list[GpuProcess]:
         async def from_files() -> list[GpuProcess]:
-            scan = in_thread(lambda: list(vendor.processes.uses(gpus)))
+            scan = in_thread(lambda: list(vendor.processes.list_processes(gpus)))
             return await self._clock.within(self._timeout, scan)
 
         async def from_driver() -> list[GpuProcess]:

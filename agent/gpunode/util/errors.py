@@ -1,8 +1,8 @@
-"""The error type for failures that an operator should read."""
+"""The error type for failures that a user should read."""
 
 
 class GpunodeError(Exception):
-    """A failure whose message is written for the operator, and is shown without a traceback."""
+    """A failure whose message is written for the user, and is shown without a traceback."""
 
 
 def describe(error: BaseException) -> str:

@@ -47,9 +47,9 @@ def install_drivers(
 def wait_until_idle(vendors: Sequence[Vendor], timeout: int) -> list[str]:
     """Waits until no job has a GPU open, and returns a note on each vendor's other processes."""
     deadline = time.monotonic() + timeout
-    while jobs := listed(filter(None, (vendor.processes.jobs() for vendor in vendors))):
+    while jobs := listed(filter(None, (vendor.processes.describe_jobs() for vendor in vendors))):
         if time.monotonic() >= deadline:
             raise GpunodeError(f"after {timeout} s, the GPUs are still in use by {jobs}")
         time.sleep(1)
-    holders = filter(None, (vendor.processes.holders() for vendor in vendors))
+    holders = filter(None, (vendor.processes.describe_open_processes() for vendor in vendors))
     return [f"No job runs. The driver is held by {names}." for names in holders]

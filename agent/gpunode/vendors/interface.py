@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gpunode.config.metrics import MetricsConfig
-from gpunode.config.profile import InjectionConfig, Profile
+from gpunode.config.profile import ConfigProfile, InjectionConfig
 from gpunode.model import (
     Check,
     CheckOptions,
@@ -156,18 +156,18 @@ class Devices(Protocol):
     def naming_settings(self) -> Sequence[Mapping[str, Any]]:
         """Each alternative to the default settings that gives the resources other names."""
 
-    def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
+    def default_devices(self, inventory: Inventory, profile: ConfigProfile) -> Sequence[Device]:
         """Returns every GPU and partition, as the vendor's plugin would configure it.
 
         Each device must carry the fault of its GPU or partition, since that is what withdraws it.
         """
 
     def validate(
-        self, inventory: Inventory, devices: Sequence[Device], profile: Profile
+        self, inventory: Inventory, devices: Sequence[Device], profile: ConfigProfile
     ) -> tuple[Sequence[Device], Sequence[Problem]]:
         """Withdraws the devices that the pools would advertise in a misleading way."""
 
-    def injection_config(self, profile: Profile) -> InjectionConfig:
+    def injection_config(self, profile: ConfigProfile) -> InjectionConfig:
         """Returns the injection settings that apply to this vendor's GPUs."""
 
     def injection_spec(self, inventory: Inventory, config: InjectionConfig) -> InjectionSpec:
@@ -198,20 +198,20 @@ class Metrics(Protocol):
 class Processes(Protocol):
     """Finds the processes that use the vendor's GPUs. All of this needs root."""
 
-    def holders(self) -> str | None:
+    def describe_open_processes(self) -> str | None:
         """Names the processes that have a device open, or returns None if there are none."""
 
-    def jobs(self) -> str | None:
+    def describe_jobs(self) -> str | None:
         """Names the processes that have a device open, except vendors' daemons and our workers."""
 
-    def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
+    def list_processes(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
         """Returns the processes on these GPUs, as far as /proc and /sys show them."""
 
     @property
     def contexts(self) -> Callable[[Clock, float], Awaitable[Iterable[GpuProcess]]] | None:
         """Asks the driver, within a timeout, for its processes. It raises GpunodeError.
 
-        It is None if `uses` already shows every process.
+        It is None if `list_processes` already shows every process.
         """
 
 
@@ -246,7 +246,7 @@ class Admin(Protocol):
     ) -> DriverInstaller:
         """Returns a function that installs the driver. Raises GpunodeError if an option is missing.
 
-        The installer calls `warn` with anything that the operator must see before packages change.
+        The installer calls `warn` with anything that the user must see before packages change.
         """
 
 

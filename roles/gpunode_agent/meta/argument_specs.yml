@@ -12,10 +12,12 @@ argument_specs:
         type: str
         default: ""
       gpunode_agent_config:
-        description: The content of /etc/gpunode/config.yaml, which this role owns, in our format or NVIDIA's.
+        description: The content of /etc/gpunode/config.yaml, which this role owns, in gpunode's format or NVIDIA's.
         type: dict
         default: {}
       gpunode_agent_reset_node:
-        description: Whether reset.yml removes our labels and conditions from the Node. Turn it off if the cluster is gone.
+        description: >-
+          Whether reset.yml removes gpunode's labels and conditions from the Node.
+          Turn it off if the cluster is gone.
         type: bool
         default: true

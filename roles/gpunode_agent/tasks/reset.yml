@@ -16,7 +16,7 @@
       register: __gpunode_agent_stop
       when: __gpunode_agent_is_installed | bool
 
-    - name: Remove our labels and conditions from the Node
+    - name: Remove gpunode's labels and conditions from the Node
       gpunode_command:
         command: [node, reset]
         mode: change
@@ -65,7 +65,7 @@
       ansible.builtin.debug:
         msg: >-
           Kept until the next boot, since kubelet may restart containers that use them:
-          /dev/gpunode, /run/gpunode-pods, our CDI specs in /run/cdi and any MPS daemons.
+          /dev/gpunode, /run/gpunode-pods, gpunode's CDI specs in /run/cdi and any MPS daemons.
       when: __gpunode_agent_pod_files.stat.exists | default(false)
 
 # A first run that stopped before it installed the package leaves these two files behind.

@@ -1,5 +1,5 @@
 ---
-# The job of upgrade.yml. It changes the package and leaves the host's configuration as it is.
+# What upgrade.yml does on each node. It changes the package and leaves the host's configuration as it is.
 - name: Compare the package with what is installed
   ansible.builtin.import_tasks: package.yml
 

@@ -14,7 +14,7 @@
     quiet: true
   when: not gpunode_preflight_allow_unsupported | default(false) | bool
 
-- name: Require the payload on the controller
+- name: Require gpunode.pyz on the controller
   ansible.builtin.assert:
     that: gpunode_common_payload_file is file
     fail_msg: >-

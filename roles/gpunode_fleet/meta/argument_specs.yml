@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Lock, cordon, drain, verify and uncordon each node around a job
+    short_description: Lock, cordon, drain, verify and uncordon each node around a rollout
     options:
       gpunode_fleet_failure_budget:
         description: How many nodes may fail. After more failures than this, or one of the canary, no further batch begins.

@@ -1,12 +1,13 @@
 ---
-# Runs gpunode_fleet_job on one node. agent/gpunode/fleet/rollout.py decides what each step does.
+# Takes one node through the rollout gpunode_fleet_rollout.
+# agent/gpunode/fleet/rollout.py decides what each step does.
 - name: Compare the failures of the earlier batches with the failure budget
   ansible.builtin.set_fact:
     __gpunode_fleet_is_stopped: >-
       {{ __gpunode_fleet_failed_hosts | length > gpunode_fleet_failure_budget | int
          or ansible_play_hosts_all[0] in __gpunode_fleet_failed_hosts }}
 
-- name: Run the job, unless the rollout has stopped
+- name: Change the node, unless the rollout has stopped
   when: not __gpunode_fleet_is_stopped
   block:
     - name: Ask the host for its Node's name
@@ -22,7 +23,7 @@
       gpunode_rollout:
         step: begin
         run:
-          job: "{{ gpunode_fleet_job.name }}"
+          job: "{{ gpunode_fleet_rollout.name }}"
           node: "{{ gpunode_fleet_node_name or __gpunode_fleet_node.report.name }}"
           kubectl: "{{ gpunode_common_kubectl_program }}"
           kubeconfig: "{{ gpunode_common_kubeconfig_file }}"
@@ -31,23 +32,23 @@
         break_lock: "{{ gpunode_fleet_break_lock }}"
       register: __gpunode_fleet_begin
 
-    - name: Run the job
+    - name: Run the rollout's role
       ansible.builtin.include_role:
-        name: "{{ gpunode_fleet_job.role }}"
-        tasks_from: "{{ gpunode_fleet_job.tasks | default('main') }}"
+        name: "{{ gpunode_fleet_rollout.role }}"
+        tasks_from: "{{ gpunode_fleet_rollout.tasks | default('main') }}"
 
-    - name: End the job's pause of the agent, if it has one
+    - name: End the rollout's pause of the agent, if it has one
       gpunode_rollout:
         step: resume
         run: "{{ gpunode_fleet_run }}"
 
-    - name: Run the job's own checks
+    - name: Run the rollout's own checks
       ansible.builtin.include_role:
-        name: "{{ gpunode_fleet_job.role }}"
-        tasks_from: "{{ gpunode_fleet_job.checks }}"
-      when: gpunode_fleet_job.checks is defined and not ansible_check_mode
+        name: "{{ gpunode_fleet_rollout.role }}"
+        tasks_from: "{{ gpunode_fleet_rollout.checks }}"
+      when: gpunode_fleet_rollout.checks is defined and not ansible_check_mode
 
-    - name: Verify the node against its status before the job
+    - name: Verify the node against its status before the rollout
       gpunode_rollout:
         step: verify
         run: "{{ gpunode_fleet_run }}"
@@ -73,7 +74,7 @@
         run: "{{ gpunode_fleet_run }}"
   rescue:
     # outcome.yml fails the host in the last play. Failing it here would end the run with its batch.
-    - name: Record why the job failed
+    - name: Record why the node failed
       ansible.builtin.set_fact:
         __gpunode_fleet_error: >-
           {{ ansible_failed_result.stderr | default('') or ansible_failed_result.msg | default('unknown') }}

@@ -30,7 +30,7 @@
       vars:
         gpunode_agent_shadow: true
 
-    - name: Remove our labels and conditions from the Node
+    - name: Remove gpunode's labels and conditions from the Node
       gpunode_command:
         command: [node, reset]
         mode: change

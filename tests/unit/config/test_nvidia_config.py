@@ -13,7 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpunode.cli.main import gpunode
-from gpunode.config.profile import InjectionConfig, LabelsConfig, Pool, Profile
+from gpunode.config.profile import ConfigProfile, InjectionConfig, LabelsConfig, Pool
 from gpunode.resources.profiles import choose
 from gpunode.util.yamlfile import FileError
 from helpers.hosts import indexes_by_resource, install_host, plan_for
@@ -30,7 +30,7 @@ sharing:
     - name: nvidia.com/gpu
       replicas: 4
 """
-EXPECTED = Profile(
+EXPECTED = ConfigProfile(
     (Pool("nvidia.com/gpu.shared", instead_of="nvidia.com/gpu", replicas=4),), "mixed"
 )
 PRINTED = yaml.safe_load(BARE) | {

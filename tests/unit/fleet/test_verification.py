@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gpunode.fleet import verification
-from gpunode.fleet.rollout import Check, expectation_after, lasting_state
+from gpunode.fleet.rollout import Postcondition, expectation_after, lasting_state
 from gpunode.fleet.verification import Expectation, scrape_metrics, wait_until_met
 from gpunode.util.errors import GpunodeError
 
@@ -67,10 +67,10 @@ def test_a_job_need_not_fix_old_faults_but_a_reboot_must_fix_all_but_a_quarantin
     gpus = [gpu("a"), gpu("b", "until-proof"), gpu("c", "until-release")]
     before = status(resource(), resource("mig", 0), gpus=gpus)
 
-    assert expectation_after(Check.NO_GPU_LOST, before, 8) == Expectation(1, ["mig"])
-    assert expectation_after(Check.NOTHING_LOST, before, 8) == Expectation(1, ["mig"], True)
-    assert expectation_after(Check.ALL_GPUS_BACK, before, 8) == Expectation(2)
-    assert expectation_after(Check.NO_GPU_LOST, {}, 8) == Expectation(8, [])
+    assert expectation_after(Postcondition.NO_GPU_LOST, before, 8) == Expectation(1, ["mig"])
+    assert expectation_after(Postcondition.NOTHING_LOST, before, 8) == Expectation(1, ["mig"], True)
+    assert expectation_after(Postcondition.ALL_GPUS_BACK, before, 8) == Expectation(2)
+    assert expectation_after(Postcondition.NO_GPU_LOST, {}, 8) == Expectation(8, [])
 
 
 def test_an_upgrade_must_keep_resources_ids_and_only_the_lasting_faults():

@@ -186,10 +186,10 @@ class HealthCommands:
         return request.if_paused_for in (None, maintenance.reason if maintenance else "")
 
     def _needs_explicit_release(self, record: GpuRecord) -> bool:
-        """Returns whether a release of all GPUs skips this one, as missing or worn out."""
+        """Returns whether a release of all GPUs skips this one, as missing or to be replaced."""
         rules = map(self._monitor.context().rule_for, record.faults)
-        is_worn = any(rule.withdraws and rule.action is Action.REPLACE for rule in rules)
-        return is_worn or record.is_missing
+        needs_replacing = any(rule.withdraws and rule.action is Action.REPLACE for rule in rules)
+        return needs_replacing or record.is_missing
 
     def _records(self, request: HealthRequest) -> list[GpuRecord]:
         ledger = self._monitor.ledgers.value

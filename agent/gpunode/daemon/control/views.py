@@ -17,7 +17,7 @@ def headline(status: Status) -> str:
         for name, resource in status.snapshot.resources.items()
     ]
     if problems := _warnings_and_faults(status):
-        # A rejected config file is always shown, since `systemctl status` is where an operator
+        # A rejected config file is always shown, since `systemctl status` is where a user
         # looks after an upgrade.
         shown = [
             problems[0],

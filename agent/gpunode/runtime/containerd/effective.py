@@ -146,7 +146,7 @@ def _reason(stderr: str, files: list[ConfigFile], copies: Mapping[str, Path]) ->
     """Returns containerd's error message in one line, with the host's paths for the copies'."""
     for path, copy in copies.items():
         stderr = stderr.replace(str(copy), path)
-    # Some mistakes make containerd panic, and the stack trace is of no use to an operator.
+    # Some mistakes make containerd panic, and the stack trace is of no use to a user.
     message = stderr.rpartition("containerd: ")[2].partition("\ngoroutine ")[0]
     message = re.sub(r'time="[^"]*" level=\w+ msg=', "", message)
     reason = " ".join(message.split())[:500]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpunode.config.profile import InjectionConfig, Profile
+from gpunode.config.profile import ConfigProfile, InjectionConfig
 from gpunode.model import (
     ContainerEdits,
     Device,
@@ -55,11 +55,11 @@ class AmdDevices:
     plugin_sockets = r"amd\.com_(gpu|[a-z]px_nps[0-9])(\.sock)?"
     naming_settings = ({"amd": {"naming": "mixed"}},)
 
-    def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
+    def default_devices(self, inventory: Inventory, profile: ConfigProfile) -> Sequence[Device]:
         return _all_devices(inventory, profile.amd.naming)
 
     def validate(
-        self, inventory: Inventory, devices: Sequence[Device], profile: Profile
+        self, inventory: Inventory, devices: Sequence[Device], profile: ConfigProfile
     ) -> tuple[Sequence[Device], Sequence[Problem]]:
         """Withdraws the default resource's devices if they are partitions of different sizes."""
         modes = {gpu.id: gpu.topology.traits.get(MODE) for gpu in inventory.gpus}
@@ -79,7 +79,7 @@ class AmdDevices:
             for device in devices
         ], [problem]
 
-    def injection_config(self, profile: Profile) -> InjectionConfig:
+    def injection_config(self, profile: ConfigProfile) -> InjectionConfig:
         return InjectionConfig((profile.amd.injection,))
 
     def injection_spec(self, inventory: Inventory, config: InjectionConfig) -> InjectionSpec:

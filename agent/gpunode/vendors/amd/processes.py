@@ -23,15 +23,15 @@ class AmdProcesses:
     # KFD's files show every process, so the driver need not be asked.
     contexts = None
 
-    def holders(self) -> str | None:
+    def describe_open_processes(self) -> str | None:
         return describe_processes(self._with_open_device())
 
-    def jobs(self) -> str | None:
+    def describe_jobs(self) -> str | None:
         return describe_processes(
             process for process in self._with_open_device() if process.name not in SERVICES
         )
 
-    def uses(self, gpus: Sequence[Gpu]) -> Iterator[GpuProcess]:
+    def list_processes(self, gpus: Sequence[Gpu]) -> Iterator[GpuProcess]:
         topology = read_topology(self.root, [gpu.id for gpu in gpus])
         all_partitions = [
             (address, position if len(partitions) > 1 else None, partition)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpunode.config.profile import InjectionConfig, Profile
+from gpunode.config.profile import ConfigProfile, InjectionConfig
 from gpunode.model import (
     Device,
     Gpu,
@@ -34,7 +34,7 @@ class NvidiaDevices:
     naming_settings = ({"mig_strategy": "single"}, {"mig_strategy": "mixed"})
     plugin_injection = staticmethod(plugin_injection)
 
-    def default_devices(self, inventory: Inventory, profile: Profile) -> Sequence[Device]:
+    def default_devices(self, inventory: Inventory, profile: ConfigProfile) -> Sequence[Device]:
         """Returns every GPU and MIG device.
 
         Those that the MIG strategy does not advertise have no resource config. They are included
@@ -47,7 +47,7 @@ class NvidiaDevices:
         ]
 
     def validate(
-        self, inventory: Inventory, devices: Sequence[Device], profile: Profile
+        self, inventory: Inventory, devices: Sequence[Device], profile: ConfigProfile
     ) -> tuple[Sequence[Device], Sequence[Problem]]:
         """Withdraws the devices that the MIG strategy and the pools would misrepresent."""
         advertised = {device.id for device in devices if device.config}
@@ -77,7 +77,7 @@ class NvidiaDevices:
         ]
         return checked, problems
 
-    def injection_config(self, profile: Profile) -> InjectionConfig:
+    def injection_config(self, profile: ConfigProfile) -> InjectionConfig:
         return profile.injection
 
     def injection_spec(self, inventory: Inventory, config: InjectionConfig) -> InjectionSpec:

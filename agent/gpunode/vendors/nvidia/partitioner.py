@@ -30,7 +30,9 @@ class MigPartitioner:
         plan = self._plan(file, layout)
         changes, pods = plan.changes(), plan.pods(self._pods_on)
         changes.warnings += self._remaining_faults(plan)
-        changes.warnings += [f"These pods are in the way: {listed(pods)}."] if pods else []
+        changes.warnings += (
+            [f"These pods use the GPUs that would change: {listed(pods)}."] if pods else []
+        )
         return changes, pods
 
     def apply(self, file: Path | None, layout: str | None, pause: Pause, dry_run: bool) -> Changes:

@@ -75,13 +75,13 @@ class NvidiaProcesses:
     root: Root
     worker_command: Sequence[str]
 
-    def holders(self) -> str | None:
+    def describe_open_processes(self) -> str | None:
         return holders(self.root)
 
-    def jobs(self) -> str | None:
+    def describe_jobs(self) -> str | None:
         return jobs(self.root)
 
-    def uses(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
+    def list_processes(self, gpus: Sequence[Gpu]) -> Iterable[GpuProcess]:
         gpu_ids = {
             node: gpu.id for gpu in gpus for node in gpu.device_nodes or _nodes_of(self.root, gpu)
         }

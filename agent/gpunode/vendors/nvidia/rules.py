@@ -8,7 +8,7 @@ from gpunode.model import Action, Blame, Rule, Withdrawal, problem_ids
 
 APPLICATION, GPU, LINK, DRIVER = Blame.APPLICATION, Blame.GPU, Blame.LINK, Blame.DRIVER
 HOST, UNKNOWN = Blame.HOST, Blame.UNKNOWN
-# Each of these is an action for the operator, and how long the GPU is withdrawn.
+# Each of these is an action for the user, and how long the GPU is withdrawn.
 NOTHING = Action.NONE, Withdrawal.NEVER
 RESTART_JOB = Action.RESTART_JOB, Withdrawal.NEVER
 WAIT = Action.NONE, Withdrawal.WHILE_SEEN

@@ -41,7 +41,7 @@ class DriverNeeds:
         return [gpu for gpu in gpus if gpu.driver == kernel.MODULE or not is_console(gpu, gpus)]
 
     def wants_fabric_manager(self, choice: bool | None) -> bool:
-        """Returns the operator's choice, or by default whether the hardware needs it."""
+        """Returns the user's choice, or by default whether the hardware needs it."""
         return self.fabric_manager if choice is None else choice
 
     def wants_switch_modules(self, choice: bool | None) -> bool:

@@ -1,4 +1,4 @@
-"""The driver installation that the operator asks for."""
+"""The driver installation that the user asks for."""
 
 from dataclasses import dataclass
 from enum import Enum

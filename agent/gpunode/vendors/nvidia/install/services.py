@@ -25,7 +25,7 @@ def enable(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
 
 
 def start_if_failed(root: Root, name: str, changes: Changes, dry_run: bool) -> None:
-    """Starts an enabled service that has failed. One that the operator stopped stays stopped."""
+    """Starts an enabled service that has failed. One that the user stopped stays stopped."""
     unit = systemd.properties(root, name, "UnitFileState", "ActiveState")
     if (unit.get("UnitFileState"), unit.get("ActiveState")) == ("enabled", "failed"):
         changes.actions.append(f"start {name}")

@@ -275,7 +275,7 @@ class NvmlReader:
             await retired.stop()
 
     async def _check_for_release(self) -> bool:
-        """Returns whether an operator has released a GPU since the last call."""
+        """Returns whether a user has released a GPU since the last call."""
         seen, self._releases = self._releases, self._context.releases.value
         if seen == self._releases:
             return False

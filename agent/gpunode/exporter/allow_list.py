@@ -19,7 +19,7 @@ MAX_CLIENTS = 16
 KEEP_SECONDS = 3600
 LOG_INTERVAL = 60
 REVIEW_INTERVAL = 1
-PROBLEM_KEY = "metrics audience"
+PROBLEM_KEY = "metrics allow list"
 # This is a note so that it does not change the node's state. Its text names no client, so that it
 # is logged only once.
 REFUSED = Problem(
@@ -30,7 +30,7 @@ REFUSED = Problem(
 )
 
 
-class Audience:
+class AllowList:
     """The clients that may scrape: internal addresses, the Node's pods and `metrics.allow`."""
 
     def __init__(self, configs: Watchable[Config], statuses: StatusStore, clock: Clock) -> None:

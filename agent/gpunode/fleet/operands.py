@@ -89,8 +89,8 @@ def _can_be_switched_on(daemonset: Object) -> bool:
     """Whether a DaemonSet follows one of the labels that a migration sets."""
     selector = daemonset["spec"]["template"]["spec"].get("nodeSelector") or {}
     is_exempting = exemptions.FORMER_STRATEGY in daemonset["metadata"].get("annotations", ())
-    switches = {f"{nvidia.OPERAND_LABEL}device-plugin", amd.SELECTOR_LABEL}
-    return is_exempting or bool(selector.keys() & switches)
+    selector_labels = {f"{nvidia.OPERAND_LABEL}device-plugin", amd.SELECTOR_LABEL}
+    return is_exempting or bool(selector.keys() & selector_labels)
 
 
 def _device_configs(api: Api, found: Sequence[Component]) -> list[Object]:

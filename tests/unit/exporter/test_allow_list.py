@@ -8,7 +8,7 @@ import pytest
 
 from gpunode.config.settings import load_config
 from gpunode.daemon.control.views import describe_status
-from gpunode.exporter.audience import KEEP_SECONDS, MAX_CLIENTS, Audience
+from gpunode.exporter.allow_list import KEEP_SECONDS, MAX_CLIENTS, AllowList
 from gpunode.model import Snapshot, Status
 from gpunode.util.errors import GpunodeError
 from gpunode.util.networks import parse_address
@@ -32,20 +32,20 @@ def statuses():
     return StatusStore(Status(Snapshot()))
 
 
-def served(audience, addresses):
-    return [text for text in addresses.split() if audience.includes(parse_address(text))]
+def served(allow_list, addresses):
+    return [text for text in addresses.split() if allow_list.includes(parse_address(text))]
 
 
 def test_only_the_internal_ranges_are_served_by_default(load, statuses, clock):
-    audience = Audience(Watchable(load([])), statuses, clock)
+    allow_list = AllowList(Watchable(load([])), statuses, clock)
     inside = """127.0.0.1 127.9.9.9 10.255.255.255 172.16.0.0 172.31.255.255 192.168.0.1 169.254.1.1
         100.64.0.0 100.127.255.255 ::1 fc00::1 fdff::1 fe80::1%eth0 febf::1 ::ffff:10.0.0.1"""
     neighbours = "9.255.255.255 11.0.0.0 172.15.255.255 172.32.0.0 100.63.255.255 100.128.0.0"
     private_to_python = "192.0.2.1 198.18.0.1 203.0.113.7 240.0.0.1 2001:db8::1 2001::1"
     embedded_ipv4 = "::ffff:203.0.113.7 ::10.0.0.1 2002:a00:1:: 64:ff9b::10.0.0.1 a00:1::"
 
-    assert served(audience, inside) == inside.split()
-    assert served(audience, f"{neighbours} {private_to_python} {embedded_ipv4}") == []
+    assert served(allow_list, inside) == inside.split()
+    assert served(allow_list, f"{neighbours} {private_to_python} {embedded_ipv4}") == []
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_only_the_internal_ranges_are_served_by_default(load, statuses, clock):
     ],
 )
 def test_allow_adds_to_the_default(load, statuses, clock, allow, expected):
-    audience = Audience(Watchable(load(allow)), statuses, clock)
+    allow_list = AllowList(Watchable(load(allow)), statuses, clock)
 
-    found = served(audience, "10.0.0.1 203.0.113.7 ::ffff:203.0.113.7 198.51.100.9 2001:db8::1")
+    found = served(allow_list, "10.0.0.1 203.0.113.7 ::ffff:203.0.113.7 198.51.100.9 2001:db8::1")
 
     assert found == ["10.0.0.1", *expected.split()]
 
@@ -100,13 +100,13 @@ def test_the_playbooks_list_is_added_and_damage_to_it_is_only_a_warning(load, sc
 async def test_many_refused_clients_give_one_note_and_a_bounded_list_that_expires(
     load, statuses, clock, caplog
 ):
-    audience = Audience(Watchable(load([])), statuses, clock)
-    review = asyncio.create_task(audience.review_refusals())
+    allow_list = AllowList(Watchable(load([])), statuses, clock)
+    review = asyncio.create_task(allow_list.review_refusals())
     state, problems = describe_status(statuses.value)["state"], set()
 
     with caplog.at_level(logging.INFO):
         for number in range(2000):
-            audience.record_refusal(parse_address(f"2001:db8::{number:x}"))
+            allow_list.record_refusal(parse_address(f"2001:db8::{number:x}"))
             problems.add(statuses.value.problems)
 
     report = describe_status(statuses.value)
