@@ -68,15 +68,17 @@ def test_with_one_gpu_off_the_bus_seven_run_pods_and_the_cluster_is_told(node):
 
 @pytest.mark.slow
 def test_a_full_disk_stops_no_withdrawal_and_a_restart_forgets_nothing(node):
+    # The file system is filled elsewhere, or else the agent could take its one page first.
     node.vm.shell("""
-        mount -t tmpfs -o size=4k full /var/lib/gpunode
-        head -c 4096 /dev/zero >/var/lib/gpunode/filler
+        mount --mkdir -t tmpfs -o size=4k full /run/full
+        head -c 4096 /dev/zero >/run/full/filler
+        mount --bind /run/full /var/lib/gpunode
     """)
     node.vm.shell("gpunode quarantine 2 --reason test", check=False)
     node.vm.shell("systemctl restart gpunode")
     node.wait_until_served(7)
     node.wait_for_status("the warning", lambda status: "No space left" in json.dumps(status))
-    node.vm.shell("mount -o remount,size=4m /var/lib/gpunode")
+    node.vm.shell("mount -o remount,size=4m /run/full")
     node.wait_for_status("the write", lambda status: "ledger.unwritable" not in json.dumps(status))
 
 
