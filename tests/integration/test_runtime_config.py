@@ -1,5 +1,6 @@
 """Edits of containerd's files, verified by the real 1.6, 1.7 and 2.x. No daemon runs here."""
 
+import base64
 import json
 import os
 import re
@@ -9,6 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpunode.kubelet.api.deviceplugin_pb2 import ContainerAllocateResponse
+from gpunode.kubelet.checkpoint import FILE as CHECKPOINT
 from gpunode.util.errors import GpunodeError
 from helpers.runtime_host import CONFIG, DOCKER, KUBEADM, TOOLKIT, V2, V3, host, read_toml
 from lab.containerd import SUITES
@@ -316,6 +319,39 @@ def test_revert_does_not_remove_the_default_handler(host):
     with pytest.raises(GpunodeError, match="'nvidia' is not defined"):
         host.revert()
     assert host.files() == files
+
+
+@pytest.mark.parametrize(
+    ("series", "response", "is_refused"),
+    [
+        ("1.7", {"cdi_devices": [{"name": "nvidia.com/gpu=0"}]}, True),
+        ("1.7", {"annotations": {"cdi.k8s.io/gpus": "nvidia.com/gpu=0"}}, True),
+        ("1.7", {"envs": {"NVIDIA_VISIBLE_DEVICES": "0"}}, False),
+        ("2", {"cdi_devices": [{"name": "nvidia.com/gpu=0"}]}, False),
+    ],
+)
+def test_revert_does_not_turn_cdi_off_under_a_pod(host, monkeypatch, series, response, is_refused):
+    original = host.install(series, KUBEADM).files()
+    host.configure()
+    configured = host.files()
+    stored = base64.b64encode(ContainerAllocateResponse(**response).SerializeToString()).decode()
+    entry = {"PodUID": "1", "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": ["0"]}}
+    checkpoint = {"Data": {"PodDeviceEntries": [entry | {"AllocResp": stored}]}}
+    host.write(CHECKPOINT, json.dumps(checkpoint))
+    running = {"1": "ml/a"}
+    monkeypatch.setattr(
+        "gpunode.runtime.revert.pods_among",
+        lambda _root, _socket, uids: [name for uid, name in running.items() if uid in uids],
+    )
+
+    if is_refused:
+        with pytest.raises(GpunodeError, match="restart with no GPU in ml/a"):
+            host.revert()
+        assert host.files() == configured
+        running.clear()
+    host.revert()
+
+    assert host.files() == original
 
 
 def test_revert_works_once_containerd_is_gone(host):

@@ -5,7 +5,7 @@ The agent imports this module as it starts, so protobuf and grpclib are imported
 
 import asyncio
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import Enum
 from typing import TYPE_CHECKING, TypeVar
 
@@ -60,10 +60,12 @@ def cri_state(root: Root, path: str) -> CriState:
 
 def pods_using(root: Root, path: str, handlers: Collection[str]) -> list[str]:
     """Returns the running pods that use one of these handlers, as namespace/name."""
-    if not handlers or cri_state(root, path) is not CriState.READY:
-        return []
-    pods = [pod for pod in asyncio.run(_ready_pods(root, path)) if pod.runtime_handler in handlers]
-    return sorted(f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in pods)
+    return _pod_names(root, path, lambda pod: pod.runtime_handler in handlers) if handlers else []
+
+
+def pods_among(root: Root, path: str, uids: Collection[str]) -> list[str]:
+    """Returns the running pods that have one of these UIDs, as namespace/name."""
+    return _pod_names(root, path, lambda pod: pod.metadata.uid in uids) if uids else []
 
 
 async def ready_pod_uids(root: Root, path: str) -> set[str]:
@@ -107,6 +109,13 @@ def _connect(root: Root, path: str) -> socket.socket:
         connection.close()
         raise
     return connection
+
+
+def _pod_names(root: Root, path: str, is_wanted: Callable[["PodSandbox"], bool]) -> list[str]:
+    if cri_state(root, path) is not CriState.READY:
+        return []
+    pods = filter(is_wanted, asyncio.run(_ready_pods(root, path)))
+    return sorted(f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in pods)
 
 
 async def _ready_pods(root: Root, path: str) -> list["PodSandbox"]:

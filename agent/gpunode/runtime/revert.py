@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from gpunode.host.changes import Changes
 from gpunode.host.originals import Original, Originals
+from gpunode.kubelet.checkpoint import Checkpoint
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.runtime import distributions
 from gpunode.runtime.containerd.editing import verify_no_other_change, verify_startable
 from gpunode.runtime.containerd.effective import Containerd
-from gpunode.runtime.cri import pods_using
+from gpunode.runtime.cri import pods_among, pods_using
 from gpunode.runtime.discovery import (
     OVERRIDES_FILE,
     Runtime,
@@ -31,6 +32,9 @@ from gpunode.runtime.toml_read import (
 from gpunode.runtime.transaction import RuntimeTransaction
 from gpunode.util.root import Root
 from gpunode.util.text import listed
+
+# The annotations from which containerd takes CDI devices.
+CDI_PREFIX = "cdi.k8s.io/"
 
 
 def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
@@ -88,7 +92,7 @@ def reverting_step(root: Root, path: str, record: Original) -> FileStep:
 
 
 def _verify(root: Root, runtime: Runtime, steps: Mapping[str, FileStep]) -> bool:
-    """Verifies that the revert changes only our settings. Returns whether CRI will be served."""
+    """Verifies that the revert is safe for containerd. Returns whether CRI will be served."""
     if runtime.kind is not RuntimeKind.CONTAINERD or runtime.program is None:
         return True
     if runtime.owner and not distributions.has_generated(root, runtime):
@@ -113,7 +117,27 @@ def _verify(root: Root, runtime: Runtime, steps: Mapping[str, FileStep]) -> bool
     ]
     verify_no_other_change(before, after, ours)
     verify_startable(after)
+    if before.cdi_enabled and not after.cdi_enabled:
+        _refuse_while_cdi_is_used(root, runtime)
     return after.cri_enabled
+
+
+def _refuse_while_cdi_is_used(root: Root, runtime: Runtime) -> None:
+    """Raises if a running pod has CDI devices, which containerd ignores silently without CDI."""
+    checkpoint = Checkpoint(root)
+    checkpoint.reload()
+    uids = {
+        allocation.pod_uid
+        for allocation in checkpoint.allocations or ()
+        if (edits := allocation.response)
+        and (edits.cdi_devices or any(key.startswith(CDI_PREFIX) for key in edits.annotations))
+    }
+    if pods := pods_among(root, runtime.socket, uids):
+        raise ConfigError(
+            f"without CDI, containers would restart with no GPU in {listed(pods)}: delete those "
+            "pods or drain the node. To leave the runtime for later, run reset.yml with "
+            "--skip-tags runtime"
+        )
 
 
 def _kept_settings(path: str, step: FileStep) -> Iterator[str]:

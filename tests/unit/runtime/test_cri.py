@@ -6,7 +6,7 @@ from google.protobuf.empty_pb2 import Empty
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
 
-from gpunode.runtime.cri import pods_using, ready_pod_uids
+from gpunode.runtime.cri import pods_among, pods_using, ready_pod_uids
 from gpunode.util.root import Root
 
 NOT_READY = b"\x18\x01"
@@ -48,5 +48,7 @@ async def test_only_ready_pods_are_listed(root):
     try:
         assert await ready_pod_uids(Root(root), "/cri.sock") == {"uid-a", "uid-b"}
         assert await asyncio.to_thread(pods_using, Root(root), "/cri.sock", {"nvidia"}) == ["ml/a"]
+        uids = {"uid-b", "uid-c"}
+        assert await asyncio.to_thread(pods_among, Root(root), "/cri.sock", uids) == ["ml/b"]
     finally:
         server.close()
