@@ -1,7 +1,6 @@
 """Writes the settings that `gpunode adopt` has found, and undoes that if they do not match."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -44,13 +43,17 @@ def write_adopted_file(
                 f"{listed(report['obstacles'])}. The pools or naming settings in the "
                 f"configuration prevent a match. Remove them, or change them to:\n{settings}"
             )
-    except BaseException:
+    except BaseException as cause:
         if change.before is None:
             path.unlink()
         else:
             write_atomically(path, change.before)
-        # The first error names the cause. An agent that has stopped reads the file when it starts.
-        with suppress(GpunodeError):
+        try:
             reload()
+        except GpunodeError as error:
+            raise GpunodeError(
+                f"{cause}\n{ADOPTED_FILE} is as it was before, but the agent has not read it "
+                f"again: {error}. If the agent is running, run `gpunode config reload`."
+            ) from cause
         raise
     return Changes([change])

@@ -18,7 +18,8 @@ STOPPED = GpunodeError("the agent does not answer")
 @pytest.mark.parametrize(
     ("previews", "reloads", "expected"),
     [
-        ([MISMATCH], [STOPPED, GpunodeError("a later error")], "does not answer"),
+        ([MISMATCH], [STOPPED, GpunodeError("busy")], "(?s)does not answer.*again: busy"),
+        ([MISMATCH, MISMATCH], [None, STOPPED], "(?s)prevent a match.*again: the agent does not"),
         ([MISMATCH, STOPPED], [None, None], "does not answer"),
         ([MISMATCH, KeyboardInterrupt("interrupted")], [None, None], "interrupted"),
         ([MISMATCH, MISMATCH], [None, None], "prevent a match"),
