@@ -122,7 +122,7 @@ def test_the_next_run_ends_the_pause_and_the_cordon_of_a_killed_one(harness):
 def test_a_gpu_that_a_killed_run_has_lost_fails_the_next_run(harness):
     harness.begin("mig").prepare(evict=["default/another"])
     assert ([*harness.fleet.pods(harness.node)], harness.pause_reason) == (["trainer"], None)
-    harness.agent.ask("quarantine", gpus=["3"], reason="lost during the job")
+    harness.agent.ask("quarantine", gpus=["3"], reason="lost during the rollout")
 
     with pytest.raises(GpunodeError, match=r"(?s)GPUs \(8 or more\).*7 healthy here"):
         verify(harness.begin("mig"), timeout=0)
@@ -156,7 +156,7 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(harness):
     assert rollout.changed
 
 
-JOB = """
+ROLE_TASKS = """
 - gpunode_rollout: {step: prepare, run: "{{ gpunode_fleet_run }}", evict_all: true}
 - ansible.builtin.debug: {msg: "acting on {{ gpunode_fleet_run.status.summary }}"}
 """
@@ -164,13 +164,13 @@ JOB = """
 
 @pytest.mark.tooling
 def test_the_playbook_takes_every_step_around_a_change(harness, tmp_path):
-    """The job changes nothing, and the host is the agent's scratch root."""
+    """The role changes nothing, and the host is the agent's scratch root."""
     harness.agent.ask("quarantine", gpus=["3"], reason="{{ 6 * 7 }}")
     harness.agent.wait_for("the quarantine", lambda status: not status["gpus"][3]["healthy"])
     variables = {
         "gpunode_fleet_rollout": {
             "name": "upgrade-driver",
-            "role": str(write_rollout(tmp_path, JOB)),
+            "role": str(write_rollout(tmp_path, ROLE_TASKS)),
         },
         "gpunode_verify_cluster": False,
         "gpunode_verify_runtime_class": "rollout",
