@@ -354,6 +354,21 @@ def test_revert_does_not_turn_cdi_off_under_a_pod(host, monkeypatch, series, res
     assert host.files() == original
 
 
+def test_revert_does_not_turn_cdi_off_while_the_checkpoint_cannot_be_read(host):
+    original = host.install("1.7", KUBEADM).files()
+    host.configure()
+    configured = host.files()
+    host.write(CHECKPOINT, '{"Data": {"PodDeviceEntries": [')
+
+    with pytest.raises(GpunodeError, match="kubelet_internal_checkpoint cannot be read"):
+        host.revert()
+    assert host.files() == configured
+
+    host.root.path(CHECKPOINT).unlink()
+    host.revert()
+    assert host.files() == original
+
+
 def test_revert_works_once_containerd_is_gone(host):
     original = host.install("1.7", KUBEADM).files()
     host.configure()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpunode.host.changes import Changes
 from gpunode.host.originals import Original, Originals
+from gpunode.kubelet.checkpoint import FILE as CHECKPOINT
 from gpunode.kubelet.checkpoint import Checkpoint
 from gpunode.kubelet.discovery import find_kubelet
 from gpunode.runtime import distributions
@@ -35,6 +36,7 @@ from gpunode.util.text import listed
 
 # The annotations from which containerd takes CDI devices.
 CDI_PREFIX = "cdi.k8s.io/"
+SKIP_ADVICE = "To leave the runtime for later, run reset.yml with --skip-tags runtime"
 
 
 def revert(root: Root, *, may_restart: bool, dry_run: bool) -> Changes:
@@ -126,6 +128,11 @@ def _refuse_while_cdi_is_used(root: Root, runtime: Runtime) -> None:
     """Raises if a running pod has CDI devices, which containerd ignores silently without CDI."""
     checkpoint = Checkpoint(root)
     checkpoint.reload()
+    if checkpoint.identity and checkpoint.allocations is None:
+        raise ConfigError(
+            f"{CHECKPOINT} cannot be read, so it is unknown whether pods need CDI: drain the node "
+            f"and remove that file. {SKIP_ADVICE}"
+        )
     uids = {
         allocation.pod_uid
         for allocation in checkpoint.allocations or ()
@@ -135,8 +142,7 @@ def _refuse_while_cdi_is_used(root: Root, runtime: Runtime) -> None:
     if pods := pods_among(root, runtime.socket, uids):
         raise ConfigError(
             f"without CDI, containers would restart with no GPU in {listed(pods)}: delete those "
-            "pods or drain the node. To leave the runtime for later, run reset.yml with "
-            "--skip-tags runtime"
+            f"pods or drain the node. {SKIP_ADVICE}"
         )
 
 
