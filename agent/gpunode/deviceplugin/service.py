@@ -16,7 +16,7 @@ from gpunode.resources.injection.cdi_watch import CdiWatch
 from gpunode.resources.placement.preference import prefer
 from gpunode.util.errors import describe
 from gpunode.util.tasks import first_of
-from gpunode.util.watchable import Watchable
+from gpunode.util.watchable import Watchable, until_any_is_set
 
 log = logging.getLogger(__name__)
 
@@ -151,9 +151,8 @@ class DevicePlugin:
                     "sent kubelet %d healthy of %d devices", resource.healthy_count, resource.total
                 )
                 sent = listing
-            await first_of(
-                self._snapshots.changed_from(snapshot), resends.changed_from(resend_count)
-            )
+            while (self._snapshots.value, resends.value) == (snapshot, resend_count):
+                await until_any_is_set(self._snapshots, resends)
 
     def _current_resource(self) -> Resource:
         """Returns the resource from the latest snapshot, or an empty one if it has just gone."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -12,7 +12,7 @@ class Watchable(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self._value = value
-        self._replaced = asyncio.Event()
+        self._waiters: list[asyncio.Future[None]] = []
 
     @property
     def value(self) -> T:
@@ -22,15 +22,32 @@ class Watchable(Generic[T]):
         """Replaces the value. If `notify` is false, waiting readers do not wake."""
         self._value = value
         if notify:
-            self._replaced.set()
-            self._replaced = asyncio.Event()
+            for waiter in self._waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
 
     async def until(self, condition: Callable[[T], object]) -> T:
         """Waits until the value meets the condition, and returns it."""
         while not condition(self._value):
-            await self._replaced.wait()
+            await until_any_is_set(self)
         return self._value
 
     async def changed_from(self, seen: T) -> T:
         """Waits until the value differs from `seen`, and returns it."""
         return await self.until(lambda value: value != seen)
+
+
+async def until_any_is_set(*watchables: Watchable[Any]) -> None:
+    """Waits until one of the values is next set.
+
+    The caller wakes in the next turn of the event loop. With `first_of` it would take several
+    turns, in which the other readers would run first.
+    """
+    waiter = asyncio.get_running_loop().create_future()
+    for watchable in watchables:
+        watchable._waiters.append(waiter)
+    try:
+        await waiter
+    finally:
+        for watchable in watchables:
+            watchable._waiters.remove(waiter)
