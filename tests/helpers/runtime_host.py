@@ -28,6 +28,7 @@ else:
 
 NVIDIA_HANDLER = Handler(HANDLER_NAME, HANDLER_PROGRAM, "Risk as default.", "Risk if missing.")
 CONFIG = "/etc/containerd/config.toml"
+DROP_IN = "/etc/containerd/conf.d/99-nvidia.toml"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
 V2 = 'plugins."io.containerd.grpc.v1.cri"'
 V3 = 'plugins."io.containerd.cri.v1.runtime"'
@@ -43,6 +44,14 @@ version = 2
 DOCKER = '# Packaged with Docker.\n\ndisabled_plugins = ["cri"]\n\n#root = "/var/lib/containerd"\n'
 COMMAND = [sys.executable, "-m", "gpunode"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROJECT / "agent")}
+
+
+def runtime_table(cri, name, program="", cgroup="true"):
+    return (
+        f'[{cri}.containerd.runtimes.{name}]\nruntime_type = "io.containerd.runc.v2"\n'
+        f'[{cri}.containerd.runtimes.{name}.options]\nBinaryName = "{program}"\n'
+        f"SystemdCgroup = {cgroup}\n"
+    )
 
 
 def read_toml(text):
