@@ -57,6 +57,7 @@ class Cluster:
         files = {
             "port": str(api_port),
             "ca.pem": authority.certificate,
+            "ca.key": authority.key,
             "server.pem": authority.issue("apiserver", addresses=["127.0.0.1", ADDRESS_IN_VM]),
             "admin.pem": authority.issue("admin", "system:masters"),
             "accounts.pem": key_pem(new_key()),
@@ -82,6 +83,7 @@ class Cluster:
             f"--advertise-address={ADDRESS_IN_VM}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/24",
+            "--enable-bootstrap-token-auth",
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             "--disable-admission-plugins=ServiceAccount",
@@ -106,8 +108,16 @@ class Cluster:
         admin = f"--kubeconfig={self.directory}/admin.kubeconfig"
         options = [admin, "--secure-port=0", "--leader-elect=false"]
         self._start("kube-scheduler", *options)
-        # An emulated reboot is slow enough to look like a lost node.
-        self._start("kube-controller-manager", *options, "--node-monitor-grace-period=10m")
+        self._start(
+            "kube-controller-manager",
+            *options,
+            # An emulated reboot is slow enough to look like a lost node.
+            "--node-monitor-grace-period=10m",
+            # These let a kubelet join with a bootstrap token, and rotate its certificate.
+            "--controllers=*,bootstrapsigner",
+            f"--cluster-signing-cert-file={self.directory}/ca.pem",
+            f"--cluster-signing-key-file={self.directory}/ca.key",
+        )
 
     def stop(self):
         self.daemons.stop_all()

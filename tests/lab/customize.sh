@@ -8,7 +8,7 @@ chroot "$root" update-initramfs -u
 chroot "$root" useradd --create-home --shell /bin/sh --password '*' lab
 echo 'lab ALL=(ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/lab"
 install -D -m 644 "$root/srv/id.pub" "$root/home/lab/.ssh/authorized_keys"
-chroot "$root" systemctl enable systemd-networkd kubelet
+chroot "$root" systemctl enable systemd-networkd systemd-resolved kubelet
 chroot "$root" systemctl mask systemd-networkd-wait-online.service \
     apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
 

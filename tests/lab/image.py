@@ -9,14 +9,17 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from lab.binaries import LOCK, kubernetes_binaries
+from lab.binaries import LOCK, conda_binaries, kubernetes_binaries
 from lab.support import CACHE, LabError, progress, require, run
 
 HERE = Path(__file__).parent
 POD_IMAGE = "lab.invalid/busybox:1"
+OLDEST_KUBELET = "/srv/kubelet-oldest"
+OLDEST_LOCK = LOCK.with_name("kubelet-oldest.txt")
 PACKAGES = (
     "systemd,systemd-sysv,udev,dbus,kmod,procps,iproute2,openssh-server,sudo,python3,python3-apt,"
-    "containerd,runc,iptables,busybox-static,linux-image-amd64,initramfs-tools,zstd"
+    "containerd,runc,iptables,busybox-static,linux-image-amd64,initramfs-tools,zstd,"
+    "systemd-resolved"
 )
 
 
@@ -38,7 +41,7 @@ def image(suite):
 
 def recipe_digest():
     guest_files = sorted(path for path in (HERE / "guest").rglob("*") if path.is_file())
-    recipe = [Path(__file__), HERE / "customize.sh", LOCK, *guest_files]
+    recipe = [Path(__file__), HERE / "customize.sh", LOCK, OLDEST_LOCK, *guest_files]
     return hashlib.sha256(b"".join(path.read_bytes() for path in recipe)).hexdigest()[:12]
 
 
@@ -56,8 +59,10 @@ def build(suite, scratch):
     result.mkdir()
     shutil.copytree(HERE / "guest", files)
     (files / "srv").mkdir()
-    (files / "usr/bin").mkdir(parents=True)
-    shutil.copy(kubernetes_binaries() / "kubelet", files / "usr/bin")
+    (files / "usr/bin").mkdir()
+    for program in ("kubelet", "kubeadm"):
+        shutil.copy(kubernetes_binaries() / program, files / "usr/bin")
+    shutil.copy(conda_binaries(OLDEST_LOCK.stem) / "kubelet", files / OLDEST_KUBELET[1:])
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", result / "id")
     shutil.copy(result / "id.pub", files / "srv")
 

@@ -5,16 +5,18 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from lab import kubeadm
 from lab.binaries import kubernetes_binaries
-from lab.cluster import ADDRESS_IN_VM, Cluster, kubeconfig
+from lab.cluster import ADDRESS_IN_VM, Cluster
 from lab.image import image
 from lab.support import PROJECT, progress, wait_for
 from lab.vm import SSH_OPTIONS, Vm
 
 NODE = "gpu-1"
+# The snapshot of a host that has kubelet and kubeadm, but has not joined the cluster.
+UNJOINED_HOST = "unjoined"
 # The snapshot of a node that has joined the cluster, and that no playbook has touched.
 BARE_HOST = "bare"
-KUBELET_CREDENTIALS = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
 class Lab:
@@ -65,34 +67,32 @@ class Lab:
         # The guest's clock went back, and the API server has forgotten the guest's connections.
         self.vm.shell(f"date --set @{time.time()}; ss --kill dst {ADDRESS_IN_VM}")
 
+    def join(self):
+        """Runs `kubeadm join` in the VM, and waits until the Node is Ready."""
+        kubeadm.join(self.vm, self.cluster)
+        wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
+
     def _start(self, suite):
         disk = image(suite)
         started = time.monotonic()
         progress("starting the control plane")
-        authority = self.cluster.start()
+        self.cluster.start()
         self.cluster.start_controllers()
+        kubeadm.prepare_cluster(self.cluster)
         progress(f"booting {suite}")
         self.vm.boot(disk, self.cluster.port)
-        progress("joining the node")
-        self._join(authority)
+        self.vm.shell("""
+            systemctl start containerd
+            ctr --namespace k8s.io images import /srv/pod-image.tar
+            apt-get update
+        """)
         self._write_inventory()
-        wait_for("the Node to be Ready", self._node_is_ready, timeout=600, interval=1)
+        self.save(UNJOINED_HOST)
+        progress("joining the node")
+        self.join()
         self.original_files.write_text(self.vm.list_files())
         self.save(BARE_HOST)
         progress(f"{NODE} is Ready after {time.monotonic() - started:.0f} s")
-
-    def _join(self, authority):
-        server = f"https://{ADDRESS_IN_VM}:6443"
-        config = kubeconfig(server, authority.certificate, KUBELET_CREDENTIALS)
-        self.vm.write(KUBELET_CREDENTIALS, authority.issue_node(NODE))
-        self.vm.write("/etc/kubernetes/kubelet.conf", config)
-        self.vm.shell(f"""
-            chmod 600 {KUBELET_CREDENTIALS} /etc/kubernetes/kubelet.conf
-            systemctl start containerd
-            ctr --namespace k8s.io images import /srv/pod-image.tar
-            systemctl start kubelet
-            apt-get update
-        """)
 
     def _write_inventory(self):
         login = self.vm.login

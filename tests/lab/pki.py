@@ -28,6 +28,7 @@ def subject(common_name, group=None):
 class Authority:
     def __init__(self):
         self._key = new_key()
+        self.key = key_pem(self._key)
         self._name = subject("gpunode lab")
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, None))
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from gpunode.sim.profile import dump_profile
 from helpers.hosts import profile
 from lab import driver
-from lab.lab import BARE_HOST, Lab
+from lab.lab import BARE_HOST, UNJOINED_HOST, Lab
 from lab.node import CONFIG, PROFILE, Node
 from lab.playbooks import play
 
@@ -50,7 +50,9 @@ def _install_nvidia_files(node):
     node.wait_until_served()
 
 
-# A node that has joined the cluster, and that no playbook has touched. `python -m lab up` saves it.
+# A host before `kubeadm join`, and the node after it. No playbook has touched either, and
+# `python -m lab up` saves both.
+UNJOINED = Snapshot(UNJOINED_HOST)
 BARE = Snapshot(BARE_HOST)
 # The node after site.yml, with eight simulated H100s. Molecule saves it after its own runs.
 INSTALLED = Snapshot("installed", BARE, _install_gpunode)
