@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
 PEM = serialization.Encoding.PEM
+MONTH = 30 * 86400
 
 
 def key_pem(key):
@@ -26,25 +27,32 @@ def subject(common_name, group=None):
 
 
 class Authority:
-    def __init__(self):
-        self._key = new_key()
+    def __init__(self, key=None):
+        self._key = key or new_key()
         self.key = key_pem(self._key)
         self._name = subject("gpunode lab")
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, None))
 
-    def issue(self, common_name, group=None, addresses=()):
+    @classmethod
+    def load(cls, directory):
+        """The authority of the cluster that keeps its files in this directory."""
+        return cls(serialization.load_pem_private_key((directory / "ca.key").read_bytes(), None))
+
+    def issue(self, common_name, group=None, addresses=(), seconds=MONTH):
         """A certificate and its key in one PEM text, as kubelet keeps its own."""
         key = new_key()
         extensions = [x509.BasicConstraints(False, None)]
         if addresses:
             names = [x509.IPAddress(ipaddress.ip_address(address)) for address in addresses]
             extensions.append(x509.SubjectAlternativeName(names))
-        return self._sign(subject(common_name, group), key, *extensions) + key_pem(key)
+        return self._sign(subject(common_name, group), key, *extensions, seconds=seconds) + key_pem(
+            key
+        )
 
-    def issue_node(self, name):
-        return self.issue(f"system:node:{name}", "system:nodes")
+    def issue_node(self, name, seconds=MONTH):
+        return self.issue(f"system:node:{name}", "system:nodes", seconds=seconds)
 
-    def _sign(self, name, key, *extensions):
+    def _sign(self, name, key, *extensions, seconds=MONTH):
         now = datetime.datetime.now(datetime.timezone.utc)
         builder = (
             x509.CertificateBuilder()
@@ -53,7 +61,7 @@ class Authority:
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - datetime.timedelta(days=1))
-            .not_valid_after(now + datetime.timedelta(days=30))
+            .not_valid_after(now + datetime.timedelta(seconds=seconds))
         )
         for extension in extensions:
             builder = builder.add_extension(extension, critical=False)

@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
+from socksio import SOCKSError
 
 from gpunode import __version__
 from gpunode.config.settings import NodeConfig
-from gpunode.k8s.credentials import Credentials, load_credentials
+from gpunode.k8s.credentials import JOIN, Credentials, CredentialsError, load_credentials
 from gpunode.model import ProblemId, problem_ids
 from gpunode.util.errors import GpunodeError, describe
 from gpunode.util.root import Root
@@ -26,6 +27,7 @@ MAX_RETRY_AFTER = 300
 PATCH_TYPE = "application/strategic-merge-patch+json"
 # The statuses with which the API server rejects the content of a patch.
 REJECTIONS = (httpx.codes.BAD_REQUEST, httpx.codes.FORBIDDEN, httpx.codes.UNPROCESSABLE_ENTITY)
+CONNECTION_ERRORS = (httpx.HTTPError, httpx.InvalidURL, SOCKSError, OSError, ValueError)
 
 
 class NodeError(GpunodeError):
@@ -123,7 +125,7 @@ class NodeApi:
 
 
 def http_client(credentials: Credentials, timeout: float) -> httpx.Client:
-    """Returns a client that logs in with these credentials and ignores proxy variables."""
+    """Returns a client that logs in with these credentials, through their proxy if any."""
     headers = {"User-Agent": f"gpunode/{__version__}"}
     if credentials.token:
         headers["Authorization"] = f"Bearer {credentials.token}"
@@ -147,7 +149,7 @@ def open_node(
     try:
         credentials = load_credentials(root, config.kubeconfig)
     except GpunodeError as error:
-        fix = "Join the node to a cluster, or set node.kubeconfig."
+        fix = error.fix if isinstance(error, CredentialsError) else JOIN
         raise NodeError(problem_ids.NODE_NO_CREDENTIALS, str(error), fix, config.name) from None
 
     name = config.name or credentials.node_name
@@ -156,8 +158,8 @@ def open_node(
             yield NodeApi(client, credentials, name)
     except httpx.HTTPStatusError as error:
         raise _error_for(name, error.response) from None
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
-        cause = f"no valid response from {credentials.server}: {describe(error)}"
+    except (*CONNECTION_ERRORS, KeyError, TypeError) as error:
+        cause = f"no valid response from {credentials.route}: {describe(error)}"
         fix = "Check that this host can reach the API server."
         raise NodeError(problem_ids.NODE_API_UNREACHABLE, cause, fix, name) from None
 

@@ -6,10 +6,14 @@ import re
 import socket
 import ssl
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpunode.kubelet.discovery import find_kubelet
+from gpunode.k8s.exec_plugin import ExecPluginError, exec_credential
+from gpunode.k8s.proxy import proxy_for, without_password
+from gpunode.kubelet.discovery import Kubelet, find_kubelet
+from gpunode.kubelet.environment import kubelet_environment
 from gpunode.kubelet.layouts import KUBECONFIGS
 from gpunode.util import goyaml
 from gpunode.util.errors import GpunodeError, describe
@@ -21,10 +25,19 @@ PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFI
 # bytes. The ssl module shows only the subject of a peer's certificate, and a library that parses
 # our own would need native code.
 NODE_COMMON_NAME = re.compile(rb"\x06\x03\x55\x04\x03[\x0c\x13]\x81?(.)(system:node:.+)", re.S)
+JOIN = "Join the node to a cluster, or set node.kubeconfig."
+PLUGIN_FIX = (
+    "Check that the plugin works for root without a terminal, and without writing to /etc or /usr. "
+    "Otherwise set node.kubeconfig to a file with a certificate or token of this node."
+)
 
 
 class CredentialsError(GpunodeError):
     """There is no kubeconfig, or it cannot be used."""
+
+    def __init__(self, cause: str, fix: str = JOIN) -> None:
+        super().__init__(cause)
+        self.fix = fix
 
 
 @dataclass(frozen=True)
@@ -35,19 +48,27 @@ class Credentials:
     node_name: str
     tls: ssl.SSLContext
     tls_server_name: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+
+    @property
+    def route(self) -> str:
+        """The server, and the proxy if there is one, for a message."""
+        return self.server + (f" through {without_password(self.proxy)}" if self.proxy else "")
 
 
 def load_credentials(root: Root, chosen: str | None) -> Credentials:
     """Loads the `chosen` kubeconfig, or otherwise kubelet's. Raises CredentialsError."""
-    path = chosen or find_kubelet(root).kubeconfig or next(filter(root.exists, KUBECONFIGS), None)
+    kubelet = find_kubelet(root)
+    path = chosen or kubelet.kubeconfig or next(filter(root.exists, KUBECONFIGS), None)
     if path is None:
         raise CredentialsError(
             f"kubelet has no kubeconfig at {KUBECONFIGS[0]} or any other known path"
         )
     try:
-        return _Kubeconfig(root, path).credentials()
+        return _Kubeconfig(root, path).credentials(kubelet)
+    except ExecPluginError as error:
+        raise CredentialsError(f"{path}: {error}", PLUGIN_FIX) from None
     except (OSError, ValueError) as error:
         raise CredentialsError(f"{path}: {describe(error)}") from None
 
@@ -68,7 +89,7 @@ class _Kubeconfig:
         file = root.path(path)
         self._document = goyaml.to_python(goyaml.first_document(read_bytes(file), file))
 
-    def credentials(self) -> Credentials:
+    def credentials(self, kubelet: Kubelet) -> Credentials:
         context = self._named("context", _text(self._document, "current-context"))
         cluster = self._named("cluster", _text(context, "cluster"))
         user = self._named("user", _text(context, "user"))
@@ -76,25 +97,52 @@ class _Kubeconfig:
         if not server.startswith("https://"):
             raise ValueError("the cluster's server is not an https:// address")
 
-        certificate = self._inline_or_file(user, "client-certificate")
-        token = _text(user, "token") or self._file(user, "tokenFile").decode().strip()
-        if not certificate and not token:
-            raise ValueError("the user has no client certificate or token (exec is not supported)")
+        environment = kubelet_environment(self._root, kubelet)
+        certificate, key, token = self._identity(user, cluster, kubelet, environment)
         if not re.fullmatch(r"[!-~]*", token):
             raise ValueError("the token contains spaces or control characters")
         tls = self._tls_context(cluster)
         if certificate:
-            self._load_client_certificate(
-                tls, certificate + b"\n" + self._inline_or_file(user, "client-key")
-            )
+            self._load_client_certificate(tls, certificate + b"\n" + key)
+        host_name = kubelet.hostname_override or socket.gethostname()
         return Credentials(
             server=server,
-            node_name=node_name_in(certificate) or socket.gethostname().lower(),
+            node_name=node_name_in(certificate) or host_name.lower(),
             tls=tls,
             tls_server_name=_text(cluster, "tls-server-name"),
-            proxy=_text(cluster, "proxy-url"),
+            proxy=proxy_for(server, _text(cluster, "proxy-url"), environment),
             token=token or None,
         )
+
+    def _identity(
+        self, user: Any, cluster: Any, kubelet: Kubelet, environment: Mapping[str, str]
+    ) -> tuple[bytes, bytes, str]:
+        """Returns the client certificate, its key and the token. Any of them may be empty."""
+        # With rotation, the certificate in kubelet's kubeconfig is only its first one.
+        rotated = kubelet.rotated_certificate
+        if rotated and self._path == kubelet.kubeconfig and self._root.exists(rotated):
+            return self._root.path(rotated).read_bytes(), b"", ""
+        certificate = self._inline_or_file(user, "client-certificate")
+        token = _text(user, "token") or self._file(user, "tokenFile").decode().strip()
+        if certificate or token:
+            return certificate, certificate and self._inline_or_file(user, "client-key"), token
+        if not (plugin := _child(user, "exec")):
+            raise ValueError("the user has no client certificate, token or exec plugin")
+        printed = exec_credential(
+            self._root, self._path, plugin, self._cluster_info(cluster), environment
+        )
+        return printed.certificate, printed.key, printed.token
+
+    def _cluster_info(self, cluster: Any) -> dict[str, object]:
+        """Returns the cluster as an exec plugin is told of it."""
+        keys = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+        info = {key: _child(cluster, key) for key in keys}
+        authority = self._inline_or_file(cluster, "certificate-authority")
+        info["certificate-authority-data"] = base64.b64encode(authority).decode()
+        for extension in _child(cluster, "extensions") or ():
+            if _text(extension, "name") == "client.authentication.k8s.io/exec":
+                info["config"] = _child(extension, "extension")
+        return {key: value for key, value in info.items() if value}
 
     def _named(self, kind: str, name: str | None) -> Any:
         """Returns the cluster, user or context of that name or, without a name, the only one."""

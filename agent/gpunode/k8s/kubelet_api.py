@@ -13,7 +13,7 @@ import httpx
 
 from gpunode.config.settings import NodeConfig
 from gpunode.k8s.api import Api, ApiError, Method, Object
-from gpunode.k8s.client import http_client
+from gpunode.k8s.client import CONNECTION_ERRORS, http_client
 from gpunode.k8s.credentials import load_credentials
 from gpunode.util.errors import describe
 from gpunode.util.root import Root
@@ -42,8 +42,8 @@ class KubeletApi(Api):
             if not response.is_success:
                 raise _refusal(response)
             return response.json()
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            cause = f"no usable answer from {credentials.server}: {describe(error)}"
+        except CONNECTION_ERRORS as error:
+            cause = f"no usable answer from {credentials.route}: {describe(error)}"
             raise ApiError(cause) from None
 
 

@@ -7,13 +7,21 @@ from gpunode.host import programs
 from gpunode.host.processes import Process, processes
 from gpunode.kubelet.layouts import (
     CONFIG_FILES,
+    DEFAULT_CERTIFICATE_DIRECTORY,
     DEFAULT_ROOT_DIRECTORY,
     LAYOUTS,
     UNIT_DIRECTORIES,
     Distribution,
     DistributionLayout,
 )
-from gpunode.kubelet.settings import arguments_of, data_directory_of, flag, read_settings
+from gpunode.kubelet.settings import (
+    arguments_of,
+    data_directory_of,
+    flag,
+    flag_as_given,
+    read_settings,
+    switch,
+)
 from gpunode.util.root import Root
 
 
@@ -33,6 +41,11 @@ class Kubelet:
     cgroup_driver: str | None = None
     # Where a distribution keeps its own files, such as /var/lib/rancher/k3s.
     data_directory: str | None = None
+    # This may be empty, which means no file. If it is not set, kubelet uses /etc/resolv.conf.
+    resolv_conf: str | None = None
+    # The file in which kubelet keeps its current client certificate, if it rotates that.
+    rotated_certificate: str | None = None
+    hostname_override: str | None = None
 
 
 def find_kubelet(root: Root) -> Kubelet:
@@ -54,6 +67,11 @@ def find_kubelet(root: Root) -> Kubelet:
     settings = read_settings(root, config, drop_ins)
     endpoint = flag(arguments, "--container-runtime-endpoint")
     endpoint = endpoint or settings.get("containerRuntimeEndpoint") or layout.runtime_endpoint
+    resolv_conf = flag_as_given(arguments, "--resolv-conf")
+    rotates = switch(arguments, "--rotate-certificates")
+    if rotates is None:
+        rotates = settings.get("rotateCertificates") == "true"
+    certificates = flag(arguments, "--cert-dir") or DEFAULT_CERTIFICATE_DIRECTORY
     return Kubelet(
         distribution=distribution,
         unit=(process and unit_of(process)) or _unit(root, layout),
@@ -65,6 +83,9 @@ def find_kubelet(root: Root) -> Kubelet:
         runtime_endpoint=endpoint.removeprefix("unix://") if endpoint else None,
         cgroup_driver=flag(arguments, "--cgroup-driver") or settings.get("cgroupDriver"),
         data_directory=data,
+        resolv_conf=settings.get("resolvConf") if resolv_conf is None else resolv_conf,
+        rotated_certificate=f"{certificates}/kubelet-client-current.pem" if rotates else None,
+        hostname_override=flag(arguments, "--hostname-override"),
     )
 
 

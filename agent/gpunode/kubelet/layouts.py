@@ -31,6 +31,8 @@ SNAP_VARIABLES = {
     "SNAP_COMMON": "/var/snap/microk8s/common",
 }
 DEFAULT_ROOT_DIRECTORY = "/var/lib/kubelet"
+# This does not move with --root-dir.
+DEFAULT_CERTIFICATE_DIRECTORY = "/var/lib/kubelet/pki"
 
 
 class Distribution(str, Enum):

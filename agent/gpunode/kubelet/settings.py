@@ -18,13 +18,24 @@ from gpunode.util.root import Root
 
 
 def flag(arguments: Sequence[str], *names: str) -> str | None:
+    """Returns a flag's value, or None if the flag is absent or empty."""
+    return flag_as_given(arguments, *names) or None
+
+
+def flag_as_given(arguments: Sequence[str], *names: str) -> str | None:
     """Returns a flag's value as a Go program reads it: the last, after "=" or as the next word."""
     value = None
     for word, following in zip(arguments, [*arguments[1:], None], strict=False):
         name, equals, attached = word.partition("=")
         if name in names:
             value = attached if equals else following
-    return value or None
+    return value
+
+
+def switch(arguments: Sequence[str], name: str) -> bool | None:
+    """Returns a boolean flag's value, or None if it is absent. It never takes the next word."""
+    given = [word.partition("=") for word in arguments if word.partition("=")[0] == name]
+    return (not given[-1][1] or given[-1][2].lower() in ("1", "t", "true")) if given else None
 
 
 def arguments_of(root: Root, distribution: Distribution, process: Process | None) -> list[str]:
@@ -81,12 +92,19 @@ def data_directory_of(
 
 
 def read_settings(root: Root, config: str | None, drop_ins: str) -> dict[str, str]:
-    """Returns the top-level string settings of kubelet's config file and its drop-ins."""
+    """Returns the top-level strings and booleans of kubelet's config file and its drop-ins.
+
+    A boolean is returned as "true" or "false".
+    """
     files = [config] if config else []
     names = (root.names(drop_ins) or []) if drop_ins else []
     files += [posixpath.join(drop_ins, name) for name in names if name.endswith(".conf")]
     settings = {name: value for path in files for name, value in _entries(root, path)}
-    return {name: value for name, value in settings.items() if isinstance(value, str)}
+    return {
+        name: value if isinstance(value, str) else str(value).lower()
+        for name, value in settings.items()
+        if isinstance(value, str | bool)
+    }
 
 
 def _rancher_settings(root: Root, config: str) -> dict[str, list[str]]:

@@ -68,7 +68,7 @@ def test_a_token_is_used_with_the_host_name_and_never_shown(write):
 @pytest.mark.parametrize(
     ("user", "cause"),
     [
-        ({"exec": {"command": "login"}}, "exec is not supported"),
+        ({}, "no client certificate, token or exec plugin"),
         ({"client-certificate": "gone.pem"}, "gone.pem: No such file"),
         ({"client-certificate-data": inline(AUTHORITY.certificate)}, "not a usable pair"),
         ({"token": "s3cret\nX-Header: 1"}, "control characters"),
