@@ -79,6 +79,7 @@ class Kubelet:
         self.socket = self.directory / "kubelet.sock"
         self.sessions = []
         self.refusal = None
+        self.registration_delay = 0
         self.opens_streams = True
         self.pods = {}
         self._server = self._pod_server = None
@@ -220,6 +221,7 @@ class Kubelet:
     def _register(self, request, context):
         if self.refusal:
             context.abort(grpc.StatusCode.UNKNOWN, self.refusal)
+        time.sleep(self.registration_delay)
         session = self.connect(request)
         session.options = session.call(
             "GetDevicePluginOptions", api.Empty(), api.DevicePluginOptions

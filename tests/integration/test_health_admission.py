@@ -7,6 +7,7 @@ from grpclib import GRPCError
 
 from gpunode.deviceplugin import responses, service
 from gpunode.deviceplugin.conflicts import ConflictWatch
+from gpunode.deviceplugin.handover import Handover
 from gpunode.deviceplugin.manager import serve_plugins
 from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.node.condition import condition_of
@@ -35,6 +36,7 @@ async def stand_in(rig):
                 recorder,
                 pipeline.builder.cdi,
                 ConflictWatch(rig.root, {}, rig.statuses, Clock()),
+                Handover(Clock()),
                 rig.statuses,
                 Clock(),
             )

@@ -13,11 +13,10 @@ pytestmark = pytest.mark.slow
 DEBIAN = PROJECT / "packaging/debian"
 NOT_RESTARTED = [
     "gpunode-mps@GPU-5e1b0c2a-7d3f-4c1e-9a55-0123456789ab.service",
-    "gpunode.service",
     "gpunode-prepare.service",
     "nvidia-fabricmanager.service",
 ]
-OTHERS = ["cron.service", "gpunode-checkup.service", "gpunode-exporter.service", "docker.service"]
+OTHERS = ["cron.service", "gpunode-checkup.service", "gpunode.service", "docker.service"]
 
 
 def restarted(package, etc, units):

@@ -32,6 +32,8 @@ def run(root: Root, config_file: Path | None) -> None:
     """Run the agent in the foreground."""
     # A reload that comes before the agent listens for it must not end the process.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # systemd sends this for a restart, and would take a KeyboardInterrupt's exit for a failure.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     # httpx would otherwise import its own command line, with rich and pygments, which is never
     # used.
@@ -68,8 +70,9 @@ def run(root: Root, config_file: Path | None) -> None:
 @click.command()
 @config_option
 @dry_run_option
+@click.option("--labels-only", is_flag=True, help="Only create the label file's directory.")
 @click.pass_obj
-def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
+def prepare(root: Root, config_file: Path | None, dry_run: bool, labels_only: bool) -> None:
     """Load GPU modules, create device nodes, and restore the MIG layout after a boot."""
     from gpunode.cli.machine import load_config_in_force, open_machine
     from gpunode.util.clock import Clock
@@ -81,9 +84,11 @@ def prepare(root: Root, config_file: Path | None, dry_run: bool) -> None:
         click.echo(f"{error}\nContinuing with the defaults.", err=True)
         config = Config()
 
-    machine = open_machine(root, config, dry_run)
     _create_label_directories(root, config, dry_run)
-    # Each restart of the agent runs this command, which must not load a module that is being
+    if labels_only:
+        return
+    machine = open_machine(root, config, dry_run)
+    # The agent may run this command at any time, and it must not load a module that is being
     # replaced. It does not wait for the other command, which may itself be waiting for the agent.
     if command := command_changing_gpus(root):
         click.echo(f"nothing is done while {command} is changing the GPUs")

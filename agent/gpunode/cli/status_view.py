@@ -101,6 +101,18 @@ def _health(gpu: dict[str, Any]) -> Text:
     return Text(f"healthy ({warnings[0]})", "yellow") if warnings else Text("healthy", "green")
 
 
+def _hold_summary(hold: dict[str, Any]) -> str:
+    if not hold["protected"]:
+        return f"not protected, since {hold['reason']}"
+    if hold["holding"]:
+        return "protected; kubelet is being held now"
+    text = f"protected by a lease on {hold['file']}"
+    text += f", since {hold['reason']}" if hold["reason"] else ""
+    if hold["last_outcome"]:
+        text += f"; kubelet was last held for {hold['last_seconds']:.1f} s ({hold['last_outcome']})"
+    return text
+
+
 def _summary_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for driver in report["drivers"]:
         name = " ".join(filter(None, (driver["vendor"], driver["version"])))
@@ -111,6 +123,8 @@ def _summary_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         shared = "".join(f", {mode}" for mode in resource.get("sharing", ()) if mode != "none")
         shared += f", {resource['leaving']} leaving" if resource.get("leaving") else ""
         yield "Kubelet", f"{resource['name']}: {healthy}{shared}, {connection}"
+    if hold := report.get("admission_hold"):
+        yield "Restarts", _hold_summary(hold)
     if profile := report.get("profile"):
         yield "Profile", profile
     node = report["node"]

@@ -65,6 +65,7 @@ class Config:
 
     log_level: str = "info"
     shadow: bool = False
+    hold_admission: bool = True
     poll_interval_seconds: float = 5
     health: HealthConfig = HealthConfig()
     metrics: MetricsConfig = field(default_factory=MetricsConfig)

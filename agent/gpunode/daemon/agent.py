@@ -15,14 +15,21 @@ from gpunode.daemon.machine import Machine
 from gpunode.daemon.pipeline import Pipeline, Tasks
 from gpunode.daemon.reloading import Reloader, forget_previous_config
 from gpunode.daemon.supervisor import supervise
+from gpunode.deviceplugin.handover import Handover
 from gpunode.kubelet.allocations import AllocationTracker
+from gpunode.kubelet.discovery import find_kubelet
 from gpunode.model import Snapshot, Status
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.status_store import StatusStore
-from gpunode.util.tasks import cancel, first_of
+from gpunode.util.tasks import cancel, first_of, in_thread
 
 log = logging.getLogger(__name__)
+
+# How long a restart waits for a starting kubelet to get the device lists.
+KUBELET_START_DEADLINE = 20
+# The time that a restart asks of systemd. It covers that wait, the handover and saving the ledger.
+RESTART_SECONDS = 45
 
 
 class Agent:
@@ -42,20 +49,25 @@ class Agent:
         self._clock = clock
         self._reloader = Reloader(config, load_config, self.statuses)
         self._reload_requested = asyncio.Event()
+        self._handover = Handover(clock)
         self._allocations = AllocationTracker(machine.root, clock)
         self._pipeline = Pipeline(
             machine, self._reloader.configs, self._allocations, self.statuses, clock
         )
 
     async def run_until_signalled(self) -> None:
-        """Runs until SIGINT or SIGTERM. SIGHUP reloads the configuration."""
-        stop = asyncio.Event()
+        """Runs until SIGINT or SIGTERM. SIGHUP reloads the configuration.
+
+        gpunode.service sends SIGINT for a restart, and SIGTERM for a stop.
+        """
+        stop, restart = asyncio.Event(), asyncio.Event()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
-        loop.add_signal_handler(signal.SIGINT, stop.set)
+        loop.add_signal_handler(signal.SIGINT, (restart if systemd.is_confined() else stop).set)
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         log.info("gpunode %s started", __version__)
-        await first_of(self.run(), stop.wait())
+        self._handover.inherit(self._notifier.take_stored_sockets())
+        await first_of(self.run(), stop.wait(), self._hand_over_when(restart))
 
     async def run(self) -> None:
         """Runs every task under supervision until cancelled, and then saves the ledger."""
@@ -72,10 +84,31 @@ class Agent:
             finally:
                 await cancel(*tasks)
 
+    async def _hand_over_when(self, restart: asyncio.Event) -> None:
+        """Waits for a restart, and then leaves kubelet's connections to the next agent."""
+        await restart.wait()
+        self._notifier.send(f"EXTEND_TIMEOUT_USEC={RESTART_SECONDS * 1_000_000}")
+        await first_of(self._until_kubelet_has_started(), self._clock.sleep(KUBELET_START_DEADLINE))
+        if sockets := await self._handover.detach():
+            self._notifier.store_sockets(sockets)
+            log.info("passed kubelet's connections on to the next agent")
+
+    async def _until_kubelet_has_started(self) -> None:
+        """Waits for a kubelet that needs the admission hold, whose leases end with this process."""
+        find = partial(find_kubelet, self._machine.root)
+        if self.statuses.value.hold.is_active and (await in_thread(find)).pid:
+            await self.statuses.until(lambda status: not status.hold.is_active)
+
     def _tasks(self) -> Tasks:
         statuses, notifier, clock = self.statuses, self._notifier, self._clock
         context = ConsumerContext(
-            self._machine, self._reloader, self._pipeline, self._allocations, statuses, clock
+            self._machine,
+            self._reloader,
+            self._pipeline,
+            self._allocations,
+            self._handover,
+            statuses,
+            clock,
         )
         tasks = self._pipeline.tasks()
         for consumer in CONSUMERS:

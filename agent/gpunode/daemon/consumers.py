@@ -16,6 +16,8 @@ from gpunode.daemon.machine import Machine
 from gpunode.daemon.pipeline import Pipeline, Tasks
 from gpunode.daemon.reloading import Reloader
 from gpunode.deviceplugin.conflicts import ConflictWatch
+from gpunode.deviceplugin.handover import Handover
+from gpunode.deviceplugin.hold.controller import HoldController
 from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.exporter.server import Exporter
 from gpunode.kubelet.allocations import AllocationTracker
@@ -40,14 +42,15 @@ class ConsumerContext:
     reloader: Reloader
     pipeline: Pipeline
     allocations: AllocationTracker
+    handover: Handover
     statuses: StatusStore
     clock: Clock
 
 
 def device_plugin(context: ConsumerContext) -> Tasks:
-    """Advertises the resources to kubelet, and answers its Allocate calls."""
+    """Advertises the resources to kubelet, holds it while it starts, and answers its calls."""
     root, statuses, clock = context.machine.root, context.statuses, context.clock
-    pipeline = context.pipeline
+    pipeline, handover, cdi = context.pipeline, context.handover, context.pipeline.builder.cdi
     sockets = {vendor.name: vendor.devices.plugin_sockets for vendor in context.machine.vendors}
     conflicts = ConflictWatch(root, sockets, statuses, clock)
     recorder = AllocateRecorder(statuses, clock, context.allocations, pipeline.allocate_failed)
@@ -58,10 +61,15 @@ def device_plugin(context: ConsumerContext) -> Tasks:
         from gpunode.deviceplugin.manager import serve_plugins
 
         await serve_plugins(
-            root, pipeline.snapshots, recorder, pipeline.builder.cdi, conflicts, statuses, clock
+            root, pipeline.snapshots, recorder, cdi, conflicts, handover, statuses, clock
         )
 
-    return {"device plugin": serve}
+    hold = HoldController(root, context.reloader.configs, context.allocations, statuses, clock)
+    return {
+        "device plugin": serve,
+        "admission hold": hold.run,
+        "handover deadline": handover.close_when_late,
+    }
 
 
 def node(context: ConsumerContext) -> Tasks:

@@ -14,6 +14,7 @@ from gpunode.daemon.control.client import (
     ask_agent,
     is_agent_running,
 )
+from gpunode.deviceplugin.hold import holder
 from gpunode.host.locks import gpu_change_lock
 from gpunode.host.processes import describe_processes, processes
 from gpunode.util.errors import GpunodeError
@@ -147,7 +148,8 @@ def _pause_reason(status: dict[str, Any]) -> str | None:
 def _workers(root: Root) -> str | None:
     """Returns the names and pids of the agent's workers, or None if there are none.
 
-    The workers are the agent's only children that lead a session of their own.
+    They are the agent's children that lead a session of their own, except for the lease holder,
+    which opens no GPU.
     """
     try:
         parent = agent_pid(root)
@@ -158,7 +160,9 @@ def _workers(root: Root) -> str | None:
     for process in processes(Root()):
         if fields := process.stat:
             _state, parent_pid, _group, session = fields[:4]
-            if (int(parent_pid), int(session)) == (parent, process.pid) and not process.has_ended:
+            is_worker = (int(parent_pid), int(session)) == (parent, process.pid)
+            is_worker = is_worker and holder.__name__ not in process.read("cmdline")
+            if is_worker and not process.has_ended:
                 workers.append(process)
     return describe_processes(workers)
 

@@ -33,6 +33,9 @@ def hold_agent_lock(machine: Machine, notifier: Notifier, clock: Clock) -> Itera
             lock.release()
             status = f"waiting for {command}, which is changing the GPUs"
             log.info("%s", status)
+            # Kubelet must not go on using the previous agent's device lists meanwhile.
+            for inherited in notifier.take_stored_sockets():
+                inherited.close()
             while command_changing_gpus(machine.root):
                 # Report readiness, since installing a driver may outlast systemd's start timeout.
                 notifier.send("READY=1", "WATCHDOG=1", f"STATUS={status}")

@@ -1,10 +1,12 @@
-"""Reports readiness, the STATUS line and watchdog pings to systemd, if it started the agent."""
+"""Talks to systemd, if it started the agent: readiness, status, watchdog and descriptor store."""
 
 import contextlib
 import logging
 import os
+import socket
 import threading
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +27,8 @@ READY_DEADLINE = 60
 # The first withdraws a GPU, and the second means that its partitions have not been created yet.
 GPU_AWAITS_FABRIC = problem_ids.FABRIC_NOT_READY
 PARTITIONS_AWAIT_FABRIC = problem_ids.MIG_DEFERRED
+# The name of our sockets in systemd's descriptor store. gpunode.service uses it too.
+STORE_NAME = "kubelet"
 
 
 def is_confined() -> bool:
@@ -36,21 +40,37 @@ class Notifier:
     """Sends sd_notify(3) messages. Without systemd it does nothing."""
 
     def __init__(self) -> None:
-        self._notify = None
+        self._notify = self._listen_fds = None
         self.watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
         if "NOTIFY_SOCKET" in os.environ:
             try:
-                from systemd.daemon import notify
+                from systemd.daemon import listen_fds, notify
             except ImportError:
                 log.warning("cannot report readiness to systemd: install gpunode[systemd]")
             else:
-                self._notify = notify
+                self._notify, self._listen_fds = notify, listen_fds
 
-    def send(self, *assignments: str) -> None:
+    def take_stored_sockets(self) -> list[socket.socket]:
+        """Returns the sockets that the previous agent stored, and removes them from the store.
+
+        From then on they close when this process dies, as its own sockets do.
+        """
+        descriptors = self._listen_fds() if self._listen_fds else []
+        if descriptors:
+            self.send("FDSTOREREMOVE=1", f"FDNAME={STORE_NAME}")
+        return [socket.socket(fileno=descriptor) for descriptor in descriptors]
+
+    def store_sockets(self, sockets: Iterable[socket.socket]) -> None:
+        """Has systemd keep the sockets open, and pass them to the next agent that it starts."""
+        for each in sockets:
+            self.send("FDSTORE=1", f"FDNAME={STORE_NAME}", descriptor=each.fileno())
+
+    def send(self, *assignments: str, descriptor: int | None = None) -> None:
         """Sends assignments such as `READY=1`, each reduced to a single line."""
         if self._notify:
+            message = "\n".join(" ".join(assignment.split()) for assignment in assignments)
             try:
-                self._notify("\n".join(" ".join(assignment.split()) for assignment in assignments))
+                self._notify(message, **({} if descriptor is None else {"fds": [descriptor]}))
             except OSError as error:
                 log.warning("cannot notify systemd: %s", error)
 
@@ -65,12 +85,13 @@ def _is_ready(status: Status) -> bool:
     """Whether the first device list that kubelet would get is as good as it will be.
 
     Kubelet refuses a returning pod whose device is not Healthy in that list. If kubelet already has
-    a list, it was running before the agent, and waiting gains nothing.
+    a list, it was running before the agent, and waiting gains nothing. The leases of the admission
+    hold must be in place too.
     """
     snapshot = status.snapshot
-    return snapshot.is_complete and (
-        bool(status.connected_resources) or not _awaits_fabric(snapshot)
-    )
+    if not snapshot.is_complete or status.hold.is_starting:
+        return False
+    return bool(status.connected_resources) or not _awaits_fabric(snapshot)
 
 
 def _awaits_fabric(snapshot: Snapshot) -> bool:

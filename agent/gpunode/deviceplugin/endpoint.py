@@ -1,20 +1,19 @@
 """Keeps one resource registered with kubelet, which means that its ListAndWatch stream is open."""
 
-import asyncio
 import contextlib
 import logging
 import zlib
 from collections.abc import AsyncIterator
-from functools import partial
 from pathlib import Path
 
 from grpclib import GRPCError
 from grpclib.client import Channel
 
 from gpunode.deviceplugin import responses
+from gpunode.deviceplugin.handover import Handover
 from gpunode.deviceplugin.metrics import AllocateRecorder
+from gpunode.deviceplugin.server import PluginServer
 from gpunode.deviceplugin.service import DevicePlugin
-from gpunode.deviceplugin.wire import Connection
 from gpunode.kubelet.api import deviceplugin_pb2 as api
 from gpunode.kubelet.api.deviceplugin_grpc import RegistrationStub
 from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity, probe
@@ -52,6 +51,14 @@ def socket_name(resource: str) -> str:
     return f"gpunode-{name}.sock"
 
 
+def is_on_standby(status: Status, name: str) -> bool:
+    """Returns whether shadow mode or a conflicting plugin keeps a resource from registering."""
+    resource = status.snapshot.resources.get(name)
+    return status.snapshot.is_shadow or bool(
+        resource and resource.inventory.vendor in status.conflicts
+    )
+
+
 class Endpoint:
     """Owns one resource's socket, and registers it with kubelet again whenever that is needed."""
 
@@ -63,6 +70,7 @@ class Endpoint:
         snapshots: Watchable[Snapshot],
         recorder: AllocateRecorder,
         cdi: CdiWatch,
+        handover: Handover,
         statuses: StatusStore,
         clock: Clock,
     ) -> None:
@@ -73,6 +81,7 @@ class Endpoint:
         self._snapshots = snapshots
         self._recorder = recorder
         self._cdi = cdi
+        self._handover = handover
         self._statuses = statuses
         self._clock = clock
         self._stream_deadline = MIN_STREAM_DEADLINE
@@ -104,11 +113,7 @@ class Endpoint:
                 return kubelet
 
     def _must_wait(self, status: Status) -> bool:
-        """Returns whether shadow mode or a conflicting plugin keeps us from registering."""
-        resource = status.snapshot.resources.get(self._resource)
-        return status.snapshot.is_shadow or bool(
-            resource and resource.inventory.vendor in status.conflicts
-        )
+        return is_on_standby(status, self._resource)
 
     async def _must_register_again(self) -> None:
         """Returns when shadow mode begins, or a conflicting plugin has come and gone.
@@ -145,18 +150,16 @@ class Endpoint:
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[DevicePlugin]:
         service = DevicePlugin(self._resource, self._snapshots, self._recorder, self._cdi)
-        self._socket.unlink(missing_ok=True)
-        connect = partial(Connection, service.methods)
-        server = await asyncio.get_running_loop().create_unix_server(connect, self._socket)
+        server = PluginServer(self._socket, service)
         try:
-            self._socket.chmod(0o600)
+            await server.start(self._handover.take(self._socket))
+            self._handover.servers.add(server)
             yield service
         finally:
-            service.hang_up()
-            with contextlib.suppress(OSError):
-                self._socket.unlink()
+            self._handover.servers.discard(server)
+            server.hang_up()
             try:
-                if service.stream_opened.is_set():
+                if server.is_watched:
                     closed = service.stream_closed.wait()
                     await first_of(closed, self._clock.sleep(HANG_UP_DEADLINE))
             finally:

@@ -3,7 +3,8 @@
 import asyncio
 
 from gpunode.deviceplugin.conflicts import ConflictWatch
-from gpunode.deviceplugin.endpoint import Endpoint
+from gpunode.deviceplugin.endpoint import Endpoint, is_on_standby, socket_name
+from gpunode.deviceplugin.handover import Handover
 from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.host.inotify import DirectoryWatch
 from gpunode.kubelet import PLUGIN_DIRECTORY
@@ -24,6 +25,7 @@ async def serve_plugins(
     recorder: AllocateRecorder,
     cdi: CdiWatch,
     conflicts: ConflictWatch,
+    handover: Handover,
     statuses: StatusStore,
     clock: Clock,
 ) -> None:
@@ -39,11 +41,22 @@ async def serve_plugins(
             snapshot = snapshots.value
             for resource in snapshot.resources.keys() - endpoints.keys():
                 endpoint = Endpoint(
-                    resource, directory, watch.changes, snapshots, recorder, cdi, statuses, clock
+                    resource,
+                    directory,
+                    watch.changes,
+                    snapshots,
+                    recorder,
+                    cdi,
+                    handover,
+                    statuses,
+                    clock,
                 )
                 endpoints[resource] = asyncio.create_task(endpoint.run())
             for resource in endpoints.keys() - snapshot.resources.keys():
                 await cancel(endpoints.pop(resource))
+            if snapshot.is_complete:
+                served = (name for name in endpoints if not is_on_standby(statuses.value, name))
+                handover.close_all_but({directory / socket_name(name) for name in served})
             await first_of(
                 snapshots.changed_from(snapshot),
                 watch.changes.changed_from(watch.changes.value),

@@ -20,7 +20,7 @@ Pairs = tuple[tuple[str, str], ...]
 
 def listing(resource: Resource) -> object:
     """Returns everything that goes into the device list, in a form that is cheap to compare."""
-    return [
+    return resource.readmission_ids, [
         (device.id, device.leaving_ids or device.config, device.fault is None, device.numa_node)
         for device in resource.devices
     ]
@@ -34,14 +34,21 @@ def encoded_list(resource: Resource) -> bytes:
     """
     devices = []
     for device in resource.devices:
-        rest = api.Device(health="Unhealthy" if device.fault else "Healthy")
-        if device.numa_node is not None:
-            rest.topology.nodes.add(id=device.numa_node)
-        encoded = rest.SerializeToString()
-        devices += [
-            _field_1(_field_1(device_id.encode()) + encoded) for device_id in device.device_ids
-        ]
+        healthy = _other_fields("Healthy", device.numa_node)
+        usual = _other_fields("Unhealthy", device.numa_node) if device.fault else healthy
+        for device_id in device.device_ids:
+            fields = healthy if device_id in resource.readmission_ids else usual
+            devices.append(_field_1(_field_1(device_id.encode()) + fields))
     return b"".join(devices)
+
+
+@lru_cache(maxsize=64)
+def _other_fields(health: str, numa_node: int | None) -> bytes:
+    """Returns an encoded Device without its ID."""
+    device = api.Device(health=health)
+    if numa_node is not None:
+        device.topology.nodes.add(id=numa_node)
+    return device.SerializeToString()
 
 
 def _field_1(value: bytes) -> bytes:

@@ -80,8 +80,11 @@ class DevicePlugin:
 
     def _preference_for(self, request: api.ContainerPreferredAllocationRequest) -> bytes:
         available, required = request.available_device_ids[:], request.must_include_device_ids[:]
+        resource = self._current_resource()
+        if resource.readmission_ids:  # Kubelet sees these as Healthy, but Allocate refuses them.
+            available = [each for each in available if each not in resource.readmission_ids]
         try:
-            ids = prefer(self._current_resource(), available, required, request.allocation_size)
+            ids = prefer(resource, available, required, request.allocation_size)
         except Exception:  # An error would fail the pod. With no preference, kubelet chooses.
             log.exception("placement failed")
             ids = []

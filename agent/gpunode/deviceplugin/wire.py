@@ -6,6 +6,7 @@ admitting a pod. Here a response is sent in the same turn of the event loop as i
 
 import asyncio
 import logging
+import socket
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ log = logging.getLogger(__name__)
 
 # The prefix of each gRPC message: whether it is compressed, and its length.
 PREFIX = struct.Struct(">?I")
+# A GOAWAY frame: its length of 8 and its type, no flags, stream 0, the last stream, and no error.
+GOAWAY = struct.Struct(">4s5xI4x")
+GOAWAY_HEAD = b"\0\0\x08\x07"
 # gRPC's usual limit.
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 READ_BYTES = 16 * 1024
@@ -111,6 +115,30 @@ class Connection(asyncio.BufferedProtocol):
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._calls: dict[int, Call] = {}
         self._streams: dict[int, asyncio.Future[None]] = {}
+        self._is_detached = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether everything has been sent, and the only open calls are streams that have begun."""
+        is_answered = all(
+            call.path in self._methods.streaming and call.has_sent_headers and not call.unsent
+            for call in self._calls.values()
+        )
+        return is_answered and not self._transport.get_write_buffer_size()
+
+    def detach(self) -> socket.socket | None:
+        """Stops using an idle connection, and returns its socket with the streams still open.
+
+        The peer is told to send further calls, and any that we have not read, on a new connection.
+        h2 would close the streams along with its GOAWAY, so the frame is written here.
+        """
+        if self._transport.is_closing():
+            return None
+        self._is_detached = True
+        self._transport.write(GOAWAY.pack(GOAWAY_HEAD, self._h2.highest_inbound_stream_id))
+        detached: socket.socket = self._transport.get_extra_info("socket").dup()
+        self._transport.abort()
+        return detached
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -118,7 +146,8 @@ class Connection(asyncio.BufferedProtocol):
         self._flush()
 
     def connection_lost(self, _error: Exception | None) -> None:
-        self._hang_up()
+        if not self._is_detached:
+            self._hang_up()
 
     def get_buffer(self, _hint: int) -> memoryview:
         return self._buffer

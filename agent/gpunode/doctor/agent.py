@@ -29,6 +29,10 @@ def examine(
             name, healthy, total = resource["name"], resource["healthy"], resource["total"]
             yield Fact(Stage.AGENT, f"{name}: {healthy} of {total} healthy")
         yield from _examine_injection(vendors, status)
+        if hold := status.get("admission_hold"):
+            protected = f"restarts of kubelet are protected by a lease on {hold['file']}"
+            unprotected = f"restarts of kubelet are not protected, since {hold['reason']}"
+            yield Fact(Stage.AGENT, protected if hold["protected"] else unprotected)
 
 
 def _examine_injection(vendors: Sequence[Vendor], status: dict[str, Any]) -> Iterator[Problem]:

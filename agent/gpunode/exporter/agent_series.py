@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpunode import __version__
 from gpunode.exporter import catalogue as metrics
 from gpunode.exporter.catalogue import sample
-from gpunode.model import Headroom, Samples, Status
+from gpunode.model import HOLD_OUTCOMES, Headroom, Samples, Status
 from gpunode.util.root import Root
 
 OUTCOMES = ("granted", "refused", "failed")
@@ -32,6 +32,10 @@ def agent_series(status: Status, hostname: str, now: float) -> Iterator[Samples]
         for outcome in OUTCOMES:
             count = status.allocate_stats.counts.get((name, outcome), 0)
             yield sample(metrics.ALLOCATIONS, count, name, outcome)
+    yield sample(metrics.PROTECTED, status.hold.file is not None)
+    yield sample(metrics.LAST_HOLD, status.hold.last_seconds)
+    for outcome in HOLD_OUTCOMES:
+        yield sample(metrics.HOLDS, status.hold.counts.get(outcome, 0), outcome)
     for name, source in status.sources.items():
         yield sample(metrics.SOURCE_UP, source.is_up, name)
         if source.read_at is not None:

@@ -62,6 +62,12 @@ ALLOCATIONS = _metric("allocations_total", "resource outcome",
     "Allocate calls by outcome: granted, refused as invalid, or failed because of the agent.")
 ADMISSION = _metric("admission_duration_seconds", "resource call",
     "Time to answer kubelet's GetPreferredAllocation and Allocate calls.", "histogram")
+PROTECTED = _metric("kubelet_hold_available", "",
+    "1 if a starting kubelet would be held until it has the device lists.")
+HOLDS = _metric("kubelet_holds_total", "outcome",
+    "Holds of a starting kubelet by outcome: released, timed_out, interrupted or failed.")
+LAST_HOLD = _metric("kubelet_last_hold_seconds", "",
+    "How long kubelet was last held. It is absent until this agent has held kubelet.")
 PUBLISHED = _metric("node_labels_published", "",
     "1 if the last attempt to label the Node succeeded.")
 

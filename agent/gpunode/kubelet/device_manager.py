@@ -46,6 +46,7 @@ class _Listing:
 
     allocations: dict[Key, Allocation]
     checkpoint: FileIdentity
+    pod_uids: frozenset[str]
 
 
 class DeviceManagerProvider:
@@ -149,7 +150,9 @@ class DeviceManagerProvider:
             self._in_flight = {
                 key: response for key, response in self._in_flight.items() if key not in listed
             }
-            self._listing = _Listing(listed, checkpoint)
+            names = names_by_uid(self._root) if entries else {}
+            pod_uids = frozenset(uid for uid, name in names.items() if name in pods)
+            self._listing = _Listing(listed, checkpoint, pod_uids)
         return pods is not None
 
     def save(self) -> None:
@@ -252,6 +255,7 @@ class DeviceManagerProvider:
             checkpoint=checkpoint
             and [entry for entry in checkpoint if entry.pod_uid not in self._ended],
             listed=self._listing.allocations if self._listing and listed else None,
+            listed_uids=self._listing.pod_uids if self._listing and listed else (),
             in_flight=self._in_flight.keys(),
             unwritten={
                 key

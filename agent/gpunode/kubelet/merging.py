@@ -30,6 +30,8 @@ class AllocationSources:
     in_flight: Collection[Key]
     # Those responses since which kubelet has not written its checkpoint.
     unwritten: Collection[Key]
+    # The UIDs of all pods in the API's answer. Some may have devices only in an init container.
+    listed_uids: Collection[str] = ()
 
 
 def key_of(allocation: Allocation) -> Key:
@@ -59,6 +61,9 @@ def merge(known: Mapping[Key, Allocation], sources: AllocationSources) -> dict[K
     names = {
         allocation.pod_uid: allocation.pod for allocation in merged.values() if allocation.is_listed
     }
+    for key, allocation in merged.items():
+        if allocation.is_checkpointed and allocation.pod_uid in sources.listed_uids:
+            merged[key] = replace(allocation, state=AllocationState.ADMITTED)
     return {
         key: replace(allocation, pod=names[allocation.pod_uid], state=AllocationState.ADMITTED)
         if allocation.is_checkpointed and not allocation.is_listed and allocation.pod_uid in names

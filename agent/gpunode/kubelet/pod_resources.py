@@ -5,7 +5,7 @@ gRPC is imported inside the functions, so that the agent loads it while its work
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -83,6 +83,18 @@ class PodResourcesClient:
         for devices in AllocatableResourcesResponse.FromString(encoded).devices:
             advertised.setdefault(devices.resource_name, set()).update(devices.device_ids)
         return advertised
+
+    async def are_allocatable(self, device_ids: Collection[str]) -> bool:
+        """Returns whether kubelet answers, and has each of these device IDs as Healthy."""
+        from gpunode.kubelet.api.podresources_pb2 import (
+            AllocatableResourcesRequest,
+            ContainerDevices,
+        )
+
+        encoded = await self._call("GetAllocatableResources", AllocatableResourcesRequest())
+        # Parsing many thousands of replicas would take seconds, so each ID's field is searched for.
+        fields = (ContainerDevices(device_ids=[each]).SerializeToString() for each in device_ids)
+        return encoded is not None and all(field in encoded for field in fields)
 
     async def _call(self, name: str, request: Any) -> bytes | None:
         from grpclib.client import Channel, UnaryUnaryMethod

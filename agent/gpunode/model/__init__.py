@@ -63,16 +63,19 @@ from gpunode.model.resources import (
     hardware_id_of,
 )
 from gpunode.model.status import (
+    HOLD_OUTCOMES,
     PROFILE_LABEL,
     AllocateStats,
     CheckupStatus,
     ExporterStatus,
+    HoldStatus,
     NodeStatus,
     Snapshot,
     Status,
 )
 
 __all__ = [
+    "HOLD_OUTCOMES",
     "MAX_DEVICES",
     "MPS_REPLICAS_ANNOTATION",
     "PROFILE_LABEL",
@@ -103,6 +106,7 @@ __all__ = [
     "HardwareEvent",
     "Headroom",
     "HistoryEvent",
+    "HoldStatus",
     "Injection",
     "InjectionSpec",
     "Inventory",

@@ -1066,6 +1066,14 @@ KUBELET_RIVAL_PLUGIN = _define(
     "Run `playbooks/migrate.yml`, or stop the other plugin. The agent then registers "
     "automatically.",
 )
+KUBELET_UNPROTECTED = _define(
+    "kubelet.unprotected",
+    Stage.KUBELET,
+    "The agent cannot make a starting kubelet wait for the device lists, so a reboot or a restart "
+    "of kubelet may fail GPU pods. This is a warning.",
+    "Remove the cause that the message names, such as `fs.leases-enable=0`. Until then, drain the "
+    "node before you restart kubelet. `hold_admission: false` turns the hold and this warning off.",
+)
 KUBELET_ALLOCATION_LOST = _define(
     "kubelet.allocation_lost",
     Stage.KUBELET,

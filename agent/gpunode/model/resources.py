@@ -106,6 +106,9 @@ class Resource:
     name: str
     inventory: Inventory
     devices: tuple[Device, ...] = ()
+    # The device IDs that are listed as Healthy despite a fault, until kubelet has admitted their
+    # running pods again.
+    readmission_ids: frozenset[str] = frozenset()
 
     @property
     def total(self) -> int:

@@ -13,6 +13,7 @@ from gpunode.model.problems import Problem, Severity
 from gpunode.model.resources import Resource
 
 PROFILE_LABEL = "nvidia.com/device-plugin.config"
+HOLD_OUTCOMES = ("released", "timed_out", "interrupted", "failed")
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,25 @@ class AllocateStats:
 
 
 @dataclass(frozen=True)
+class HoldStatus:
+    """The state of the admission hold, which makes a starting kubelet wait for the device lists."""
+
+    # Whether the agent has yet to take the leases, or to find that it needs none.
+    is_starting: bool = False
+    # The file at which kubelet would be held. None if it would not be held.
+    file: str | None = None
+    # Why there is no such file, or why it is not kubelet's resolvConf.
+    reason: str | None = "the agent is starting"
+    # Whether the leases are wanted now, because kubelet is stopped or starting.
+    is_active: bool = False
+    is_holding: bool = False
+    # The holds that have ended since the agent started, by outcome.
+    counts: Mapping[str, int] = field(default_factory=dict)
+    last_seconds: float | None = None
+    last_outcome: str | None = None
+
+
+@dataclass(frozen=True)
 class Status:
     """The snapshot, and the state of each of the agent's tasks.
 
@@ -139,6 +159,7 @@ class Status:
     # By vendor: the socket of another device plugin that advertises its GPUs.
     conflicts: Mapping[str, str] = field(default_factory=dict)
     allocate_stats: AllocateStats = AllocateStats()
+    hold: HoldStatus = HoldStatus()
     # The allocations, of any plugin, whose pods are known by name. None if kubelet does not answer.
     allocations: tuple[Allocation, ...] | None = None
     # Why CDI devices would not reach a container. None if they would.

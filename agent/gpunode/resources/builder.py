@@ -26,6 +26,7 @@ from gpunode.resources.injection.cdi_watch import CdiWatch
 from gpunode.resources.injection.preparer import DevicePreparer
 from gpunode.resources.pools import plan_devices
 from gpunode.resources.profiles import ProfileSelector
+from gpunode.resources.readmission import Readmissions
 from gpunode.resources.store import ResourceStore
 from gpunode.resources.transitions import Transition, plan_transition
 from gpunode.resources.vendor_resources import ResourceGrouper
@@ -81,6 +82,7 @@ class ResourceBuilder:
             vendor.name: ResourceGrouper(vendor.mps, clock, self._is_allocated)
             for vendor in vendors
         }
+        self._readmissions = Readmissions(root, allocations, clock)
         # The allocations from which the latest snapshot was made.
         self._view: AllocationView | None = None
         self._latest = Snapshot()
@@ -91,6 +93,7 @@ class ResourceBuilder:
         return {
             "profile watch": self._follow_status,
             "allocation watch": self._follow_allocations,
+            "readmission watch": partial(self._readmissions.run, self._rebuild),
             "resource store": self._store.keep_written,
             "CDI watch": self.cdi.run,
             **{f"{name} MPS": partial(mps.run, self._rebuild) for name, mps in managers.items()},
@@ -149,6 +152,9 @@ class ResourceBuilder:
             )
             for inventory in snapshot.inventories
         ]
+        # 5. Keep a restarted kubelet from failing the running pods of Unhealthy devices.
+        resources = {resource.name: resource for group in groups for resource in group.resources}
+        resources = self._readmissions.mark(resources, view)
 
         awaited = None if transition.is_done else transition.awaited
         if any(group.awaits_pods for group in groups):
@@ -173,7 +179,7 @@ class ResourceBuilder:
                 for inventory in snapshot.inventories
             ),
             problems=tuple(dict.fromkeys([*snapshot.problems, *problems])),
-            resources={resource.name: resource for group in groups for resource in group.resources},
+            resources=resources,
             injections={name: preparer.injection() for name, preparer in self._preparers.items()},
             is_preparing=any(group.is_preparing for group in groups),
             profile=active.name,

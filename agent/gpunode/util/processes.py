@@ -21,6 +21,13 @@ def peer_of(connection: socket.socket) -> Peer:
     return Peer(*ucred.unpack(packed))
 
 
+def listener_pid(path: str) -> int | None:
+    """Returns the process that listens on a Unix socket, or None if none does."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        return None if connection.connect_ex(path) else peer_of(connection).pid
+
+
 def inherited_environment() -> dict[str, str]:
     """Returns our environment without NOTIFY_SOCKET.
 

@@ -9,6 +9,7 @@ from gpunode.model import (
     Allocation,
     CheckupStatus,
     ExporterStatus,
+    HoldStatus,
     NodeStatus,
     Problem,
     RefusedClient,
@@ -48,6 +49,7 @@ class StatusStore(Watchable[Status]):
         self.connected_resources = Section[frozenset[str]](self, "connected_resources")
         self.conflicts = Section[Mapping[str, str]](self, "conflicts")
         self.allocate_stats = Section[AllocateStats](self, "allocate_stats")
+        self.hold = Section[HoldStatus](self, "hold")
         self.allocations = Section[tuple[Allocation, ...] | None](self, "allocations")
         self.cdi_obstacle = Section[str | None](self, "cdi_obstacle")
         self.node = Section[NodeStatus](self, "node")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpunode import __version__
 from gpunode.daemon.control.health_views import describe_verdict
-from gpunode.model import Gpu, Inventory, Problem, Severity, Status, problem_ids
+from gpunode.model import Gpu, HoldStatus, Inventory, Problem, Severity, Status, problem_ids
 from gpunode.util.text import timestamp
 
 
@@ -73,6 +73,7 @@ def describe_status(status: Status) -> dict[str, Any]:
             }
             for name, resource in snapshot.resources.items()
         ],
+        "admission_hold": _describe_hold(status.hold),
         "profile": snapshot.profile,
         "cdi": {"usable": status.cdi_obstacle is None, "obstacle": status.cdi_obstacle},
         "node": {
@@ -107,6 +108,18 @@ def _state(status: Status) -> str:
     if problems := _warnings_and_faults(status):
         return problems[0].severity.value
     return "ok" if status.is_connected else "starting"
+
+
+def _describe_hold(hold: HoldStatus) -> dict[str, Any]:
+    return {
+        "protected": hold.file is not None,
+        "file": hold.file,
+        "reason": hold.reason,
+        "active": hold.is_active,
+        "holding": hold.is_holding,
+        "last_seconds": hold.last_seconds and round(hold.last_seconds, 3),
+        "last_outcome": hold.last_outcome,
+    }
 
 
 def _describe_driver(inventory: Inventory) -> dict[str, Any]:

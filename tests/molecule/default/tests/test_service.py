@@ -16,8 +16,8 @@ def test_the_agent_is_confined(node):
     pid = node.unit("gpunode", "MainPID")
 
     process = node.vm.read(f"/proc/{pid}/status")
-    # CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_SYSLOG.
-    assert "CapEff:\t000000040000000a" in process
+    # CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_LEASE and CAP_SYSLOG.
+    assert "CapEff:\t000000041000000a" in process
     assert "Seccomp:\t2" in process
     attempt = node.vm.shell(f"nsenter --mount --target {pid} touch /etc/probe", check=False)
     assert "Read-only file system" in attempt.stderr
