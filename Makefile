@@ -81,7 +81,7 @@ bench: deb $(VENV)/dev/ready ## The figures of docs/internals/performance.md; PE
 	for name in $(or $(ONLY),plugin registration scale limit placement health scrapes fleet hook); do \
 		PYTHONPATH=agent:tests $(DEV)/python bench/$$name.py || exit; done
 
-bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml's round trips, and REBOOTS=6
+bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml, and pods over restarts; ROUNDS=20, ONLY=reboots for one
 	$(WITH_DEV) SUITE=$(SUITE) python bench/in_lab.py
 
 soak: $(VENV)/test/ready ## Twenty minutes of disruptions, a simulated year, and the parsers at length; SOAK_SEED=...

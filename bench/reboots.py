@@ -1,29 +1,17 @@
 """Measures, over reboots, whether kubelet gets the device list before it readmits GPU pods."""
 
-import re
-import statistics
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 
+from kubelet_log import ADMISSION, LIST, print_spread, seconds_to
+
+from lab import restarts
 from lab.lab import NODE
-from lab.node import PODS, RESOURCE, Node, eventually
+from lab.node import PODS, RESOURCE, eventually
 from lab.support import wait_for
 
 GPU_PODS = 4
-DAY = 86400
-# Kubelet logs only enough to time the two events, since logging changes the race.
-VERBOSE = """
-logging:
-  vmodule: [{filePattern: client, verbosity: 2}, {filePattern: kubelet, verbosity: 2}]
-"""
-# The pods' busybox ignores SIGTERM, and each shutdown would wait 90 s for it.
-PROMPT_SHUTDOWN = """
-    mkdir -p /etc/systemd/system/cri-containerd-.scope.d
-    printf '[Scope]\\nKillSignal=SIGKILL\\n' >/etc/systemd/system/cri-containerd-.scope.d/kill.conf
-    systemctl daemon-reload
-"""
 # This prints when kubelet started, when it created its socket, and the present time. They are in
 # seconds since 1970 by the guest's clock, which is read last to keep its offset accurate.
 TIMESTAMPS = """
@@ -40,6 +28,8 @@ class Boot:
     start_to_socket: float
     socket_to_list: float
     socket_to_admission: float
+    list_to_admission: float
+    start_to_admission: float
     start_to_allocatable: float
     refusals: Counter
 
@@ -49,15 +39,6 @@ class Boot:
             f"After the socket, our list took {self.socket_to_list:.2f} s and "
             f"admission {self.socket_to_admission:.2f} s. {refused or 'None refused.'}"
         )
-
-
-def seconds_to(words, log, since):
-    """Returns the seconds from `since` to the first line of kubelet's log that has these words.
-
-    It uses kubelet's own timestamp, a time of day in UTC, since the journal's lags under load.
-    """
-    hours, minutes, seconds = map(float, re.search(rf"(\d\d):(\d\d):(\S+) .*{words}", log).groups())
-    return (3600 * hours + 60 * minutes + seconds - since) % DAY
 
 
 def reboot_until_allocatable(node):
@@ -95,37 +76,29 @@ def reboot(node, pods):
     started, listening, now = map(float, node.vm.output(TIMESTAMPS).split())
     allocatable += now - time.time()
     log = node.vm.output("journalctl --boot --unit kubelet --output cat")
+    to_list, to_admission = (seconds_to(event, log, listening) for event in (LIST, ADMISSION))
     return Boot(
         listening - started,
-        seconds_to("State pushed for device plugin", log, listening),
-        seconds_to('"SyncLoop ADD" source="api"', log, listening),
+        to_list,
+        to_admission,
+        to_admission - to_list,
+        listening - started + to_admission,
         allocatable - started,
         refusals,
     )
 
 
-def boots(node, count):
-    pods = []
-    for _ in range(count):
-        if not pods:
-            with ThreadPoolExecutor() as executor:
-                pods = list(executor.map(node.start_pod, [1] * GPU_PODS))
-        boot = reboot(node, pods)
-        print(boot, flush=True)
-        yield boot
-        if boot.refusals:
+def report_reboots(node, rounds):
+    restarts.shut_down_promptly(node)
+    measured, pods = [], []
+    for _ in range(rounds):
+        pods = pods or [*restarts.start_pods(node, GPU_PODS)]
+        measured.append(reboot(node, pods))
+        print(measured[-1], flush=True)
+        if measured[-1].refusals:
             node.delete_pods()
             pods = []
-
-
-def report_reboots(count):
-    node = Node()
-    node.vm.shell("cat >>/etc/kubernetes/kubelet.yaml", input=VERBOSE)
-    node.vm.shell(PROMPT_SHUTDOWN)
-    measured = list(boots(node, count))
     for span in (field.name for field in fields(Boot) if field.type is float):
-        times = [getattr(boot, span) for boot in measured]
-        spread = f"{min(times):.2f} to {max(times):.2f}"
-        print(f"{span.replace('_', ' ')}: median {statistics.median(times):.2f} s, {spread}")
+        print_spread(span.replace("_", " "), [getattr(boot, span) for boot in measured])
     refused = sum(boot.refusals.total() for boot in measured)
-    print(f"Of {GPU_PODS * count} returning GPU pods, {refused} were refused")
+    print(f"Of {GPU_PODS * rounds} returning GPU pods, {refused} were refused", flush=True)
