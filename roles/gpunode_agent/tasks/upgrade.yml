@@ -19,7 +19,7 @@
 - name: Allow the cluster's Prometheus to scrape the agent
   ansible.builtin.import_tasks: networks.yml
 
-- name: Cordon the node, since kubelet fails a pod that arrives while the agent restarts
+- name: Cordon the node, in case either agent cannot hand kubelet's connections over
   gpunode_rollout:
     step: prepare
     run: "{{ gpunode_fleet_run }}"

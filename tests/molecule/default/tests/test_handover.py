@@ -7,6 +7,7 @@ from lab.node import CONFIG, eventually
 from lab.package import next_release
 
 REPLICAS = 20
+LAST_START = "InactiveExitTimestampMonotonic"
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def test_no_pod_is_refused_over_a_restart_and_an_upgrade(node, tmp_path):
     node.vm.write("/tmp/next.deb", next_release(tmp_path).read_bytes())
     # This makes sure that pods arrive while no agent is running.
     restarts.add_drop_in(node, "gpunode.service", "Service", "ExecStartPre=sleep 3")
-    before = restarts.ended_streams(node), node.unit("gpunode-prepare", "InvocationID")
+    before = restarts.ended_streams(node), node.unit("gpunode-prepare", LAST_START)
 
     with restarts.arriving_pods(node, interval=2) as (pods, counts):
         node.vm.shell("systemctl restart gpunode; dpkg --install /tmp/next.deb")
@@ -33,7 +34,7 @@ def test_no_pod_is_refused_over_a_restart_and_an_upgrade(node, tmp_path):
 
     assert restarts.failures(node, pods) == {}
     assert counts == {8 * REPLICAS}
-    assert (restarts.ended_streams(node), node.unit("gpunode-prepare", "InvocationID")) == before
+    assert (restarts.ended_streams(node), node.unit("gpunode-prepare", LAST_START)) == before
     assert node.vm.output("journalctl --unit gpunode").count("passed kubelet's connections") == 2
     node.vm.shell("gpunode quarantine 0 --reason test")
     node.wait_for_gpus(7 * REPLICAS)
