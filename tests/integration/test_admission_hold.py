@@ -185,6 +185,19 @@ def test_another_program_passes_at_once_even_while_kubelet_is_held(agent, host, 
     wait_for_hold(agent, last_outcome="interrupted")
 
 
+@pytest.mark.slow
+def test_our_own_commands_do_not_end_a_hold_at_the_checkpoint(agent, host, start_kubelet):
+    set_resolv_conf(host, "")
+    wait_for_hold(agent.start(), active=True)
+    kubelet = start_kubelet("")
+    wait_for_hold(agent, holding=True)
+
+    assert "uid-1" in agent.cli("who", "--json").stdout
+
+    assert GPU in kubelet.admission()[0]
+    wait_for_hold(agent, last_outcome="released")
+
+
 def test_a_program_with_kubelet_built_in_may_read_the_file_first(agent, host, start_kubelet):
     wait_for_hold(agent.start(), active=True)
     host.link("/usr/bin/k3s-agent", "/bin/cat")

@@ -50,5 +50,5 @@ def test_a_kubeconfig_is_read_as_kubectl_reads_it(root, text):
     ours = load_credentials(Root(root), "/kubeconfig")
 
     assert (ours.server, ours.token) == (cluster["server"], user["token"])
-    assert ours.tls_server_name == cluster.get("tls-server-name")
+    assert ours.tls.server_name == cluster.get("tls-server-name")
     assert (ours.tls.verify_mode == ssl.CERT_NONE) == cluster.get("insecure-skip-tls-verify", False)

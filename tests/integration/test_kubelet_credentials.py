@@ -161,11 +161,25 @@ def proxy_to(port, scheme):
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
 def test_the_kubeconfigs_proxy_is_used(host, node, scheme):
     with proxy_to(node.cluster.port, scheme) as (address, requests):
-        edit(host, **{"proxy-url": f"{scheme}://{address}"})
+        # The server's certificate is not for this address, which only the proxy is told of.
+        server = {"server": "https://127.0.0.2:1", "tls-server-name": "127.0.0.1"}
+        edit(host, **server, **{"proxy-url": f"{scheme}://{address}"})
 
         assert fetched_name(host) == node.name
 
     assert len(requests) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_a_silent_proxy_is_given_up_on(host, scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        edit(host, **{"proxy-url": f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"})
+
+        with (
+            pytest.raises(NodeError, match="through"),
+            open_node(host.root, NodeConfig(), 1) as api,
+        ):
+            api.get()
 
 
 def test_a_proxy_of_the_wrong_kind_is_a_problem_that_names_it(host, node):

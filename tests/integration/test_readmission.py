@@ -77,6 +77,16 @@ def test_the_id_is_unhealthy_again_when_the_pod_ends_before_kubelet_has_it(resta
     wait_for("the ID to be Unhealthy again", lambda: not session.healthy, timeout=5)
 
 
+def test_kubelet_is_made_to_show_that_a_running_pod_has_been_deleted(restarted, kubelet):
+    session = restarted("quarantine", "2")
+
+    # Kubelet writes its checkpoint after each list, and leaves out a pod that it does not have.
+    wait_for("the list to be sent again", lambda: len(session.lists) > 1)
+    kubelet.write_checkpoint([])
+
+    wait_for("the ID to be Unhealthy again", lambda: not on_the_gpu(session.healthy))
+
+
 def test_a_pod_that_is_not_running_does_not_return_to_an_unhealthy_gpu(restarted, root):
     shutil.rmtree(root / "proc/10")
 

@@ -2,9 +2,13 @@
 
 import contextlib
 import json
+import math
 import random
 import re
+import socket
+import struct
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -52,16 +56,15 @@ class NodeApi:
         self._nodes_url = f"{core}/nodes"
         self._url = f"{core}/nodes/{quote(name, safe='')}"
         self._namespaces_url = f"{core}/namespaces"
-        self._extensions = {"sni_hostname": credentials.tls_server_name}
 
     def get(self) -> Any:
         """Returns the Node object."""
-        return self._client.get(self._url, extensions=self._extensions).raise_for_status().json()
+        return self._client.get(self._url).raise_for_status().json()
 
     def get_pod(self, namespace: str, name: str) -> Any:
         """Returns a pod of this node, or None if it is gone or may not be read."""
         url = f"{self._namespaces_url}/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
-        response = self._client.get(url, extensions=self._extensions)
+        response = self._client.get(url)
         is_unavailable = response.status_code in (httpx.codes.FORBIDDEN, httpx.codes.NOT_FOUND)
         return None if is_unavailable else response.raise_for_status().json()
 
@@ -95,7 +98,6 @@ class NodeApi:
             self._nodes_url,
             params={"watch": "true", **query, **start},
             timeout=httpx.Timeout(REQUEST_TIMEOUT, read=seconds + REQUEST_TIMEOUT),
-            extensions=self._extensions,
         ) as response:
             if not response.is_success:
                 response.read()
@@ -116,12 +118,12 @@ class NodeApi:
         url = f"{self._namespaces_url}/{event['metadata'].get('namespace', 'default')}/events"
         response = self._patch(f"{url}/{event['metadata']['name']}", event)
         if response.status_code == httpx.codes.NOT_FOUND:
-            response = self._client.post(url, json=event, extensions=self._extensions)
+            response = self._client.post(url, json=event)
         response.raise_for_status()
 
     def _patch(self, url: str, patch: Mapping[str, Any]) -> httpx.Response:
         headers = {"Content-Type": PATCH_TYPE}
-        return self._client.patch(url, json=patch, headers=headers, extensions=self._extensions)
+        return self._client.patch(url, json=patch, headers=headers)
 
 
 def http_client(credentials: Credentials, timeout: float) -> httpx.Client:
@@ -135,7 +137,20 @@ def http_client(credentials: Credentials, timeout: float) -> httpx.Client:
         headers=headers,
         timeout=timeout,
         trust_env=False,
+        event_hooks={"request": [partial(_limit_socks_handshake, timeout)]},
     )
+
+
+def _limit_socks_handshake(timeout: float, request: httpx.Request) -> None:
+    """Has the kernel time out the reads of a SOCKS handshake, for which httpcore sets no limit."""
+
+    def trace(event: str, details: Mapping[str, Any]) -> None:
+        if event == "socks.connect_tcp.complete":
+            connection = details["return_value"].get_extra_info("socket")
+            limit = struct.pack("ll", math.ceil(timeout), 0)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
+
+    request.extensions["trace"] = trace
 
 
 @contextlib.contextmanager

@@ -40,14 +40,31 @@ class CredentialsError(GpunodeError):
         self.fix = fix
 
 
+class TlsContext(ssl.SSLContext):
+    """A context that checks the server's certificate against `server_name`, if that is set.
+
+    httpx has an option for this, but ignores it when the connection goes through a proxy.
+    """
+
+    server_name: str | None = None
+
+    def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(*arguments, **self._with_name(options))
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        return super().wrap_bio(*arguments, **self._with_name(options))
+
+    def _with_name(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"server_hostname": self.server_name} if self.server_name else options
+
+
 @dataclass(frozen=True)
 class Credentials:
     """The API server's address, and the identity with which to call it."""
 
     server: str
     node_name: str
-    tls: ssl.SSLContext
-    tls_server_name: str | None = None
+    tls: TlsContext
     proxy: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
 
@@ -109,7 +126,6 @@ class _Kubeconfig:
             server=server,
             node_name=node_name_in(certificate) or host_name.lower(),
             tls=tls,
-            tls_server_name=_text(cluster, "tls-server-name"),
             proxy=proxy_for(server, _text(cluster, "proxy-url"), environment),
             token=token or None,
         )
@@ -153,9 +169,10 @@ class _Kubeconfig:
                 return _child(entry, kind)
         raise ValueError(f"has no {kind} named {name!r}" if name else f"names no {kind}")
 
-    def _tls_context(self, cluster: Any) -> ssl.SSLContext:
+    def _tls_context(self, cluster: Any) -> TlsContext:
         # From Python 3.13, create_default_context() rejects the CAs of older clusters.
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls = TlsContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.server_name = _text(cluster, "tls-server-name")
         if _child(cluster, "insecure-skip-tls-verify") is True:
             tls.check_hostname = False
             tls.verify_mode = ssl.CERT_NONE

@@ -37,7 +37,6 @@ class KubeletApi(Api):
                     method,
                     credentials.server.rstrip("/") + path,
                     json=body,
-                    extensions={"sni_hostname": credentials.tls_server_name},
                 )
             if not response.is_success:
                 raise _refusal(response)

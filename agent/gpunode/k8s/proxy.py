@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 SCHEMES = ("http", "https", "socks5", "socks5h")
+ENCODING = "Special characters in its password must be percent-encoded"
 
 
 def proxy_for(server: str, configured: str | None, environment: Mapping[str, str]) -> str | None:
@@ -19,10 +20,21 @@ def proxy_for(server: str, configured: str | None, environment: Mapping[str, str
     if not proxy:
         return None
     url = proxy if "://" in proxy else f"http://{proxy}"
-    if urlsplit(url).scheme not in SCHEMES:
+    if not _is_valid(url):
         source = "proxy-url" if configured else "kubelet's HTTPS_PROXY"
-        raise ValueError(f"{source} is not an http, https or socks5 URL")
+        raise ValueError(f"{source} is not an http, https or socks5 URL. {ENCODING}")
     return url
+
+
+def _is_valid(url: str) -> bool:
+    # The parser's own errors are dropped, because they quote parts of the password.
+    try:
+        parts = urlsplit(url)
+        has_stray_password = "@" in parts.path + parts.query + parts.fragment
+        is_usable = bool(parts.hostname) and parts.port != 0 and not has_stray_password
+        return is_usable and parts.scheme in SCHEMES
+    except ValueError:
+        return False
 
 
 def without_password(url: str) -> str:

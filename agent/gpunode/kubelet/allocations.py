@@ -138,6 +138,15 @@ class AllocationTracker:
         if awaited is not None or has_conflict:
             self._is_urgent.set()
 
+    def request_checkpoint(self, min_interval: float = 0) -> None:
+        """Has the device lists sent again, which makes kubelet rewrite its checkpoint.
+
+        It does nothing if that was last done less than `min_interval` seconds ago.
+        """
+        if self._clock.now() - self._resent_at >= min_interval:
+            self._resent_at = self._clock.now()
+            self.resends.set(self.resends.value + 1)
+
     async def run(self, statuses: StatusStore) -> None:
         """Polls kubelet, and publishes the pods' names for `status` and the metrics."""
         while True:
@@ -181,9 +190,9 @@ class AllocationTracker:
         return self.views.value
 
     def _ask_for_checkpoint(self, view: AllocationView) -> None:
-        """Asks for the device lists to be sent again, which makes kubelet rewrite its checkpoint.
+        """Has kubelet rewrite its checkpoint, if that is needed.
 
-        That is needed while a change waits, and either the view is incomplete or the checkpoint and
+        It is while a change waits, and either the view is incomplete or the checkpoint and
         the pod-resources API disagree about one of the awaited pods.
         """
         disputed = {
@@ -198,8 +207,7 @@ class AllocationTracker:
         if (is_unsure and is_due) or (
             disputed and self.pods is not None and (is_due or disputed != self._disputed)
         ):
-            self._resent_at = self._clock.now()
-            self.resends.set(self.resends.value + 1)
+            self.request_checkpoint()
         self._disputed = disputed
 
 

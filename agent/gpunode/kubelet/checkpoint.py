@@ -7,15 +7,21 @@ writes it, which happens after each allocation and each device list.
 
 import base64
 import json
+import re
+import time
 from functools import lru_cache
 from itertools import chain
 
 from gpunode.kubelet import PLUGIN_DIRECTORY
-from gpunode.kubelet.sockets import FileIdentity, identity
+from gpunode.kubelet.sockets import KUBELET_SOCKET, FileIdentity, identity
 from gpunode.model import Allocation, AllocationState, ContainerEdits, Mount, group_by_hardware_id
+from gpunode.util.processes import listener_pid
 from gpunode.util.root import Root
 
 FILE = f"{PLUGIN_DIRECTORY}/kubelet_internal_checkpoint"
+# The kernel ends a lease that a process waits for after this long, by default.
+LEASE_BREAK_SECONDS = 45
+HOLD_POLL_INTERVAL = 0.2
 
 
 class Checkpoint:
@@ -27,11 +33,20 @@ class Checkpoint:
         self.identity: FileIdentity = None
         # None while the file is missing or cannot be understood.
         self.allocations: list[Allocation] | None = None
+        self._is_first_read = True
 
     def reload(self) -> None:
-        """Reads the file, if it has changed or could not be read the last time."""
+        """Reads the file, if it has changed or could not be read the last time.
+
+        While kubelet is held at the file, opening it would end that hold. So the first read waits
+        for kubelet's release, and a later one is left for the next call.
+        """
         current = identity(self._path)
         if current != self.identity or (current and self.allocations is None):
+            if self._is_first_read:
+                self._wait_for_release(current)
+            elif self._is_kubelet_held(current):
+                return
             self.identity = current
             try:
                 parsed = _parse(self._path.read_bytes())
@@ -41,6 +56,19 @@ class Checkpoint:
                     self.allocations = parsed
             except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 self.allocations = None
+        self._is_first_read = False
+
+    def _wait_for_release(self, file: FileIdentity) -> None:
+        deadline = time.monotonic() + LEASE_BREAK_SECONDS
+        while self._is_kubelet_held(file) and time.monotonic() < deadline:
+            time.sleep(HOLD_POLL_INTERVAL)
+
+    def _is_kubelet_held(self, file: FileIdentity) -> bool:
+        # Reading /proc/locks is slow, and a kubelet that listens is past its checkpoint.
+        if not file or listener_pid(str(self._path.with_name(KUBELET_SOCKET))):
+            return False
+        locks = Root().read("/proc/locks") or ""
+        return bool(re.search(rf"LEASE +BREAKING .*:{file[0]} ", locks))
 
 
 def _parse(data: bytes) -> list[Allocation]:

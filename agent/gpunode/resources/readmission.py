@@ -3,7 +3,8 @@
 A kubelet that has restarted admits every pod again. It fails a running pod if a device of a
 container that is not running, such as a finished init container, is Unhealthy. So until kubelet
 has admitted such a pod, the pod's own device IDs are listed as Healthy. That gives them to no new
-pod: kubelet counts them as allocated, and Allocate still refuses a device that has a fault.
+pod. Kubelet counts them as allocated for as long as it has the pod, and Allocate still refuses a
+device that has a fault.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from gpunode.util.watchable import Watchable
 # Kubelet's pod-resources API lists a pod a moment before kubelet admits it.
 ADMISSION_SECONDS = 3
 CHECK_INTERVAL = 1
+RESEND_INTERVAL = 3
 
 
 class Readmissions:
@@ -65,6 +67,9 @@ class Readmissions:
             await self._is_active.until(bool)
             await self._clock.sleep(CHECK_INTERVAL)
             await self._allocations.refresh()
+            # A pod that was deleted while kubelet was down is never listed, and may keep a stuck
+            # process. Only kubelet's next checkpoint shows that its devices have been freed.
+            self._allocations.request_checkpoint(RESEND_INTERVAL)
             running = await in_thread(partial(running_pod_uids, self._root))
             self._is_running = {
                 uid: was_running and uid in running for uid, was_running in self._is_running.items()

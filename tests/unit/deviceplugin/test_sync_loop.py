@@ -41,22 +41,39 @@ def test_without_a_journal_each_release_leaves_time_to_register(scratch_host, lo
         )
 
 
+async def follow(host, messages):
+    """Returns a SyncLoop that has read these messages from the journal, its task and its clock."""
+    entries = (
+        {"MESSAGE": text, "__MONOTONIC_TIMESTAMP": f"{at * 1e6:.0f}"} for at, text in messages
+    )
+    host.write("/entries", "".join(f"{json.dumps(entry)}\n" for entry in entries))
+    host.script("journalctl", 'cat entries; sleep 0.2; echo "$@" >asked; exec sleep 60')
+    time = Time()
+    loop = SyncLoop(host.root, 7, 0, time)
+    following = asyncio.create_task(loop.follow_journal())
+    await asyncio.to_thread(wait_for, "the lines", lambda: host.root.read("/asked"))
+    return loop, following, time
+
+
+@pytest.mark.parametrize(
+    ("line", "is_estimated"), [("Flag --x is deprecated", True), ("Started kubelet", False)]
+)
+async def test_only_kubelets_own_log_replaces_the_estimate(scratch_host, line, is_estimated):
+    loop, following, time = await follow(scratch_host, [(0, line)])
+    times = release_times(loop, time, 0, 10)
+    await cancel(following)
+
+    assert bool(times) == is_estimated
+
+
 @pytest.mark.parametrize(("count", "is_released"), [(5, False), (6, True), (7, True)])
 async def test_with_a_journal_the_release_follows_the_line_before_a_long_sleep(
     scratch_host, count, is_released
 ):
     messages = [(99, "Starting kubelet main sync loop")]
     messages += [(100 + wake, 'E "Skipping pod synchronization"') for wake in WAKES[:count]]
-    entries = (
-        {"MESSAGE": text, "__MONOTONIC_TIMESTAMP": f"{at * 1e6:.0f}"} for at, text in messages
-    )
-    scratch_host.write("/entries", "".join(f"{json.dumps(entry)}\n" for entry in entries))
-    scratch_host.script("journalctl", 'cat entries; sleep 0.2; echo "$@" >asked; exec sleep 60')
-    time, last = Time(), messages[-1][0]
-    loop = SyncLoop(scratch_host.root, 7, 0, time)
-
-    following = asyncio.create_task(loop.follow_journal())
-    await asyncio.to_thread(wait_for, "the lines", lambda: scratch_host.root.read("/asked"))
+    loop, following, time = await follow(scratch_host, messages)
+    last = messages[-1][0]
     times = release_times(loop, time, last, last + 10)
     await cancel(following)
 

@@ -49,9 +49,22 @@ def test_which_setting_wins(configured, environment, expected):
     assert proxy_for("https://api.example.org", configured, environment) == expected
 
 
-def test_an_unknown_scheme_is_refused_without_showing_the_password():
-    with pytest.raises(ValueError, match=r"^kubelet's HTTPS_PROXY is not an http, https or socks5"):
-        proxy_for("https://api.example.org", None, {"HTTPS_PROXY": "ftp://me:s3cret@a"})
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ftp://me:s3cret@a",
+        "http://me:s3cret#@a",
+        "me:s3cret/2@a",
+        "me:12/s3cret@a",
+        "me:a[s3cret]@a",
+    ],
+)
+def test_an_invalid_url_is_refused_without_showing_the_password(url):
+    with pytest.raises(
+        ValueError, match=r"^kubelet's HTTPS_PROXY is not an http, https or socks5"
+    ) as raised:
+        proxy_for("https://api.example.org", None, {"HTTPS_PROXY": url})
+    assert "s3cret" not in str(raised.value)
 
 
 def test_a_readable_environment_of_kubelets_replaces_our_own(scratch_host, monkeypatch):

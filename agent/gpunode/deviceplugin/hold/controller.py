@@ -25,9 +25,9 @@ from gpunode.util.tasks import cancel, first_of, in_thread
 from gpunode.util.watchable import Watchable, until_any_is_set
 from gpunode.util.worker_client import WorkerError, WorkerProcess, python_command
 
-# How often the holder is asked for its state while kubelet is away, and while it is connected.
-ACTIVE_INTERVAL = 0.05
-IDLE_INTERVAL = 10
+# How often the holder is asked for its state: while kubelet starts, while it is stopped, and while
+# it is running. The holder also says at once when a hold has begun.
+STARTING_INTERVAL, STOPPED_INTERVAL, RUNNING_INTERVAL = 0.05, 1, 10
 # The watchdog: a holder that does not answer within this time is killed, which ends its leases.
 ANSWER_DEADLINE = 3
 RESTART_DELAY = 1
@@ -53,6 +53,7 @@ class HoldController:
         self._clock = clock
         self._report = HoldReport(statuses, clock)
         self._checkpoint = str(root.path(checkpoint.FILE))
+        self._hold_began = asyncio.Event()
         self._kubelet = Kubelet()
         self._files = HoldFiles()
         # The connected resources when kubelet's settings were last read, and the time of that.
@@ -77,8 +78,11 @@ class HoldController:
     async def _run_holder(self) -> None:
         resolv_conf = str(self._root.path(HOST_RESOLV_CONF))
         command = python_command(holder.__name__, resolv_conf, str(holder.MAX_HOLD_SECONDS))
+        process = WorkerProcess(
+            command, self._clock, on_notification=lambda _: self._hold_began.set()
+        )
         try:
-            async with WorkerProcess(command, self._clock) as process:
+            async with process:
                 await self._direct(process)
         except WorkerError as error:
             self._report.record_failure(str(error))
@@ -92,17 +96,22 @@ class HoldController:
         kubelet, passes = self._listening_kubelet(), self._paths()
         while self._is_wanted():
             seen = self._inputs()
+            self._hold_began.clear()
             state = await self._ask(process, self._paths(), kubelet, passes)
             await self._read_settings()
             kubelet, passes = (None, []) if state["is_idle"] else await self._decide(state["hold"])
             if not kubelet:
-                # Kubelet's stream ends a moment before the holder sees its process exit.
-                is_quiet = state["is_idle"] and self._statuses.value.connected_resources
-                interval = IDLE_INTERVAL if is_quiet else ACTIVE_INTERVAL
-                await first_of(self._changed_from(seen), self._clock.sleep(interval))
+                timer = self._clock.sleep(self._interval(state))
+                await first_of(self._changed_from(seen), self._hold_began.wait(), timer)
             if state["is_idle"] or kubelet:
                 await self._follow_sync_loop(None)
         await self._ask(process, [], None, [])
+
+    def _interval(self, state: Any) -> float:
+        is_connected = bool(self._statuses.value.connected_resources)
+        if state["hold"] or (is_connected and not state["is_idle"]):
+            return STARTING_INTERVAL
+        return RUNNING_INTERVAL if is_connected else STOPPED_INTERVAL
 
     async def _ask(
         self, process: WorkerProcess, files: list[str], kubelet: int | None, passes: list[str]

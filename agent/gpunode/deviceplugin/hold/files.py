@@ -40,12 +40,12 @@ def choose_files(root: Root, kubelet: Kubelet) -> HoldFiles:
 def _resolv_conf_obstacle(root: Root, path: str | None) -> str | None:
     if path == "":
         return "kubelet's resolvConf is empty"
+    if path is None:
+        return f"kubelet's settings name no resolvConf, and the default is {HOST_RESOLV_CONF}"
     # A lease on this file would delay name look-ups all over the host, and kubelet's own too.
-    if path in (None, HOST_RESOLV_CONF) or is_same_file(
-        root.path(path or ""), root.path(HOST_RESOLV_CONF)
-    ):
+    file = root.path(path)
+    if path == HOST_RESOLV_CONF or is_same_file(file, root.path(HOST_RESOLV_CONF)):
         return f"kubelet's resolvConf is the host's {HOST_RESOLV_CONF}"
-    file = root.path(path or "")
     try:
         if not file.is_file():
             return f"kubelet's resolvConf, {path}, is not a regular file"

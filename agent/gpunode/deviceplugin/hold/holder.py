@@ -13,6 +13,7 @@ import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from gpunode.deviceplugin.hold.lease import Lease
@@ -23,6 +24,8 @@ from gpunode.util.worker_server import WorkerServer
 MAX_HOLD_SECONDS = 30
 # Only the first opener causes a signal. Later openers and replaced files are found by polling.
 POLL_INTERVAL = 0.02
+# The interval while every lease is in place and no process waits.
+SLOW_POLL_INTERVAL = 0.1
 # These programs have kubelet built in, and may read resolvConf before they start it.
 EMBEDDING_PROGRAMS = ("k3s", "kubelite")
 # Such a program is taken for kubelet if it serves the pod-resources API within this time.
@@ -43,8 +46,11 @@ class Hold:
 class Holder:
     """Takes the leases, tells kubelet from other openers, and lets each of them go on."""
 
-    def __init__(self, host_resolv_conf: str, max_seconds: float) -> None:
+    def __init__(
+        self, host_resolv_conf: str, max_seconds: float, on_hold: Callable[[], None]
+    ) -> None:
         self.lock = threading.Lock()
+        self._on_hold = on_hold
         self._host_resolv_conf = host_resolv_conf
         self._max_seconds = max_seconds
         self._pod_resources_socket = ""
@@ -58,6 +64,14 @@ class Holder:
     @property
     def is_idle(self) -> bool:
         return self._passed >= self._leases.keys()
+
+    @property
+    def poll_interval(self) -> float | None:
+        """How long it may wait for a signal before its next step. None means without limit."""
+        if self.is_idle:
+            return None
+        is_quiet = not self._hold and all(lease.is_taken for lease in self._leases.values())
+        return SLOW_POLL_INTERVAL if is_quiet else POLL_INTERVAL
 
     def respond(self, line: str) -> dict[str, Any]:
         """Applies a request of the controller, and returns the state that results."""
@@ -82,7 +96,7 @@ class Holder:
     def step(self) -> None:
         """Deals with the processes that wait, and then takes each lease that is missing."""
         for lease in self._leases.values():
-            if lease.is_broken:
+            if lease.has_opener():
                 self._examine_openers(lease)
         if hold := self._hold:
             self._limit(hold)
@@ -115,7 +129,9 @@ class Holder:
     def _limit(self, hold: Hold) -> None:
         """Ends the hold if its process is not kubelet, has exited, or has waited long enough."""
         waited = time.monotonic() - hold.started_at
-        hold.is_kubelet = hold.is_kubelet or self._is_kubelet(hold.pid)
+        if not hold.is_kubelet and self._is_kubelet(hold.pid):
+            hold.is_kubelet = True
+            self._on_hold()
         if not _program_name(hold.pid) or (not hold.is_kubelet and waited >= IDENTIFY_SECONDS):
             self._release([*hold.paths], "interrupted")
         elif waited >= self._max_seconds:
@@ -183,11 +199,11 @@ def _watch_leases(holder: Holder) -> None:
         while True:
             with holder.lock:
                 holder.step()
-                is_idle = holder.is_idle
-            if is_idle:
-                signal.sigwait([signal.SIGIO])
+                interval = holder.poll_interval
+            if interval:
+                signal.sigtimedwait([signal.SIGIO], interval)
             else:
-                signal.sigtimedwait([signal.SIGIO], POLL_INTERVAL)
+                signal.sigwait([signal.SIGIO])
     except BaseException:
         traceback.print_exc()
     # Without this thread nothing would end a hold, so the process exits and its leases go with it.
@@ -196,6 +212,7 @@ def _watch_leases(holder: Holder) -> None:
 
 def main(host_resolv_conf: str, max_seconds: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
-    server, holder = WorkerServer(), Holder(host_resolv_conf, float(max_seconds))
+    server = WorkerServer()
+    holder = Holder(host_resolv_conf, float(max_seconds), on_hold=lambda: server.notify("held"))
     threading.Thread(target=_watch_leases, args=(holder,), daemon=True).start()
     server.serve(holder.respond)

@@ -9,6 +9,10 @@ import time
 
 # An error that lasts less than this is not reported. Most are a reader that has the file open.
 ERROR_DELAY = 1
+# Linux before 6.1 does not count a waiting process as having the file open. If the lease is taken
+# again before that process has woken, it waits again and the lease does not show that. So the lease
+# is taken again only after the first of these times, and is checked for waiters after the second.
+RETAKE_DELAY, RECHECK_DELAY = 0.02, 0.2
 
 
 class Lease:
@@ -19,6 +23,7 @@ class Lease:
         self._host_resolv_conf = host_resolv_conf
         self._descriptor: int | None = None
         self._failing_since: float | None = None
+        self._passed_at: float | None = None
         # Why the last attempts to take the lease have failed, if they have.
         self.error: str | None = None
 
@@ -26,13 +31,15 @@ class Lease:
     def is_taken(self) -> bool:
         return self._descriptor is not None
 
-    @property
-    def is_broken(self) -> bool:
-        """Whether a process has tried to open the file since the lease was taken."""
-        return (
-            self._descriptor is not None
-            and fcntl.fcntl(self._descriptor, fcntl.F_GETLEASE) != fcntl.F_WRLCK
-        )
+    def has_opener(self) -> bool:
+        """Returns whether a process has tried to open the file since the lease was taken."""
+        if self._descriptor is None:
+            return False
+        if self._passed_at and time.monotonic() - self._passed_at > RECHECK_DELAY:
+            self._passed_at = None
+            if self.waiting_pids():
+                return True
+        return fcntl.fcntl(self._descriptor, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
     def waiting_pids(self) -> set[int]:
         """Returns the processes whose `open` call is waiting for this lease."""
@@ -47,20 +54,26 @@ class Lease:
 
     def take(self) -> None:
         """Takes the lease if it can, and moves it if the file has been replaced."""
+        if self._passed_at and time.monotonic() - self._passed_at < RETAKE_DELAY:
+            return
         try:
             status = self._leasable_file()
             if self._descriptor is None or not os.path.samestat(status, os.fstat(self._descriptor)):
-                self.release()
+                self._close()
                 self._descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
                 fcntl.fcntl(self._descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         except OSError as error:
-            self.release()
+            self._close()
             self._record_failure(error)
         else:
             self.error = self._failing_since = None
 
     def release(self) -> None:
         """Lets every waiting process go on."""
+        self._close()
+        self._passed_at = time.monotonic()
+
+    def _close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None

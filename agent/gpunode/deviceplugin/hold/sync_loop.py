@@ -17,6 +17,7 @@ from gpunode.util.clock import Clock
 from gpunode.util.processes import inherited_environment
 from gpunode.util.root import Root
 
+START_MESSAGE = "Started kubelet"
 SLEEP_MESSAGE = "Skipping pod synchronization"
 FIRST_SLEEP, MAX_SLEEP = 0.1, 5
 # The sixth sleep is the first that is long enough. It lasts 3.2 s.
@@ -37,7 +38,7 @@ class SyncLoop:
         self._root = root
         self._held_at = held_at
         self._clock = clock
-        # When each sleep began. None if the journal has no line of kubelet's, as under RKE2 or k0s.
+        # When each sleep began. None if kubelet's log is not in the journal, as under RKE2 or k0s.
         self._logged: list[float] | None = None
 
     @property
@@ -65,9 +66,13 @@ class SyncLoop:
         assert process.stdout
         try:
             async for line in process.stdout:
-                entry, self._logged = json.loads(line), self._logged or []
-                if SLEEP_MESSAGE in str(entry.get("MESSAGE")):
-                    self._logged.append(int(entry["__MONOTONIC_TIMESTAMP"]) / 1e6)
+                entry = json.loads(line)
+                # Other lines prove nothing: a kubelet that logs to a file still prints warnings.
+                if START_MESSAGE in str(entry.get("MESSAGE")):
+                    self._logged = self._logged or []
+                elif SLEEP_MESSAGE in str(entry.get("MESSAGE")):
+                    began_at = int(entry["__MONOTONIC_TIMESTAMP"]) / 1e6
+                    self._logged = [*(self._logged or ()), began_at]
         finally:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
