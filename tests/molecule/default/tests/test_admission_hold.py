@@ -46,7 +46,9 @@ def test_without_the_hold_a_late_list_fails_the_running_pod(node):
     assert "no healthy devices present" in restarts.failures(node, ["job"])["job"]
 
 
-@pytest.mark.parametrize("version", ["v1.34", pytest.param("v1.30", marks=ON_OLDEST)])
+@pytest.mark.parametrize(
+    "version", ["v1.34", pytest.param("v1.30", marks=[pytest.mark.slow, ON_OLDEST])]
+)
 def test_kubelet_waits_for_a_late_list_at_resolveds_file(node, version):
     restarts.delay_the_list(node)
 

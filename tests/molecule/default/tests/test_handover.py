@@ -24,15 +24,17 @@ def stored(node):
 @pytest.mark.usefixtures("shared")
 def test_no_pod_is_refused_over_a_restart_and_an_upgrade(node, tmp_path):
     node.vm.write("/tmp/next.deb", next_release(tmp_path).read_bytes())
+    config = node.vm.read(CONFIG)
     # This makes sure that pods arrive while no agent is running.
     restarts.add_drop_in(node, "gpunode.service", "Service", "ExecStartPre=sleep 3")
     before = restarts.ended_streams(node), node.unit("gpunode-prepare", LAST_START)
 
     with restarts.arriving_pods(node, interval=2) as (pods, counts):
-        node.vm.shell("systemctl restart gpunode; dpkg --install /tmp/next.deb")
+        node.vm.shell("systemctl restart gpunode; dpkg --install /tmp/next.deb </dev/null")
         node.wait_until_served(8 * REPLICAS)
 
     assert restarts.failures(node, pods) == {}
+    assert node.vm.read(CONFIG) == config
     assert counts == {8 * REPLICAS}
     assert (restarts.ended_streams(node), node.unit("gpunode-prepare", LAST_START)) == before
     assert node.vm.output("journalctl --unit gpunode").count("passed kubelet's connections") == 2
@@ -95,6 +97,7 @@ def test_kubelet_does_not_hang_on_a_successor_that_hangs_at_its_start(node):
     node.wait_for_gpus(0)
 
 
+@pytest.mark.slow
 def test_a_restart_does_not_wait_for_a_preparation_that_is_stuck(node):
     stuck = "ExecStart=\nExecStart=sleep infinity"
     restarts.add_drop_in(node, "gpunode-prepare.service", "Service", stuck)

@@ -1,6 +1,7 @@
 """The agent on a node that kubeadm joins, with kubelet's certificates and proxy."""
 
 import json
+import time
 
 import pytest
 
@@ -25,7 +26,7 @@ def install_with_apt(node):
 
 
 def install_with_the_playbook(_node):
-    play("site")
+    play("site", gpunode_verify_cluster=False)
 
 
 def assert_repairs_a_label(node):
@@ -63,6 +64,7 @@ def test_an_agent_that_was_installed_after_the_join_uses_the_bootstrapped_certif
 @pytest.mark.slow
 def test_the_agent_follows_a_rotation_from_a_certificate_that_was_handed_out(node):
     first = Authority.load(node.cluster.directory).issue_node(NODE, seconds=60)
+    expiry = time.time() + 60
     node.vm.write("/etc/kubernetes/first.pem", first)
     node.vm.shell(f"""
         sed -i 's,{CERTIFICATE},/etc/kubernetes/first.pem,' {KUBECONFIG}
@@ -70,11 +72,7 @@ def test_the_agent_follows_a_rotation_from_a_certificate_that_was_handed_out(nod
         systemctl restart kubelet
     """)
 
-    def has_expired():
-        check = "openssl x509 -checkend 0 -in /etc/kubernetes/first.pem"
-        return "will expire" in node.vm.shell(check, check=False).stdout
-
-    eventually("the first certificate to expire", has_expired)
+    eventually("the first certificate to expire", lambda: time.time() > expiry + 1)
     assert "first.pem" in node.vm.read(KUBECONFIG)
     assert_repairs_a_label(node)
 

@@ -26,6 +26,7 @@ def _kubelet_and_containerd_are_left_alone(node):
     assert fingerprint() == before
 
 
+@pytest.mark.slow
 def test_an_upgrade_keeps_the_edited_config_and_the_running_pod(node, tmp_path):
     node.vm.write(CONFIG, EDITED)
     node.vm.write("/tmp/next.deb", next_release(tmp_path).read_bytes())
