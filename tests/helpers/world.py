@@ -111,6 +111,12 @@ class World:
             for device in self.host.snapshot.resources[resource].devices
         )
 
+    def has_free_readmission_id(self):
+        return any(
+            device_id in self.host.snapshot.resources[resource].readmission_ids
+            for resource, device_id in self.kubelet.available()
+        )
+
     def configured(self, card):
         """Returns the IDs that the card would have on a host where nothing has ever happened."""
         name, card.name = card.name, "X"

@@ -31,6 +31,14 @@ def check_promises(world):
         _check_that_waits_are_shown(world)
 
 
+def check_that_running_pods_are_admitted_again(world):
+    """A restarted kubelet finds the device of each running pod Healthy, whatever its state."""
+    kubelet = world.kubelet
+    if world.host.agent_runs and not world.host.has_conflict:
+        for pod in filter(kubelet.is_in_checkpoint, filter(kubelet.is_alive, kubelet.pods)):
+            assert pod.device_id in kubelet.healthy.get(pod.resource, ()), f"{pod} is failed"
+
+
 def _check_that_waits_are_shown(world):
     shown = world.host.statuses.value.problems
     assert "agent.part_failed" not in world.host.problems, shown

@@ -9,9 +9,10 @@ from gpunode.config.profile import build_profile
 from gpunode.config.settings import Config
 from gpunode.kubelet import saved_allocations
 from gpunode.kubelet.api import deviceplugin_pb2 as api
+from gpunode.resources import readmission
 from helpers.rig import LOST
 from helpers.world import ADVERTISED_FILE, LAYOUTS, Form, TrueFaults, takes_pods
-from helpers.world_promises import check_promises
+from helpers.world_promises import check_promises, check_that_running_pods_are_admitted_again
 
 POOLS = [
     [],
@@ -67,6 +68,9 @@ def take_step(world, pick):
     async def take():
         await chosen.function(world, pick)
         await world.host.settle()
+        # The agent needs this long to see that a pod has ended before kubelet admitted it again.
+        if world.has_free_readmission_id():
+            await world.advance(readmission.CHECK_INTERVAL)
         check_promises(world)
 
     world.loop.run_until_complete(take())
@@ -103,6 +107,9 @@ async def driver_outages(world, pick):
         world.host.nvml_fails = True
         await world.host.poll()
         await world.host.settle()
+        # The agent needs this long to see that a pod has ended before kubelet admitted it again.
+        if world.has_free_readmission_id():
+            await world.advance(readmission.CHECK_INTERVAL)
         check_promises(world)
         world.host.nvml_fails = False
         await world.wait_out_recovery_delays()
@@ -233,6 +240,7 @@ async def restart_kubelet(world, pick):
     world.kubelet.start()
     if pick([True, False]):
         await world.host.settle()
+        check_that_running_pods_are_admitted_again(world)
         world.kubelet.has_received_pods = True
 
 

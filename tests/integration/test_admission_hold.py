@@ -9,7 +9,9 @@ import pytest
 
 from gpunode.daemon.pausing import AgentPause
 from gpunode.deviceplugin.hold import holder
+from gpunode.host.processes import Process
 from gpunode.kubelet.checkpoint import FILE as CHECKPOINT
+from gpunode.util.root import Root
 from helpers.hosts import profile
 from helpers.starting_kubelet import StartingKubelet
 from lab.support import run, wait_for
@@ -53,7 +55,7 @@ def wait_for_hold(agent, **expected):
 
 
 def holders(agent):
-    commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in agent.children}
+    commands = {pid: Process(Root(), pid).read("cmdline") for pid in agent.children}
     return [pid for pid, command in commands.items() if holder.__name__ in command]
 
 

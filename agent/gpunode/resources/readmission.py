@@ -66,15 +66,15 @@ class Readmissions:
         while True:
             await self._is_active.until(bool)
             await self._clock.sleep(CHECK_INTERVAL)
-            await self._allocations.refresh()
-            # A pod that was deleted while kubelet was down is never listed, and may keep a stuck
-            # process. Only kubelet's next checkpoint shows that its devices have been freed.
-            self._allocations.request_checkpoint(RESEND_INTERVAL)
             running = await in_thread(partial(running_pod_uids, self._root))
             self._is_running = {
                 uid: was_running and uid in running for uid, was_running in self._is_running.items()
             }
             rebuild()
+            await self._allocations.refresh()
+            # A pod that was deleted while kubelet was down is never listed, and may keep a stuck
+            # process. Only kubelet's next checkpoint shows that its devices have been freed.
+            self._allocations.request_checkpoint(RESEND_INTERVAL)
 
     def _update_pods(self, view: AllocationView) -> None:
         now = self._clock.now()
