@@ -1,13 +1,12 @@
 """Checks kubelet, and looks for conflicting device plugins that advertise the same GPUs."""
 
-import socket
 from collections.abc import Iterator, Mapping
 
 from gpunode.deviceplugin.conflicts import find_conflicts
 from gpunode.host.processes import Process
 from gpunode.kubelet.discovery import Kubelet
 from gpunode.model import Fact, Problem, Severity, Stage, problem_ids
-from gpunode.util.processes import peer_of
+from gpunode.util.processes import listener_pid
 from gpunode.util.root import Root
 
 
@@ -36,10 +35,5 @@ def examine(root: Root, kubelet: Kubelet, sockets: Mapping[str, str]) -> Iterato
 
 def _server_of(root: Root, path: str) -> str:
     """Returns a clause that names the process listening on a socket, if it answers."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(1)
-        if connection.connect_ex(str(root.path(path))):
-            return ""
-        peer = peer_of(connection)
-    server = Process(root, peer.pid)
-    return f", {server.name} (pid {server.pid}),"
+    pid = listener_pid(str(root.path(path)))
+    return "" if pid is None else f", {Process(root, pid).name} (pid {pid}),"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpunode.daemon.systemd import READY_DEADLINE, signal_readiness
-from gpunode.model import Status
+from gpunode.model import HoldStatus, Status
 from gpunode.util.status_store import StatusStore
 from gpunode.util.tasks import cancel
 from gpunode.vendors.nvidia.mig import deferral
@@ -55,6 +55,17 @@ async def test_ready_is_sent_once_the_last_gpu_has_joined_the_fabric(
     await rig.poll()
 
     assert at_ready == [[True] * 4]
+
+
+async def test_ready_is_not_sent_before_the_admission_hold_is_in_place(rig, watch_readiness):
+    statuses = StatusStore(Status(rig.statuses.value.snapshot, hold=HoldStatus(is_starting=True)))
+    at_ready = await watch_readiness(statuses)
+    assert at_ready == []
+
+    statuses.hold.set(HoldStatus())
+    await rig.clock.settle()
+
+    assert len(at_ready) == 1
 
 
 async def test_a_fabric_that_never_starts_delays_kubelet_only_until_the_deadline(

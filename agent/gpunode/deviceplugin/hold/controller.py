@@ -77,7 +77,7 @@ class HoldController:
 
     async def _run_holder(self) -> None:
         resolv_conf = str(self._root.path(HOST_RESOLV_CONF))
-        command = python_command(holder.__name__, resolv_conf, str(holder.MAX_HOLD_SECONDS))
+        command = python_command(holder.__name__, resolv_conf)
         process = WorkerProcess(
             command, self._clock, on_notification=lambda _: self._hold_began.set()
         )

@@ -46,13 +46,10 @@ class Hold:
 class Holder:
     """Takes the leases, tells kubelet from other openers, and lets each of them go on."""
 
-    def __init__(
-        self, host_resolv_conf: str, max_seconds: float, on_hold: Callable[[], None]
-    ) -> None:
+    def __init__(self, host_resolv_conf: str, on_hold: Callable[[], None]) -> None:
         self.lock = threading.Lock()
         self._on_hold = on_hold
         self._host_resolv_conf = host_resolv_conf
-        self._max_seconds = max_seconds
         self._pod_resources_socket = ""
         self._leases: dict[str, Lease] = {}
         self._hold: Hold | None = None
@@ -134,7 +131,7 @@ class Holder:
             self._on_hold()
         if not _program_name(hold.pid) or (not hold.is_kubelet and waited >= IDENTIFY_SECONDS):
             self._release([*hold.paths], "interrupted")
-        elif waited >= self._max_seconds:
+        elif waited >= MAX_HOLD_SECONDS:
             self._let_pass(hold.pid, [*self._leases], "timed_out")
 
     def _may_be_kubelet(self, pid: int) -> bool:
@@ -210,9 +207,9 @@ def _watch_leases(holder: Holder) -> None:
     os._exit(1)
 
 
-def main(host_resolv_conf: str, max_seconds: str) -> None:
+def main(host_resolv_conf: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
     server = WorkerServer()
-    holder = Holder(host_resolv_conf, float(max_seconds), on_hold=lambda: server.notify("held"))
+    holder = Holder(host_resolv_conf, on_hold=lambda: server.notify("held"))
     threading.Thread(target=_watch_leases, args=(holder,), daemon=True).start()
     server.serve(holder.respond)
