@@ -50,6 +50,7 @@ HOST_SERIES: dict[Metric, Reference[SmiSample]] = {
         (
             *(catalogue.ALLOCATED, catalogue.ALLOCATED_DEVICES, catalogue.ALLOCATION),
             *(catalogue.CONNECTED, catalogue.ALLOCATIONS, catalogue.ADMISSION, catalogue.PUBLISHED),
+            *(catalogue.PROTECTED, catalogue.HOLDS, catalogue.LAST_HOLD),
             *(catalogue.SOURCE_UP, catalogue.SOURCE_AGE, catalogue.PROBLEM, catalogue.FINDING),
             *(catalogue.REBOOT_SAFE, catalogue.LIMIT_USED, catalogue.LIMIT_SIZE),
             *(catalogue.MAINTENANCE, catalogue.MAINTENANCE_END, catalogue.BUILD_INFO),
