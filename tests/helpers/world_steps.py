@@ -68,9 +68,11 @@ def take_step(world, pick):
     async def take():
         await chosen.function(world, pick)
         await world.host.settle()
-        # The agent needs this long to see that a pod has ended before kubelet admitted it again.
-        if world.has_free_readmission_id():
-            await world.advance(readmission.CHECK_INTERVAL)
+        # The agent needs up to one interval, and the rest of a query to kubelet, to see that a pod
+        # has ended before kubelet admitted it again.
+        for _ in range(2):
+            if world.has_free_readmission_id():
+                await world.advance(readmission.CHECK_INTERVAL)
         check_promises(world)
 
     world.loop.run_until_complete(take())
@@ -107,9 +109,11 @@ async def driver_outages(world, pick):
         world.host.nvml_fails = True
         await world.host.poll()
         await world.host.settle()
-        # The agent needs this long to see that a pod has ended before kubelet admitted it again.
-        if world.has_free_readmission_id():
-            await world.advance(readmission.CHECK_INTERVAL)
+        # The agent needs up to one interval, and the rest of a query to kubelet, to see that a pod
+        # has ended before kubelet admitted it again.
+        for _ in range(2):
+            if world.has_free_readmission_id():
+                await world.advance(readmission.CHECK_INTERVAL)
         check_promises(world)
         world.host.nvml_fails = False
         await world.wait_out_recovery_delays()
