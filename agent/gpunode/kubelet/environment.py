@@ -1,6 +1,6 @@
 """Finds kubelet's environment variables, which choose its proxy and reach its exec plugin."""
 
-import contextlib
+import logging
 import re
 import shlex
 from functools import lru_cache
@@ -9,8 +9,11 @@ from gpunode.host import programs
 from gpunode.host.processes import Process
 from gpunode.host.systemd import has_systemd
 from gpunode.kubelet.discovery import Kubelet
+from gpunode.util.errors import describe
 from gpunode.util.processes import inherited_environment
 from gpunode.util.root import Root
+
+log = logging.getLogger(__name__)
 
 TIMEOUT = 10
 
@@ -25,9 +28,11 @@ def kubelet_environment(root: Root, kubelet: Kubelet) -> dict[str, str]:
         return _assignments(text.split("\0"))
     environment = inherited_environment()
     if kubelet.unit and has_systemd(root):
-        with contextlib.suppress(programs.ProgramError, ValueError):
-            read = _of_running_unit if kubelet.pid else _of_unit
+        read = _of_running_unit if kubelet.pid else _of_unit
+        try:
             environment |= read(root, kubelet)
+        except (programs.ProgramError, ValueError) as error:
+            log.warning("the variables of %s cannot be read: %s", kubelet.unit, describe(error))
     return environment
 
 

@@ -9,13 +9,17 @@ import asyncio
 import contextlib
 import itertools
 import json
+import logging
 import subprocess
 from collections.abc import Sequence
 
 from gpunode.host import programs
 from gpunode.util.clock import Clock
+from gpunode.util.errors import describe
 from gpunode.util.processes import inherited_environment
 from gpunode.util.root import Root
+
+log = logging.getLogger(__name__)
 
 START_MESSAGE = "Started kubelet"
 SLEEP_MESSAGE = "Skipping pod synchronization"
@@ -49,9 +53,13 @@ class SyncLoop:
 
     async def follow_journal(self) -> None:
         """Reads kubelet's lines from the journal, until it is cancelled or the journal fails."""
-        with contextlib.suppress(OSError, ValueError, KeyError):
+        try:
             if program := programs.find(self._root, "journalctl"):
                 await self._read_journal(program)
+        except (OSError, ValueError, KeyError) as error:
+            log.warning(
+                "kubelet's log cannot be read, so its timing is estimated: %s", describe(error)
+            )
         self._logged = None
 
     async def _read_journal(self, program: str) -> None:
