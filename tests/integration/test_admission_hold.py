@@ -128,7 +128,11 @@ def test_there_is_no_holder_while_none_of_our_gpus_is_allocated(agent, host, kub
     ("setting", "used", "reason"),
     [
         ("", "", "kubelet's resolvConf is empty"),
-        ("/etc/resolv.conf", "/etc/resolv.conf", "the host's /etc/resolv.conf"),
+        (
+            "/etc/resolv.conf",
+            "/etc/resolv.conf",
+            "kubelet's resolvConf is the host's /etc/resolv.conf",
+        ),
         (RESOLVED, "/etc/resolv.conf", None),
     ],
     ids=["empty", "the host's", "not what the agent has read"],
@@ -139,7 +143,7 @@ def test_the_checkpoint_serves_where_resolv_conf_cannot(
 ):
     set_resolv_conf(host, setting)
     hold = wait_for_hold(agent.start(), active=True, file=CHECKPOINT if reason else RESOLVED)
-    assert (reason or "") in (hold["reason"] or "")
+    assert hold["reason"] == reason
     assert lease_on(host, "/etc/resolv.conf") is None
 
     healthy, seconds = start_kubelet(used).admission()
