@@ -1,7 +1,9 @@
 """The running agent holds a starting kubelet with real file leases, and always lets it go."""
 
+import contextlib
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -66,6 +68,14 @@ def lease_on(host, path):
     return next((line for line in lines if "LEASE" in line and inode in line), None)
 
 
+@contextlib.contextmanager
+def other_plugin(path):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        listener.listen()
+        yield
+
+
 def hold_with_frozen_agent(agent, host, start_kubelet):
     wait_for_hold(agent.start(), active=True)
     agent.process.send_signal(signal.SIGSTOP)
@@ -108,6 +118,25 @@ def test_with_the_hold_off_kubelet_admits_before_our_list(agent, host, start_kub
     assert (hold["protected"], holders(agent)) == (False, [])
     assert "not protected, since hold_admission is false" in agent.cli("status").stdout
     assert "gpunode_kubelet_hold_available 0" in agent.http().text
+
+
+def test_there_is_no_hold_for_gpus_that_another_plugin_advertises(agent, host, kubelet):
+    with other_plugin(kubelet.directory / "nvidia-gpu.sock"):
+        wait_for_hold(agent.start(), reason="another device plugin advertises the GPUs")
+        wait_for("no holder", lambda: not holders(agent))
+
+
+def test_another_vendors_plugin_leaves_our_gpus_protected(agent, host, kubelet, start_kubelet):
+    nvidia_gpu = profile("two-vendors").gpus[0].identity.uuid
+    kubelet.checkpoint_pod(gpu=[nvidia_gpu])
+    with other_plugin(kubelet.directory / "amd.com_gpu"):
+        agent.start(simulate="two-vendors").wait_for_problem("kubelet.rival_plugin")
+        wait_for_hold(agent, active=True, file=RESOLVED)
+
+        healthy, seconds = start_kubelet().admission()
+
+    assert healthy == [nvidia_gpu]
+    assert seconds < 3
 
 
 def test_there_is_no_holder_while_none_of_our_gpus_is_allocated(agent, host, kubelet):

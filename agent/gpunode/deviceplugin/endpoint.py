@@ -51,14 +51,6 @@ def socket_name(resource: str) -> str:
     return f"gpunode-{name}.sock"
 
 
-def is_on_standby(status: Status, name: str) -> bool:
-    """Returns whether shadow mode or a conflicting plugin keeps a resource from registering."""
-    resource = status.snapshot.resources.get(name)
-    return status.snapshot.is_shadow or bool(
-        resource and resource.inventory.vendor in status.conflicts
-    )
-
-
 class Endpoint:
     """Owns one resource's socket, and registers it with kubelet again whenever that is needed."""
 
@@ -113,7 +105,7 @@ class Endpoint:
                 return kubelet
 
     def _must_wait(self, status: Status) -> bool:
-        return is_on_standby(status, self._resource)
+        return status.is_on_standby(self._resource)
 
     async def _must_register_again(self) -> None:
         """Returns when shadow mode begins, or a conflicting plugin has come and gone.

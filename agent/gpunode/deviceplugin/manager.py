@@ -3,7 +3,7 @@
 import asyncio
 
 from gpunode.deviceplugin.conflicts import ConflictWatch
-from gpunode.deviceplugin.endpoint import Endpoint, is_on_standby, socket_name
+from gpunode.deviceplugin.endpoint import Endpoint, socket_name
 from gpunode.deviceplugin.handover import Handover
 from gpunode.deviceplugin.metrics import AllocateRecorder
 from gpunode.host.inotify import DirectoryWatch
@@ -55,7 +55,7 @@ async def serve_plugins(
             for resource in endpoints.keys() - snapshot.resources.keys():
                 await cancel(endpoints.pop(resource))
             if snapshot.is_complete:
-                served = (name for name in endpoints if not is_on_standby(statuses.value, name))
+                served = (name for name in endpoints if not statuses.value.is_on_standby(name))
                 handover.close_all_but({directory / socket_name(name) for name in served})
             await first_of(
                 snapshots.changed_from(snapshot),

@@ -182,6 +182,22 @@ class Status:
         snapshot = self.snapshot
         return snapshot.is_complete and self.connected_resources >= snapshot.resources.keys()
 
+    @property
+    def served_resources(self) -> dict[str, Resource]:
+        """The resources that neither shadow mode nor a conflicting plugin keeps unregistered."""
+        return {
+            name: resource
+            for name, resource in self.snapshot.resources.items()
+            if not self.is_on_standby(name)
+        }
+
+    def is_on_standby(self, name: str) -> bool:
+        """Returns whether shadow mode or a conflicting plugin keeps a resource unregistered."""
+        resource = self.snapshot.resources.get(name)
+        return self.snapshot.is_shadow or bool(
+            resource and resource.inventory.vendor in self.conflicts
+        )
+
     def allocations_by_hardware_id(self) -> dict[str, list[Allocation]]:
         by_hardware_id: dict[str, list[Allocation]] = {}
         for allocation in self.allocations or ():

@@ -4,18 +4,18 @@ import asyncio
 import json
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from gpunode.config.settings import Config
 from gpunode.deviceplugin.hold import holder
 from gpunode.deviceplugin.hold.files import HOST_RESOLV_CONF, HoldFiles, choose_files
+from gpunode.deviceplugin.hold.holder import HolderState, KubeletWait
 from gpunode.deviceplugin.hold.report import HoldReport
 from gpunode.deviceplugin.hold.sync_loop import SyncLoop
 from gpunode.kubelet import PLUGIN_DIRECTORY, checkpoint
 from gpunode.kubelet.allocations import AllocationTracker
 from gpunode.kubelet.discovery import Kubelet, find_kubelet
 from gpunode.kubelet.sockets import KUBELET_SOCKET
-from gpunode.model import Resource
+from gpunode.model import Resource, Status
 from gpunode.util.clock import Clock
 from gpunode.util.deadline import MAX_DELAY
 from gpunode.util.processes import listener_pid
@@ -99,7 +99,7 @@ class HoldController:
             self._hold_began.clear()
             state = await self._ask(process, self._paths(), kubelet, passes)
             await self._read_settings()
-            kubelet, passes = (None, []) if state["is_idle"] else await self._decide(state["hold"])
+            kubelet, passes = (None, []) if state["is_idle"] else await self._decide(state["wait"])
             if not kubelet:
                 timer = self._clock.sleep(self._interval(state))
                 await first_of(self._changed_from(seen), self._hold_began.wait(), timer)
@@ -107,15 +107,15 @@ class HoldController:
                 await self._follow_sync_loop(None)
         await self._ask(process, [], None, [])
 
-    def _interval(self, state: Any) -> float:
+    def _interval(self, state: HolderState) -> float:
         is_connected = bool(self._statuses.value.connected_resources)
-        if state["hold"] or (is_connected and not state["is_idle"]):
+        if state["wait"] or (is_connected and not state["is_idle"]):
             return STARTING_INTERVAL
         return RUNNING_INTERVAL if is_connected else STOPPED_INTERVAL
 
     async def _ask(
         self, process: WorkerProcess, files: list[str], kubelet: int | None, passes: list[str]
-    ) -> Any:
+    ) -> HolderState:
         """Has these files leased, but for the `passes` of this kubelet. Returns the state."""
         request = {
             "files": files,
@@ -123,40 +123,40 @@ class HoldController:
             "passes": passes,
             "pod_resources_socket": str(self._allocations.client.socket),
         }
-        state = await process.ask(json.dumps(request), ANSWER_DEADLINE, MAX_DELAY)
+        state: HolderState = await process.ask(json.dumps(request), ANSWER_DEADLINE, MAX_DELAY)
         for ended in state["ended"]:
             self._report.record_hold(ended["seconds"], ended["outcome"])
         self._publish(state)
         return state
 
-    async def _decide(self, hold: Any) -> tuple[int | None, list[str]]:
+    async def _decide(self, wait: KubeletWait | None) -> tuple[int | None, list[str]]:
         """Returns the kubelet that may go on, if any, and the files that it may pass."""
-        if hold and self._checkpoint in hold["paths"]:
-            is_held_elsewhere = len(hold["paths"]) > 1
+        if wait and self._checkpoint in wait["paths"]:
+            is_held_elsewhere = len(wait["paths"]) > 1
             if not is_held_elsewhere:
-                await self._follow_sync_loop(hold)
+                await self._follow_sync_loop(wait)
             is_time = self._sync_loop and self._sync_loop.has_begun_long_sleep
             if is_held_elsewhere or (is_time and self._statuses.value.snapshot.is_complete):
-                return hold["pid"], [self._checkpoint]
-        elif self._statuses.value.is_connected:
+                return wait["pid"], [self._checkpoint]
+        elif _are_served_resources_connected(self._statuses.value):
             kubelet = self._listening_kubelet()
             if await self._has_kubelet_our_lists():
                 return kubelet, self._paths()
         return None, []
 
-    async def _follow_sync_loop(self, hold: Any) -> None:
-        """Follows the sync loop of the kubelet in this hold. With None, it stops following."""
-        pid = hold["pid"] if hold else None
+    async def _follow_sync_loop(self, wait: KubeletWait | None) -> None:
+        """Follows the sync loop of a kubelet that is held. With None, it stops following."""
+        pid = wait["pid"] if wait else None
         if self._journal and self._sync_loop and self._sync_loop.pid != pid:
             await cancel(self._journal)
             self._sync_loop = self._journal = None
-        if pid and not self._sync_loop:
-            self._sync_loop = SyncLoop(self._root, pid, hold["started_at"], self._clock)
+        if wait and not self._sync_loop:
+            self._sync_loop = SyncLoop(self._root, wait["pid"], wait["started_at"], self._clock)
             self._journal = asyncio.create_task(self._sync_loop.follow_journal())
 
     async def _has_kubelet_our_lists(self) -> bool:
         """Returns whether kubelet has processed a list that has each allocated, Healthy ID."""
-        resources, view = self._statuses.value.snapshot.resources, self._allocations.views.value
+        resources, view = self._statuses.value.served_resources, self._allocations.views.value
         expected = {
             device_id
             for allocation in (view.allocations if view else ())
@@ -170,18 +170,19 @@ class HoldController:
 
     def _obstacle(self) -> str | None:
         """Returns why kubelet would not be held, even with a GPU allocated."""
-        config = self._configs.value
+        config, status = self._configs.value, self._statuses.value
         if not config.hold_admission:
             return "hold_admission is false"
-        if config.shadow or self._statuses.value.conflicts:
+        if config.shadow or (status.conflicts and not status.served_resources):
             return "another device plugin advertises the GPUs"
         return self._files.obstacle if self._kubelet.installed else "no kubelet is installed"
 
     def _has_allocations(self) -> bool:
         """Returns whether a pod has one of our devices or, until those are known, any device."""
-        snapshot, view = self._statuses.value.snapshot, self._allocations.views.value
+        status, view = self._statuses.value, self._allocations.views.value
+        served = status.served_resources
         return any(
-            allocation.resource in snapshot.resources or not snapshot.is_complete
+            allocation.resource in served or not status.snapshot.is_complete
             for allocation in (view.allocations if view else ())
         )
 
@@ -214,7 +215,7 @@ class HoldController:
     def _listening_kubelet(self) -> int | None:
         return listener_pid(str(self._root.path(f"{PLUGIN_DIRECTORY}/{KUBELET_SOCKET}")))
 
-    def _publish(self, state: Any = None) -> None:
+    def _publish(self, state: HolderState | None = None) -> None:
         """Reports at which file kubelet would be held, given the holder's state if it runs."""
         if obstacle := self._obstacle():
             is_unexpected = obstacle == self._files.obstacle
@@ -229,8 +230,13 @@ class HoldController:
             self._report.set_unavailable(reason, is_unexpected=True)
         else:
             is_active = bool(state and not state["is_idle"])
-            is_holding = bool(state and state["hold"])
+            is_holding = bool(state and state["wait"])
             self._report.set_available(file or checkpoint.FILE, reason, is_active, is_holding)
+
+
+def _are_served_resources_connected(status: Status) -> bool:
+    served = status.served_resources.keys()
+    return status.snapshot.is_complete and status.connected_resources >= served
 
 
 def _listed_healthy(resource: Resource, device_ids: tuple[str, ...]) -> list[str]:

@@ -14,7 +14,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import TypedDict
 
 from gpunode.deviceplugin.hold.lease import Lease
 from gpunode.util.processes import listener_pid
@@ -32,6 +32,31 @@ EMBEDDING_PROGRAMS = ("k3s", "kubelite")
 IDENTIFY_SECONDS = 1
 
 
+class KubeletWait(TypedDict):
+    """A kubelet that is being held: since when, on the monotonic clock, and at which files."""
+
+    pid: int
+    started_at: float
+    paths: list[str]
+
+
+class EndedHold(TypedDict):
+    seconds: float
+    outcome: str
+
+
+class HolderState(TypedDict):
+    """The holder's answer to each request."""
+
+    wait: KubeletWait | None
+    # The holds that have ended since the last answer.
+    ended: list[EndedHold]
+    # Whether the running kubelet has passed every file, so that no lease is needed.
+    is_idle: bool
+    # By path: why the file cannot be leased, if it cannot.
+    errors: dict[str, str | None]
+
+
 class Hold:
     """One process's wait, at one file or at several in a row."""
 
@@ -41,6 +66,9 @@ class Hold:
         self.is_kubelet = False
         # The files at which it is waiting now.
         self.paths: set[str] = set()
+
+    def describe(self) -> KubeletWait:
+        return {"pid": self.pid, "started_at": self.started_at, "paths": sorted(self.paths)}
 
 
 class Holder:
@@ -53,7 +81,7 @@ class Holder:
         self._pod_resources_socket = ""
         self._leases: dict[str, Lease] = {}
         self._hold: Hold | None = None
-        self._ended: list[dict[str, object]] = []
+        self._ended: list[EndedHold] = []
         # The running kubelet, and the files that it has passed. They have no lease until it exits.
         self._kubelet: int | None = None
         self._passed: set[str] = set()
@@ -70,7 +98,7 @@ class Holder:
         is_quiet = not self._hold and all(lease.is_taken for lease in self._leases.values())
         return SLOW_POLL_INTERVAL if is_quiet else POLL_INTERVAL
 
-    def respond(self, line: str) -> dict[str, Any]:
+    def respond(self, line: str) -> HolderState:
         """Applies a request of the controller, and returns the state that results."""
         request = json.loads(line)
         with self.lock:
@@ -81,8 +109,8 @@ class Holder:
                 self._let_pass(pid, request["passes"], "released")
             self.step()
             ended, self._ended, hold = self._ended, [], self._hold
-            state = {
-                "hold": hold and hold.is_kubelet and {**vars(hold), "paths": sorted(hold.paths)},
+            state: HolderState = {
+                "wait": hold.describe() if hold and hold.is_kubelet else None,
                 "ended": ended,
                 "is_idle": self.is_idle,
                 "errors": {path: lease.error for path, lease in self._leases.items()},

@@ -136,9 +136,11 @@ class CdiWatch:
 
     async def _until_registered(self) -> None:
         await self._statuses.until(
-            lambda status: status.connected_resources or _is_on_standby(status)
+            lambda status: status.connected_resources or _has_other_plugin(status)
         )
-        is_done = self._statuses.until(lambda status: status.is_connected or _is_on_standby(status))
+        is_done = self._statuses.until(
+            lambda status: status.is_connected or _has_other_plugin(status)
+        )
         await first_of(is_done, self._clock.sleep(REGISTRATION_DEADLINE))
 
     async def _until_outdated(self) -> None:
@@ -150,6 +152,6 @@ class CdiWatch:
                 return
 
 
-def _is_on_standby(status: Status) -> bool:
+def _has_other_plugin(status: Status) -> bool:
     """Returns whether another plugin advertises the GPUs, when `gpunode diff` needs the answer."""
     return status.snapshot.is_shadow or bool(status.conflicts)
