@@ -82,7 +82,7 @@ bench: deb $(VENV)/dev/ready ## The figures of docs/internals/performance.md; PE
 		PYTHONPATH=agent:tests $(DEV)/python bench/$$name.py || exit; done
 
 bench-lab: deb $(VENV)/dev/ready ## Those that need the VM: site.yml, and pods over restarts; ROUNDS=20, ONLY=reboots for one
-	$(WITH_DEV) SUITE=$(SUITE) python bench/in_lab.py
+	$(WITH_DEV) SUITE=$(SUITE) PYTHONPATH=agent:tests python bench/in_lab.py
 
 soak: $(VENV)/test/ready ## Twenty minutes of disruptions, a simulated year, and the parsers at length; SOAK_SEED=...
 	SOAK_SECONDS=1200 $(VENV)/test/bin/pytest -s tests/integration/test_soak.py
