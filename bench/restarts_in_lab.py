@@ -8,12 +8,23 @@ from pathlib import Path
 from kubelet_log import ADMISSION, LIST, print_spread, seconds_to
 
 from lab import restarts
+from lab.node import PODS
 from lab.package import next_release, package
 
 REPLICAS = 20
 STARTED_AT = """
     date +%s.%N -d "$(systemctl show --value --timestamp=us+utc -p ExecMainStartTimestamp kubelet)"
 """
+
+
+def loss(node, pod, container):
+    """Returns what has happened to a pod's container, or None if it is still running."""
+    status = node.cluster.get(f"{PODS}/{pod}")["status"]
+    if status["phase"] == "Failed":
+        return status["message"]
+    [now] = status["containerStatuses"]
+    is_running = "running" in now["state"] and now["containerID"].endswith(container)
+    return None if is_running else "its container was stopped"
 
 
 def report_kubelet_restarts(node, rounds):
@@ -24,11 +35,10 @@ def report_kubelet_restarts(node, rounds):
         pods = pods or restarts.start_pods(node, 1, initContainers=[restarts.GPU_INIT_CONTAINER])
         restarts.restart_kubelet(node)
         node.wait_until_served()
-        if failures := restarts.failures(node, pods):
-            failed.update(failures.values())
+        if losses := [*filter(None, (loss(node, *item) for item in pods.items()))]:
+            failed.update(losses)
             node.delete_pods()
             pods = {}
-        assert pods == {pod: node.container_id(pod) for pod in pods}
     print(f"Over {rounds} restarts, {failed.total()} running pods were failed: {dict(failed)}")
     print(f"Holds: {dict(Counter(outcome for _, outcome in restarts.holds(node)))}", flush=True)
 

@@ -1,6 +1,7 @@
 """Finds the kubelet that is running or installed on this host."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpunode.host import programs
@@ -50,9 +51,16 @@ class Kubelet:
 
 def find_kubelet(root: Root) -> Kubelet:
     """Returns the running kubelet, or else the installed one. Unreadable facts are left out."""
-    process, distribution = _running(root) or (None, _installed(root))
-    if distribution is None:
-        return Kubelet()
+    for process, distribution in _running(root):
+        kubelet = _describe(root, distribution, process)
+        # A process loses its arguments as it exits, and would then seem to have default settings.
+        if any(process.arguments):
+            return kubelet
+    installed = _installed(root)
+    return _describe(root, installed, None) if installed else Kubelet()
+
+
+def _describe(root: Root, distribution: Distribution, process: Process | None) -> Kubelet:
     layout = LAYOUTS[distribution]
     arguments = arguments_of(root, distribution, process)
     data = data_directory_of(root, distribution, arguments)
@@ -104,12 +112,11 @@ def unit_of(process: Process) -> str | None:
     return units[0] if units else None
 
 
-def _running(root: Root) -> tuple[Process, Distribution] | None:
+def _running(root: Root) -> Iterator[tuple[Process, Distribution]]:
     for process in processes(root):
         distribution = _distribution_of(process)
         if distribution and is_host_daemon(process):
-            return process, distribution
-    return None
+            yield process, distribution
 
 
 def _distribution_of(process: Process) -> Distribution | None:

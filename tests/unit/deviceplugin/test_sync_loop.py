@@ -41,6 +41,15 @@ def test_without_a_journal_each_release_leaves_time_to_register(scratch_host, lo
         )
 
 
+def test_an_agent_that_comes_late_waits_for_the_journal_before_it_estimates(scratch_host):
+    time = Time()
+    time.seconds = 7.9
+
+    times = release_times(SyncLoop(scratch_host.root, 7, 0, time), time, 7.9, 20)
+
+    assert times[0] == pytest.approx(12.8, abs=0.1)
+
+
 async def follow(host, messages):
     """Returns a SyncLoop that has read these messages from the journal, its task and its clock."""
     entries = (

@@ -141,7 +141,7 @@ class HoldController:
         elif _are_served_resources_connected(self._statuses.value):
             kubelet = self._listening_kubelet()
             if await self._has_kubelet_our_lists():
-                return kubelet, self._paths()
+                return kubelet, [*self._paths(), *(wait["paths"] if wait else ())]
         return None, []
 
     async def _follow_sync_loop(self, wait: KubeletWait | None) -> None:

@@ -131,7 +131,9 @@ class Holder:
                 lease.take()
 
     def _set_files(self, paths: list[str]) -> None:
-        for path in self._leases.keys() - paths:
+        # That kubelet waits at a file shows that it reads the file, whatever its settings say.
+        in_use = self._hold.paths if self._hold and paths else set()
+        for path in self._leases.keys() - paths - in_use:
             self._release([path], "released")
             del self._leases[path]
         for path in paths:

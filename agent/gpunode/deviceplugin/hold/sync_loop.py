@@ -31,6 +31,8 @@ RELEASE_WINDOW = 0.7
 # The loop starts at about the time at which kubelet opens its checkpoint. Without kubelet's log,
 # each sleep is taken to begin this much later than that implies, which is half of the sixth sleep.
 ESTIMATE_MARGIN = 1.5
+# The estimate is not used until journalctl has had this long to print kubelet's first lines.
+JOURNAL_SECONDS = 3
 MAX_LINE_BYTES = 1024 * 1024
 
 
@@ -42,12 +44,15 @@ class SyncLoop:
         self._root = root
         self._held_at = held_at
         self._clock = clock
+        self._estimate_after = clock.now() + JOURNAL_SECONDS
         # When each sleep began. None if kubelet's log is not in the journal, as under RKE2 or k0s.
         self._logged: list[float] | None = None
 
     @property
     def has_begun_long_sleep(self) -> bool:
         now = self._clock.now()
+        if self._logged is None and now < self._estimate_after:
+            return False
         sleeps = estimated_sleeps(self._held_at, now) if self._logged is None else self._logged
         return len(sleeps) >= FIRST_LONG_SLEEP and now - sleeps[-1] < RELEASE_WINDOW
 
