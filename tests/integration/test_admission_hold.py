@@ -1,6 +1,8 @@
 """The running agent holds a starting kubelet with real file leases, and always lets it go."""
 
+import asyncio
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -13,7 +15,9 @@ from gpunode.daemon.pausing import AgentPause
 from gpunode.deviceplugin.hold import holder
 from gpunode.host.processes import Process
 from gpunode.kubelet.checkpoint import FILE as CHECKPOINT
+from gpunode.util.clock import Clock
 from gpunode.util.root import Root
+from gpunode.util.worker_client import WorkerProcess, python_command
 from helpers.hosts import profile
 from helpers.starting_kubelet import StartingKubelet
 from lab.support import run, wait_for
@@ -88,7 +92,8 @@ def hold_with_frozen_agent(agent, host, start_kubelet):
 @pytest.fixture(autouse=True)
 def _agent_is_thawed(agent):
     yield
-    agent.process.send_signal(signal.SIGCONT)
+    if agent.process:
+        agent.process.send_signal(signal.SIGCONT)
 
 
 def test_kubelet_admits_after_our_list_at_its_first_start_and_at_a_restart(
@@ -231,6 +236,29 @@ def test_our_own_commands_do_not_end_a_hold_at_the_checkpoint(agent, host, start
 
     assert GPU in kubelet.admission()[0]
     wait_for_hold(agent, last_outcome="released")
+
+
+async def test_the_holder_keeps_a_file_at_which_kubelet_waits(host, start_kubelet):
+    both = sorted(str(host.root.path(path)) for path in (CHECKPOINT, RESOLVED))
+    socket_path = str(host.root.path("/var/lib/kubelet/pod-resources/kubelet.sock"))
+
+    async def waits_at(files):
+        request = {"files": files, "kubelet": None, "passes": []}
+        line = json.dumps(request | {"pod_resources_socket": socket_path})
+        wait = (await process.ask(line, 10, 10))["wait"]
+        return wait and wait["paths"]
+
+    process = WorkerProcess(python_command(holder.__name__, "/nonexistent"), Clock())
+    async with process:
+        await waits_at(both)
+        start_kubelet()
+        for _ in range(400):
+            if await waits_at(both) == both:
+                break
+            await asyncio.sleep(0.05)
+
+        assert await waits_at([str(host.root.path(CHECKPOINT))]) == both
+        assert await waits_at([]) is None
 
 
 def test_a_program_with_kubelet_built_in_may_read_the_file_first(agent, host, start_kubelet):

@@ -55,6 +55,17 @@ def test_a_stopped_kubelet_is_read_from_kubeadm_s_files(host):
     )
 
 
+def test_a_kubelet_that_is_exiting_is_read_as_a_stopped_one(host):
+    host.write("/usr/lib/systemd/system/kubelet.service", "")
+    host.write("/var/lib/kubelet/config.yaml", "resolvConf: /run/resolv.conf\n")
+    host.kubelet("--config=/var/lib/kubelet/config.yaml")
+    host.write("/proc/700/cmdline", "")
+
+    kubelet = find_kubelet(host.root)
+
+    assert (kubelet.pid, kubelet.resolv_conf) == (None, "/run/resolv.conf")
+
+
 def test_kubespray_s_flags_span_lines(host):
     host.script("/usr/local/bin/kubelet")
     host.write(
