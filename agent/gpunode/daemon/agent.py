@@ -16,13 +16,13 @@ from gpunode.daemon.pipeline import Pipeline, Tasks
 from gpunode.daemon.reloading import Reloader, forget_previous_config
 from gpunode.daemon.supervisor import supervise
 from gpunode.deviceplugin.handover import Handover
+from gpunode.deviceplugin.hold.agent_restart import until_kubelet_has_started
 from gpunode.kubelet.allocations import AllocationTracker
-from gpunode.kubelet.discovery import find_kubelet
 from gpunode.model import Snapshot, Status
 from gpunode.util.clock import Clock
 from gpunode.util.errors import GpunodeError
 from gpunode.util.status_store import StatusStore
-from gpunode.util.tasks import cancel, first_of, in_thread
+from gpunode.util.tasks import cancel, first_of
 
 log = logging.getLogger(__name__)
 
@@ -88,16 +88,13 @@ class Agent:
         """Waits for a restart, and then leaves kubelet's connections to the next agent."""
         await restart.wait()
         self._notifier.send(f"EXTEND_TIMEOUT_USEC={RESTART_SECONDS * 1_000_000}")
-        await first_of(self._until_kubelet_has_started(), self._clock.sleep(KUBELET_START_DEADLINE))
+        await first_of(
+            until_kubelet_has_started(self._machine.root, self.statuses),
+            self._clock.sleep(KUBELET_START_DEADLINE),
+        )
         if sockets := await self._handover.detach():
             self._notifier.store_sockets(sockets)
             log.info("passed kubelet's connections on to the next agent")
-
-    async def _until_kubelet_has_started(self) -> None:
-        """Waits for a kubelet that needs the admission hold, whose leases end with this process."""
-        find = partial(find_kubelet, self._machine.root)
-        if self.statuses.value.hold.is_active and (await in_thread(find)).pid:
-            await self.statuses.until(lambda status: not status.hold.is_active)
 
     def _tasks(self) -> Tasks:
         statuses, notifier, clock = self.statuses, self._notifier, self._clock

@@ -136,6 +136,8 @@ class HoldStatus:
     file: str | None = None
     # Why there is no such file, or why it is not kubelet's resolvConf.
     reason: str | None = "the agent is starting"
+    # Whether the lease holder is running, as it is while a GPU is allocated.
+    has_holder: bool = False
     # Whether the leases are wanted now, because kubelet is stopped or starting.
     is_active: bool = False
     is_holding: bool = False

@@ -229,9 +229,7 @@ class HoldController:
             reason = f"{reason}, and kubelet's checkpoint cannot be leased: {error}"
             self._report.set_unavailable(reason, is_unexpected=True)
         else:
-            is_active = bool(state and not state["is_idle"])
-            is_holding = bool(state and state["wait"])
-            self._report.set_available(file or checkpoint.FILE, reason, is_active, is_holding)
+            self._report.set_available(file or checkpoint.FILE, reason, state)
 
 
 def _are_served_resources_connected(status: Status) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from gpunode.deviceplugin.hold.holder import HolderState
 from gpunode.model import HoldStatus, Problem, Severity, problem_ids
 from gpunode.util.clock import Clock
 from gpunode.util.status_store import StatusStore
@@ -33,18 +34,17 @@ class HoldReport:
     def is_holding(self) -> bool:
         return self._holding_since is not None
 
-    def set_available(
-        self, file: str, reason: str | None, is_active: bool, is_holding: bool
-    ) -> None:
+    def set_available(self, file: str, reason: str | None, state: HolderState | None) -> None:
         """Reports that kubelet would be held at `file`, and why that is not its resolvConf."""
+        is_holding = state and state["wait"]
         self._holding_since = (self._holding_since or self._clock.now()) if is_holding else None
-        self._set(file, reason, is_active)
+        self._set(file, reason, state)
         self._statuses.set_problems(TASK)
 
     def set_unavailable(self, reason: str, is_unexpected: bool = False) -> None:
         """Reports that kubelet would not be held. An unexpected reason is also a problem."""
         self._holding_since = None
-        self._set(None, reason, is_active=False)
+        self._set(None, reason, state=None)
         seen = f"kubelet may fail GPU pods when it starts, since it cannot be held: {reason}"
         fix = "Remove that cause. Until then, drain the node before you restart kubelet."
         problem = Problem(problem_ids.KUBELET_UNPROTECTED, Severity.WARNING, seen, fix)
@@ -66,14 +66,15 @@ class HoldReport:
             self.record_hold(self._clock.now() - self._holding_since, "failed")
         self.set_unavailable(f"the lease holder failed: {cause}", is_unexpected=True)
 
-    def _set(self, file: str | None, reason: str | None, is_active: bool) -> None:
+    def _set(self, file: str | None, reason: str | None, state: HolderState | None) -> None:
         before = self._statuses.hold.value
         status = replace(
             before,
             is_starting=False,
             file=file,
             reason=reason,
-            is_active=is_active,
+            has_holder=state is not None,
+            is_active=bool(state and not state["is_idle"]),
             is_holding=self.is_holding,
         )
         if status != before:
