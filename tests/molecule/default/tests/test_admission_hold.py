@@ -108,7 +108,7 @@ def test_a_pod_whose_gpu_is_unhealthy_on_purpose_survives_and_no_new_pod_gets_it
 def test_a_restart_of_the_agent_just_after_one_of_kubelet_fails_no_pod(node):
     container = node.container_id("job")
     # The agent is then restarted after systemd has forked, and before the process is kubelet.
-    node.vm.shell("ln -s $(realpath /usr/bin/kubelet) /srv/kubelet; rm /usr/bin/kubelet")
+    node.vm.shell("mv /usr/bin/kubelet /srv/kubelet")
     node.vm.write("/usr/bin/kubelet", SLOW_TO_BECOME_KUBELET)
     node.vm.shell("chmod +x /usr/bin/kubelet")
 
