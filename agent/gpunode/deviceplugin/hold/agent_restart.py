@@ -24,11 +24,13 @@ async def until_kubelet_has_started(root: Root, statuses: StatusStore) -> None:
 
 
 def _needs_hold(status: Status) -> bool:
-    # Kubelet's connections end before its process does, and the holder reports its exit later yet.
+    # `is_active` turns true only when the holder has reported kubelet's exit, which can take a
+    # second. The end of kubelet's connections shows the same thing earlier.
     return status.hold.is_active or (status.hold.has_holder and not status.connected_resources)
 
 
 def _is_kubelet_running(root: Root) -> bool:
+    """Returns whether kubelet has a process, or systemd has just started its unit."""
     kubelet = find_kubelet(root)
     if kubelet.pid or not kubelet.unit:
         return bool(kubelet.pid)
