@@ -72,7 +72,8 @@ def test_removal_withdraws_the_gpus_and_keeps_the_config_and_the_running_pod(nod
     node.vm.shell("apt-get remove --yes gpunode")
 
     node.wait_for_gpus(0)
-    assert node.unit("gpunode", "ActiveState") == "inactive"
+    for unit in ("gpunode", "gpunode-prepare.target"):
+        assert node.unit(unit, "ActiveState") == "inactive"
     assert node.vm.read(CONFIG) == EDITED
     assert node.container_id(pod) == container
     assert "No such device" in node.in_pod(pod, "cat /dev/nvidiactl")
