@@ -90,10 +90,9 @@ def test_a_pause_outlasts_a_restart_of_both_units_and_harms_no_pod(node):
     node.vm.shell("gpunode pause --reason upgrade; rm /dev/nvidia-uvm; systemctl restart gpunode")
     node.wait_for_gpus(0)
     assert node.wait_for_condition("Unknown")["reason"] == "Maintenance"
-    assert (
-        len(node.vm.output("cat /sys/fs/cgroup/gpunode.slice/gpunode.service/cgroup.procs").split())
-        == 1
-    )
+    # A paused agent has no worker for NVML. The pod is still protected by the admission hold.
+    children = node.vm.output(f"pgrep --list-full --parent {node.unit('gpunode', 'MainPID')}")
+    assert ["hold.holder" in child for child in children.splitlines()] == [True], children
     assert node.vm.shell("test -e /dev/nvidia-uvm", check=False).returncode == 1
     node.vm.shell("gpunode resume")
 
