@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,21 @@ class Agent:
             lambda status: all(driver["state"] != "starting" for driver in status["drivers"]),
         )
         return self
+
+    def systemd_environment(self):
+        """Returns an environment whose `systemctl` runs the command of gpunode-prepare.service.
+
+        That command's output is added to the file `prepared` in the root.
+        """
+        systemctl = self.root / "bin/systemctl"
+        systemctl.parent.mkdir()
+        prepare = shlex.join([*COMMAND, "--root", str(self.root), "prepare"])
+        output = shlex.quote(str(self.root / "prepared"))
+        systemctl.write_text(
+            f'#!/bin/sh\n[ "$*" = "start gpunode-prepare.service" ] && {prepare} >>{output}\n'
+        )
+        systemctl.chmod(0o755)
+        return {"GPUNODE_CONFINED": "1", "PATH": f"{systemctl.parent}:{os.environ['PATH']}"}
 
     def stop(self):
         if self.process:

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from dataclasses import replace
+from operator import itemgetter
 
 import httpx
 import pytest
@@ -25,6 +26,18 @@ def faults(status):
 
 def wait_for_faults(agent, expected):
     return agent.wait_for(expected, lambda status: status["gpus"] and faults(status) == expected)
+
+
+def test_the_confined_agent_has_the_nodes_of_a_new_simulation_created_once(agent):
+    environment = agent.systemd_environment()
+
+    agent.start(environment=environment, simulate="mi300x-vf").wait_for("GPUs", itemgetter("gpus"))
+    prepared = (agent.root / "prepared").read_text()
+    agent.stop()
+    agent.start(environment=environment, simulate="mi300x-vf").wait_for("GPUs", itemgetter("gpus"))
+
+    assert "to /dev/kfd" in prepared
+    assert (agent.root / "prepared").read_text() == prepared
 
 
 def test_a_pod_gets_the_allocate_response_of_amds_plugin_or_cdi(agent, kubelet):

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import shlex
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -50,16 +48,6 @@ def apply_without_waiting(agent, layout):
 def restore_without_waiting(agent):
     nothing = contextlib.nullcontext()
     return without_fabric_wait(agent).restore(nothing, nothing, dry_run=False)
-
-
-def systemd_environment(agent):
-    """Returns an environment whose `systemctl` runs the command of gpunode-prepare.service."""
-    systemctl = agent.root / "bin/systemctl"
-    systemctl.parent.mkdir()
-    prepare = shlex.join([*COMMAND, "--root", str(agent.root), "prepare"])
-    systemctl.write_text(f'#!/bin/sh\n[ "$*" = "start gpunode-prepare.service" ] && {prepare}\n')
-    systemctl.chmod(0o755)
-    return {"GPUNODE_CONFINED": "1", "PATH": f"{systemctl.parent}:{os.environ['PATH']}"}
 
 
 def is_running(pid):
@@ -165,7 +153,7 @@ def test_the_agent_requests_a_restore_when_a_gpu_joins_the_fabric_late(agent, ku
     assert states(agent) == [WAITING, PARTITIONED]
 
     kubelet.start()
-    agent.start(environment=systemd_environment(agent), mig_strategy="mixed")
+    agent.start(environment=agent.systemd_environment(), mig_strategy="mixed")
     assert "GPU 0 gets no MIG devices" in agent.wait_for_problem("mig.deferred")["seen"]
     inject(agent, readings=())
 

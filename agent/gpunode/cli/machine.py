@@ -104,6 +104,19 @@ def open_machine(root: Root, config: Config, dry_run: bool = False) -> Machine:
     return host.machine(config.simulate)
 
 
+def simulation_needs_privileges(root: Root, config: Config) -> bool:
+    """Whether `open_machine` would have to create device nodes for the config's simulation."""
+    if not config.simulate:
+        return False
+
+    from gpunode.sim.host import SimulatedHost
+    from gpunode.sim.profile import find_profile, load_profile
+    from gpunode.sim.tree import missing_amd_nodes
+
+    profile, host = load_profile(find_profile(config.simulate)), SimulatedHost(root.directory)
+    return bool(missing_amd_nodes(host.root, profile, host.faults))
+
+
 @contextlib.contextmanager
 def observe_machine(root: Root, config: Config) -> Iterator[Machine]:
     """Yields the Machine without changing the host.

@@ -42,11 +42,17 @@ def run(root: Root, config_file: Path | None) -> None:
     import asyncio
     import gc
 
-    from gpunode.cli.machine import load_checked_config, load_config_in_force, open_machine
+    from gpunode.cli.machine import (
+        load_checked_config,
+        load_config_in_force,
+        open_machine,
+        simulation_needs_privileges,
+    )
     from gpunode.daemon.agent import Agent
     from gpunode.daemon.logs import set_log_level, start_logging
+    from gpunode.daemon.preparation import run_prepare_unit
     from gpunode.daemon.startup import hold_agent_lock, keep_lock
-    from gpunode.daemon.systemd import Notifier
+    from gpunode.daemon.systemd import Notifier, is_confined
     from gpunode.util.clock import Clock
     from gpunode.util.tasks import first_of
 
@@ -56,6 +62,10 @@ def run(root: Root, config_file: Path | None) -> None:
     try:
         config = load_config_in_force(root, config_file)
         set_log_level(config.log_level)
+        # systemd runs that unit only before the first start in a boot, and `simulate` may have
+        # changed since then.
+        if is_confined() and simulation_needs_privileges(root, config):
+            run_prepare_unit()
         with hold_agent_lock(open_machine(root, config, dry_run=True), notifier, clock) as lock:
             agent = Agent(open_machine(root, config), config, load, notifier, clock)
             # Everything loaded so far stays in use, and a garbage collection that scanned it would

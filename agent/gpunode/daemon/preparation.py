@@ -70,20 +70,23 @@ class Preparation:
             self._problem = None
 
     def _prepare(self) -> None:
-        if not self._is_confined:
+        if self._is_confined:
+            run_prepare_unit()
+        else:
             list(self._vendor.admin.prepare(dry_run=False))
-            return
-        try:
-            subprocess.run(
-                ["systemctl", "start", PREPARE_UNIT],
-                capture_output=True,
-                env=inherited_environment(),
-                timeout=UNIT_DEADLINE,
-                check=True,
-            )
-        except subprocess.TimeoutExpired:
-            raise GpunodeError(
-                f"{PREPARE_UNIT} has not finished: see `systemctl list-jobs`"
-            ) from None
-        except subprocess.CalledProcessError:
-            raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`") from None
+
+
+def run_prepare_unit() -> None:
+    """Has systemd run `gpunode prepare`, and raises GpunodeError unless that succeeds."""
+    try:
+        subprocess.run(
+            ["systemctl", "start", PREPARE_UNIT],
+            capture_output=True,
+            env=inherited_environment(),
+            timeout=UNIT_DEADLINE,
+            check=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise GpunodeError(f"{PREPARE_UNIT} has not finished: see `systemctl list-jobs`") from None
+    except subprocess.CalledProcessError:
+        raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`") from None

@@ -64,15 +64,22 @@ class SimulatedRoot(Root):
         return int(number) if number.isdecimal() else None
 
 
+def missing_amd_nodes(root: Root, profile: SimulatorProfile, faults: Faults) -> dict[str, int]:
+    """Returns the number of each device node that amdgpu would have created, and the host lacks."""
+    gpus = list(install_gpus(profile.amd, len(profile.gpus), faults))
+    nodes = device_nodes(gpus if faults.module_loaded else [])
+    numbers = {path: os.makedev(*number) for path, number in nodes.items()}
+    return {path: number for path, number in numbers.items() if root.device_number(path) != number}
+
+
 def write_tree(root: Root, profile: SimulatorProfile, faults: Faults) -> None:
     """Replaces the tree atomically, so that a running agent never sees a partial one."""
     state = root.path(STATE_DIRECTORY)
     amd_gpus = list(install_gpus(profile.amd, len(profile.gpus), faults))
     files = _nvidia_files(profile, faults) | amd_files(profile.amd, amd_gpus, faults)
     # The kernel creates AMD's device nodes. NVIDIA's are left to `gpunode prepare`.
-    for path, number in device_nodes(amd_gpus if faults.module_loaded else []).items():
-        if root.device_number(path) != os.makedev(*number):
-            devices.create_node(root, path, os.makedev(*number), devices.Access())
+    for path, number in missing_amd_nodes(root, profile, faults).items():
+        devices.create_node(root, path, number, devices.Access())
     tree = state / f"tree-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
     former = (state / "tree").resolve()
     with tempfile.TemporaryDirectory(dir=state) as scratch:

@@ -86,4 +86,9 @@ class Root:
 
     def make_device(self, host_path: str, number: int) -> None:
         """Creates a character device node that only its owner may use."""
-        os.mknod(self.path(host_path), stat.S_IFCHR | 0o600, number)
+        try:
+            os.mknod(self.path(host_path), stat.S_IFCHR | 0o600, number)
+        except OSError as error:
+            # Unlike Python's other file functions, os.mknod leaves the path out of its error.
+            error.filename = str(self.path(host_path))
+            raise
