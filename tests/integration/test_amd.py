@@ -12,9 +12,9 @@ import pytest
 
 from gpunode.sim.faults import CallFault, Faults, FileChange, Job
 from gpunode.sim.profile import dump_profile, load_profile
-from helpers.agent import SETTINGS
+from helpers.agent import COMMAND, ENVIRONMENT, SETTINGS
 from helpers.hosts import profile
-from lab.support import wait_for
+from lab.support import run, wait_for
 
 SECOND = "0000:27:00.0"
 UNCORRECTED = FileChange("ras/umc_err_count", "ue: 1\nce: 0", gpu=1)
@@ -38,6 +38,17 @@ def test_the_confined_agent_has_the_nodes_of_a_new_simulation_created_once(agent
 
     assert "to /dev/kfd" in prepared
     assert (agent.root / "prepared").read_text() == prepared
+
+
+def test_an_agent_that_cannot_have_those_nodes_created_names_the_unit_that_failed(agent):
+    environment = ENVIRONMENT | agent.systemd_environment()
+    (agent.root / "bin/systemctl").write_text("#!/bin/sh\nexit 1\n")
+    agent.configure(simulate="mi300x-vf")
+
+    done = run(*COMMAND, "--root", agent.root, "run", env=environment, check=False)
+
+    assert done.returncode == 2
+    assert "gpunode-prepare.service failed: see `journalctl -u" in done.stderr
 
 
 def test_a_pod_gets_the_allocate_response_of_amds_plugin_or_cdi(agent, kubelet):

@@ -62,8 +62,8 @@ def run(root: Root, config_file: Path | None) -> None:
     try:
         config = load_config_in_force(root, config_file)
         set_log_level(config.log_level)
-        # systemd runs that unit only before the first start in a boot, and `simulate` may have
-        # changed since then.
+        # systemd runs gpunode-prepare only before the agent's first start in a boot, and
+        # `simulate` may have changed since then.
         if is_confined() and simulation_needs_privileges(root, config):
             run_prepare_unit()
         with hold_agent_lock(open_machine(root, config, dry_run=True), notifier, clock) as lock:

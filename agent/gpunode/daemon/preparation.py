@@ -63,7 +63,7 @@ class Preparation:
         try:
             await in_thread(self._prepare)
         except (GpunodeError, OSError) as error:
-            seen = f"preparing the devices failed: {describe(error)}"
+            seen = f"the devices could not be prepared: {describe(error)}"
             fix = "Run `gpunode prepare` as root to see each step."
             self._problem = Problem(problem_ids.DEVICES_PREPARE_FAILED, Severity.WARNING, seen, fix)
         else:
@@ -89,4 +89,4 @@ def run_prepare_unit() -> None:
     except subprocess.TimeoutExpired:
         raise GpunodeError(f"{PREPARE_UNIT} has not finished: see `systemctl list-jobs`") from None
     except subprocess.CalledProcessError:
-        raise GpunodeError(f"see `journalctl -u {PREPARE_UNIT}`") from None
+        raise GpunodeError(f"{PREPARE_UNIT} failed: see `journalctl -u {PREPARE_UNIT}`") from None
